@@ -1,0 +1,3 @@
+from recem.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""Concept names and their groups, which travel together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+SEPARATOR = "::"
+
+
+@dataclass(frozen=True)
+class Concepts:
+    """Binary concepts. Names that share a ``group::`` prefix form a group, which a person corrects whole.
+
+    ``exclusive`` names the groups in which exactly one concept holds, such as a categorical column's.
+    """
+
+    names: Sequence[str]
+    exclusive: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def groups(self) -> list[str]:
+        return list(dict.fromkeys(group_of(name) for name in self.names))
+
+    def units(self, unit: str) -> list[str]:
+        """What one correction covers: each ``group``, or each ``concept``."""
+        return self.groups if unit == "group" else list(self.names)
+
+    def membership(self, unit: str) -> np.ndarray:
+        """(units, K), 1 where the concept belongs to the unit."""
+        owners = [group_of(name) for name in self.names] if unit == "group" else self.names
+        return np.equal.outer(np.array(self.units(unit)), np.array(owners)).astype(np.float32)
+
+
+def group_of(name: str) -> str:
+    return name.partition(SEPARATOR)[0]

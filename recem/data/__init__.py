@@ -1,0 +1,1 @@
+"""Data sets, backbones and the feature cache."""

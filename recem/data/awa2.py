@@ -1,0 +1,39 @@
+"""``awa2``: Animals with Attributes 2 (Xian et al., 2018), split by image."""
+
+from pathlib import Path
+
+import numpy as np
+
+from recem.concepts import Concepts
+from recem.data.dataset import Dataset, Split
+from recem.data.layout import Layout
+from recem.data.splitting import stratified
+from recem.errors import InputError
+from recem.settings import Data
+
+LAYOUT = Layout(
+    "a folder with classes.txt, predicates.txt, predicate-matrix-binary.txt and JPEGImages/<class>/",
+    "https://cvml.ista.ac.at/AwA2",
+)
+
+
+def load(root: Path, options: Data) -> Dataset:
+    home = LAYOUT.look(root, "Animals_with_Attributes2") or root
+    classes = list(LAYOUT.numbered(LAYOUT.find(home, "classes.txt")).values())
+    predicates = list(LAYOUT.numbered(LAYOUT.find(home, "predicates.txt")).values())
+    file = LAYOUT.find(home, "predicate-matrix-binary.txt")
+    with LAYOUT.reading(file):
+        matrix = np.loadtxt(file, ndmin=2, encoding="utf-8-sig")
+        if matrix.shape != (len(classes), len(predicates)) or not np.isin(matrix, (0, 1)).all():
+            raise ValueError(f"it is not {len(classes)} rows of {len(predicates)} zeros and ones")
+    images = LAYOUT.find(home, "JPEGImages")
+    by_class = [sorted(LAYOUT.find(images, name).glob("[!.]*.jpg", )) for name in classes]
+    files = [file for found in by_class for file in found]
+    if not files:
+        raise InputError(f"{images} holds no .jpg files. {LAYOUT}")
+    labels = np.repeat(np.arange(len(classes)), [len(found) for found in by_class])
+    shares = {"val": options.val_share, "test": options.test_share}
+    names = stratified(labels, [f"{file.parent.name}/{file.name}" for file in files], shares, options.seed)
+    whole = Split(files, matrix[labels], labels)
+    splits = {name: whole.take(np.flatnonzero(names == name)) for name in ("train", "val", "test")}
+    return Dataset(Concepts(predicates), classes, splits)

@@ -1,0 +1,68 @@
+"""What every loader returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from recem.concepts import Concepts
+from recem.hashing import digest
+from recem.settings import Value
+from recem.tables import fold
+
+
+@dataclass
+class Split:
+    """Samples of one split.
+
+    ``inputs``: image files, (N, H, W, 3) uint8 images, or (N, F) float features.
+    ``concepts``: (N, K) of 0 and 1, NaN where unlabelled. ``labels``: (N,) positions in the class list.
+    """
+
+    inputs: Sequence[Path] | np.ndarray
+    concepts: np.ndarray
+    labels: np.ndarray
+    digests: Sequence[str] = field(default=(), repr=False)
+    """A hash of each sample's input; filled in by the checks when left empty."""
+
+    def __post_init__(self) -> None:
+        self.concepts = np.asarray(self.concepts, np.float32)
+        self.labels = np.asarray(self.labels, np.int64)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def has_images(self) -> bool:
+        return not isinstance(self.inputs, np.ndarray) or self.inputs.ndim == 4
+
+    def take(self, rows: np.ndarray) -> "Split":
+        inputs = self.inputs[rows] if isinstance(self.inputs, np.ndarray) else [self.inputs[i] for i in rows]
+        digests = [self.digests[i] for i in rows] if self.digests else ()
+        return Split(inputs, self.concepts[rows], self.labels[rows], digests)
+
+
+@dataclass
+class Dataset:
+    """Splits ``train``, ``val`` and ``test``, and shifted ones named ``val_*`` or ``test_*``."""
+
+    concepts: Concepts
+    classes: Sequence[str]
+    splits: dict[str, Split]
+    defaults: dict[str, Value] = field(default_factory=dict)
+    """Settings that suit this data better than the general defaults."""
+    paired: bool = False
+    """Whether each shifted split shows its plain split's samples, in order, on another background."""
+    features: Sequence[str] = ()
+    """Names of the feature columns, where features replace images."""
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the parsed content: the same however the files were saved, and wherever they lie."""
+        parts: list[object] = [[fold(name) for name in (*self.concepts.names, *self.classes)]]
+        for name, split in sorted(self.splits.items()):
+            parts += [name, list(split.digests), np.nan_to_num(split.concepts, nan=-1), split.labels]
+        return digest(*parts)

@@ -1,0 +1,74 @@
+"""A frozen backbone's features: extracted once, in a stream, and cached."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
+from io import BytesIO
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from recem.cache import Shelf, cache_root
+from recem.data.backbones import Backbone
+from recem.data.dataset import Split
+from recem.data.images import Picture
+from recem.hashing import digest
+
+# Raise it when a change to the code changes the features. A hash of the source would make every
+# upgrade extract them again, which can take hours.
+_VERSION = 1
+_CACHE_BYTES = 50 * 2**30
+_BATCH_PIXELS = 8 * 224**2
+
+Pictures = Sequence[Picture] | np.ndarray
+Extractor = Callable[[Backbone, Pictures], Iterator[np.ndarray]]
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def extract(backbone: Backbone, pictures: Pictures, workers: int | None = None) -> Iterator[np.ndarray]:
+    """Features in order, a batch at a time. Each core decodes and encodes batches of its own."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    network = backbone.build().to(device)
+    size = max(1, _BATCH_PIXELS * (8 if device == "cuda" else 1) // backbone.preprocessing.size**2)
+
+    @torch.inference_mode()
+    def encode(start: int) -> np.ndarray:
+        crops = np.stack([backbone.preprocessing.crop(picture) for picture in pictures[start : start + size]])
+        return network(backbone.preprocessing.normalise(crops).to(device)).cpu().numpy()
+
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(workers or usable_cpus(), initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield from pool.map(encode, range(0, len(pictures), size))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def cached_features(backbone: Backbone, split: Split, name: str, extractor: Extractor = extract) -> np.ndarray:
+    """(N, F) features of a split. The cache is keyed by the images, the weights and the preprocessing."""
+    if backbone.name == "pixels":
+        return np.concatenate(list(extract(backbone, split.inputs)))
+    # In the order of their hashes, so that the same images are found again in any order.
+    hashes, first, position = np.unique(split.digests, return_index=True, return_inverse=True)
+    key = digest(_VERSION, hashes.tolist(), backbone.weights_digest(), astuple(backbone.preprocessing))
+    shelf = Shelf(cache_root() / "features", _CACHE_BYTES)
+    if stored := shelf.get(key):
+        try:
+            return np.load(BytesIO(stored))[position]
+        except (ValueError, EOFError):
+            shelf.delete(key)
+    batches = []
+    with tqdm(total=len(first), desc=f"Features of {name}", unit="image", delay=1, mininterval=1) as bar:
+        for batch in extractor(backbone, split.take(first).inputs):
+            batches.append(batch)
+            bar.update(len(batch))
+    features, file = np.concatenate(batches), BytesIO()
+    np.save(file, features)
+    shelf.put(key, file.getvalue())
+    return features[position]

@@ -1,0 +1,42 @@
+"""Data sets by name."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from recem.data import awa2, celeba, cub, digits, table, wbcatt
+from recem.data.checks import check
+from recem.data.dataset import Dataset
+from recem.errors import InputError, unknown
+from recem.settings import Data
+
+Loader = Callable[[Path | None, Data], Dataset]
+
+_FROM_FILES = {"cub": cub, "wbcatt": wbcatt, "celeba": celeba, "awa2": awa2, "table": table}
+_OWN: dict[str, Loader] = {}
+
+
+def register_dataset(name: str) -> Callable[[Loader], Loader]:
+    """Make ``--dataset name`` call the decorated ``load(path, data_settings)``."""
+    if name == "digits" or name in _FROM_FILES:
+        raise InputError(f"The data set name {name!r} is taken.")
+
+    def register(loader: Loader) -> Loader:
+        _OWN[name] = loader
+        return loader
+
+    return register
+
+
+def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
+    """The data set, read and checked."""
+    if name in _OWN:
+        return check(_OWN[name](path, options))
+    if name == "digits":
+        if path is not None:
+            raise InputError(f"--data {path} needs --dataset: one of {', '.join(_FROM_FILES)}.")
+        return check(digits.load(options))
+    if name not in _FROM_FILES:
+        raise unknown("data set", name, ["digits", *_FROM_FILES, *_OWN])
+    if path is None:
+        raise InputError(f"--dataset {name} needs --data PATH. {_FROM_FILES[name].LAYOUT}")
+    return check(_FROM_FILES[name].load(path.resolve(), options))

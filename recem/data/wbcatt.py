@@ -1,0 +1,61 @@
+"""``wbcatt``: white blood cells with 11 attributes (Tsutsui, Pang and Wen, 2023; images: Acevedo et al., 2020)."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recem.concepts import SEPARATOR, Concepts
+from recem.data.checks import hash_images
+from recem.data.dataset import Dataset, Split
+from recem.data.layout import Layout
+from recem.data.table_columns import categories, one_hot
+from recem.errors import InputError
+from recem.settings import Data
+from recem.tables import read_table
+
+LAYOUT = Layout(
+    "a folder with pbc_attr_v1_train.csv, pbc_attr_v1_val.csv, pbc_attr_v1_test.csv and the images in "
+    "PBC_dataset_normal_DIB/",
+    "https://github.com/apple2373/wbcatt",
+)
+_ATTRIBUTES = (
+    "cell_size",
+    "cell_shape",
+    "nucleus_shape",
+    "nuclear_cytoplasmic_ratio",
+    "chromatin_density",
+    "cytoplasm_vacuole",
+    "cytoplasm_texture",
+    "cytoplasm_colour",
+    "granule_type",
+    "granule_colour",
+    "granularity",
+)
+
+
+def load(root: Path, options: Data) -> Dataset:
+    rows = pd.concat([_read(root, split) for split in ("train", "val", "test")], ignore_index=True)
+    LAYOUT.find(root, "PBC_dataset_normal_DIB")
+    warnings: list[str] = []
+    names, blocks = [], []
+    for attribute in _ATTRIBUTES:
+        values, codes = categories(rows[attribute], warnings)
+        names += [f"{attribute}{SEPARATOR}{value}" for value in values]
+        blocks.append(one_hot(codes, len(values)))
+    classes, labels = categories(rows["label"], warnings)
+    files = [root / path.replace("\\", "/") for path in rows["path"]]
+    digests = hash_images(files, (rows["place"] + " (" + rows["path"] + ")").tolist())
+    whole = Split(files, np.hstack(blocks), labels, digests)
+    splits = {name: whole.take(np.flatnonzero(rows["split"] == name)) for name in rows["split"].unique()}
+    return Dataset(Concepts(names, _ATTRIBUTES), classes, splits, warnings=warnings)
+
+
+def _read(root: Path, split: str) -> pd.DataFrame:
+    file, wanted = LAYOUT.find(root, f"pbc_attr_v1_{split}.csv"), ["path", "label", *_ATTRIBUTES]
+    try:
+        table = read_table(file, wanted)
+        rows = pd.DataFrame({name: table.cells[table.require(name)] for name in wanted})
+    except InputError as error:
+        raise InputError(f"{error} {LAYOUT}") from None
+    return rows.assign(split=split, place=[f"{file.name}, row {number}" for number in rows.index])

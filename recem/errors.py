@@ -1,0 +1,22 @@
+"""The error a user can mend, and help in wording it."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A mistake in the input. The command line prints the message and exits with 2."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """An error for a name that does not exist, with the nearest one that does."""
+    names = list(known)
+    near = get_close_matches(name, names, n=1)
+    hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {some(names, 12)}."
+    return InputError(f"Unknown {what} {name!r}. {hint}")
+
+
+def some(items: Sequence[object], most: int = 8, separator: str = ", ") -> str:
+    """The first few items, and how many more there are."""
+    shown = separator.join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"

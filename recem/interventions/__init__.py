@@ -1,0 +1,1 @@
+"""Policies, realigners, and the one rollout that joins them."""

@@ -1,0 +1,54 @@
+"""Correcting one group after another (the realignment paper's Algorithms 1 and 2)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from recem.interventions.policies import Case, Policy, State
+from recem.interventions.realigners import Realigner
+
+
+class Trajectory(NamedTuple):
+    """T corrections give T + 1 states, the uncorrected one first."""
+
+    inputs: Tensor
+    """(B, T + 1, K): what the realigner was given."""
+    values: Tensor
+    """(B, T + 1, K): the concepts after realignment."""
+    corrected: Tensor
+    """(B, T + 1, K)"""
+    order: Tensor
+    """(B, T): the group chosen at each step."""
+
+
+@torch.no_grad()
+def rollout(
+    case: Case, policy: Policy, realigner: Realigner | None = None, updated: bool = True, steps: int | None = None
+) -> Trajectory:
+    """Correct every group, or the first ``steps``. Unlabelled concepts are never corrected."""
+    probabilities, answers = case.probabilities, case.answers
+    steps = len(case.membership) if steps is None else steps
+    inputs, values, corrected = (probabilities.new_empty(steps + 1, *probabilities.shape) for _ in range(3))
+    order = torch.empty(steps, len(probabilities), dtype=torch.long, device=probabilities.device)
+    state = State(case, probabilities, corrected[0].zero_(), probabilities, realigner)
+    # A group with nothing to correct waits until last; a used one is out for good.
+    penalty = torch.where(case.sizes < 0.5, -1e30, 0.0)
+    for step in range(steps + 1):
+        torch.lerp(state.start, answers.concepts, corrected[step], out=inputs[step])
+        if realigner is None:
+            values[step] = inputs[step]
+        else:
+            logits, state.memory = realigner(inputs[step].unsqueeze(1), state.memory)
+            torch.lerp(logits[:, 0].float().sigmoid_(), inputs[step], corrected[step], out=values[step])
+        if step == steps:
+            break
+        if step > 0:  # the first choice, and the first input, are the base model's
+            state.values, state.corrected = values[step], corrected[step]
+            state.start = values[step] if realigner is not None and realigner.feeds_back else probabilities
+        if updated or step == 0:
+            scores = policy(state).nan_to_num_()
+        order[step] = (scores + penalty).argmax(1)
+        penalty.scatter_(1, order[step].unsqueeze(1), -torch.inf)
+        torch.addcmul(corrected[step], case.membership[order[step]], answers.known, out=corrected[step + 1])
+    return Trajectory(inputs.transpose(0, 1), values.transpose(0, 1), corrected.transpose(0, 1), order.T)

@@ -1,0 +1,1 @@
+"""Accuracy, intervention curves and representation scores."""

@@ -1,0 +1,141 @@
+"""The interface that every concept model shares.
+
+Shapes: B samples, F features, K concepts, d entries per embedding, M classes, S states of one sample.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from recem.concepts import Concepts
+from recem.settings import Settings, Value
+
+Predictor = Callable[[Tensor, Tensor], Tensor]
+"""From concept values and the mask of corrected ones, both (B, S, K), to class logits (B, S, M)."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    features: int
+    concepts: Concepts
+    classes: int
+
+
+class Encoding(NamedTuple):
+    logits: Tensor
+    """(B, K): the odds of each concept."""
+    positive: Tensor
+    """(B, K, d): each concept's embedding if it is present."""
+    negative: Tensor
+    """(B, K, d): and if it is absent."""
+
+    @property
+    def probabilities(self) -> Tensor:
+        return self.logits.float().sigmoid()
+
+    def mix(self, values: Tensor) -> Tensor:
+        """RECEM Eq. 1: (B, K) values to (B, K, d) embeddings."""
+        return torch.lerp(self.negative, self.positive, values.unsqueeze(-1).to(self.positive.dtype))
+
+
+class Batch(NamedTuple):
+    concepts: Tensor
+    """(B, K) of 0 and 1; 0 where unlabelled."""
+    known: Tensor
+    """(B, K): 1 where the concept is labelled."""
+    labels: Tensor
+    """(B,)"""
+
+    def take(self, rows: Tensor | slice) -> "Batch":
+        return Batch(self.concepts[rows], self.known[rows], self.labels[rows])
+
+
+class Progress(NamedTuple):
+    stage: str = "joint"
+    step: int = 0
+    beta: float = 0.0
+
+
+def concept_loss(logits: Tensor, batch: Batch, weights: Tensor | float = 1.0) -> Tensor:
+    """Mean binary cross-entropy over the labelled concepts, each scaled by its weight."""
+    total = F.binary_cross_entropy_with_logits(logits.float(), batch.concepts, batch.known * weights, reduction="sum")
+    return total / batch.known.sum().clamp(min=1)
+
+
+def imbalance_weights(batch: Batch) -> Tensor:
+    """(K,) negatives over positives. A concept that never varies gets 1."""
+    positives = batch.concepts.sum(0)
+    negatives = batch.known.sum(0) - positives
+    return torch.where(positives * negatives > 0, negatives / positives.clamp(min=1), 1.0)
+
+
+class ConceptModel(nn.Module, ABC):
+    """Features to concepts to class. A subclass gives ``encode`` and a label predictor named ``head``."""
+
+    stages: ClassVar[tuple[str, ...]] = ("joint",)
+    """Or ``("concepts", "labels")``: first everything but ``head``, then ``head`` alone."""
+    defaults: ClassVar[dict[str, Value]] = {}
+    """Settings that suit this model better than the general defaults, and its own, named ``custom.*``."""
+
+    head: nn.Module
+    concept_weights: Tensor
+
+    def __init__(self, shape: Shape, settings: Settings) -> None:
+        super().__init__()
+        self.shape = shape
+        self.settings = settings
+        self.register_buffer("concept_weights", torch.ones(len(shape.concepts)))
+
+    @classmethod
+    def uses(cls, settings: Settings) -> set[str]:
+        """The ``model.*``, ``loss.*`` and ``beta.*`` settings that it reads. Others cannot be searched."""
+        return {"model.imbalance", "loss.concept"}
+
+    @abstractmethod
+    def encode(self, features: Tensor) -> Encoding: ...
+
+    def embed(self, encoding: Encoding, values: Tensor, corrected: Tensor) -> Tensor:
+        """(B, K, d): what the label predictor reads when the concepts take ``values``."""
+        return encoding.mix(values)
+
+    def classify(self, embeddings: Tensor) -> Tensor:
+        return self.head(embeddings.flatten(-2))
+
+    def predictor(self, encoding: Encoding) -> Predictor:
+        def predict(values: Tensor, corrected: Tensor) -> Tensor:
+            states = zip(values.unbind(1), corrected.unbind(1), strict=True)
+            return torch.stack([self.classify(self.embed(encoding, *state)) for state in states], dim=1)
+
+        return predict
+
+    def uncorrected(self, encoding: Encoding) -> Tensor:
+        """(B, K, d): the embeddings before any correction."""
+        probabilities = encoding.probabilities
+        return self.embed(encoding, probabilities, torch.zeros_like(probabilities))
+
+    def losses(self, features: Tensor, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+        """Unweighted losses by name. ``NAME`` is weighted by ``loss.NAME`` or ``custom.NAME``, else by 1."""
+        encoding = self.encode(features)
+        return {
+            "task": F.cross_entropy(self.classify(self.uncorrected(encoding)), batch.labels),
+            "concept": concept_loss(encoding.logits, batch, self.concept_weights),
+        }
+
+    def monitor(self, features: Tensor, batch: Batch, stage: str) -> tuple[Tensor, Tensor]:
+        """The task and concept losses that choose the epoch to keep. No searched weight enters them."""
+        encoding = self.encode(features)
+        concept = concept_loss(encoding.logits, batch)
+        if stage == "concepts":
+            return torch.zeros_like(concept), concept
+        return F.cross_entropy(self.classify(self.uncorrected(encoding)), batch.labels), concept
+
+    def calibrate(self, features: Callable[[], Tensor], batch: Batch) -> None:
+        """Called once after training, with the training split."""
+
+    def forward(self, features: Tensor, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+        return self.losses(features, batch, progress)

@@ -1,0 +1,204 @@
+"""Reads a table as people save it: CSV, TSV, xlsx or Parquet, with titles, gaps and decimal commas."""
+
+import csv
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recem.errors import InputError, some, unknown
+
+MOST_BYTES = 4 * 2**30
+MOST_CELLS = 300_000_000
+_HEADER_WITHIN = 50
+_BLOCK_CELLS = 500_000
+_TEXT = pd.StringDtype("pyarrow")
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"]
+
+
+def fold(name: str) -> str:
+    """A name without the differences that people don't mean: case, and spaces against underscores."""
+    return re.sub(r" ?:: ?", "::", " ".join(name.replace("_", " ").split())).casefold().replace(" ", "_")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Trimmed text cells, indexed by the row's number in the file. An empty cell is ``""``."""
+
+    name: str
+    cells: pd.DataFrame
+    decimal_comma: bool = False
+    """Whether a comma in a number can only be the decimal mark, as in a file with semicolons."""
+
+    def find(self, name: str) -> str | None:
+        return next((column for column in self.cells if fold(column) == fold(name)), None)
+
+    def require(self, name: str) -> str:
+        if (column := self.find(name)) is None:
+            raise InputError(f"{self.name}: {unknown('column', name, self.cells.columns)}")
+        return column
+
+    def numbers(self, column: str) -> pd.Series:
+        """The column as floats, NaN where it is empty. ``85%`` is 0.85."""
+        text = self.cells[column].str.replace("−", "-").str.replace("[ \u00a0\u202f']", "", regex=True)
+        text = text.mask(text.str.lower().isin(_MISSING), "nan")
+        percent = text.str.endswith("%").to_numpy(bool)
+        text = text.str.removesuffix("%")
+        if text.str.contains(",", regex=False).any():
+            text = self._without_commas(column, text)
+        number = text.str.fullmatch(r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)")
+        if not number.all():
+            raise self.error(column, number.index[~number][0], "is not a number")
+        values = pa.array(text.str.removeprefix("+")).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return pd.Series(np.where(percent, values / 100, values), index=text.index)
+
+    def _without_commas(self, column: str, text: pd.Series) -> pd.Series:
+        commas = text[text.str.contains(",", regex=False)]
+        if commas.str.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
+            if commas.str.contains(r"\.|,.*,").any():
+                return text.str.replace(",", "")
+            if not self.decimal_comma or text.str.contains(".", regex=False).any():
+                raise self.error(column, commas.index[0], "may hold a decimal or a thousands comma")
+        grouped = text.str.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?")
+        return text.mask(grouped, text.str.replace(".", "", regex=False)).str.replace(",", ".")
+
+    def error(self, column: str, row: int, problem: str) -> InputError:
+        return InputError(f"{self.name}, row {row}, column {column!r}: {self.cells.at[row, column]!r} {problem}.")
+
+
+def read_table(path: Path, expect: Sequence[str], sheet: str = "") -> Table:
+    """The table in ``path``. Its header is the row that names the most columns in ``expect``."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.is_file() and path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**30} GB.")
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".parquet", ".pq") or path.is_dir():
+            return _parquet(path)
+        if suffix in (".xls", ".ods", ".numbers"):
+            raise InputError(f"{path}: {suffix} files are not read. Save it as xlsx or CSV.")
+        if suffix in (".xlsx", ".xlsm"):
+            return _workbook(path, expect, sheet)
+        return _delimited(path, expect)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except (pa.ArrowException, csv.Error, zipfile.BadZipFile, KeyError, OSError) as error:
+        raise InputError(f"{path} cannot be read as a table: {error}") from None
+
+
+def _parquet(path: Path) -> Table:
+    if path.is_file():
+        shape = pq.read_metadata(path)
+        _check_size(path.name, shape.num_rows * shape.num_columns)
+    stored = pq.read_table(path)
+    kept = [f.name for f in stored.schema if not f.name.startswith("__index_level_")]
+    columns = [_text(stored[name]) for name in kept]
+    return _assemble(path.name, kept, columns, range(1, len(stored) + 1), False)
+
+
+def _text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_nested(column.type):
+        return pa.chunked_array([["" if v is None else str(v) for v in column.to_pylist()]], pa.string())
+    if pa.types.is_floating(column.type):
+        column = pa.chunked_array([pa.array(column.to_numpy(), from_pandas=True)])  # NaN is an empty cell
+    return column.cast(pa.string()).fill_null("")
+
+
+def _workbook(path: Path, expect: Sequence[str], sheet: str) -> Table:
+    import openpyxl
+
+    def rows(name: str) -> Iterator[list[str]]:
+        book[name].reset_dimensions()  # some writers record a wrong size
+        for row in book[name].iter_rows(values_only=True):
+            yield ["" if cell is None else str(cell) for cell in row]
+
+    with path.open("rb") as file:
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        names = [page.title for page in book.worksheets]
+        if sheet and sheet not in names:
+            raise unknown("worksheet", sheet, names)
+        fitting = [sheet] if sheet else [name for name in names if _header(rows(name), expect)[0][0]]
+        if len(fitting) > 1:
+            raise InputError(f"{path.name}: the sheets {some(fitting)} all fit. Choose one (data.sheet).")
+        return _from_rows(path.name, rows((fitting or names)[0]), expect, False)
+
+
+def _delimited(path: Path, expect: Sequence[str]) -> Table:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        top = list(islice(file, _HEADER_WITHIN))
+        separator = max(",;\t|", key=lambda s: _header(csv.reader(top, delimiter=s), expect)[0])
+        rows = csv.reader(chain(top, file), delimiter=separator, skipinitialspace=True)
+        return _from_rows(path.name, rows, expect, separator == ";")
+
+
+def _header(rows: Iterable[list[str]], expect: Sequence[str]) -> tuple[tuple[int, int], int]:
+    """The likeliest header: (expected names in it, its filled cells), and its position."""
+    wanted = {fold(name) for name in expect}
+    scores = [
+        (len(wanted & {fold(cell) for cell in row}), sum(bool(cell.strip()) for cell in row))
+        for row in islice(rows, _HEADER_WITHIN)
+    ]
+    best = max(scores, default=(0, 0))
+    if not best[0]:  # a data row may be wider than a header with an unnamed index column
+        best = next((score for score in scores if score[1] >= max(2, best[1] - 1)), best)
+    return best, scores.index(best) if scores else 0
+
+
+def _from_rows(name: str, rows: Iterator[list[str]], expect: Sequence[str], decimal_comma: bool) -> Table:
+    top = list(islice(rows, _HEADER_WITHIN))
+    (_, filled), position = _header(top, expect)
+    if not filled:
+        raise InputError(f"{name} is empty.")
+    header, width = top[position], len(top[position])
+    body = enumerate(chain(top[position + 1 :], rows), start=position + 2)
+    chunks: list[list[pa.Array]] = [[] for _ in header]
+    numbers: list[int] = []
+    while block := list(islice(body, _BLOCK_CELLS // width + 1)):
+        block = [(number, row) for number, row in block if row != header]
+        for number, row in block:
+            if "".join(row[width:]).strip():
+                raise InputError(f"{name}, row {number}: {len(row)} cells under a header of {width}.")
+        numbers += [number for number, _ in block]
+        _check_size(name, len(numbers) * width)
+        padded = [row + [""] * (width - len(row)) for _, row in block]
+        for chunk, cells in zip(chunks, zip(*padded, strict=False), strict=False):
+            chunk.append(pa.array(cells, pa.string()))
+    columns = [pa.chunked_array(chunk, pa.string()) for chunk in chunks]
+    return _assemble(name, header, columns, numbers, decimal_comma)
+
+
+def _check_size(name: str, cells: int) -> None:
+    if cells > MOST_CELLS:
+        raise InputError(f"{name} has more than the limit of {MOST_CELLS:,} cells.")
+
+
+def _assemble(
+    name: str, header: Sequence[str], columns: Sequence[pa.ChunkedArray], rows: Sequence[int], comma: bool
+) -> Table:
+    named: dict[str, pd.Series] = {}
+    seen: set[str] = set()
+    for position, (title, column) in enumerate(zip(header, columns, strict=True), start=1):
+        cells = pd.Series(column.to_pandas(types_mapper=lambda _: _TEXT)).str.strip()
+        title = " ".join(title.split())
+        if not title or re.fullmatch(r"Unnamed: \d+", title):
+            filled = cells[cells != ""]
+            if filled.is_unique:  # empty, or a saved row index
+                continue
+            raise InputError(f"{name}: column {position} has values but no name.")
+        if fold(title) in seen:
+            raise InputError(f"{name} has two columns named {title!r}.")
+        seen.add(fold(title))
+        named[title] = cells
+    frame = pd.DataFrame(named).set_axis(list(rows) if named else [])
+    frame = frame[(frame != "").any(axis=1)]
+    if frame.empty:
+        raise InputError(f"{name} has no rows under its header.")
+    return Table(name, frame, comma)

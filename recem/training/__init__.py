@@ -1,0 +1,1 @@
+"""One trial: features, base model, realigner, evaluation. Imports without Ray."""

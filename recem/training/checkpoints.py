@@ -1,0 +1,52 @@
+"""Tensors and notes in one safetensors file: checkpoints, cached stages and stored models."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from recem.errors import InputError
+
+FORMAT_VERSION = 1
+Tensors = dict[str, Tensor]
+
+
+@dataclass
+class Bundle:
+    parts: dict[str, Tensors]
+    notes: dict[str, Any]
+
+    def pack(self) -> bytes:
+        tensors = {
+            f"{part}/{name}": tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for part, named in self.parts.items()
+            for name, tensor in named.items()
+        }
+        return safetensors.torch.save(tensors, {"format_version": str(FORMAT_VERSION), "notes": json.dumps(self.notes)})
+
+    @staticmethod
+    def unpack(content: bytes, name: str = "The weights file") -> "Bundle":
+        try:
+            tensors = safetensors.torch.load(content)
+            metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+            version, notes = int(metadata["format_version"]), json.loads(metadata["notes"])
+        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+            raise InputError(f"{name} is damaged: {error}") from None
+        if version > FORMAT_VERSION:
+            raise InputError(f"{name} has format version {version}, which needs a newer recem.")
+        parts: dict[str, Tensors] = {}
+        for key, tensor in tensors.items():
+            part, _, inner = key.partition("/")
+            parts.setdefault(part, {})[inner] = tensor
+        return Bundle(parts, notes)
+
+
+def cached(content: bytes | None) -> Bundle | None:
+    """What a cache held. A damaged entry counts as none: it is computed again."""
+    try:
+        return Bundle.unpack(content) if content else None
+    except InputError:
+        return None

@@ -1,0 +1,134 @@
+"""What takes an optimizer step: plain torch, or DeepSpeed."""
+
+import copy
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from recem.models.base import ConceptModel
+from recem.training.team import Team
+
+
+@dataclass(frozen=True)
+class Optimization:
+    optimizer: str
+    lr: float
+    weight_decay: float
+    momentum: float = 0.0
+    clip: float = 0.0
+    engine: str = "torch"
+    zero: int = 0
+
+    def build(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        if self.optimizer == "sgd":
+            return torch.optim.SGD(trained, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True)
+        kind = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
+        return kind(trained, self.lr, weight_decay=self.weight_decay, fused=True)
+
+
+class TorchEngine:
+    """Trains a module whose ``forward`` returns named losses, ``total`` among them."""
+
+    def __init__(self, module: nn.Module, options: Optimization, team: Team) -> None:
+        self.module, self.options, self.team = module, options, team
+        self.optimizer = options.build(module.parameters())
+
+    def step(self, *batch: Any) -> dict[str, Tensor]:
+        losses = self.module(*batch)
+        losses["total"].backward()
+        if self.options.clip:
+            nn.utils.clip_grad_norm_(self._slots(), self.options.clip)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return losses
+
+    def set_rate(self, lr: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+
+    def publish(self) -> None:
+        """Bring the module that was handed in up to date."""
+
+    def close(self) -> None:
+        pass
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        """Plain tensors, this worker's shard under ZeRO."""
+        states = [self.optimizer.state[slot] for slot in self._slots()]
+        return {f"{index}.{k}": v.cpu() for index, state in enumerate(states) for k, v in state.items()}
+
+    def restore_optimizer(self, stored: dict[str, Tensor]) -> None:
+        slots = self._slots()
+        for name, tensor in stored.items():
+            index, key = name.split(".")
+            slot = slots[int(index)]
+            # Fused optimizers read raw memory, so a state must be laid out as its parameter is.
+            like = torch.empty_like(slot) if tensor.shape == slot.shape else tensor.to(slot.device)
+            self.optimizer.state[slot][key] = like.copy_(tensor)
+
+    def _slots(self) -> list[Tensor]:
+        return [slot for group in self.optimizer.param_groups for slot in group["params"]]
+
+
+class DeepSpeedEngine(TorchEngine):
+    """Trains a copy, because ZeRO takes over a module's parameters. The original stays plain."""
+
+    def __init__(self, module: nn.Module, options: Optimization, team: Team) -> None:
+        deepspeed = _import_deepspeed(team)
+        self.original = module
+        # ZeRO flattens parameters, and would mix up gradients that are laid out channels last.
+        trained = copy.deepcopy(module).train().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        super().__init__(trained, options, team)
+        if options.zero == 3:  # models read their layers' weights directly, so each is gathered whole
+            kinds = [type(part) for part in trained.modules() if isinstance(part, ConceptModel)]
+            deepspeed.utils.set_z3_leaf_modules(trained, kinds)
+        config = {
+            "train_micro_batch_size_per_gpu": 1,  # only used for its throughput log
+            "gradient_clipping": options.clip,  # its default of 1 would confound a study of loss weights
+            "zero_optimization": {"stage": options.zero, "reduce_bucket_size": 2**24, "allgather_bucket_size": 2**24},
+            "zero_allow_untested_optimizer": True,
+            "steps_per_print": 2**62,
+        }
+        self.engine = deepspeed.initialize(model=trained, optimizer=self.optimizer, config=config)[0]
+        self._gathered = deepspeed.zero.GatheredParameters
+
+    def step(self, *batch: Any) -> dict[str, Tensor]:
+        losses = self.engine(*batch)
+        self.engine.backward(losses["total"])
+        self.engine.step()
+        return losses
+
+    def publish(self) -> None:
+        with self._gathered(list(self.module.parameters())):
+            self.original.load_state_dict(self.module.state_dict())
+
+    def close(self) -> None:
+        self.engine.destroy()
+
+    def _slots(self) -> list[Tensor]:
+        return self.engine.optimizer.fp32_partitioned_groups_flat if self.options.zero == 3 else super()._slots()
+
+
+def _import_deepspeed(team: Team) -> Any:
+    os.environ["DS_ACCELERATOR"] = team.device.type
+    os.environ["LOCAL_RANK"] = "0"  # each worker sees one GPU
+    if not dist.is_initialized():
+        team.join(dist.HashStore())
+    logging.disable(logging.WARNING)
+    try:
+        import deepspeed
+    finally:
+        logging.disable(logging.NOTSET)
+    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would compile for over a minute
+    return deepspeed
+
+
+ENGINES = {"torch": TorchEngine, "deepspeed": DeepSpeedEngine}

@@ -1,0 +1,83 @@
+"""What a trial trains on: standardised features, or images and a backbone to fine-tune."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from recem.concepts import Concepts
+from recem.data.backbones import Backbone, load_backbone
+from recem.data.dataset import Dataset, Split
+from recem.data.features import Extractor, cached_features, extract
+from recem.errors import InputError
+from recem.hashing import digest
+from recem.models.base import Batch
+from recem.settings import Settings
+from recem.training import heatmaps
+
+
+@dataclass(frozen=True)
+class Inputs:
+    key: str
+    concepts: Concepts
+    splits: dict[str, Split]
+    paired: bool
+    description: dict[str, Any]
+    """What a stored model needs to know of its input: names, backbone and preprocessing."""
+    backbone: Backbone | None = None
+    """Present only for fine-tuning."""
+    scaling: dict[str, np.ndarray] = field(default_factory=dict)
+    probes: heatmaps.Probes | None = None
+
+    def for_search(self) -> "Inputs":
+        """Without the test splits, so that a search trial cannot see them."""
+        return replace(self, splits={k: v for k, v in self.splits.items() if not k.startswith("test")}, probes=None)
+
+
+def targets(split: Split, device: torch.device) -> Batch:
+    concepts = torch.tensor(split.concepts, device=device)
+    return Batch(concepts.nan_to_num(), (~concepts.isnan()).float(), torch.tensor(split.labels, device=device))
+
+
+def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract) -> Inputs:
+    description: dict[str, Any] = {
+        "concepts": list(dataset.concepts.names),
+        "exclusive": list(dataset.concepts.exclusive),
+        "classes": list(dataset.classes),
+        "feature_names": list(dataset.features),
+        "backbone": None,
+    }
+    splits, backbone, probes = dict(dataset.splits), None, None
+    if splits["train"].has_images:
+        backbone = load_backbone(settings.backbone)
+        description["backbone"] = {"name": backbone.name, "weights": backbone.weights_digest()}
+        description["preprocessing"] = asdict(backbone.preprocessing)
+        if settings.metrics.heatmaps:
+            probes = heatmaps.occlude(splits["val"], settings.metrics.heatmaps, backbone.preprocessing)
+    elif settings.backbone.finetune:
+        raise InputError("backbone.finetune needs images, and this data set holds features.")
+    key = digest(dataset.fingerprint, description["backbone"], description.get("preprocessing"))
+    inputs = Inputs(key, dataset.concepts, splits, dataset.paired, description, backbone, probes=probes)
+    return inputs if settings.backbone.finetune else _frozen(inputs, extractor)
+
+
+def _frozen(inputs: Inputs, extractor: Extractor) -> Inputs:
+    backbone, probes = inputs.backbone, inputs.probes
+    features = {
+        name: cached_features(backbone, split, name, extractor) if backbone else np.asarray(split.inputs, np.float32)
+        for name, split in inputs.splits.items()
+    }
+    mean, spread = features["train"].mean(0, dtype=np.float64), features["train"].std(0, dtype=np.float64)
+    # A feature that is constant in training would blow up wherever it does vary.
+    spread = np.where(spread > 1e-6 * np.abs(mean) + 1e-30, spread, 1)
+    scaling = {"mean": mean.astype(np.float32), "spread": spread.astype(np.float32)}
+    splits = {n: Split(standardise(features[n], scaling), s.concepts, s.labels) for n, s in inputs.splits.items()}
+    if backbone and probes:
+        probed = np.concatenate(list(extract(backbone, probes.inputs)))
+        probes = replace(probes, inputs=standardise(probed, scaling))
+    return replace(inputs, splits=splits, backbone=None, scaling=scaling, probes=probes)
+
+
+def standardise(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
+    return (features - scaling["mean"]) / scaling["spread"] if scaling else features

@@ -1,0 +1,173 @@
+"""The one epoch loop: early stopping, rate decay, divergence and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import nn
+
+from recem.cache import Shelf
+from recem.hashing import digest
+from recem.training.checkpoints import Bundle, Tensors, cached
+from recem.training.engines import ENGINES, Optimization, TorchEngine
+from recem.training.team import Team
+
+Record = dict[str, Any]
+T = TypeVar("T")
+
+
+class Diverged(ArithmeticError):
+    """A loss stopped being finite."""
+
+
+class Epoch(NamedTuple):
+    stage: str
+    progress: float
+    monitor: float
+
+
+@dataclass
+class Context:
+    """What the stages of one trial share."""
+
+    seed: int
+    team: Team
+    shelf: Shelf
+    checkpoint_seconds: float
+    history: list[Record] = field(default_factory=list)
+    """A record per epoch of every stage so far."""
+    resumed: int = 0
+    """Epochs that were taken from a checkpoint."""
+
+    def reseed(self, *purpose: object) -> None:
+        """Random state follows from the seed and the purpose, so a checkpoint restores it by its epoch alone."""
+        seed = int(digest(self.seed, *purpose)[:15], 16)
+        torch.default_generator.manual_seed(seed)
+        if self.team.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def claim(self, key: str) -> Bundle | None:
+        return cached(self.team.led(lambda: self.shelf.claim(key)))
+
+    def keep(self, key: str, bundle: Bundle) -> None:
+        self.team.led(lambda: self.shelf.put(key, bundle.pack()))
+
+
+@dataclass
+class Task:
+    stage: str
+    key: str
+    module: nn.Module
+    batches: Callable[[int], Iterable[tuple[Any, ...]]]
+    """The arguments of ``module`` for each step of an epoch, counted from 0."""
+    validate: Callable[[int], Record]
+    """After an epoch, counted from 1: ``monitor``, and anything else to record."""
+    optimization: Optimization
+    epochs: int
+    patience: int
+    decay_patience: int
+    first_kept: int = 1
+    """Earlier epochs are neither kept nor counted as stale."""
+
+
+@dataclass
+class _State:
+    lr: float
+    epoch: int = 0
+    best_epoch: int = 0
+    best: float | None = None
+    records: list[Record] = field(default_factory=list)
+
+
+def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
+    """Train, yielding after each epoch, and leave the module with the weights of its best one."""
+    team, key = context.team, f"checkpoint-{task.key}"
+    stored = cached(team.led(lambda: context.shelf.get(key)))
+    state = _State(**stored.notes) if stored else _State(task.optimization.lr)
+    best = stored.parts.get("best", {}) if stored else {}
+    if stored:
+        task.module.load_state_dict(stored.parts["weights"])
+    engine = ENGINES[task.optimization.engine](task.module, task.optimization, team)
+    try:
+        if stored:
+            engine.restore_optimizer(stored.parts.get(f"optimizer{team.rank}", {}))
+            context.resumed += state.epoch
+        context.history += state.records
+        saved = time.monotonic()
+        while not _finished(task, state):
+            record = _epoch(task, state, engine, context)
+            if _judge(task, state, record["monitor"]):
+                best = {name: tensor.clone() for name, tensor in task.module.state_dict().items()}
+            if team.led(lambda since=saved: time.monotonic() - since >= context.checkpoint_seconds):  # type: ignore[misc]
+                context.keep(key, _checkpoint(task, state, engine, best))
+                saved = time.monotonic()
+            yield Epoch(task.stage, state.epoch / task.epochs, record["monitor"])
+    finally:
+        engine.close()
+    task.module.load_state_dict(best)
+    task.module.eval()
+    state.records[state.best_epoch - 1]["kept"] = True
+
+
+def to_end(epochs: Generator[Epoch, None, T]) -> T:
+    """Run training that nobody may prune, and return its result."""
+    try:
+        while True:
+            next(epochs)
+    except StopIteration as end:
+        return end.value
+
+
+def drop_checkpoint(key: str, context: Context) -> None:
+    context.team.led(lambda: context.shelf.delete(f"checkpoint-{key}"))
+
+
+def _finished(task: Task, state: _State) -> bool:
+    return state.epoch >= task.epochs or (state.best is not None and state.epoch - state.best_epoch >= task.patience)
+
+
+def _epoch(task: Task, state: _State, engine: TorchEngine, context: Context) -> Record:
+    context.reseed(task.stage, state.epoch)
+    engine.set_rate(state.lr)
+    task.module.train()
+    steps = []
+    for batch in task.batches(state.epoch):
+        losses = engine.step(*batch)
+        steps.append(torch.stack([loss.detach().float() for loss in losses.values()]))  # no wait for the device
+    means = dict(zip(losses, torch.stack(steps).mean(0).tolist(), strict=True))
+    state.epoch += 1
+    engine.publish()
+    task.module.eval()
+    with torch.no_grad():
+        record = {"stage": task.stage, "epoch": state.epoch, "lr": state.lr, "kept": False}
+        record |= {f"loss_{name}": value for name, value in means.items()} | task.validate(state.epoch)
+    state.records.append(record)
+    context.history.append(record)
+    if not math.isfinite(means["total"] + record["monitor"]):  # type: ignore[operator]
+        raise Diverged(f"the loss is not finite in epoch {state.epoch} of the {task.stage} stage")
+    return record
+
+
+def _judge(task: Task, state: _State, monitor: float) -> bool:
+    """Whether this epoch is the best so far. After a plateau, lower the rate."""
+    if state.epoch < task.first_kept:
+        return False
+    if state.best is None or monitor < state.best:
+        state.best, state.best_epoch = monitor, state.epoch
+        return True
+    if (state.epoch - state.best_epoch) % task.decay_patience == 0:
+        state.lr *= 0.1
+    return False
+
+
+def _checkpoint(task: Task, state: _State, engine: TorchEngine, best: Tensors) -> Bundle:
+    shards = {f"optimizer{rank}": shard for rank, shard in enumerate(engine.team.collect(engine.optimizer_state()))}
+    return Bundle({"weights": task.module.state_dict(), "best": best, **shards}, asdict(state))
+
+
+def batch_rows(count: int, most: int) -> tuple[torch.Tensor, ...]:
+    """A shuffled epoch in batches of nearly equal size, so that none is too small for batch statistics."""
+    return torch.randperm(count).tensor_split(math.ceil(count / most))

@@ -1,0 +1,157 @@
+"""Training a realigner after its base model (the realignment paper's Algorithm 2)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from recem.hashing import digest
+from recem.interventions.policies import POLICIES, Case
+from recem.interventions.realigners import Realigner
+from recem.interventions.rollout import Trajectory, rollout
+from recem.metrics.curves import concept_losses
+from recem.models.base import Batch, ConceptModel
+from recem.settings import Settings
+from recem.training.base_stage import Base, train_base
+from recem.training.checkpoints import Bundle
+from recem.training.configuration import realigner_values, training_policy, trains_jointly
+from recem.training.engines import Optimization
+from recem.training.hardware import autocast
+from recem.training.inputs import targets
+from recem.training.loop import Record, Task, batch_rows, drop_checkpoint, fit, to_end
+
+_MOST_AT_ONCE = 512
+_BLOCK_VALUES = 2**22
+
+
+@dataclass
+class Samples:
+    """A split as the base model sees it."""
+
+    model: ConceptModel
+    features: Tensor
+    probabilities: Tensor
+    truth: Batch
+    membership: Tensor
+
+    @staticmethod
+    def of(base: Base, split: str) -> "Samples":
+        features, device = base.features(split), base.context.team.device
+        membership = torch.tensor(base.inputs.concepts.membership(base.model.settings.intervention.unit), device=device)
+        truth = targets(base.inputs.splits[split], device)
+        return Samples(base.model, features, base.probabilities(features), truth, membership)
+
+    def case(self, rows: Tensor | slice) -> Case:
+        def encode() -> Any:
+            return self.model.encode(self.features[rows])
+
+        return Case(self.probabilities[rows], self.truth.take(rows), self.membership, self.model, encode)
+
+    def at_once(self, per_concept: int = 0) -> int:
+        """How many samples to roll out together: enough for fast products, few enough to stay in cache."""
+        groups, concepts = self.membership.shape
+        return min(max(_BLOCK_VALUES // (concepts * max(groups + 1, per_concept)), 8), _MOST_AT_ONCE)
+
+
+class RealignmentLoss(nn.Module):
+    """Mean weighted cross-entropy over states and concepts. Corrected concepts add 0 but stay in the divisor."""
+
+    def __init__(self, realigner: Realigner, precision: str) -> None:
+        super().__init__()
+        self.realigner, self.precision = realigner, precision
+
+    def forward(self, inputs: Tensor, concepts: Tensor, weights: Tensor) -> dict[str, Tensor]:
+        with autocast(inputs.device, self.precision):
+            logits, _ = self.realigner(inputs)
+        return {"total": F.binary_cross_entropy_with_logits(logits.float(), concepts[:, None].expand_as(logits), weights)}
+
+
+def train_realigner(base: Base) -> Realigner | None:
+    settings, context = base.model.settings, base.context
+    if settings.realigner.kind == "none":
+        return None
+    if trains_jointly(settings):
+        return base.model.realigner  # type: ignore[return-value]
+    key = digest(base.key, realigner_values(settings))
+    context.reseed("initial realigner")
+    realigner = Realigner(len(base.inputs.concepts), settings.realigner).to(context.team.device)
+    if stored := context.claim(f"realigner-{key}"):
+        realigner.load_state_dict(stored.parts["realigner"])
+        context.history += stored.notes["history"]
+        return realigner.eval()
+
+    train = Samples.of(base, "train")
+    if settings.realigner.fit_on == "folds":
+        train.probabilities = _out_of_fold(base)
+    start = len(context.history)
+    to_end(fit(realigner_task(key, realigner, train, Samples.of(base, "val"), settings), context))
+    context.keep(f"realigner-{key}", Bundle({"realigner": realigner.state_dict()}, {"history": context.history[start:]}))
+    drop_checkpoint(key, context)
+    return realigner
+
+
+def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples, settings: Settings) -> Task:
+    """Only a rollout's choices are sequential, and they need no gradients.
+
+    So a few batches are rolled out together, and each batch's states then pass through the network in one call.
+    """
+    options, policy, weights = settings.realigner, POLICIES[training_policy(settings)], train.model.concept_weights
+    device = weights.device
+
+    def roll(samples: Samples, rows: Tensor | slice) -> Trajectory:
+        with autocast(device, settings.train.precision):
+            return rollout(samples.case(rows), policy, realigner.eval())
+
+    def batches(epoch: int) -> Iterator[tuple[Tensor, ...]]:
+        order = batch_rows(len(train.features), options.batch_size)
+        together = max(train.at_once() // options.batch_size, 1)
+        for start in range(0, len(order), together):
+            block = order[start : start + together]
+            rows = torch.cat(block).to(device, non_blocking=True)
+            inputs, _, corrected, _ = roll(train, rows)
+            if not realigner.recurrent and 0 < options.states < inputs.shape[1]:
+                inputs, corrected = _sample_states(options.states, inputs, corrected)
+            truth = train.truth.take(rows)
+            scaled = (1 - corrected).mul_((truth.known * weights)[:, None])
+            realigner.train()
+            sizes = [len(part) for part in block]
+            yield from zip(*(part.split(sizes) for part in (inputs, truth.concepts, scaled)), strict=True)
+
+    def validate(epoch: int) -> Record:
+        total, size = 0.0, val.at_once()
+        for start in range(0, len(val.features), size):
+            truth = val.truth.take(rows := slice(start, start + size))
+            losses = concept_losses(roll(val, rows).values, truth.concepts, truth.known, weights)
+            total += float(losses[..., 1].mean(1).sum())
+        return {"monitor": total / float(val.truth.known.sum())}
+
+    loss, optimization = RealignmentLoss(realigner, settings.train.precision), Optimization("adam", options.lr, options.weight_decay)
+    patience = (options.patience, max(options.patience // 2, 1))
+    return Task("realigner", key, loss, batches, validate, optimization, options.epochs, *patience)
+
+
+def _sample_states(count: int, inputs: Tensor, corrected: Tensor) -> tuple[Tensor, Tensor]:
+    """Evenly spaced states from a random start: neighbours differ by one group, so this loses little."""
+    samples, states, _ = inputs.shape
+    offsets = torch.rand(samples, 1, device=inputs.device) + torch.arange(count, device=inputs.device)
+    chosen = (offsets * (states / count)).long().clamp_(max=states - 1)
+    rows = torch.arange(samples, device=inputs.device)[:, None]
+    return inputs[rows, chosen], corrected[rows, chosen]
+
+
+def _out_of_fold(base: Base) -> Tensor:
+    """Each training sample's concepts, as predicted by a base model that did not train on it."""
+    settings, train = base.model.settings, base.inputs.splits["train"]
+    order = np.lexsort((np.random.default_rng(base.context.seed).random(len(train)), train.labels))
+    fold_of = np.argsort(order) % settings.realigner.folds
+    probabilities = torch.empty(train.concepts.shape, device=base.context.team.device)
+    for fold in np.unique(fold_of):
+        context = replace(base.context, history=[])
+        other = to_end(train_base(settings, base.inputs, context, np.flatnonzero(fold_of != fold)))
+        held = np.flatnonzero(fold_of == fold)
+        probabilities[held] = other.probabilities(other.encode(train.take(held).inputs))
+    return probabilities
