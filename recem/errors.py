@@ -1,4 +1,4 @@
-"""The error a user can mend, and help in wording it."""
+"""The errors that reach a user, and help in wording them."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """A mistake in the input. The command line prints the message and exits with 2."""
+
+
+class StudyFailed(RuntimeError):
+    """A study cannot go on, through no mistake in its input. What is stored stays readable."""
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from recem.errors import unknown
 
 Status = Literal["complete", "pruned", "diverged", "failed"]
@@ -70,3 +72,12 @@ class Outcome:
         """Add ``count`` rows to a table. A scalar stands for the whole column."""
         whole = {k: [v] * count if v is None or isinstance(v, str | int | float) else v for k, v in columns.items()}
         self.tables.setdefault(table, []).append(whole)
+
+
+def pareto_front(gains: np.ndarray) -> np.ndarray:
+    """Which rows of (configurations, objectives) no other row beats on every objective. Higher is better."""
+    front: list[int] = []
+    for row in np.lexsort(-gains.T[::-1]):  # a row can only be beaten by one that sorts before it
+        if not ((gains[front] >= gains[row]).all(1) & (gains[front] > gains[row]).any(1)).any():
+            front.append(row)
+    return np.isin(np.arange(len(gains)), front)

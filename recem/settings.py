@@ -88,7 +88,7 @@ class Realigner(_Section):
     input: Literal["original", "previous"] = _field("original", "The base model's output, or its own last")
     lr: float = _field(0.002, "Adam's learning rate", gt=0)
     weight_decay: float = _field(1e-5, "Adam's weight decay", ge=0)
-    dropout: float = _field(0.0, "Dropout in the MLP", ge=0, lt=1)
+    dropout: float = _field(0.2, "Dropout in the MLP", ge=0, lt=1)
     fit_on: Literal["train", "folds", "joint"] = _field(
         "train", "The base model's training predictions, out-of-fold ones, or together with `intcem`"
     )
@@ -110,8 +110,8 @@ class Intervention(_Section):
 
 class Train(_Section):
     epochs: int = _field(15, "Most epochs", ge=1, le=10_000)
-    lr: float = _field(0.01, "Learning rate", gt=0)
-    optimizer: Literal["sgd", "adamw"] = _field("sgd", "The optimizer")
+    lr: float = _field(0.001, "Learning rate", gt=0)
+    optimizer: Literal["sgd", "adamw"] = _field("adamw", "The optimizer")
     momentum: float = _field(0.9, "SGD's momentum", ge=0, lt=1)
     weight_decay: float = _field(4e-6, "Weight decay", ge=0)
     batch_size: int = _field(128, "Most samples in a step, over all workers", ge=4)

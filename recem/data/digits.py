@@ -26,9 +26,9 @@ _DEFAULTS = {
     "backbone.augment": False,
     "model.embedding": 4,
     "train.epochs": 8,
-    "train.optimizer": "adamw",
     "train.lr": 0.002,
     "realigner.epochs": 8,
+    "realigner.dropout": 0.0,
 }
 
 

@@ -12,7 +12,7 @@ from recem.settings import Data
 Loader = Callable[[Path | None, Data], Dataset]
 
 _FROM_FILES = {"cub": cub, "wbcatt": wbcatt, "celeba": celeba, "awa2": awa2, "table": table}
-_OWN: dict[str, Loader] = {}
+OWN: dict[str, Loader] = {}
 
 
 def register_dataset(name: str) -> Callable[[Loader], Loader]:
@@ -21,7 +21,7 @@ def register_dataset(name: str) -> Callable[[Loader], Loader]:
         raise InputError(f"The data set name {name!r} is taken.")
 
     def register(loader: Loader) -> Loader:
-        _OWN[name] = loader
+        OWN[name] = loader
         return loader
 
     return register
@@ -29,14 +29,14 @@ def register_dataset(name: str) -> Callable[[Loader], Loader]:
 
 def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
     """The data set, read and checked."""
-    if name in _OWN:
-        return check(_OWN[name](path, options))
+    if name in OWN:
+        return check(OWN[name](path, options))
     if name == "digits":
         if path is not None:
             raise InputError(f"--data {path} needs --dataset: one of {', '.join(_FROM_FILES)}.")
         return check(digits.load(options))
     if name not in _FROM_FILES:
-        raise unknown("data set", name, ["digits", *_FROM_FILES, *_OWN])
+        raise unknown("data set", name, ["digits", *_FROM_FILES, *OWN])
     if path is None:
         raise InputError(f"--dataset {name} needs --data PATH. {_FROM_FILES[name].LAYOUT}")
     return check(_FROM_FILES[name].load(path.resolve(), options))

@@ -2,12 +2,24 @@
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from recem import settings
 
 Memory = tuple[Tensor, ...]
 """A recurrent network's state, each part (layers, B, width); empty at the start."""
+
+
+class _Dropout(nn.Dropout):
+    """torch draws a CPU mask one number at a time, which took a third of a step. This takes four from each draw."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p) or input.is_cuda:
+            return super().forward(input)
+        bits = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        kept = bits[: input.numel()].view(input.shape) >= int(self.p * 2**16) - 2**15
+        return input * kept.view(torch.uint8).to(input.dtype).div_(1 - self.p)
 
 
 class Realigner(nn.Module):
@@ -24,7 +36,7 @@ class Realigner(nn.Module):
             self.body = cell(concepts, width, options.layers, batch_first=True)
         else:
             blocks = [
-                (nn.Linear(a, b, bias=False), nn.BatchNorm1d(b), nn.ReLU(inplace=True), nn.Dropout(options.dropout))
+                (nn.Linear(a, b, bias=False), nn.BatchNorm1d(b), nn.ReLU(inplace=True), _Dropout(options.dropout))
                 for a, b in pairwise([concepts] + [width] * options.layers)
             ]
             self.body = nn.Sequential(*[module for block in blocks for module in block])

@@ -12,8 +12,8 @@ from recem.settings import Settings, Value
 
 
 class ScalarCBM(ConceptModel):
-    # The head reads K numbers from 0 to 1, on which SGD at the CEM's rate is far from converged.
-    defaults: ClassVar[dict[str, Value]] = {"train.optimizer": "adamw", "train.lr": 0.005, "train.epochs": 40}
+    # The head reads K numbers from 0 to 1, and at the CEM's rate it would be far from converged.
+    defaults: ClassVar[dict[str, Value]] = {"train.lr": 0.005, "train.epochs": 40}
 
     def __init__(self, shape: Shape, settings: Settings) -> None:
         super().__init__(shape, settings)

@@ -44,8 +44,10 @@ class CoopCBM(ScalarCBM):
         logits, probabilities = encoding.logits.float(), encoding.probabilities
         if values.dim() == 3:
             logits, probabilities = logits[:, None], probabilities[:, None]
-        free = torch.where(values == probabilities, logits, values.logit(1e-6))
-        return torch.lerp(free, torch.lerp(*self.corrections, values), corrected).unsqueeze(-1)
+        absent, present = self.corrections
+        # A realigner's logits are far surer than any the head has seen, so they say no more than a correction.
+        free = torch.where(values == probabilities, logits, values.logit(1e-6).clamp(absent, present))
+        return torch.lerp(free, torch.lerp(absent, present, values), corrected).unsqueeze(-1)
 
     def losses(self, features: Tensor, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         logits = self.encoder(features)

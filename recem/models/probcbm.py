@@ -31,7 +31,7 @@ class _Prototypes(nn.Module):
 
 class ProbCBM(ConceptModel):
     stages = ("concepts", "labels")
-    defaults: ClassVar[dict[str, Value]] = {"train.optimizer": "adamw", "train.lr": 0.005, "train.head_epochs": 15}
+    defaults: ClassVar[dict[str, Value]] = {"train.lr": 0.005, "train.head_epochs": 10, "train.head_lr": 0.003}
 
     def __init__(self, shape: Shape, settings: Settings) -> None:
         super().__init__(shape, settings)

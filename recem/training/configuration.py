@@ -1,8 +1,8 @@
 """From what a user chose to full settings, and which of those have any effect."""
 
-from recem.errors import InputError
+from recem.errors import InputError, unknown
 from recem.models.registry import OWN, model_class
-from recem.settings import DEFAULTS, Settings, Value, Values, parse
+from recem.settings import DEFAULTS, Settings, Value, Values, paper_preset, parse
 
 _MODEL_SECTIONS = ("model.", "loss.", "beta.", "custom.")
 _ARCHITECTURE = {"realigner.layers", "realigner.width", "realigner.dropout"}
@@ -11,6 +11,13 @@ _ARCHITECTURE = {"realigner.layers", "realigner.width", "realigner.dropout"}
 def custom_defaults() -> dict[str, Value]:
     """The settings that users' models declare."""
     return {k: v for model in OWN.values() for k, v in model.defaults.items() if k.startswith("custom.")}
+
+
+def chosen_values(dataset: str, preset: str | None, values: Values) -> dict[str, Value]:
+    """A preset's settings, under those given by name."""
+    if preset not in (None, "paper"):
+        raise unknown("preset", str(preset), ["paper"])
+    return {**(paper_preset(dataset) if preset else {}), **values}
 
 
 def resolve(chosen: Values, suited: Values | None = None) -> Settings:

@@ -1,6 +1,7 @@
 """What a trial trains on: standardised features, or images and a backbone to fine-tune."""
 
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from recem.concepts import Concepts
 from recem.data.backbones import Backbone, load_backbone
 from recem.data.dataset import Dataset, Split
 from recem.data.features import Extractor, cached_features, extract
+from recem.data.registry import load_dataset
 from recem.errors import InputError
 from recem.hashing import digest
 from recem.models.base import Batch
-from recem.settings import Settings
+from recem.settings import Settings, Values, parse
 from recem.training import heatmaps
+from recem.training.configuration import custom_defaults
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,11 @@ class Inputs:
     def for_search(self) -> "Inputs":
         """Without the test splits, so that a search trial cannot see them."""
         return replace(self, splits={k: v for k, v in self.splits.items() if not k.startswith("test")}, probes=None)
+
+
+def read_data(name: str, path: str | Path | None, chosen: Values) -> Dataset:
+    """The data set, under the ``data.*`` settings among those chosen. All of them are checked first."""
+    return load_dataset(name, Path(path).expanduser() if path else None, parse(chosen, custom_defaults()).data)
 
 
 def targets(split: Split, device: torch.device) -> Batch:

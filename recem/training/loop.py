@@ -130,6 +130,7 @@ def _finished(task: Task, state: _State) -> bool:
 
 
 def _epoch(task: Task, state: _State, engine: TorchEngine, context: Context) -> Record:
+    started = time.monotonic()
     context.reseed(task.stage, state.epoch)
     engine.set_rate(state.lr)
     task.module.train()
@@ -144,6 +145,7 @@ def _epoch(task: Task, state: _State, engine: TorchEngine, context: Context) -> 
     with torch.no_grad():
         record = {"stage": task.stage, "epoch": state.epoch, "lr": state.lr, "kept": False}
         record |= {f"loss_{name}": value for name, value in means.items()} | task.validate(state.epoch)
+    record["seconds"] = time.monotonic() - started
     state.records.append(record)
     context.history.append(record)
     if not math.isfinite(means["total"] + record["monitor"]):  # type: ignore[operator]

@@ -4,22 +4,24 @@ import math
 import socket
 import time
 import traceback
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
 
 import torch
 
-from recem.cache import Shelf
-from recem.errors import InputError
+from recem.cache import Shelf, cache_root
+from recem.data.dataset import Dataset
+from recem.data.features import usable_cpus
+from recem.errors import InputError, some
 from recem.interventions.realigners import Realigner
 from recem.records import Outcome
-from recem.settings import Settings
+from recem.settings import Settings, Values
 from recem.training import hardware
 from recem.training.base_stage import Base, train_base
 from recem.training.checkpoints import Bundle
-from recem.training.configuration import engine_name, trains_jointly
+from recem.training.configuration import active, engine_name, resolve, trains_jointly
 from recem.training.evaluation import evaluate
-from recem.training.inputs import Inputs
+from recem.training.inputs import Inputs, prepare
 from recem.training.loop import Context, Diverged, Epoch, to_end
 from recem.training.realigner_stage import train_realigner
 from recem.training.team import Team
@@ -69,8 +71,8 @@ class Trial:
             self._outcome.model = _stored_model(base, realigner).pack()
 
     def outcome(self) -> Outcome:
-        """The outcome so far. Call it once."""
-        outcome, history = self._outcome, self.context.history
+        """The outcome so far."""
+        outcome, history = replace(self._outcome, tables=dict(self._outcome.tables)), self.context.history
         for record in history:
             outcome.add("epochs", 1, **record)
         outcome.facts = {
@@ -84,6 +86,20 @@ class Trial:
             "resumed_epochs": self.context.resumed,
         }
         return outcome
+
+
+def local_trial(dataset: Dataset, chosen: Values, seed: int, threads: int | None, notify: Callable[[str], None]) -> Trial:
+    """A final trial on this machine, on its GPU if it has one."""
+    gpu = torch.cuda.is_available()
+    settings = resolve(chosen, dataset.defaults)
+    if settings.train.precision == "auto":
+        settings = resolve({**chosen, "train.precision": hardware.fast_precision(gpu)}, dataset.defaults)
+    check_fits(settings, len(dataset.splits["train"]), 1)
+    if idle := [name for name in chosen if name not in active(settings) and not name.startswith("data.")]:
+        notify(f"These settings have no effect here: {some(idle)}.")
+    # The thread count changes the last bits of sums, so the default is a study's wherever that costs little.
+    team = Team(torch.device("cuda" if gpu else "cpu"), threads or (usable_cpus() if settings.backbone.finetune else 1))
+    return Trial(settings, seed, prepare(dataset, settings), team, Shelf(cache_root() / "stages"), final=True)
 
 
 def check_fits(settings: Settings, samples: int, workers: int) -> None:

@@ -1,0 +1,115 @@
+"""Messages, progress and exit codes."""
+
+import json
+import math
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, NoReturn
+
+import typer
+
+from recem.errors import InputError
+
+_LINE_SECONDS = 15
+
+
+def notify(text: str) -> None:
+    """Everything but a command's result goes to stderr."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def fail(text: str, code: int) -> NoReturn:
+    notify(f"Error: {text}")
+    raise SystemExit(code)
+
+
+def invoke(app: typer.Typer, name: str, arguments: list[str]) -> None:
+    try:
+        app(arguments, prog_name=name)
+    except InputError as error:
+        fail(str(error), 2)
+    except OSError as error:
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+
+
+@contextmanager
+def quiet_stdout() -> Iterator[None]:
+    """What libraries and users' files print must not mix with the result."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def show(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
+    print(json.dumps(_finite(result)) if as_json else "\n".join(lines))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_finite(inner) for inner in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def progress_line(summary: dict[str, Any]) -> str:
+    parts = [f"{summary['phase']}: {summary['done']}/{summary['total']} trials"]
+    parts += [f"{count} {status}" for status, count in summary["statuses"].items() if count and status != "complete"]
+    if best := summary["best"]:
+        parts.append(f"best {best['metric']} {best['value']:.4f}")
+    if summary["seconds_left"]:
+        parts.append(f"about {duration(summary['seconds_left'])} left")
+    return ", ".join(parts)
+
+
+class Screen:
+    """Follows a study: a bar on a terminal, an occasional line in a log."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+        self.bar = Progress(*columns, console=Console(file=sys.stdout), redirect_stdout=False, transient=True)
+        self.task = self.bar.add_task("")
+        self.printed, self.phase = 0.0, ""
+
+    def notify(self, text: str) -> None:
+        self.bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def progress(self, summary: dict[str, Any]) -> None:
+        if self.bar.console.is_terminal:
+            self.bar.start()
+            self.bar.update(self.task, description=progress_line(summary), completed=summary["done"], total=summary["total"])
+        elif summary["phase"] != self.phase or time.monotonic() - self.printed > _LINE_SECONDS:
+            self.printed, self.phase = time.monotonic(), summary["phase"]
+            self.notify(progress_line(summary))
+
+    def close(self) -> None:
+        if self.bar.live.is_started:
+            self.bar.stop()
+
+
+class Stopped(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.code = 128 + number
+
+
+def stop_on_signals() -> None:
+    """Ctrl-C and SIGTERM unwind the study once; a repeat must not interrupt the clean-up."""
+
+    def stop(number: int, frame: object) -> None:
+        for other in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(other, lambda *_: None)
+        raise Stopped(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)

@@ -1,0 +1,1 @@
+"""The Parquet store: a study's only truth."""

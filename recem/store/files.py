@@ -1,0 +1,80 @@
+"""A folder, local or behind a ``pyarrow.fs`` URI, whose files appear whole or not at all."""
+
+import os
+import uuid
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import fs
+
+from recem.errors import InputError
+
+
+class Folder:
+    def __init__(self, location: str | Path) -> None:
+        self.location = str(location).rstrip("/") or "/"
+        if "://" in self.location:
+            try:
+                self.fs, self.root = fs.FileSystem.from_uri(self.location)
+            except (pa.ArrowException, OSError) as error:
+                raise InputError(f"{self.location} cannot be opened: {error}") from None
+        else:
+            self.fs, self.root = fs.LocalFileSystem(), str(Path(location).expanduser().resolve())
+
+    @property
+    def local(self) -> Path | None:
+        return Path(self.root) if isinstance(self.fs, fs.LocalFileSystem) else None
+
+    def name(self, file: str) -> str:
+        """A file as the user would type it."""
+        base, mark, query = self.location.partition("?")
+        return f"{base}/{file}{mark}{query}"
+
+    def read(self, file: str) -> bytes | None:
+        try:
+            with self.fs.open_input_file(f"{self.root}/{file}") as stream:
+                return stream.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, file: str, content: bytes) -> None:
+        try:
+            if self.local:
+                _write_whole(self.local / file, content)
+            else:
+                self._upload(f"{self.root}/{file}", content)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror or str(error), self.name(file)) from error
+
+    def _upload(self, path: str, content: bytes) -> None:
+        if self.fs.type_name in ("s3", "gcs", "abfs"):  # an object exists only once it is complete
+            with self.fs.open_output_stream(path, compression=None) as stream:
+                stream.write(content)
+            return
+        folder, partial = path.rpartition("/")[0], f".{uuid.uuid4().hex}"
+        self.fs.create_dir(folder)
+        with self.fs.open_output_stream(f"{folder}/{partial}", compression=None) as stream:
+            stream.write(content)
+        self.fs.move(f"{folder}/{partial}", path)
+
+    def delete(self, file: str) -> None:
+        if self.fs.get_file_info(f"{self.root}/{file}").is_file:
+            self.fs.delete_file(f"{self.root}/{file}")
+
+    def list(self, folder: str) -> dict[str, fs.FileInfo]:
+        """The files in a folder by name, less hidden ones."""
+        found = self.fs.get_file_info(fs.FileSelector(f"{self.root}/{folder}", allow_not_found=True))
+        return {info.base_name: info for info in found if info.is_file and not info.base_name.startswith((".", "_"))}
+
+
+def _write_whole(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{uuid.uuid4().hex}")  # Parquet readers pass over hidden files
+    try:
+        with partial.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,61 @@
+"""How far a study has come."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from recem.records import metric
+from recem.store.claim import driver
+from recem.store.description import Description
+from recem.store.store import Store
+
+_FAILURES_SHOWN = 5
+
+
+class Tally:
+    """Counts kept up to date a row at a time, at a cost that does not grow with the study."""
+
+    def __init__(self, study: Description) -> None:
+        self.study = study
+        self.phases: Counter[str] = Counter()
+        self.statuses: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.best: dict[str, Any] | None = None
+        self.failures: Counter[str] = Counter()
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        self.phases[row["phase"]] += 1
+        self.statuses[row["status"]] += 1
+        self.seconds[row["phase"]] += row["seconds"]
+        objective = self.study.objectives[0]
+        if row["status"] == "failed":
+            self.failures[row["error"]] += 1
+        if row["status"] == "complete" and not math.isnan(value := row.get(objective, math.nan)):
+            sign = -1 if metric(objective).minimize else 1
+            if self.best is None or sign * value > sign * self.best["value"]:
+                self.best = {"metric": objective, "value": value, "trial_id": row["trial_id"]}
+
+    def summary(self, slots: int) -> dict[str, Any]:
+        planned, done = self.study.planned(), self.statuses.total()
+        left = {phase: max(count - self.phases[phase], 0) for phase, count in planned.items()}
+        typical = sum(self.seconds.values()) / max(done, 1)
+        work = sum(n * (self.seconds[p] / self.phases[p] if self.phases[p] else typical) for p, n in left.items())
+        return {
+            "study": self.study.name,
+            "phase": next((phase for phase, count in left.items() if count), "finished"),
+            "done": done,
+            "total": done + sum(left.values()),
+            "phases": {phase: {"done": self.phases[phase], "planned": count} for phase, count in planned.items()},
+            "statuses": {s: self.statuses[s] for s in ("complete", "pruned", "diverged", "failed")},
+            "best": self.best,
+            "seconds_left": work / max(min(slots, sum(left.values())), 1) if done else None,
+            "failures": [{"error": e, "trials": n} for e, n in self.failures.most_common(_FAILURES_SHOWN)],
+        }
+
+
+def status(store: Store) -> dict[str, Any]:
+    tally, beat = Tally(store.study), driver(store.folder)
+    for row in store.trials(["phase", "status", "error", "seconds", store.study.objectives[0]]).to_dict("records"):
+        tally.add(row)
+    return tally.summary(beat.get("slots", 1)) | {"running": bool(beat), "damaged": sorted(store.damaged)}

@@ -1,0 +1,144 @@
+"""Writing and reading a study's tables: one Parquet file per trial in each."""
+
+import json
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recem.errors import InputError
+from recem.records import Columns, Outcome
+from recem.store.description import FORMAT_VERSION, Description
+from recem.store.files import Folder
+from recem.store.schemas import DETAIL_TABLES, schema
+
+_INDEX = "trials-index.parquet"
+_READERS = 8
+
+
+class Store:
+    def __init__(self, folder: Folder, study: Description) -> None:
+        self.folder, self.study = folder, study
+        self.damaged: set[str] = set()
+        """Files that could not be read. Every other row still is."""
+        self._schemas = {table: schema(table, study.columns) for table in ("trials", *DETAIL_TABLES)}
+
+    @staticmethod
+    def find(folder: Folder) -> "Store | None":
+        name = folder.name("study.json")
+        try:
+            if (content := folder.read("study.json")) is None:
+                return None
+            if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
+                raise InputError(f"{name} has format version {version}, which needs a newer recem.")
+            return Store(folder, Description.model_validate_json(content))
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, OSError) as error:
+            raise InputError(f"{name} is damaged or cannot be read: {str(error).splitlines()[0]}") from None
+
+    @staticmethod
+    def open(location: str | Path) -> "Store":
+        if (store := Store.find(Folder(location))) is None:
+            raise InputError(f"{location} holds no study: study.json is missing.")
+        return store
+
+    def save_study(self) -> None:
+        self.folder.write("study.json", self.study.model_dump_json(indent=1).encode())
+
+    def add(self, row: dict[str, Any], outcome: Outcome) -> None:
+        """The trials row goes last, so a trial that is there has all its details."""
+        trial = row["trial_id"]
+        for table, parts in outcome.tables.items():
+            self._write(table, trial, parts)
+        if outcome.model is not None:
+            self.folder.write(f"models/{trial}.safetensors", outcome.model)
+        self._write("trials", trial, [{name: [value] for name, value in row.items()}])
+
+    def remove(self, trial: str) -> None:
+        for table in ("trials", *DETAIL_TABLES):
+            self.folder.delete(f"{table}/{trial}.parquet")
+
+    def model(self, trial: str) -> bytes:
+        if (content := self.folder.read(file := f"models/{trial}.safetensors")) is None:
+            raise InputError(f"{self.folder.name(file)} is missing.")
+        return content
+
+    def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """One row per finished trial, in the order of their ids."""
+        table, _ = self._trials(columns and list(dict.fromkeys(["trial_id", *columns])))
+        return table.to_pandas().sort_values("trial_id", ignore_index=True)
+
+    def details(self, table: str, trials: Iterable[str]) -> pd.DataFrame:
+        present = self.folder.list(table)
+        return self._read(table, [file for t in trials if (file := f"{t}.parquet") in present], None).to_pandas()
+
+    def index(self) -> None:
+        """Copy all trials into one file, which spares readers from opening thousands.
+
+        It is only a cache: a row is taken from it while its own file has the same size and time.
+        """
+        table, stamps = self._trials(None)
+        marks = pa.array([stamps.get(f"{trial}.parquet") for trial in table["trial_id"].to_pylist()], pa.string())
+        self.folder.write(_INDEX, _encode(table.append_column("stamp", marks)))
+
+    def _trials(self, columns: Sequence[str] | None) -> tuple[pa.Table, dict[str, str]]:
+        listed = self.folder.list("trials").items()
+        stamps = {file: f"{info.size}-{info.mtime_ns}" for file, info in listed if file.endswith(".parquet")}
+        names = list(columns or self.study.columns)
+        try:
+            known = pq.read_table(pa.BufferReader(self.folder.read(_INDEX) or b""), columns=[*names, "stamp"])
+            pairs = zip(known["trial_id"].to_pylist(), known["stamp"].to_pylist(), strict=True)
+            fresh = pa.array([stamps.get(f"{trial}.parquet", "") == stamp for trial, stamp in pairs], pa.bool_())
+            known = known.filter(fresh).select(names)
+        except (pa.ArrowException, OSError):
+            known = self._read("trials", [], names)
+        rest = stamps.keys() - {f"{trial}.parquet" for trial in known["trial_id"].to_pylist()}
+        return pa.concat_tables([known, self._read("trials", sorted(rest), names)]), stamps
+
+    def _read(self, table: str, files: Sequence[str], columns: Sequence[str] | None) -> pa.Table:
+        empty = self._schemas[table].empty_table().select(columns or self._schemas[table].names)
+
+        def read(file: str) -> pa.Table:
+            try:
+                if (content := self.folder.read(f"{table}/{file}")) is None:
+                    return empty
+                parquet = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+                found = parquet.read(columns, use_threads=False)
+                return found if found.schema == empty.schema else found.cast(empty.schema)
+            except (pa.ArrowException, OSError, ValueError):
+                self.damaged.add(self.folder.name(f"{table}/{file}"))
+                return empty
+
+        parts = [empty]
+        with ThreadPoolExecutor(_READERS) as pool:
+            for start in range(0, len(files), 256):  # joined as they come: a one-row table takes 100 times its data
+                parts.append(pa.concat_tables(pool.map(read, files[start : start + 256])).combine_chunks())
+        return pa.concat_tables(parts)
+
+    def _write(self, table: str, trial: str, parts: Sequence[Columns]) -> None:
+        sizes = [len(next(iter(part.values()))) for part in parts]
+        arrays = []
+        for field in self._schemas[table]:
+            absent = trial if field.name == "trial_id" else None
+            values = [v for part, n in zip(parts, sizes, strict=True) for v in part.get(field.name, [absent] * n)]
+            arrays.append(pa.array(values, field.type, from_pandas=True))
+        self.folder.write(f"{table}/{trial}.parquet", _encode(pa.table(arrays, schema=self._schemas[table])))
+
+
+def _encode(table: pa.Table) -> bytes:
+    sink, many = pa.BufferOutputStream(), len(table) > 200
+    pq.write_table(
+        table,
+        sink,
+        compression="zstd" if many else "none",
+        use_dictionary=many,
+        write_statistics=False,
+        write_page_checksum=True,
+        store_schema=False,
+    )
+    return sink.getvalue().to_pybytes()

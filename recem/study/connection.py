@@ -1,0 +1,114 @@
+"""Joining a Ray cluster, or starting one that contacts nothing outside this machine.
+
+Ray is imported only after the environment is set, since it reads some of it on import.
+"""
+
+import logging
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from recem.errors import InputError
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # even a disabled report is announced once
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray learns its own address by way of a public one
+    "RAY_GRAFANA_HOST": "DISABLED",
+}
+
+
+def find_cluster(address: str | None, notify: Callable[[str], None]) -> str | None:
+    """The address of a cluster that answers, or None for a local one. Ray would retry a dead one for minutes."""
+    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # under `ray job submit`
+        address = "auto"
+    if address in (None, "local"):
+        return None
+    if address == "auto":
+        marker = Path(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp", "ray/ray_current_cluster")
+        named = os.environ.get("RAY_ADDRESS", "auto")
+        if named == "auto" or "://" in named:
+            named = marker.read_text().strip() if marker.exists() else ""
+        if _answers(named):
+            return named
+        notify("No Ray cluster is running, so a local one is used.")
+        return None
+    if "://" in str(address):
+        raise InputError(f"--address takes auto or the head's HOST:PORT. To reach {address}, use `ray job submit`.")
+    if not _answers(str(address)):
+        raise InputError(f"No Ray cluster answers at {address}. Give the head's HOST:PORT, or auto.")
+    return address
+
+
+def _answers(address: str) -> bool:
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port):
+            return False
+        socket.create_connection((parts.hostname, parts.port), timeout=5).close()
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+@contextmanager
+def connected(address: str | None, name: str, dashboard_host: str) -> Iterator[str | None]:
+    """Yields the dashboard's URL. On leaving, Ray ends every actor and placement group of this job."""
+    with ExitStack() as stack:
+        if address is None or address.startswith(("127.", "localhost")):
+            stack.enter_context(_environment(_QUIET))
+        import ray
+        from ray.job_config import JobConfig
+
+        options: dict[str, Any] = {
+            "logging_level": logging.CRITICAL,
+            "log_to_driver": False,
+            "job_config": JobConfig(metadata={"job_name": f"recem {name}"}),
+        }
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        stack.callback(ray.shutdown)
+        try:
+            if address is None:
+                context = _start(stack, options | {"dashboard_host": dashboard_host})
+            else:
+                context = ray.init(address, **options)
+        except (ray.exceptions.AuthenticationError, ConnectionError) as error:
+            raise InputError(f"Ray at {address or 'this machine'} refused the connection: {error}") from None
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray has put its own handler in place of the caller's
+        yield f"http://{context.dashboard_url}" if context.dashboard_url else None
+
+
+def _start(stack: ExitStack, options: dict[str, Any]) -> Any:
+    """Ray skips its cloud metadata probes if its home holds a launcher's file, so it gets a home of its own."""
+    import ray
+    from ray._private import ray_constants
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # in case a study file imported Ray first
+    ensure_token_if_auth_enabled()  # in the user's own home, where `ray get-auth-token` looks
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="recem-")))
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / ".ray").symlink_to(Path.home() / ".ray")
+    user_packages = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
+    with _environment({"HOME": str(home), "PYTHONUSERBASE": user_packages}):
+        return ray.init("local", include_dashboard=True, **options)
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,156 @@
+"""Which trial comes next: explore, then optimize, then confirm, less what the store already holds."""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recem.definition import DEFAULTS_LABEL
+from recem.hashing import digest
+from recem.records import metric, pareto_front
+from recem.settings import Settings, Values
+from recem.store.description import Description, Point, Round, Suggestion
+from recem.study.design import sobol_points
+from recem.study.suggestions import searched_point
+from recem.training.configuration import active, resolve
+
+# Seeds never meet: explore has 0, 1, ..., round r has 1000r, 1000r + 1, ..., and the n-th repeat of a
+# configuration adds n million. A repeat on the same seed would be a copy, which passes for zero noise.
+_ROUND_SEEDS = 1000
+_REPEAT_SEEDS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Job:
+    trial_id: str
+    phase: str
+    settings: Settings
+    seed: int
+    label: str | None = None
+    round: int | None = None
+
+    def row(self) -> dict[str, Any]:
+        facts = {name: getattr(self, name) for name in ("trial_id", "phase", "seed", "label", "round")}
+        return facts | {"config_id": config_id(self.settings)} | active(self.settings)
+
+
+def config_id(settings: Settings) -> str:
+    return digest({name: value for name, value in active(settings).items() if name != "train.checkpoint_seconds"})[:12]
+
+
+class Plan:
+    def __init__(self, study: Description, suited: Values, rows: list[dict[str, Any]]) -> None:
+        self.study, self.suited = study, suited
+        self.finished: set[str] = set()
+        self.running: set[str] = set()
+        self._searched: list[dict[str, Any]] = []
+        self._seeds: dict[str, set[int]] = defaultdict(set)
+        for row in rows:
+            self.record(row)
+        self.explore = deque(job for job in self._explore_jobs() if job.trial_id not in self.finished)
+        ids = (f"optimize-{index:05d}" for index in range(study.counts.optimize))
+        self._optimize = deque(trial_id for trial_id in ids if trial_id not in self.finished)
+        self._confirm: deque[Job] | None = None
+
+    def settings(self, point: Point) -> Settings:
+        return resolve(self.study.fixed | point, self.suited)
+
+    @property
+    def exhausted(self) -> bool:
+        return not (self.explore or self._optimize or self._confirm is None or self._confirm)
+
+    def next(self, ask: Callable[[str], Point], save: Callable[[], None], slots: int) -> Job | None:
+        """The next trial, or None if there is none or it depends on trials still running."""
+        job = None
+        if self.explore:
+            job = self.explore.popleft()
+        elif self._optimize:
+            # A suggestion made long before a worker is free, or before most of explore is in, knows too little.
+            exploring = sum(trial.startswith("explore") for trial in self.running)
+            if len(self.running) <= slots and exploring <= len(self._searched):
+                job = self._suggest(self._optimize.popleft(), ask, save)
+        else:
+            if self._confirm is None and not self.running:
+                self._confirm = deque(job for job in self._confirm_jobs(save) if job.trial_id not in self.finished)
+            job = self._confirm.popleft() if self._confirm else None
+        if job:
+            self.running.add(job.trial_id)
+        return job
+
+    def record(self, row: dict[str, Any]) -> None:
+        self.finished.add(row["trial_id"])
+        self.running.discard(row["trial_id"])
+        self.study.suggested.pop(row["trial_id"], None)
+        self._seeds[row["config_id"]].add(row["seed"])
+        if row["phase"] != "confirm":
+            kept = ("config_id", "label", "status", *self.study.space, *self.study.objectives)
+            self._searched.append({name: row[name] for name in kept if name in row})
+
+    def _explore_jobs(self) -> Iterator[Job]:
+        study, repeats = self.study, Counter[tuple[str | None, str]]()
+        arms: dict[Any, Point] = study.compare if study.tune_each else {None: {}}
+        for index, point in enumerate(sobol_points(study.ranges, study.counts.explore)):
+            for arm, (label, values) in enumerate(arms.items()):
+                settings = self.settings(point | values)
+                key = label, config_id(settings)
+                name = f"explore-{index:05d}" + (f"-c{arm}" if study.tune_each else "")
+                for seed in range(study.counts.seeds):
+                    self._seeds[key[1]].add(seed + _REPEAT_SEEDS * repeats[key])
+                    yield Job(f"{name}-s{seed}", "explore", settings, seed + _REPEAT_SEEDS * repeats[key], label)
+                repeats[key] += 1
+
+    def _suggest(self, trial_id: str, ask: Callable[[str], Point], save: Callable[[], None]) -> Job:
+        if trial_id not in self.study.suggested:
+            point = ask(trial_id)
+            used = self._seeds[config_id(self.settings(point))]
+            seed = next(seed for seed in range(0, 2**62, _REPEAT_SEEDS) if seed not in used)
+            used.add(seed)
+            self.study.suggested[trial_id] = Suggestion(point=point, seed=seed)
+            save()
+        suggestion = self.study.suggested[trial_id]
+        return Job(trial_id, "optimize", self.settings(suggestion.point), suggestion.seed)
+
+    def _confirm_jobs(self, save: Callable[[], None]) -> Iterator[Job]:
+        study = self.study
+        if not study.counts.confirm:
+            return
+        if study.open_round is None:
+            chosen = self._tuned() if study.tune_each else {DEFAULTS_LABEL: {}} | self._finalists() | study.compare
+            study.rounds.append(Round(number=len(study.rounds) + 1, after=study.searched, configurations=chosen, seeds=0))
+        latest = study.rounds[-1]
+        latest.seeds = study.counts.confirm_seeds
+        save()
+        # Seed by seed, so that a round stopped halfway is still paired. A superseded round is not completed.
+        for seed in range(latest.seeds):
+            for index, (label, point) in enumerate(latest.configurations.items()):
+                name = f"confirm{latest.number}-{index:03d}-s{seed}"
+                yield Job(name, "confirm", self.settings(point), _ROUND_SEEDS * latest.number + seed, label, latest.number)
+
+    def _finalists(self) -> dict[str, Point]:
+        default = config_id(self.settings({}))
+        ranked = self._ranked([row for row in self._searched if row["config_id"] != default])
+        return {f"finalist {rank}": point for rank, point in enumerate(ranked[: self.study.counts.confirm], start=1)}
+
+    def _tuned(self) -> dict[str, Point]:
+        """Each compared configuration at its best explored point."""
+        best = {label: self._ranked([r for r in self._searched if r["label"] == label]) for label in self.study.compare}
+        return {label: (best[label][0] if best[label] else {}) | values for label, values in self.study.compare.items()}
+
+    def _ranked(self, rows: list[dict[str, Any]]) -> list[Point]:
+        """Configurations by mean validation score, the Pareto front first. One that ever diverged is left out."""
+        by_config, objectives = defaultdict(list), self.study.objectives
+        for row in rows:
+            by_config[row["config_id"]].append(row)
+        points, scores = [], []
+        for _, runs in sorted(by_config.items()):
+            values = [[run.get(name, math.nan) for name in objectives] for run in runs if run["status"] == "complete"]
+            if values and np.isfinite(values).all() and all(run["status"] != "diverged" for run in runs):
+                points.append(searched_point(runs[0], self.study.ranges))
+                scores.append(np.mean(values, axis=0) * [-1 if metric(name).minimize else 1 for name in objectives])
+        if not points:
+            return []
+        gains = np.array(scores)
+        return [points[index] for index in np.lexsort((-gains[:, 0], ~pareto_front(gains)))]

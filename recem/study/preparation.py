@@ -1,0 +1,61 @@
+"""Everything about a study that can be settled, or refused, before Ray starts."""
+
+from dataclasses import dataclass
+
+from recem.data.dataset import Dataset
+from recem.definition import Study
+from recem.settings import Settings
+from recem.store.description import Description
+from recem.store.files import Folder
+from recem.store.store import Store
+from recem.study.plan import Plan
+from recem.study.request import Request
+from recem.study.resolution import Notify, apply_counts, check_same, describe, typed
+from recem.training.configuration import chosen_values
+from recem.training.inputs import read_data
+from recem.training.trial import check_fits
+
+
+@dataclass
+class Prepared:
+    request: Request
+    folder: Folder
+    dataset: Dataset
+    asked: Description
+
+    def study(self) -> tuple[Description, bool]:
+        """The stored study extended to the counts asked for, or a new one; and whether it was stored."""
+        study, stored = self.asked.model_copy(deep=True), Store.find(self.folder)
+        if stored is not None:
+            if study.defaults["train.precision"] == "auto":  # it was fixed when the study began
+                fix_precision(study, str(stored.study.defaults["train.precision"]))
+            check_same(stored.study, study, self.folder.location)
+            study = stored.study
+            given = {"margin": self.request.margin, "prune": self.request.prune}
+            study = study.model_copy(update={name: value for name, value in given.items() if value is not None})
+            study.fixed |= {k: v for k, v in self.asked.fixed.items() if k == "train.checkpoint_seconds"}
+        apply_counts(study, self.request.counts, resumed=stored is not None)
+        return study, stored is not None
+
+    def known_settings(self, study: Description) -> list[Settings]:
+        """The settings of the defaults, and of every trial that no search result decides. Each is checked."""
+        plan = Plan(study, self.dataset.defaults, [])
+        known = [plan.settings(point) for point in ({}, *study.compare.values())]
+        known += [job.settings for job in plan.explore if job.trial_id.endswith("-s0")]
+        for settings in known:
+            check_fits(settings, len(self.dataset.splits["train"]), self.request.workers)
+        return known
+
+
+def fix_precision(study: Description, precision: str) -> None:
+    study.fixed["train.precision"] = study.defaults["train.precision"] = precision
+
+
+def prepare_study(study: Study, request: Request, notify: Notify) -> Prepared:
+    name, path = request.dataset or study.dataset, request.data or study.data
+    fixed = typed(chosen_values(name, request.preset, {**study.fixed, **request.fixed}))
+    dataset = read_data(name, path, fixed)
+    for warning in dataset.warnings:
+        notify(f"Warning: {warning}")
+    folder = Folder(request.out or f"runs/{study.name}-{name}")
+    return Prepared(request, folder, dataset, describe(study, request, fixed, dataset, notify))

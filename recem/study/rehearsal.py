@@ -1,0 +1,100 @@
+"""``--dry-run``: what a study would do, and about how long it would take. Nothing is stored."""
+
+import math
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from recem.cache import Shelf
+from recem.data.backbones import load_backbone
+from recem.data.dataset import Dataset
+from recem.data.features import extract, usable_cpus
+from recem.errors import InputError
+from recem.hashing import digest
+from recem.settings import Settings
+from recem.store.store import Store
+from recem.study.connection import connected, find_cluster
+from recem.study.placement import Placement, Resources
+from recem.study.preparation import Prepared
+from recem.study.watcher import Watcher
+from recem.training.configuration import base_values, realigner_values, resolve
+from recem.training.hardware import fast_precision
+from recem.training.inputs import prepare
+from recem.training.team import Team
+from recem.training.trial import Trial
+
+_TIMED_CONFIGURATIONS = 6
+_DISTINCT_IMAGES = 16
+
+
+def rehearse(prepared: Prepared, watcher: Watcher) -> dict[str, Any]:
+    study, resumed = prepared.study()
+    known = prepared.known_settings(study)
+    nodes = _nodes(prepared, watcher)
+    placement = Placement.choose(prepared.request, nodes, any(settings.backbone.finetune for settings in known))
+    if not placement.slots(nodes):
+        raise InputError(placement.shortfall(nodes))
+    planned = study.planned()
+    left = max(sum(planned.values()) - (len(Store(prepared.folder, study).trials(["phase"])) if resumed else 0), 0)
+    # The shares of distinct stages among the settings known in advance stand for the whole study's.
+    bases = len({digest(base_values(s)) for s in known}) / len(known)
+    realigners = len({digest(base_values(s), realigner_values(s)) for s in known if s.realigner.kind != "none"}) / len(known)
+    timed = known[:: math.ceil(len(known) / _TIMED_CONFIGURATIONS)]
+    base, realigner = np.mean([_seconds(settings, prepared.dataset, placement) for settings in timed], axis=0)
+    return {
+        "study": study.name,
+        "out": prepared.folder.location,
+        "trials": planned,
+        "trials_left": left,
+        "stages": {"base_models": math.ceil(left * bases), "realigners": math.ceil(left * realigners)},
+        "placement": vars(placement) | {"trials_at_once": placement.slots(nodes), "nodes": len(nodes)},
+        "feature_seconds": _feature_seconds(known[0], prepared.dataset),
+        "seconds": left * (bases * base + realigner) / max(min(placement.slots(nodes), left), 1),
+    }
+
+
+def _nodes(prepared: Prepared, watcher: Watcher) -> list[Resources]:
+    if (address := find_cluster(prepared.request.address, watcher.notify)) is None:
+        return [{"CPU": usable_cpus(), "GPU": torch.cuda.device_count()}]
+    with connected(address, "dry run", prepared.request.dashboard_host):
+        from recem.study import nodes
+
+        return nodes.potential()
+
+
+def _seconds(settings: Settings, dataset: Dataset, placement: Placement) -> tuple[float, float]:
+    """The base model's and the realigner's time, from an epoch on a few batches here, with no early stop."""
+    samples = len(dataset.splits["train"])
+    count = min(samples, 16 if settings.backbone.finetune and settings.backbone.image_size > 64 else 512)
+    sizes = {"train": count, "val": max(count * len(dataset.splits["val"]) // samples, 1)}
+    rows = {name: np.arange(size) % min(_DISTINCT_IMAGES, len(dataset.splits[name])) for name, size in sizes.items()}
+    small = replace(dataset, splits={name: dataset.splits[name].take(taken) for name, taken in rows.items()})
+    gpu = bool(placement.gpus) and torch.cuda.is_available()
+    short = dict.fromkeys(("train.epochs", "train.head_epochs", "realigner.epochs"), 2) | {"train.accumulation": 1}
+    precision = fast_precision(gpu) if settings.train.precision == "auto" else settings.train.precision
+    folds = settings.realigner.folds - 1 if settings.realigner.fit_on == "folds" else 0
+    changes = {"train.precision": precision, "train.engine": "torch", "metrics.representation": "never"}
+    brief = resolve(settings.flat() | short | changes | ({"realigner.fit_on": "train"} if folds else {}))
+    with tempfile.TemporaryDirectory() as scratch:
+        team = Team(torch.device("cuda" if gpu else "cpu"), placement.cpus)
+        trial = Trial(brief, 0, prepare(small, brief), team, Shelf(Path(scratch)))
+        trial.run()
+    epoch = {record["stage"]: record["seconds"] * samples / count for record in trial.context.history}
+    realigner = epoch.pop("realigner", 0) * settings.realigner.epochs
+    base = epoch.pop("labels", 0) * settings.train.head_epochs + sum(epoch.values()) * settings.train.epochs
+    return base * (1 + folds) / (placement.workers if settings.backbone.finetune else 1), realigner
+
+
+def _feature_seconds(settings: Settings, dataset: Dataset) -> float:
+    train = dataset.splits["train"]
+    if settings.backbone.finetune or not train.has_images or settings.backbone.name == "pixels":
+        return 0.0
+    backbone, pictures = load_backbone(settings.backbone), train.inputs[: 16 * usable_cpus()]
+    started = time.monotonic()
+    list(extract(backbone, pictures))
+    return (time.monotonic() - started) / len(pictures) * sum(map(len, dataset.splits.values()))

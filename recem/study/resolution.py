@@ -1,0 +1,235 @@
+"""From a declaration, its flags and its data to the description that the store keeps."""
+
+import csv
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from importlib.metadata import version
+
+import recem
+from recem.data.dataset import Dataset
+from recem.definition import Study
+from recem.errors import InputError, some, unknown
+from recem.records import metric, metric_names
+from recem.settings import Settings, Value, Values, parse
+from recem.space import Choice, Range, corners, spell, to_json, with_corners
+from recem.store.description import Counts, DataFacts, Description, Point
+from recem.store.schemas import trial_columns
+from recem.study.design import sobol_points
+from recem.study.request import MOST_TRIALS, Request
+from recem.training.configuration import active, base_values, custom_defaults, resolve
+
+_UNSEARCHABLE = {
+    "data.": "every trial must see the same samples",
+    "metrics.": "it changes how results are measured, not the model",
+    "train.precision": "it is fixed once per study",
+    "train.checkpoint_seconds": "it cannot change a result",
+}
+_PACKAGES = ("torch", "timm", "deepspeed", "ray", "optuna", "numpy", "pyarrow")
+_PROBED_POINTS = 64
+Notify = Callable[[str], None]
+
+
+def typed(values: Values) -> Point:
+    """The same settings, checked, with text turned into each one's type."""
+    flat = parse(values, custom_defaults()).flat()
+    return {name: flat[name] for name in values}
+
+
+def describe(study: Study, request: Request, fixed: Point, dataset: Dataset, notify: Notify) -> Description:
+    compare = {label: typed(values) for label, values in study.compare.items()}
+    tune_each = bool(compare) and not (study.explore or study.optimize)
+    objectives = request.objectives or ([study.objective] if isinstance(study.objective, str) else [*study.objective])
+    metrics = [name for split in dataset.splits if split != "train" for name in metric_names(split)]
+    _check_objectives(objectives, metrics, prune := study.prune if request.prune is None else request.prune)
+    if any(name.endswith((".cas", ".ois")) for name in objectives):
+        fixed = fixed | {"metrics.representation": "always"}
+    for name in request.fixed:
+        if compare and all(name in values for values in compare.values()):
+            raise InputError(f"--set {name} has no effect: each configuration of {study.name} sets it.")
+    space = _space(study, request, fixed, list(compare.values()) if tune_each else [{}], dataset, notify)
+    fixed = {name: value for name, value in fixed.items() if name not in space}
+    defaults = resolve(fixed, dataset.defaults)
+    trials = list(_probes(space, fixed, [{}, *compare.values()], dataset))
+    used = {name for settings in trials for name in active(settings)}
+    if idle := [name for name in request.fixed if name not in used and not name.startswith("data.")]:
+        notify(f"No trial of this study reads {some(idle)}.")
+    name, path = request.dataset or study.dataset, request.data or (study.data and str(study.data))
+    data_flags = ["--dataset", name, *(["--data", path] if path else [])]
+    return Description(
+        name=study.name,
+        question=study.question,
+        data=_facts(name, path or None, dataset),
+        fixed=fixed,
+        defaults=defaults.flat(),
+        space={name: to_json(span) for name, span in space.items()},
+        compare=compare,
+        tune_each=tune_each,
+        objectives=objectives,
+        affects=_affects(space, trials),
+        claims=[asdict(claim) for claim in study.claims],
+        show=list(study.show),
+        published=_published(study, name, defaults, dataset),
+        margin=study.margin if request.margin is None else request.margin,
+        prune=prune,
+        counts=_default_counts(study, bool(space), tune_each),
+        columns=trial_columns(defaults.flat(), metrics),
+        command=[*request.command, *data_flags, *_flags(request)],
+        train_command=["recem", "train", *_repeated("--import", request.imports), *data_flags],
+        versions={"recem": recem.__version__} | {package: version(package) for package in _PACKAGES},
+    )
+
+
+def apply_counts(study: Description, asked: dict[str, int], resumed: bool) -> None:
+    """Counts only grow in a stored study, so that nothing in it is orphaned."""
+    counts = study.counts.model_dump() | asked
+    if "seeds" in asked and "confirm_seeds" not in asked:
+        counts["confirm_seeds"] = asked["seeds"] if study.tune_each else _confirm_seeds(asked["seeds"])
+    if resumed:
+        counts = {name: max(count, getattr(study.counts, name)) for name, count in counts.items()}
+    study.counts = Counts(**counts)
+    if not 0 < study.margin < math.inf:
+        raise InputError(f"The margin must be above 0; got {study.margin}.")
+    if not study.space and (counts["explore"] or counts["optimize"]):
+        raise InputError("This study searches no setting. Add one with --vary, or give --explore 0 --optimize 0.")
+    if study.tune_each and counts["optimize"]:
+        raise InputError("A comparison gives each configuration the same budget with --explore; drop --optimize.")
+    if (total := sum(study.planned().values())) > MOST_TRIALS:
+        raise InputError(f"That is {total:,} trials; the limit is {MOST_TRIALS:,}.")
+
+
+def check_same(stored: Description, asked: Description, location: str) -> None:
+    """Refuse to mix trials of two studies in one store."""
+    pairs: dict[str, tuple[object, object]] = {
+        "the study": (stored.name, asked.name),
+        "the data's fingerprint": (stored.data.fingerprint, asked.data.fingerprint),
+        "the objectives": (stored.objectives, asked.objectives),
+    }
+    for name in stored.space | asked.space:
+        pairs[f"the range of {name}"] = (stored.ranges.get(name, "not searched"), asked.ranges.get(name, "not searched"))
+    for label in stored.compare | asked.compare:
+        pairs[f"the configuration {label!r}"] = (stored.compare.get(label), asked.compare.get(label))
+    for name, value in stored.defaults.items():
+        if not name.startswith("data.") and name != "train.checkpoint_seconds":
+            chosen = name in stored.fixed, name in asked.fixed  # a chosen value also overrides a model's default
+            now = asked.defaults.get(name, value)
+            kinds_differ = stored.compare or "model.kind" in stored.space
+            unlike = value == now and kinds_differ and chosen[0] != chosen[1] and name != "train.precision"
+            pairs[name] = tuple("set" if c else "not set" for c in chosen) if unlike else (value, now)  # type: ignore[assignment]
+    if found := [f"{name} was {was}, and is now {now}" for name, (was, now) in pairs.items() if was != now]:
+        raise InputError(f"{location} holds a different study: {some(found, 6, '; ')}. Choose another --out.")
+
+
+def _confirm_seeds(seeds: int) -> int:
+    return min(2 * seeds + 1, 10)
+
+
+def _default_counts(study: Study, searches: bool, tune_each: bool) -> Counts:
+    seeds = study.seeds or (5 if tune_each else 2)
+    searches = searches and not tune_each
+    return Counts(
+        explore=(48 if study.explore is None else study.explore) * searches,
+        optimize=(16 if study.optimize is None else study.optimize) * searches,
+        confirm=study.confirm,
+        seeds=seeds,
+        confirm_seeds=seeds if tune_each else _confirm_seeds(seeds),
+    )
+
+
+def _check_objectives(objectives: list[str], metrics: list[str], prune: bool) -> None:
+    for name in objectives:
+        if name.startswith("test"):
+            raise InputError(f"The objective {name} is on test data. Every choice is made on validation.")
+        if name not in metrics:
+            raise unknown("objective", name, [other for other in metrics if other.startswith("val")])
+    if not objectives or (prune and len(objectives) > 1):
+        raise InputError("A study needs an objective, and pruning needs exactly one.")
+
+
+def _space(
+    study: Study, request: Request, fixed: Point, arms: list[Point], dataset: Dataset, notify: Notify
+) -> dict[str, Range]:
+    declared = {name: span for name, span in study.space.items() if name not in request.fixed}
+    space = {name: _typed_range(name, span) for name, span in (declared | request.vary).items()}
+    used = {name for settings in _probes(space, fixed, arms, dataset) for name in active(settings)}
+    if not dataset.splits["train"].has_images:
+        used -= {name for name in used if name.startswith("backbone.")}
+    used -= {name for name in space if all(name in arm for arm in arms)}
+    if idle := [name for name in space if name not in used]:
+        # A flag may switch off part of the declared space; a study that itself asks for the impossible is refused.
+        as_declared = {name: _typed_range(name, span) for name, span in study.space.items()}
+        meant = {name for s in _probes(as_declared, typed(study.fixed), arms, dataset) for name in active(s)}
+        if refused := [name for name in idle if name in request.vary or name not in meant]:
+            kind = fixed.get("model.kind", dataset.defaults.get("model.kind", "recem"))
+            raise InputError(
+                f"{some(refused)} cannot be searched: with these settings (model.kind={kind}) every trial ignores it."
+            )
+        notify(f"Not searched, because these settings ignore them: {some(idle, 12)}.")
+    return {name: span for name, span in space.items() if name in used}
+
+
+def _typed_range(name: str, span: Range) -> Range:
+    values: list[Value] = [typed({name: value})[name] for value in corners(span)]
+    for prefix, reason in _UNSEARCHABLE.items():
+        if name.startswith(prefix):
+            raise InputError(f"{name} cannot be searched: {reason}.")
+    if not isinstance(span, Choice) and isinstance(values[0], str | bool):
+        raise InputError(f"{name} is not a number, so give its values as A,B,C.")
+    return with_corners(span, values)
+
+
+def _probes(space: dict[str, Range], fixed: Point, arms: list[Point], dataset: Dataset) -> Iterator[Settings]:
+    """Settings from all over the space."""
+    for point in sobol_points(space, _PROBED_POINTS if space else 1):
+        for arm in arms:
+            yield resolve(fixed | point | arm, dataset.defaults)
+
+
+def _affects(space: dict[str, Range], trials: list[Settings]) -> dict[str, list[str]]:
+    base = {name for settings in trials for name in base_values(settings)}
+    if "realigner.fit_on" in base:  # a realigner trained jointly shapes the base model
+        base.add("realigner.kind")
+    policy = base | {name for name in space if name.startswith("intervention.")}
+    return {stage: [n for n in space if n in names] for stage, names in (("base", base), ("policy", policy), ("realigner", space))}
+
+
+def _facts(name: str, path: str | None, dataset: Dataset) -> DataFacts:
+    return DataFacts(
+        name=name,
+        path=path,
+        fingerprint=dataset.fingerprint,
+        splits={split: len(samples) for split, samples in dataset.splits.items()},
+        concepts=len(dataset.concepts),
+        groups=len(dataset.concepts.groups),
+        classes=len(dataset.classes),
+        warnings=dataset.warnings,
+    )
+
+
+def _published(study: Study, name: str, settings: Settings, dataset: Dataset) -> list[dict[str, object]]:
+    """The published figures for this very data set: a subset of CUB's or AwA2's classes has none."""
+    whole = len(dataset.classes) == {"cub": 200, "awa2": 50}.get(name, len(dataset.classes))
+    if study.published is None or not whole:
+        return []
+    key = f"celeba:{settings.data.variant}" if name == "celeba" else name
+    with study.published.open(encoding="utf-8-sig", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row.pop("data") == key]
+    return [
+        {"configuration": row["configuration"], "source": row["source"], "metric": column, "value": float(value)}
+        for row in rows
+        for column, value in row.items()
+        if "." in column and value and metric(column)
+    ]
+
+
+def _flags(request: Request) -> list[str]:
+    return [
+        *_repeated("--preset", [request.preset] if request.preset else []),
+        *_repeated("--set", [f"{name}={spell(value)}" for name, value in request.fixed.items()]),
+        *_repeated("--vary", [f"{name}={span}" for name, span in request.vary.items()]),
+        *_repeated("--objective", request.objectives),
+    ]
+
+
+def _repeated(flag: str, values: list[str]) -> list[str]:
+    return [word for value in values for word in (flag, value)]

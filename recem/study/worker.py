@@ -1,0 +1,73 @@
+"""One process of a trial: the trainable itself, or one of its DeepSpeed ranks."""
+
+import socket
+from typing import Any, NamedTuple
+
+import ray
+import torch
+import torch.distributed as dist
+
+from recem.models import registry
+from recem.records import Outcome
+from recem.settings import Settings
+from recem.study.keeper import KeptShelf
+from recem.training.team import Team
+from recem.training.trial import Steps, Trial
+
+RUNGS = (25, 50)
+"""The percentages of the base model's training at which ASHA may prune."""
+
+
+class Report(NamedTuple):
+    outcome: Outcome
+    rung: tuple[int, float] | None
+    """The rung just reached and the monitor there; None when the trial has ended."""
+
+
+class TrialWorker:
+    def __init__(self, config: dict[str, Any], rank: int = 0) -> None:
+        self.keeper = ray.get_actor(config["keeper"])
+        device = torch.device("cuda" if config["gpus"] and torch.cuda.is_available() else "cpu")
+        self.team = Team(device, config["cpus"], rank, config["workers"])
+        models, sources = ray.cloudpickle.loads(ray.get(self.keeper.fetch.remote("models")))
+        registry.OWN.update(models)
+        registry.SOURCES.update(sources)
+        self._inputs: tuple[str, Any] = ("", None)
+        self._steps: Steps | None = None
+
+    def __repr__(self) -> str:
+        return f"recem rank {self.team.rank} of {self.team.size}"
+
+    def host(self) -> tuple[str, int]:
+        """Open the team's meeting point, on this node's own address only."""
+        address = ray.util.get_node_ip_address()
+        listener = socket.create_server((address, 0))
+        port = listener.getsockname()[1]
+        self._store = dist.TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+        return address, port
+
+    def join(self, address: str, port: int) -> None:
+        self.team.join(self._store if self.team.rank == 0 else dist.TCPStore(address, port))
+
+    def begin(self, config: dict[str, Any]) -> None:
+        if self._steps is not None:
+            self._steps.close()  # a pruned trial still holds its engine
+        if self._inputs[0] != config["inputs"]:
+            (reference,) = ray.get(self.keeper.fetch.remote(config["inputs"]))
+            self._inputs = config["inputs"], ray.get(reference)
+        settings, shelf = Settings.model_validate_json(config["settings"]), KeptShelf(self.keeper, config["name"])
+        self._trial = Trial(settings, config["seed"], self._inputs[1], self.team, shelf, config["final"])
+        self._steps, self._rungs = self._trial.steps(), list(RUNGS if config["prune"] else ())
+
+    def advance(self) -> Report:
+        """Train to the next rung, or to the end."""
+        assert self._steps is not None
+        for epoch in self._steps:
+            if epoch.stage != "labels" and self._rungs and self._rungs[0] <= 100 * epoch.progress < 100:
+                return self._report((self._rungs.pop(0), epoch.monitor))
+        return self._report(None)
+
+    def _report(self, rung: tuple[int, float] | None) -> Report:
+        outcome = self._trial.outcome()
+        outcome.facts["node"] = f"{outcome.facts['node']}/{ray.get_runtime_context().get_node_id()[:6]}"
+        return Report(outcome if self.team.rank == 0 else Outcome(outcome.status, outcome.error, facts=outcome.facts), rung)
