@@ -131,7 +131,7 @@ class Train(_Section):
 
 class Metrics(_Section):
     representation: Literal["confirm", "always", "never"] = _field("confirm", "When CAS and OIS are computed")
-    samples: int = _field(400, "Subsample for CAS and OIS; 0 is the whole split", ge=0)
+    samples: int = _field(256, "Subsample for CAS, and a quarter of that for OIS; 0 is the whole split", ge=0)
     heatmaps: int = _field(0, "Validation images that get concept heat maps in `confirm`", ge=0, le=16)
 
 

@@ -19,6 +19,7 @@ study = Study(
         "realigner.input": Choice("original", "previous"),
         "realigner.lr": Log(0.0001, 0.03),
     },
+    fixed={"metrics.representation": "never"},  # CAS and OIS would double the cost of a small trial
     objective="val.intervention_accuracy",
     explore=64,
     optimize=16,

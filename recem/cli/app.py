@@ -14,7 +14,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("run")(run.run_command)
-for command in (trials.train, trials.data, reports.status, reports.report, reports.analyze, models.export, models.predict):
+for command in (
+    trials.train,
+    trials.data,
+    reports.status,
+    reports.report,
+    reports.analyze,
+    models.export,
+    models.predict,
+):
     app.command()(command)
 
 

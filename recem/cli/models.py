@@ -56,7 +56,9 @@ def _lines(found: "Prediction") -> list[str]:
     lines = [f"{found.input}: {found.label} ({found.classes[found.label]:.1%})"]
     if found.corrected:
         lines[0] += f"; before the corrections, {found.label_before}"
-    moved = sorted(found.concepts, key=lambda n: (n not in found.corrected, n not in found.changed, -abs(found.contributions[n])))
+    moved = sorted(
+        found.concepts, key=lambda n: (n not in found.corrected, n not in found.changed, -abs(found.contributions[n]))
+    )
     width = max(len("concept"), *map(len, moved[:_SHOWN]))
     lines.append(f"  {'concept':<{width}}  probability  contribution")
     for name in moved[:_SHOWN]:

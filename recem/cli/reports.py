@@ -46,8 +46,10 @@ def analyze(
     table: Annotated[Path, Argument(help="A CSV, TSV, xlsx or Parquet table with one row per trial.")],
     metric: Annotated[list[str], Option(help="The column to explain. Repeatable.")],
     params: Annotated[str, Option(metavar="A,B", help="The columns of the settings.")],
-    out: Annotated[str, Option(metavar="DIR", help="The report goes into DIR/report.")],
-    log: Annotated[list[str] | None, Option(metavar="A,B", help="The settings that were searched on a log scale.")] = None,
+    out: Annotated[str, Option(metavar="DIR", help="The folder for the report.")],
+    log: Annotated[
+        list[str] | None, Option(metavar="A,B", help="The settings that were searched on a log scale.")
+    ] = None,
     minimize: Annotated[bool, Option("--minimize", help="Lower is better.")] = False,
     margin: options.Margin = None,
     as_json: options.Json = False,
@@ -61,10 +63,10 @@ def analyze(
     folder = Folder(out)
     trials = read_trials(table, metric, _names([params]), _names(log or []))
     document = table_report(trials, minimize, margin)
-    write(document, folder, "report/")
+    write(document, folder)
     for warning in document.summary["warnings"]:
         terminal.notify(f"Warning: {warning}")
-    terminal.show(document.summary, [*document.headline, f"Report: {folder.name('report/index.html')}"], as_json)
+    terminal.show(document.summary, [*document.headline, f"Report: {folder.name('index.html')}"], as_json)
 
 
 def _names(lists: list[str]) -> list[str]:

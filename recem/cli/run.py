@@ -45,7 +45,9 @@ def run_command(
     gpus_per_worker: Annotated[float | None, Option(metavar="X", help="0 to 1; a fraction shares a GPU.")] = None,
     dashboard_host: Annotated[str, Option(help="Where a local Ray's dashboard listens.")] = "127.0.0.1",
     retry_failed: Annotated[bool, Option("--retry-failed", help="Run the stored failed trials again.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print trials, stages, placement and time; run nothing.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print trials, stages, placement and time; run nothing.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Run a study, then write its report. The same command on the same --out resumes or extends it."""
@@ -53,7 +55,13 @@ def run_command(
     from recem.space import parse_assignments, parse_range
     from recem.study.request import Request
 
-    counts = {"explore": explore, "optimize": optimize, "confirm": confirm, "seeds": seeds, "confirm_seeds": confirm_seeds}
+    counts = {
+        "explore": explore,
+        "optimize": optimize,
+        "confirm": confirm,
+        "seeds": seeds,
+        "confirm_seeds": confirm_seeds,
+    }
     script = context.obj
     with terminal.quiet_stdout():
         declared, file = (script, Path(study)) if script else load_study(study)

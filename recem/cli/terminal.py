@@ -88,7 +88,9 @@ class Screen:
     def progress(self, summary: dict[str, Any]) -> None:
         if self.bar.console.is_terminal:
             self.bar.start()
-            self.bar.update(self.task, description=progress_line(summary), completed=summary["done"], total=summary["total"])
+            self.bar.update(
+                self.task, description=progress_line(summary), completed=summary["done"], total=summary["total"]
+            )
         elif summary["phase"] != self.phase or time.monotonic() - self.printed > _LINE_SECONDS:
             self.printed, self.phase = time.monotonic(), summary["phase"]
             self.notify(progress_line(summary))

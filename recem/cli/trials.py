@@ -81,5 +81,9 @@ def data(
         "warnings": found.warnings,
     }
     lines = [f"Splits:      {', '.join(f'{name} {len(split)}' for name, split in found.splits.items())}"]
-    lines += [f"{key.title() + ':':<13}{len(names)}: {some(names, 12)}" for key in ("classes", "concepts", "groups", "features") if (names := list(result[key]))]
+    lines += [
+        f"{key.title() + ':':<13}{len(names)}: {some(names, 12)}"
+        for key in ("classes", "concepts", "groups", "features")
+        if (names := list(result[key]))
+    ]
     terminal.show(result, [*lines, f"Fingerprint: {found.fingerprint}"], as_json)

@@ -16,8 +16,7 @@ from recem.settings import Data
 LAYOUT = Layout(
     "a folder with attributes.txt and CUB_200_2011/ (images/, classes.txt), and either Koh et al.'s "
     "class_attr_data_10/{train,val,test}.pkl or CUB_200_2011/attributes/image_attribute_labels.txt",
-    "https://www.vision.caltech.edu/datasets/cub_200_2011 (the pickles: "
-    "https://github.com/yewsiang/ConceptBottleneck)",
+    "https://www.vision.caltech.edu/datasets/cub_200_2011 (the pickles: https://github.com/yewsiang/ConceptBottleneck)",
 )
 BACKGROUNDS = Layout(
     "TravelingBirds: a folder with CUB_fixed/test/, CUB_random/ or CUB_black/, each with CUB's class folders",
@@ -49,9 +48,7 @@ def load(root: Path, options: Data) -> Dataset:
     attributes, classes_file = LAYOUT.numbered(names_file), LAYOUT.find(home, "classes.txt")
     with LAYOUT.reading(names_file):
         concepts = Concepts([attributes[index + 1] for index in ATTRIBUTES])
-    pickles = LAYOUT.look(
-        home, "../class_attr_data_10", "class_attr_data_10", "../CUB_processed/class_attr_data_10"
-    )
+    pickles = LAYOUT.look(home, "../class_attr_data_10", "class_attr_data_10", "../CUB_processed/class_attr_data_10")
     if pickles:
         splits = {n: _pickled(LAYOUT.find(pickles, f"{n}.pkl"), images) for n in ("train", "val", "test")}
     else:

@@ -110,9 +110,7 @@ def _concepts(
     return concepts, values
 
 
-def _class_concepts(
-    file: Path, options: Data, classes: list[str], warnings: list[str]
-) -> tuple[Concepts, np.ndarray]:
+def _class_concepts(file: Path, options: Data, classes: list[str], warnings: list[str]) -> tuple[Concepts, np.ndarray]:
     table = read_table(file, [options.label])
     label = table.require(options.label)
     names = [plain(name) for name in table.cells[label]]

@@ -83,7 +83,10 @@ def _probe(
     sources, _, entries = inputs.shape
     shapes = [(entries, _PROBE_WIDTH), (1, _PROBE_WIDTH), (_PROBE_WIDTH, truth.shape[1]), (1, truth.shape[1])]
     scales = [entries**-0.5, 0.1, 0.01, 0.0]
-    layers = [(s * torch.randn(sources, *n, generator=generator)).requires_grad_() for n, s in zip(shapes, scales, strict=True)]
+    layers = [
+        (s * torch.randn(sources, *n, generator=generator)).requires_grad_()
+        for n, s in zip(shapes, scales, strict=True)
+    ]
 
     def predict(rows: np.ndarray) -> torch.Tensor:
         return torch.baddbmm(layers[3], F.relu(torch.baddbmm(layers[1], inputs[:, rows], layers[0])), layers[2])

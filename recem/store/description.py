@@ -70,7 +70,7 @@ class Description(BaseModel):
     columns: dict[str, str]
     """The trials table's columns and types. Every file of the store has exactly these."""
     command: list[str]
-    """What runs this study again, less ``--out`` and the counts."""
+    """What runs this study again, less the counts."""
     train_command: list[str]
     """What trains on the same data, less the settings."""
     versions: dict[str, str]

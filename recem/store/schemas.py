@@ -26,7 +26,18 @@ TRIAL_FACTS = {
     "attempts": "int64",
     "finished": "double",
 }
-_LOSSES = ("total", "task", "concept", "mixup", "disentangle", "reconstruct", "rollout", "auxiliary", "orthogonal", "kl")
+_LOSSES = (
+    "total",
+    "task",
+    "concept",
+    "mixup",
+    "disentangle",
+    "reconstruct",
+    "rollout",
+    "auxiliary",
+    "orthogonal",
+    "kl",
+)
 _TYPES = {bool: "bool", int: "int64", float: "double", str: "string"}
 
 
@@ -61,4 +72,6 @@ def schema(table: str, columns: Mapping[str, str]) -> pa.Schema:
         columns = {"trial_id": "string"} | _DETAILS[table] | _floats(*own)
     elif table != "trials":
         columns = {"trial_id": "string"} | _DETAILS[table]
-    return pa.schema({k: pa.list_(pa.float64()) if v == "doubles" else pa.type_for_alias(v) for k, v in columns.items()})
+    return pa.schema(
+        {k: pa.list_(pa.float64()) if v == "doubles" else pa.type_for_alias(v) for k, v in columns.items()}
+    )

@@ -90,7 +90,9 @@ def _check_cluster(prepared: Prepared, known: list[Settings], watcher: Watcher) 
     if placement.workers > 1 and not finetunes:
         watcher.notify("Workers divide the backbone's work. With frozen features, more than one brings no speed.")
     splits = prepared.dataset.splits.values() if finetunes else ()
-    files = [file for split in splits if isinstance(split.inputs, list) for file in split.inputs if isinstance(file, Path)]
+    files = [
+        file for split in splits if isinstance(split.inputs, list) for file in split.inputs if isinstance(file, Path)
+    ]
     precision = nodes.survey(placement, files)
     watcher.notify(f"Trials run {placement.slots(nodes.resources())} at a time, each on {placement}.")
     return placement, precision

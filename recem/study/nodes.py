@@ -30,7 +30,11 @@ def potential() -> list[Resources]:
     """The nodes there would be if the autoscaler added all it may; the present ones if there is none."""
     config = ray._private.state.state.get_cluster_config()
     groups = config.node_group_configs if config else []
-    grown = [dict(g.resources) for g in groups for _ in range(min(g.max_count, _MOST_NODES) if g.max_count >= 0 else _MOST_NODES)]
+    grown = [
+        dict(g.resources)
+        for g in groups
+        for _ in range(min(g.max_count, _MOST_NODES) if g.max_count >= 0 else _MOST_NODES)
+    ]
     return grown if len(grown) > len(resources()) else resources()
 
 
@@ -43,8 +47,9 @@ def survey(placement: Placement, files: Sequence[Path]) -> str:
     precisions = {own["precision"]} if takes_part or not others else set()
     task, listed = ray.remote(_inspect), ray.put([str(file) for file in files])
     asked = [
-        task.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
-        .remote(listed, bool(placement.gpus))
+        task.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+            listed, bool(placement.gpus)
+        )
         for node in others
     ]
     for node, answer in zip(others, asked, strict=True):

@@ -119,7 +119,9 @@ class Plan:
             return
         if study.open_round is None:
             chosen = self._tuned() if study.tune_each else {DEFAULTS_LABEL: {}} | self._finalists() | study.compare
-            study.rounds.append(Round(number=len(study.rounds) + 1, after=study.searched, configurations=chosen, seeds=0))
+            study.rounds.append(
+                Round(number=len(study.rounds) + 1, after=study.searched, configurations=chosen, seeds=0)
+            )
         latest = study.rounds[-1]
         latest.seeds = study.counts.confirm_seeds
         save()
@@ -127,7 +129,9 @@ class Plan:
         for seed in range(latest.seeds):
             for index, (label, point) in enumerate(latest.configurations.items()):
                 name = f"confirm{latest.number}-{index:03d}-s{seed}"
-                yield Job(name, "confirm", self.settings(point), _ROUND_SEEDS * latest.number + seed, label, latest.number)
+                yield Job(
+                    name, "confirm", self.settings(point), _ROUND_SEEDS * latest.number + seed, label, latest.number
+                )
 
     def _finalists(self) -> dict[str, Point]:
         default = config_id(self.settings({}))

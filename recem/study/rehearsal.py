@@ -43,7 +43,9 @@ def rehearse(prepared: Prepared, watcher: Watcher) -> dict[str, Any]:
     left = max(sum(planned.values()) - (len(Store(prepared.folder, study).trials(["phase"])) if resumed else 0), 0)
     # The shares of distinct stages among the settings known in advance stand for the whole study's.
     bases = len({digest(base_values(s)) for s in known}) / len(known)
-    realigners = len({digest(base_values(s), realigner_values(s)) for s in known if s.realigner.kind != "none"}) / len(known)
+    realigners = len({digest(base_values(s), realigner_values(s)) for s in known if s.realigner.kind != "none"}) / len(
+        known
+    )
     timed = known[:: math.ceil(len(known) / _TIMED_CONFIGURATIONS)]
     base, realigner = np.mean([_seconds(settings, prepared.dataset, placement) for settings in timed], axis=0)
     return {

@@ -106,7 +106,10 @@ def check_same(stored: Description, asked: Description, location: str) -> None:
         "the objectives": (stored.objectives, asked.objectives),
     }
     for name in stored.space | asked.space:
-        pairs[f"the range of {name}"] = (stored.ranges.get(name, "not searched"), asked.ranges.get(name, "not searched"))
+        pairs[f"the range of {name}"] = (
+            stored.ranges.get(name, "not searched"),
+            asked.ranges.get(name, "not searched"),
+        )
     for label in stored.compare | asked.compare:
         pairs[f"the configuration {label!r}"] = (stored.compare.get(label), asked.compare.get(label))
     for name, value in stored.defaults.items():
@@ -190,7 +193,10 @@ def _affects(space: dict[str, Range], trials: list[Settings]) -> dict[str, list[
     if "realigner.fit_on" in base:  # a realigner trained jointly shapes the base model
         base.add("realigner.kind")
     policy = base | {name for name in space if name.startswith("intervention.")}
-    return {stage: [n for n in space if n in names] for stage, names in (("base", base), ("policy", policy), ("realigner", space))}
+    return {
+        stage: [n for n in space if n in names]
+        for stage, names in (("base", base), ("policy", policy), ("realigner", space))
+    }
 
 
 def _facts(name: str, path: str | None, dataset: Dataset) -> DataFacts:
@@ -228,6 +234,7 @@ def _flags(request: Request) -> list[str]:
         *_repeated("--set", [f"{name}={spell(value)}" for name, value in request.fixed.items()]),
         *_repeated("--vary", [f"{name}={span}" for name, span in request.vary.items()]),
         *_repeated("--objective", request.objectives),
+        *_repeated("--out", [request.out] if request.out else []),
     ]
 
 

@@ -26,7 +26,7 @@ class Suggestions:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         self.store, self.objectives = store, store.study.objectives
-        self.distributions = {name: _distribution(span) for name, span in store.study.ranges.items()}
+        self.distributions = {name: distribution(span) for name, span in store.study.ranges.items()}
         self._scratch = tempfile.TemporaryDirectory(prefix="recem-")
         self.journal = (store.folder.local or Path(self._scratch.name)) / JOURNAL
         for stale in (self.journal, self.journal.with_name(f"{JOURNAL}.lock")):
@@ -63,7 +63,9 @@ class Suggestions:
         point = {} if row["phase"] == "confirm" else searched_point(row, self.store.study.ranges)
         params = {name: value for name, value in point.items() if _within(self.distributions[name], value)}
         distributions = {name: self.distributions[name] for name in params}
-        frozen = optuna.trial.create_trial(state=state, values=told, params=params, distributions=distributions, user_attrs=notes)
+        frozen = optuna.trial.create_trial(
+            state=state, values=told, params=params, distributions=distributions, user_attrs=notes
+        )
         self.study.add_trial(frozen)
 
     def close(self) -> None:
@@ -82,7 +84,7 @@ def searched_point(row: Mapping[str, Any], space: Mapping[str, Range]) -> Point:
     return point
 
 
-def _distribution(span: Range) -> BaseDistribution:
+def distribution(span: Range) -> BaseDistribution:
     if isinstance(span, Choice):
         return CategoricalDistribution(span.values)
     if span.whole:
@@ -90,7 +92,7 @@ def _distribution(span: Range) -> BaseDistribution:
     return FloatDistribution(span.low, span.high, log=isinstance(span, Log))
 
 
-def _within(distribution: Any, value: Any) -> bool:
-    if isinstance(distribution, CategoricalDistribution):
-        return value in distribution.choices
-    return bool(distribution.low <= value <= distribution.high)
+def _within(allowed: Any, value: Any) -> bool:
+    if isinstance(allowed, CategoricalDistribution):
+        return value in allowed.choices
+    return bool(allowed.low <= value <= allowed.high)

@@ -48,7 +48,12 @@ def _own_models() -> bytes:
         for base in model.__mro__:
             module = sys.modules.get(base.__module__)
             file = getattr(module, "__file__", None)
-            if file and "-packages" not in file and not base.__module__.startswith("recem.") and base.__module__ != "abc":
+            if (
+                file
+                and "-packages" not in file
+                and not base.__module__.startswith("recem.")
+                and base.__module__ != "abc"
+            ):
                 ray.cloudpickle.register_pickle_by_value(module)
     try:
         return ray.cloudpickle.dumps((registry.OWN, registry.SOURCES))

@@ -43,7 +43,9 @@ class TrialWorker:
         address = ray.util.get_node_ip_address()
         listener = socket.create_server((address, 0))
         port = listener.getsockname()[1]
-        self._store = dist.TCPStore(address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+        self._store = dist.TCPStore(
+            address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
         return address, port
 
     def join(self, address: str, port: int) -> None:
@@ -70,4 +72,6 @@ class TrialWorker:
     def _report(self, rung: tuple[int, float] | None) -> Report:
         outcome = self._trial.outcome()
         outcome.facts["node"] = f"{outcome.facts['node']}/{ray.get_runtime_context().get_node_id()[:6]}"
-        return Report(outcome if self.team.rank == 0 else Outcome(outcome.status, outcome.error, facts=outcome.facts), rung)
+        return Report(
+            outcome if self.team.rank == 0 else Outcome(outcome.status, outcome.error, facts=outcome.facts), rung
+        )

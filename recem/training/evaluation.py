@@ -51,7 +51,9 @@ def evaluate(base: Base, realigner: Realigner | None, final: bool, outcome: Outc
         heatmaps.record(probes, logits.cpu().numpy(), base.inputs.concepts, outcome)
 
 
-def trace(case: Case, truth: Batch, weights: Tensor, options: Intervention, realigner: Realigner | None) -> list[Tensor]:
+def trace(
+    case: Case, truth: Batch, weights: Tensor, options: Intervention, realigner: Realigner | None
+) -> list[Tensor]:
     """The parts of a ``Curve`` for one chunk of samples."""
     _, values, corrected, _ = rollout(case, POLICIES[options.policy], realigner, options.updated)
     right = case.predict(values, corrected).argmax(-1) == truth.labels[:, None]
@@ -116,7 +118,9 @@ def _predictions(
     }
     if final:
         outcome.add("samples", len(truth), split=split, sample=np.arange(len(truth)), **per_sample)
-        outcome.add("concepts", truth.shape[1], split=split, concept=list(samples.model.shape.concepts.names), **per_concept)
+        outcome.add(
+            "concepts", truth.shape[1], split=split, concept=list(samples.model.shape.concepts.names), **per_concept
+        )
     return {
         **{name: accuracy.defined_mean(values) for name, values in per_sample.items()},
         **{f"concept_{name}": accuracy.defined_mean(values) for name, values in per_concept.items()},
@@ -124,7 +128,9 @@ def _predictions(
         "plain_intervention_loss": (curves.mean_height(plain.loss) / labelled).mean(),
         "accuracy_area": 100 * curves.area(curve.right.mean(0)),
         "loss_area": curves.area(curve.weighted_loss.mean(0)) / labelled,
-        "corrections_needed": curves.corrections_needed(curve.right.mean(0), samples.model.settings.intervention.target),
+        "corrections_needed": curves.corrections_needed(
+            curve.right.mean(0), samples.model.settings.intervention.target
+        ),
     }
 
 
@@ -137,7 +143,9 @@ def _embeddings(samples: Samples, rows: Tensor) -> Tensor:
     return samples.model.uncorrected(samples.model.encode(samples.features[rows]))
 
 
-def _similarities(split: str, samples: Samples, plain: dict[str, Tensor], final: bool, outcome: Outcome) -> dict[str, float]:
+def _similarities(
+    split: str, samples: Samples, plain: dict[str, Tensor], final: bool, outcome: Outcome
+) -> dict[str, float]:
     """``plain`` keeps each unshifted split's embeddings for its shifted ones, which sort after it."""
     rows = _subsample(len(samples.features), _COMPARED)
     embeddings, origin = _embeddings(samples, rows), split.partition("_")[0]
@@ -155,6 +163,8 @@ def _similarities(split: str, samples: Samples, plain: dict[str, Tensor], final:
 
 
 def _representation(samples: Samples, truth: np.ndarray) -> dict[str, float]:
-    rows = _subsample(len(truth), min(samples.model.settings.metrics.samples or len(truth), representation.MOST_SAMPLES))
+    """OIS gets more samples: it holds out only a fifth of them, and its cost does not grow with their square."""
+    most = samples.model.settings.metrics.samples or len(truth)
+    rows = _subsample(len(truth), min(4 * most, representation.MOST_SAMPLES))
     embeddings, truth = _embeddings(samples, rows).cpu().numpy(), truth[rows.numpy()]
-    return {"cas": representation.cas(embeddings, truth), "ois": representation.ois(embeddings, truth)}
+    return {"cas": representation.cas(embeddings[:most], truth[:most]), "ois": representation.ois(embeddings, truth)}

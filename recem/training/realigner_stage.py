@@ -67,7 +67,9 @@ class RealignmentLoss(nn.Module):
     def forward(self, inputs: Tensor, concepts: Tensor, weights: Tensor) -> dict[str, Tensor]:
         with autocast(inputs.device, self.precision):
             logits, _ = self.realigner(inputs)
-        return {"total": F.binary_cross_entropy_with_logits(logits.float(), concepts[:, None].expand_as(logits), weights)}
+        return {
+            "total": F.binary_cross_entropy_with_logits(logits.float(), concepts[:, None].expand_as(logits), weights)
+        }
 
 
 def train_realigner(base: Base) -> Realigner | None:
@@ -89,7 +91,9 @@ def train_realigner(base: Base) -> Realigner | None:
         train.probabilities = _out_of_fold(base)
     start = len(context.history)
     to_end(fit(realigner_task(key, realigner, train, Samples.of(base, "val"), settings), context))
-    context.keep(f"realigner-{key}", Bundle({"realigner": realigner.state_dict()}, {"history": context.history[start:]}))
+    context.keep(
+        f"realigner-{key}", Bundle({"realigner": realigner.state_dict()}, {"history": context.history[start:]})
+    )
     drop_checkpoint(key, context)
     return realigner
 
@@ -129,7 +133,10 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
             total += float(losses[..., 1].mean(1).sum())
         return {"monitor": total / float(val.truth.known.sum())}
 
-    loss, optimization = RealignmentLoss(realigner, settings.train.precision), Optimization("adam", options.lr, options.weight_decay)
+    loss, optimization = (
+        RealignmentLoss(realigner, settings.train.precision),
+        Optimization("adam", options.lr, options.weight_decay),
+    )
     patience = (options.patience, max(options.patience // 2, 1))
     return Task("realigner", key, loss, batches, validate, optimization, options.epochs, *patience)
 

@@ -88,7 +88,9 @@ class Trial:
         return outcome
 
 
-def local_trial(dataset: Dataset, chosen: Values, seed: int, threads: int | None, notify: Callable[[str], None]) -> Trial:
+def local_trial(
+    dataset: Dataset, chosen: Values, seed: int, threads: int | None, notify: Callable[[str], None]
+) -> Trial:
     """A final trial on this machine, on its GPU if it has one."""
     gpu = torch.cuda.is_available()
     settings = resolve(chosen, dataset.defaults)

@@ -1,0 +1,121 @@
+"""Settings as the analysis sees them: a few levels each, equally likely, in the search space's own scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import qmc
+
+from recem.space import Choice, Log, Range, Uniform
+
+CELLS = 64
+_LEAST_EVIDENCE = 3
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A factor is active only at these levels of its parent. The last entry is for an inactive parent."""
+
+    parent: int
+    open: np.ndarray
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Level ``len(values)`` stands for "inactive"."""
+
+    name: str
+    span: Range
+    values: list[Any]
+    """The choices, or the centres of equal cells of a numeric range."""
+    gates: tuple[Gate, ...] = ()
+
+    @staticmethod
+    def of(name: str, span: Range) -> "Factor":
+        if isinstance(span, Uniform) and span.whole and not isinstance(span, Log) and span.high - span.low < CELLS // 2:
+            span = Choice(*range(int(span.low), int(span.high) + 1))
+        if isinstance(span, Uniform):
+            return Factor(name, span, [span.at((cell + 0.5) / CELLS) for cell in range(CELLS)])
+        numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in span.values)
+        return Factor(name, span, sorted(span.values) if numeric else list(span.values))
+
+    @property
+    def continuous(self) -> bool:
+        return isinstance(self.span, Uniform)
+
+    @property
+    def ordered(self) -> bool:
+        return not isinstance(self.values[0], str | bool)
+
+    @property
+    def log(self) -> bool:
+        return isinstance(self.span, Log)
+
+    def levels(self, column: pd.Series) -> np.ndarray:
+        if isinstance(self.span, Choice):
+            position = {value: level for level, value in enumerate(self.values)}
+            return np.array([position.get(value, len(self.values)) for value in column], np.intp)
+        scale, pad = np.log if self.log else np.asarray, 0.5 * self.span.whole
+        low, high = scale([self.span.low - pad, self.span.high + pad])
+        unit = (scale(column.to_numpy(float, na_value=np.nan)) - low) / (high - low)
+        return np.nan_to_num((unit * CELLS).clip(0, CELLS - 1), nan=CELLS).astype(np.intp)
+
+
+def encode(factors: Sequence[Factor], rows: pd.DataFrame) -> np.ndarray:
+    """(rows, factors) levels."""
+    return np.stack([factor.levels(rows[factor.name]) for factor in factors], axis=1)
+
+
+def with_gates(factors: Sequence[Factor], levels: np.ndarray) -> list[Factor]:
+    """Find, for each factor with empty cells, the settings that switch it off."""
+    empty = levels == [len(factor.values) for factor in factors]
+    gated = list(factors)
+    for child in np.flatnonzero(empty.any(0)):
+        # A parent is empty less often than its child, which rules out cycles.
+        parents = np.flatnonzero(empty.sum(0) < empty[:, child].sum())
+        found = [Gate(int(p), _open_levels(factors[p], levels[:, p], empty[:, child])) for p in parents]
+        gates, explained = [], np.zeros(len(levels), bool)
+        for gate in sorted(found, key=lambda gate: gate.open[levels[:, gate.parent]].sum()):
+            if ((closed := ~gate.open[levels[:, gate.parent]]) & ~explained).any():
+                gates.append(gate)
+                explained |= closed
+        if (explained == empty[:, child]).all():
+            gated[child] = replace(factors[child], gates=tuple(gates))
+    return gated
+
+
+def _open_levels(parent: Factor, levels: np.ndarray, off: np.ndarray) -> np.ndarray:
+    count = len(parent.values) + 1
+    seen, on = np.bincount(levels, minlength=count), np.bincount(levels[~off], minlength=count)
+    if not parent.continuous:
+        return (on > 0) | (seen < min(_LEAST_EVIDENCE, off.sum()))
+    opened = np.ones(count, bool)
+    opened[-1] = on[-1] > 0 or not seen[-1]
+    cells, on_at, off_at = np.arange(CELLS), levels[~off & (levels < CELLS)], levels[off & (levels < CELLS)]
+    if min(len(on_at), len(off_at)) >= _LEAST_EVIDENCE:  # a threshold, perhaps
+        if on_at.max() < off_at.min():
+            opened[:-1] = cells <= (on_at.max() + off_at.min() - 1) / 2
+        elif off_at.max() < on_at.min():
+            opened[:-1] = cells >= (off_at.max() + on_at.min() + 1) / 2
+    return opened
+
+
+def switch_off(factors: Sequence[Factor], levels: np.ndarray) -> np.ndarray:
+    """The same points, with every factor whose gate is closed made inactive."""
+    levels, changed = levels.copy(), True
+    while changed:
+        changed = False
+        for index, factor in enumerate(factors):
+            for gate in factor.gates:
+                closing = ~gate.open[levels[:, gate.parent]] & (levels[:, index] < len(factor.values))
+                levels[closing, index] = len(factor.values)
+                changed |= bool(closing.any())
+    return levels
+
+
+def sample(factors: Sequence[Factor], power: int, rng: np.random.Generator) -> np.ndarray:
+    """2^power quasi-random points of the space, before any factor is switched off."""
+    unit = qmc.Sobol(len(factors), rng=rng).random_base2(power)
+    return (unit * [len(factor.values) for factor in factors]).astype(np.intp)

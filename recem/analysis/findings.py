@@ -1,0 +1,87 @@
+"""Everything that a study's store has to say, computed apart from how it is shown."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from recem.analysis import health
+from recem.analysis.confirmation import Confirmation
+from recem.analysis.sensitivity import MOST_CONFIGURATIONS, Sensitivity, analyse
+from recem.records import metric, pareto_front
+from recem.store.store import Store
+
+_ALWAYS = ("val.task_accuracy", "val.concept_accuracy", "val.intervention_loss")
+_HEALTH_TRIALS = 400
+
+
+@dataclass
+class Findings:
+    store: Store
+    margin: float
+
+    def __post_init__(self) -> None:
+        self.study, self.trials = self.store.study, self.store.trials()
+        self.objective = self.study.objectives[0]
+        self.complete = self.trials[self.trials["status"] == "complete"]
+        self.explored = self.complete[self.complete["phase"] == "explore"]
+        self.confirmation = Confirmation.latest(self.store, self.trials)
+
+    @cached_property
+    def sensitivities(self) -> dict[str, Sensitivity]:
+        """The objectives first. A metric that no searched setting can affect is left out."""
+        study = self.study
+        if study.tune_each or not study.space:
+            return {}
+        names = [n for n in dict.fromkeys([*study.objectives, *_ALWAYS]) if study.affects[metric(n).stage]]
+        return {name: self._analyse(self.explored, self.explored[name], name) for name in names}
+
+    def _analyse(self, rows: pd.DataFrame, values: pd.Series, name: str, brief: bool = False) -> Sensitivity:
+        space = {setting: self.study.ranges[setting] for setting in self.study.affects[metric(name).stage]}
+        # Trials that differ only in later stages share this stage: they are copies, not replicates.
+        rows = rows[values.notna()].drop_duplicates([*space, "seed"])
+        options = {"margin": self.margin, "minimize": metric(name).minimize, "seeds": rows["seed"].to_numpy()}
+        return analyse(rows, values[rows.index].to_numpy(float), space, brief=brief, **options)  # type: ignore[arg-type]
+
+    @cached_property
+    def along_curve(self) -> dict[int, Sensitivity]:
+        """The sensitivity of validation accuracy after a few numbers of corrections."""
+        first = self.sensitivities.get(self.objective)
+        if first is None or not first.indices:
+            return {}
+        rows = self.explored[self.explored["config_id"].isin(self.explored["config_id"].unique()[:MOST_CONFIGURATIONS])]
+        curves = self.store.details("curves", rows["trial_id"]).query("split == 'val'").sort_values("realigned")
+        accuracy = curves.groupby(["trial_id", "step"])["accuracy"].last().unstack().dropna(axis=1)
+        steps = np.unique((np.array([0, 0.15, 0.35, 0.6, 1]) * (accuracy.shape[1] - 1)).round()).astype(int)
+        by_step = {int(step): rows["trial_id"].map(accuracy[step]) for step in steps if step in accuracy}
+        return {step: self._analyse(rows, v, "val.intervention_accuracy", brief=True) for step, v in by_step.items()}
+
+    @cached_property
+    def searched(self) -> pd.DataFrame:
+        """A row per configuration of explore and optimize, with its mean objectives, the best first."""
+        groups, objectives = (
+            self.complete[self.complete["phase"] != "confirm"].groupby("config_id"),
+            self.study.objectives,
+        )
+        table = groups[objectives].mean().join(groups[list(self.study.space)].first()).dropna(subset=objectives)
+        gains = table[objectives].to_numpy(float) * [-1 if metric(name).minimize else 1 for name in objectives]
+        return table.assign(pareto=pareto_front(gains)).iloc[np.argsort(-gains[:, 0], kind="stable")]
+
+    @cached_property
+    def checks(self) -> list[health.Check]:
+        found, study = [], self.study
+        if sensitivity := self.sensitivities.get(self.objective):
+            found += health.of_edges(sensitivity)
+        ran = self.trials[self.trials["status"] != "failed"]
+        if len(ran):
+            found += health.of_divergence(ran, (ran["status"] == "diverged").to_numpy(), study.ranges)
+        for name, sensitivity in self.sensitivities.items():
+            found += health.of_fit(name, sensitivity)
+        sampled = (self.explored if len(self.explored) else self.complete).head(_HEALTH_TRIALS)
+        epochs = self.store.details("epochs", sampled["trial_id"])
+        found += health.of_training(epochs)
+        if len(self.explored) and not study.tune_each:
+            columns = ["trial_id", "train.epochs", self.objective]
+            found += health.of_pruning(epochs, sampled[columns], self.objective, metric(self.objective).minimize)
+        return found

@@ -1,0 +1,103 @@
+"""Signs that a study's findings, or its set-up, should not be taken at face value."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from recem.analysis.factors import Factor
+from recem.analysis.sensitivity import Sensitivity
+from recem.space import Range, spell
+
+_SAFE_TO_PRUNE = 0.7
+_STILL_FALLING = 0.01
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    text: str
+
+
+def of_fit(name: str, found: Sensitivity) -> Iterator[Check]:
+    if found.fit_r2 is None or found.verdict == "no_effect":
+        return
+    ceiling = found.fit_ceiling
+    room = "" if ceiling is None else f", where seed noise allows {ceiling:.2f}"
+    ok = found.verdict == "ranked" and found.fit_r2 >= 0.6 * (1 if ceiling is None else ceiling)
+    advice = "" if ok else " That is poor, so lean on the intervals and not on the estimates."
+    yield Check("surrogate", ok, f"For {name}, the surrogate's held-out R² is {found.fit_r2:.2f}{room}.{advice}")
+
+
+def of_edges(found: Sensitivity) -> Iterator[Check]:
+    if found.verdict != "ranked":
+        return
+    edges = [f"{name} ({'low' if e.best == 0 else 'high'} end)" for name, e in found.effects.items() if e.edge]
+    if edges:
+        yield Check(
+            "edge", False, f"The best value is at the edge of the range for {', '.join(edges)}. Search further out."
+        )
+    else:
+        yield Check("edge", True, "No setting that matters has its best value at the edge of its range.")
+
+
+def of_divergence(
+    rows: pd.DataFrame, lost: np.ndarray, space: Mapping[str, Range], what: str = "diverged"
+) -> Iterator[Check]:
+    """How many trials were ``lost``, and the stretch of one setting that best sets them apart."""
+    if not lost.any():
+        yield Check("divergence", True, f"None of the {len(rows)} trials {what}.")
+        return
+    regions = [region for name, span in space.items() for region in _regions(Factor.of(name, span), rows[name])]
+    tails = [stats.hypergeom.sf(lost[inside].sum() - 1, len(lost), lost.sum(), inside.sum()) for _, inside in regions]
+    text = f"{lost.sum()} of {len(rows)} trials {what}, and the indices describe only the others."
+    if tails and min(tails) < 0.05:
+        where, inside = regions[int(np.argmin(tails))]
+        text += (
+            f" It happens most where {where}: {lost[inside].mean():.0%} there, {lost[~inside].mean():.0%} elsewhere."
+        )
+    yield Check("divergence", False, text)
+
+
+def _regions(factor: Factor, column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
+    levels, count = factor.levels(column), len(factor.values)
+    if not factor.continuous:
+        yield from ((f"{factor.name} is {spell(value)}", levels == level) for level, value in enumerate(factor.values))
+        return
+    for cut in range(count // 8, count, count // 8):
+        edge = float(factor.span.at(cut / count))
+        yield f"{factor.name} is below {edge:.3g}", levels < cut
+        yield f"{factor.name} is above {edge:.3g}", (levels >= cut) & (levels < count)
+
+
+def of_training(epochs: pd.DataFrame) -> Iterator[Check]:
+    """Whether the validation loss was still falling when the epochs ran out."""
+    setting = {"realigner": "realigner.epochs", "labels": "train.head_epochs"}
+    for stage, rows in epochs.sort_values(["trial_id", "epoch"]).groupby("stage"):
+        before = rows.groupby("trial_id")["monitor"].shift()
+        falling = (rows["kept"] & (rows["monitor"] < (1 - _STILL_FALLING) * before)).groupby(rows["trial_id"]).last()
+        model = {"realigner": "realigner", "labels": "label predictor"}.get(str(stage), "base model")
+        text = f"The {model}'s validation loss was still falling at the last epoch in {falling.mean():.0%} of trials."
+        ok = bool(falling.mean() <= 0.25)
+        advice = (
+            f" The findings hold for this budget; a higher {setting.get(str(stage), 'train.epochs')} may change them."
+        )
+        yield Check("convergence", ok, text + ("" if ok else advice))
+
+
+def of_pruning(epochs: pd.DataFrame, trials: pd.DataFrame, objective: str, minimize: bool) -> Iterator[Check]:
+    """Whether the monitor at ASHA's first rung ranks trials as the final objective does."""
+    rows = epochs[epochs["stage"].isin(["joint", "concepts"])].merge(trials, on="trial_id").dropna(subset=objective)
+    early = rows[rows["epoch"] == (rows["train.epochs"] / 4).map(math.ceil)]
+    if len(early) < 8 or early["monitor"].nunique() < 4 or early[objective].nunique() < 2:
+        return
+    agreement = stats.spearmanr(early["monitor"], early[objective]).statistic * (1 if minimize else -1)
+    ok = bool(agreement >= _SAFE_TO_PRUNE)
+    text = (
+        f"A quarter of the way through training, the validation loss ranks trials with a correlation of {agreement:.2f}"
+    )
+    yield Check("pruning", ok, f"{text} to the final {objective}, so --prune is {'safe' if ok else 'not safe'} here.")

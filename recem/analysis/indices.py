@@ -1,0 +1,60 @@
+"""The Sobol decomposition of one drawn response."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recem.analysis.factors import Factor, switch_off
+from recem.analysis.surrogate import Draw, Points
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    variance: float
+    first: np.ndarray
+    """Variances, not yet shares."""
+    total: np.ndarray
+    curves: list[np.ndarray]
+    """The mean response at each level, over the points where the factor is active."""
+    spread: float
+    """From the 5th to the 95th percentile of the response."""
+
+
+def decompose(factors: list[Factor], draw: Draw, points: np.ndarray) -> Decomposition:
+    """Each factor is swept through all its levels from every point, so only the others are sampled."""
+    here = draw.at(switch_off(factors, points))
+    first, total, curves, interactions = [], [], [], here.values
+    for index, factor in enumerate(factors):
+        sweep = _sweep(factors, here, points, index)
+        main = sweep.mean(0)
+        first.append(main.var())
+        total.append(sweep.var(1).mean())
+        active = here.levels[:, index] < len(factor.values)
+        curves.append(sweep[active].mean(0) if active.any() else main)
+        interactions = interactions - main[points[:, index]]
+    spread = float(np.ptp(np.quantile(here.values, [0.05, 0.95])))
+    return Decomposition(sum(first) + interactions.var(), np.array(first), np.array(total), curves, spread)
+
+
+def joint_variance(
+    factors: list[Factor], draw: Draw, points: np.ndarray, others: np.ndarray, pair: tuple[int, int]
+) -> float:
+    """The variance of every interaction that holds both factors (Liu and Owen, 2006)."""
+    moved = points.copy()
+    moved[:, pair[1]] = others[:, pair[1]]
+    before, after = (_sweep(factors, draw.at(switch_off(factors, at)), at, pair[0]) for at in (points, moved))
+    return float((before - after).var(1).mean() / 2)
+
+
+def _sweep(factors: list[Factor], here: Points, points: np.ndarray, index: int) -> np.ndarray:
+    """(points, L). A parent's levels switch its children on and off, so each such pattern is swept apart."""
+    count = len(factors[index].values)
+    gates = [gate.open[:count] for factor in factors for gate in factor.gates if gate.parent == index]
+    sweep = here.along(index)
+    if gates:
+        _, first, pattern = np.unique(np.array(gates), axis=1, return_index=True, return_inverse=True)
+        for which, level in enumerate(first):
+            moved, columns = points.copy(), np.flatnonzero(pattern == which)
+            moved[:, index] = level
+            sweep[:, columns] = here.draw.at(switch_off(factors, moved)).along(index)[:, columns]
+    return np.where((here.levels[:, index] < count)[:, None], sweep[:, :count], here.values[:, None])

@@ -1,0 +1,148 @@
+"""The surrogate's hyperparameters, sampled and not optimised.
+
+The response is a Gaussian process with covariance
+
+    sum_i main_i k_i  +  joint * prod_i (1 - mixing_i + mixing_i k_i),
+
+plus seed noise and a remainder that the settings cause but the surrogate cannot follow. Intervals from
+one best-fitting set of these numbers cover too little, so they are drawn by Metropolis steps.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.special import expit
+
+from recem.analysis.factors import Factor
+from recem.analysis.kernels import shapes
+from recem.analysis.noise import Observations
+
+INTERCEPT = 1.0
+_LEAST_NOISE = 2e-4
+# Normal priors (mean, deviation) on logs or logits, for a response of variance 1. Most settings matter little.
+_MAIN, _MIXING, _JOINT = (-5.0, 2.5), (-2.5, 2.2), (-0.7, 1.8)
+_NOISE, _REMAINDER = (-2.5, 2.5), (-6.0, 2.0)
+
+
+@dataclass(frozen=True)
+class Hyper:
+    shape: np.ndarray
+    main: np.ndarray
+    mixing: np.ndarray
+    joint: float
+    noise: float
+    remainder: float
+
+    def variances(self, data: Observations) -> np.ndarray:
+        """Of each configuration's mean around the surrogate."""
+        return self.noise / data.counts + self.remainder + _LEAST_NOISE
+
+
+class _Chain:
+    def __init__(self, factors: list[Factor], data: Observations, rng: np.random.Generator) -> None:
+        self.data, self.rng, count = data, rng, len(factors)
+        self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
+        self._grams: dict[tuple[int, int], np.ndarray] = {}
+        # From a noisy start the chain takes up the strong effects first, and so avoids poor modes.
+        self.shape = np.array([rng.choice(len(weights), p=weights) for _, _, weights in self.shapes])
+        self.main, self.mixing = np.full(count, math.log(0.3 / count)), np.full(count, -1.5)
+        self.scales = np.array([_JOINT[0], math.log(0.3), _REMAINDER[0]])
+        self._rebuild()
+
+    def gram(self, factor: int, shape: int) -> np.ndarray:
+        if (factor, shape) not in self._grams:
+            levels = self.data.levels[:, factor]
+            self._grams[factor, shape] = self.shapes[factor][0][shape][np.ix_(levels, levels)]
+        return self._grams[factor, shape]
+
+    def sweep(self) -> Hyper:
+        for factor in range(len(self.shape)):
+            self._update_factor(factor)
+        self._rebuild()  # clears the rounding that the divisions left
+        for index, prior in enumerate((_JOINT, _NOISE, _REMAINDER)[: 3 if self.data.degrees else 2] * 2):
+            scales = self.scales.copy()
+            index %= 3 if self.data.degrees else 2
+            scales[index], odds = self._propose(scales[index], prior, 0.4)
+            if self._accept(self.sum, self.product, scales, odds):
+                self.scales = scales
+        return replace(
+            self._noise(self.scales), shape=self.shape.copy(), main=np.exp(self.main), mixing=expit(self.mixing)
+        )
+
+    def _update_factor(self, factor: int) -> None:
+        weights = self.shapes[factor][2]
+        state = int(self.shape[factor]), float(self.main[factor]), float(self.mixing[factor])
+        added, multiplied = self._terms(factor, *state)
+        other_sum, other_product = self.sum - added, self.product / multiplied
+        for move in range(3 if len(weights) > 1 else 2):
+            (shape, main, mixing), odds = state, 0.0
+            if move == 0:
+                main, odds = self._propose(main, _MAIN)
+            elif move == 1:
+                mixing, odds = self._propose(mixing, _MIXING)
+            else:  # drawn from its prior; a smoother shape needs more variance for the same curve
+                shape = int(np.searchsorted(np.cumsum(weights)[:-1], self.rng.random()))
+                main, odds = self._propose(main, _MAIN, 0.3)
+            added, multiplied = self._terms(factor, shape, main, mixing)
+            added += other_sum
+            multiplied *= other_product
+            if self._accept(added, multiplied, self.scales, odds):
+                state, self.sum, self.product = (shape, main, mixing), added, multiplied
+        self.shape[factor], self.main[factor], self.mixing[factor] = state
+
+    def _terms(self, factor: int, shape: int, main: float, mixing: float) -> tuple[np.ndarray, np.ndarray]:
+        gram, share = self.gram(factor, shape), 1 / (1 + math.exp(-mixing))
+        multiplied = share * gram
+        multiplied += 1 - share
+        return math.exp(main) * gram, multiplied
+
+    def _rebuild(self) -> None:
+        self.sum, self.product = np.full((len(self.data),) * 2, INTERCEPT), np.ones((len(self.data),) * 2)
+        for factor, state in enumerate(zip(self.shape, self.main, self.mixing, strict=True)):
+            added, multiplied = self._terms(factor, *state)
+            self.sum += added
+            self.product *= multiplied
+        self.fit = self._likelihood(self.sum, self.product, self.scales)
+
+    def _propose(self, value: float, prior: tuple[float, float], step: float = 1.0) -> tuple[float, float]:
+        """A new value, and the log of the prior odds that the move must make up for."""
+        mean, deviation = prior
+        kind = self.rng.random()
+        if kind < 0.25 * step:
+            return mean + deviation * self.rng.standard_normal(), 0.0
+        moved = value + step * (0.7 if kind < 0.6 else 2.0) * self.rng.standard_normal()
+        return moved, ((value - mean) ** 2 - (moved - mean) ** 2) / (2 * deviation**2)
+
+    def _accept(self, summed: np.ndarray, product: np.ndarray, scales: np.ndarray, odds: float) -> bool:
+        fit = self._likelihood(summed, product, scales)
+        if accepted := fit - self.fit + odds > -self.rng.standard_exponential():
+            self.fit = fit
+        return accepted
+
+    def _noise(self, scales: np.ndarray) -> Hyper:
+        joint, noise, remainder = map(math.exp, scales)
+        # Without replicates nothing tells the remainder from noise, and `noise` stands for both.
+        return Hyper(self.shape, self.main, self.mixing, joint, noise, remainder if self.data.degrees else 0.0)
+
+    def _likelihood(self, summed: np.ndarray, product: np.ndarray, scales: np.ndarray) -> float:
+        hyper, data = self._noise(scales), self.data
+        covariance = hyper.joint * product
+        covariance += summed
+        covariance.flat[:: len(data) + 1] += hyper.variances(data)
+        root, failed = lapack.dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
+        if failed:
+            return -math.inf
+        white, _ = lapack.dtrtrs(root, data.means, lower=1)
+        noise = hyper.noise + 1e-9
+        replicates = data.degrees * math.log(noise) + data.within / noise
+        return float(-np.log(root.diagonal()).sum() - (white @ white + replicates) / 2)
+
+
+def sample_hypers(
+    factors: list[Factor], data: Observations, chains: int, sweeps: int, rng: np.random.Generator
+) -> list[Hyper]:
+    """The later half of each chain, for data scaled to variance 1."""
+    runs = [_Chain(factors, data, rng) for _ in range(chains)]
+    return [hyper for chain in runs for hyper in [chain.sweep() for _ in range(sweeps)][sweeps // 2 :]]

@@ -1,0 +1,1 @@
+"""Exported models: writing them, and predicting with them. Needs neither Ray nor DeepSpeed."""

@@ -1,0 +1,168 @@
+"""``recem.load``: an exported model, ready to predict and to take corrections."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recem.concepts import Concepts
+from recem.data.backbones import Backbone
+from recem.data.features import extract
+from recem.data.images import Preprocessing
+from recem.errors import InputError
+from recem.hashing import digest
+from recem.inference.corrections import read_corrections
+from recem.inference.export import DESCRIPTION, FORMAT_VERSION, WEIGHTS
+from recem.inference.samples import read_pictures, read_rows
+from recem.interventions.policies import POLICIES, Case, State
+from recem.interventions.realigners import Realigner
+from recem.interventions.rollout import rollout
+from recem.models.base import Batch, Shape
+from recem.settings import parse
+from recem.training.checkpoints import Bundle
+from recem.training.configuration import trains_jointly
+from recem.training.inputs import standardise
+from recem.training.network import build_model, for_inference
+
+_CHANGE = 0.005
+_BLOCK_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Prediction:
+    input: str
+    label: str
+    classes: dict[str, float]
+    """Each class's probability."""
+    concepts: dict[str, float]
+    """Each concept's probability, after the corrections and realignment."""
+    contributions: dict[str, float]
+    """What each concept adds to the predicted class's centred logit, against leaving it at 0.5."""
+    ask_next: str | None
+    """The group to ask a person about; None once all are corrected."""
+    corrected: list[str]
+    label_before: str
+    changed: dict[str, float]
+    """For each concept that the corrections moved, its probability before them."""
+
+
+class Model:
+    """Made by ``recem.load``."""
+
+    def __init__(self, description: dict[str, Any], parts: dict[str, dict[str, Tensor]]) -> None:
+        self._description = description
+        self._concepts = Concepts(description["concepts"], description["exclusive"])
+        self.concepts, self.groups = list(self._concepts.names), self._concepts.groups
+        self.classes: list[str] = description["classes"]
+        self.settings: dict[str, Any] = description["settings"]
+        self.scores: dict[str, Any] = description["scores"]
+        settings = parse(self.settings, {k: v for k, v in self.settings.items() if k.startswith("custom.")})
+        self._model = for_inference(
+            build_model(Shape(description["features"], self._concepts, len(self.classes)), settings)
+        )
+        self._model.load_state_dict(parts["model"])
+        self._realigner: Any = self._model.realigner if trains_jointly(settings) else None
+        if "realigner" in parts:
+            self._realigner = Realigner(len(self.concepts), settings.realigner).eval()
+            self._realigner.load_state_dict(parts["realigner"])
+        self._scaling = {name: tensor.numpy() for name, tensor in parts.get("scaling", {}).items()}
+        self._backbone = None
+        if description["backbone"]:
+            preprocessing = Preprocessing(**description["preprocessing"])
+            self._backbone = Backbone(description["backbone"]["name"], preprocessing, parts.get("backbone", {}))
+        self._unit = settings.intervention.unit
+        # The oracle needs the answers, and a random question helps nobody.
+        self._policy = POLICIES[{"oracle": "ucp", "random": "ucp"}.get(policy := settings.intervention.policy, policy)]
+
+    @torch.no_grad()
+    def predict(self, inputs: Any, correct: Mapping[str, object] | None = None) -> list[Prediction]:
+        """One prediction per sample. ``correct`` maps concepts to yes or no, or groups to a member; it applies to all."""
+        corrections = read_corrections(self._concepts, correct or {})
+        names, features = self._features(inputs)
+        size = max(_BLOCK_VALUES // (len(self.concepts) * max(len(self.concepts), len(self.classes))), 1)
+        chunks = (slice(start, start + size) for start in range(0, len(names), size))
+        return [found for rows in chunks for found in self._predict(names[rows], features[rows], corrections)]
+
+    def _features(self, inputs: Any) -> tuple[list[str], Tensor]:
+        if self._backbone is None:
+            names, features = read_rows(inputs, self._description["feature_names"], self._description["features"])
+        else:
+            names, pictures = read_pictures(inputs, self._description["path_column"])
+            features = np.concatenate(
+                [np.empty((0, self._description["features"]), np.float32), *extract(self._backbone, pictures)]
+            )
+        return names, torch.tensor(standardise(features, self._scaling))
+
+    def _predict(self, names: list[str], features: Tensor, corrections: dict[int, float]) -> list[Prediction]:
+        encoding, membership = self._model.encode(features), torch.tensor(self._concepts.membership(self._unit))
+        before = encoding.probabilities
+        answers, known = torch.zeros_like(before), torch.zeros_like(before)
+        answers[:, list(corrections)], known[:, list(corrections)] = torch.tensor(list(corrections.values())), 1.0
+        case = Case(before, Batch(answers, known, torch.zeros(0)), membership, self._model, lambda: encoding)
+        values = self._apply(case, list(corrections))
+        logits = case.predict(torch.stack([before, values], 1), torch.stack([0 * known, known], 1))
+        labels = logits.argmax(-1)
+        contributions = self._contributions(case, values, logits[:, 1])
+        open_case = Case(before, Batch(answers, 1 - known, torch.zeros(0)), membership, self._model, lambda: encoding)
+        scores = self._policy(State(open_case, values, known, values)).masked_fill(open_case.sizes < 0.5, -torch.inf)
+        units, corrected = self._concepts.units(self._unit), [self.concepts[index] for index in corrections]
+        return [
+            Prediction(
+                input=name,
+                label=self.classes[labels[row, 1]],
+                classes=dict(zip(self.classes, logits[row, 1].softmax(-1).tolist(), strict=True)),
+                concepts=dict(zip(self.concepts, values[row].tolist(), strict=True)),
+                contributions=dict(zip(self.concepts, contributions[row].tolist(), strict=True)),
+                ask_next=units[int(scores[row].argmax())] if len(corrections) < len(self.concepts) else None,
+                corrected=corrected,
+                label_before=self.classes[labels[row, 0]],
+                changed={
+                    concept: was
+                    for concept, was, now in zip(self.concepts, before[row].tolist(), values[row].tolist(), strict=True)
+                    if abs(now - was) >= _CHANGE
+                },
+            )
+            for row, name in enumerate(names)
+        ]
+
+    def _apply(self, case: Case, order: list[int]) -> Tensor:
+        """The corrections pass through the same rollout as in training, a group at a time in the order given."""
+        if not order:
+            return case.probabilities
+        units = list(dict.fromkeys(case.membership.argmax(0)[order].tolist()))
+        turn = torch.zeros(len(case.probabilities), len(case.membership))
+        turn[:, units] = torch.arange(len(units), 0.0, -1)
+        return rollout(case, lambda state: turn, self._realigner, steps=len(units)).values[:, -1]
+
+    def _contributions(self, case: Case, values: Tensor, logits: Tensor) -> Tensor:
+        each = torch.eye(values.shape[1])
+        neutral = case.predict(
+            torch.lerp(values[:, None], torch.tensor(0.5), each), case.answers.known[:, None] * (1 - each)
+        )
+        gains = logits[:, None] - neutral
+        return (gains - gains.mean(-1, keepdim=True))[torch.arange(len(values)), :, logits.argmax(-1)]
+
+
+def load(folder: str | Path) -> Model:
+    """Open a folder written by ``recem export``. No code in it is run: import a model class of your own first."""
+    folder = Path(folder)
+    for name in (DESCRIPTION, WEIGHTS):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} is not an exported model: {name} is missing. `recem export` writes one.")
+    try:
+        description, weights = json.loads((folder / DESCRIPTION).read_bytes()), (folder / WEIGHTS).read_bytes()
+        if description["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{folder} has format version {description['format_version']}, which needs a newer recem.")
+        if digest(weights) != description["weights_digest"]:
+            raise InputError(f"{folder / WEIGHTS} is damaged, or belongs to another {DESCRIPTION}.")
+        with torch.random.fork_rng(devices=[]):
+            return Model(description, Bundle.unpack(weights, str(folder / WEIGHTS)).parts)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise InputError(f"{folder / DESCRIPTION} is damaged, or does not fit the model's class: {error!r}") from None

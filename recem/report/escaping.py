@@ -1,0 +1,52 @@
+"""Keeps a user's text as text in Markdown, CSV and LaTeX. HTML is escaped by the template engine."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "±": r"$\pm$",
+    "²": r"$^2$",
+    "–": "--",
+    "β": r"$\beta$",
+} | {special: f"\\{special}" for special in "&%$#_{}"}
+
+
+def markdown(value: object) -> str:
+    text = " ".join(str(value).split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # An underscore inside a word is no emphasis, and leaving it keeps the source readable.
+    text = re.sub(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|(?<=:)/(?=/)|(?<=www)\.", r"\\\g<0>", text)
+    return re.sub(r"^([-+=])(?![\d.])|^(\d+)([.)])(?= |$)", lambda m: f"\\{m[1]}" if m[1] else f"{m[2]}\\{m[3]}", text)
+
+
+def fence(text: str) -> str:
+    """A code fence longer than any run of backticks inside it."""
+    return "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def csv(table: pd.DataFrame) -> str:
+    """A spreadsheet runs a cell that starts like a formula, so such text gets an apostrophe in front."""
+
+    def inert(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
+
+    columns = [c if pd.api.types.is_numeric_dtype(c) else c.map(inert) for _, c in table.items()]
+    return pd.concat(columns, axis=1).to_csv(index=False, header=[inert(name) for name in table], lineterminator="\n")
+
+
+def latex(table: pd.DataFrame) -> str:
+    def row(cells: Any) -> str:
+        return " & ".join("".join(_LATEX.get(c, c) for c in " ".join(str(cell).split())) for cell in cells) + r" \\"
+
+    body = [row(cells) for cells in table.itertuples(index=False)]
+    lines = [rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}", r"\toprule", row(table.columns), r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

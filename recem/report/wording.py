@@ -1,0 +1,90 @@
+"""Numbers, ranges and lists as a report words them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from recem.analysis.effects import Effect
+from recem.analysis.paired import Difference
+from recem.records import metric
+from recem.space import Choice, Log, Range, spell
+
+MISSING = "–"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a metric is shown: a fraction in percent and points, anything else as it is."""
+
+    name: str
+    points: bool
+    minimize: bool
+
+    @staticmethod
+    def of(name: str) -> "Scale":
+        return Scale(name, metric(name).points, metric(name).minimize)
+
+    @property
+    def factor(self) -> int:
+        return 100 if self.points else 1
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (%)" if self.points else self.name
+
+    def level(self, value: float) -> str:
+        if math.isnan(value):
+            return MISSING
+        return f"{100 * value:.2f}" if self.points else f"{value:.4g}"
+
+    def change(self, value: float) -> str:
+        if math.isnan(value):
+            return MISSING
+        return f"{100 * value:+.2f}" if self.points else f"{value:+.3g}"
+
+    def amount(self, value: float) -> str:
+        return f"{100 * value:.2f} points" if self.points else f"{value:.3g}"
+
+    def interval(self, gap: Difference) -> str:
+        return self.change(gap.mean) + (
+            "" if math.isnan(gap.low) else f" [{self.change(gap.low)}, {self.change(gap.high)}]"
+        )
+
+
+def value_text(value: Any) -> str:
+    if value is None or pd.isna(value):
+        return MISSING
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 1000 and abs(value) < 1e9 else f"{value:.3g}"
+    return spell(value)
+
+
+def range_text(span: Range) -> str:
+    if isinstance(span, Choice):
+        return ", ".join(map(value_text, span.values))
+    return f"{value_text(span.low)} to {value_text(span.high)}" + (", log" if isinstance(span, Log) else "")
+
+
+def safe_text(effect: Effect) -> str:
+    if effect.safe.all():
+        return "any"
+    parts = [
+        " to ".join(dict.fromkeys(map(value_text, p))) if isinstance(p, list) else value_text(p)
+        for p in effect.safe_range()
+    ]
+    return ", ".join(parts) or "none shown"
+
+
+def p_text(p: float) -> str:
+    return MISSING if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,82 @@
+"""Renders a document to its files."""
+
+import base64
+import json
+import math
+import re
+import warnings
+from contextlib import suppress
+from io import BytesIO
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from recem.report import escaping
+from recem.report.document import Document, Figure, Table
+from recem.report.style import styled
+from recem.store.files import Folder
+
+_UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
+
+
+def write(document: Document, folder: Folder, prefix: str = "") -> None:
+    """``summary.json`` goes last. Figures and tables of an earlier report that this one lacks are removed."""
+    files: dict[str, bytes] = {}
+    for block in (block for blocks in document.sections.values() for block in blocks):
+        if isinstance(block, Figure):
+            files |= _drawn(block) | {f"figures/{block.name}.csv": escaping.csv(block.data).encode()}
+        elif isinstance(block, Table):
+            block.shown = block.data if block.shown is None else block.shown
+            files[f"tables/{block.name}.csv"] = escaping.csv(block.data).encode()
+            files[f"tables/{block.name}.tex"] = escaping.latex(block.shown).encode()
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("recem.report"),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {
+        "md": escaping.markdown,
+        "fence": escaping.fence,
+        "base64": lambda raw: base64.b64encode(raw).decode(),
+    }
+    rendered = {
+        page: pages.get_template(page).render(document=document, files=files).encode()
+        for page in ("index.html", "report.md")
+    }
+    document.summary = _plain(document.summary | {"files": sorted(files)})
+    stale = _earlier_files(folder, prefix) - files.keys()
+    for name, content in (files | rendered | {"summary.json": json.dumps(document.summary, indent=1).encode()}).items():
+        folder.write(prefix + name, content)
+    for name in stale:
+        folder.delete(prefix + name)
+
+
+def _drawn(figure: Figure) -> dict[str, bytes]:
+    files = {}
+    with styled(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks
+        for kind, metadata in _UNDATED.items():
+            figure.drawing.savefig(content := BytesIO(), format=kind, metadata=metadata)
+            files[f"figures/{figure.name}.{kind}"] = content.getvalue()
+            figure.drawing.set_layout_engine("none")  # laid out once, for both
+    return files
+
+
+def _earlier_files(folder: Folder, prefix: str) -> set[str]:
+    with suppress(ValueError, KeyError, TypeError):
+        names = json.loads(folder.read(f"{prefix}summary.json") or b"")["files"]
+        return {name for name in names if re.fullmatch(r"(figures|tables)/\w+\.(svg|pdf|csv|tex)", name)}
+    return set()
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON: Python's own types, and null for what is not finite."""
+    if isinstance(value, dict):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
