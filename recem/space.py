@@ -24,8 +24,13 @@ class Uniform:
         """The value at ``unit``, from 0 to 1."""
         # An integer owns the half step on either side of it, so that the ends are as likely as the rest.
         pad = 0.5 if self.whole else 0.0
-        value = self._between(self.low - pad, self.high + pad, unit)
-        return min(max(round(value) if self.whole else float(f"{value:.6g}"), self.low), self.high)
+        return self.rounded(self._between(self.low - pad, self.high + pad, unit))
+
+    def rounded(self, value: float) -> float:
+        """To four digits, or more in a narrow range, so that a command with the exact value stays readable."""
+        narrowness = max(abs(self.low), abs(self.high)) / (self.high - self.low)
+        digits = 4 + max(int(math.log10(narrowness)), 0)
+        return min(max(round(value) if self.whole else float(f"{value:.{digits}g}"), self.low), self.high)
 
     @property
     def whole(self) -> bool:

@@ -22,7 +22,7 @@ study = Study(
     fixed={"metrics.representation": "never"},  # CAS and OIS would double the cost of a small trial
     objective="val.intervention_accuracy",
     explore=64,
-    optimize=16,
+    optimize=12,
     confirm=3,
     seeds=2,
 )

@@ -54,8 +54,14 @@ class Findings:
         curves = self.store.details("curves", rows["trial_id"]).query("split == 'val'").sort_values("realigned")
         accuracy = curves.groupby(["trial_id", "step"])["accuracy"].last().unstack().dropna(axis=1)
         steps = np.unique((np.array([0, 0.15, 0.35, 0.6, 1]) * (accuracy.shape[1] - 1)).round()).astype(int)
-        by_step = {int(step): rows["trial_id"].map(accuracy[step]) for step in steps if step in accuracy}
-        return {step: self._analyse(rows, v, "val.intervention_accuracy", brief=True) for step, v in by_step.items()}
+        found = {}
+        for step in steps[np.isin(steps, accuracy.columns)]:
+            # With every group corrected, the realigner has nothing left to do.
+            last = step == accuracy.columns[-1] and "intervention.error" not in self.study.space
+            name = "val.corrected_accuracy" if last else "val.intervention_accuracy"
+            if self.study.affects[metric(name).stage]:
+                found[int(step)] = self._analyse(rows, rows["trial_id"].map(accuracy[step]), name, brief=True)
+        return found
 
     @cached_property
     def searched(self) -> pd.DataFrame:

@@ -26,8 +26,9 @@ _DEFAULTS = {
     "backbone.augment": False,
     "model.embedding": 4,
     "train.epochs": 8,
-    "train.lr": 0.002,
-    "realigner.epochs": 8,
+    "train.lr": 0.004,
+    "realigner.epochs": 7,
+    "realigner.batch_size": 32,
     "realigner.dropout": 0.0,
 }
 

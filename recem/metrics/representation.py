@@ -30,7 +30,9 @@ def _alignment(points: np.ndarray, values: np.ndarray) -> float:
     if len(np.unique(values)) < 2:
         return np.nan
     distances = torch.cdist(*[torch.from_numpy(points).double()] * 2).fill_diagonal_(0).float().numpy()
-    central = np.argsort(distances.sum(1), kind="stable")  # the most central points start, as in the authors' library
+    # The most central points start, as in the authors' library. Copies come last, or a Bool CBM's would share a medoid.
+    copies = np.tril(distances < 1e-6, -1).any(1)
+    central = np.lexsort((distances.sum(1), copies))
     whole, homogeneity = _entropy(np.zeros(len(values), np.int64), values), []
     for count in np.linspace(2, len(points), _CLUSTERINGS).astype(int):
         clusters = kmedoids.alternating(distances, central[:count].copy(), max_iter=300).labels

@@ -16,6 +16,10 @@ class CEM(ConceptModel):
         self.embedder = nn.Linear(shape.features, 2 * concepts * entries)
         self.scorer = nn.Linear(2 * entries, 1)
         self.head = nn.Linear(concepts * entries, shape.classes)
+        # All concepts share these few weights, so one unlucky draw of them would slow every concept at once.
+        with torch.no_grad():
+            self.scorer.weight.copy_(torch.tensor([1.0, -1.0]).repeat_interleave(entries) / (2 * entries) ** 0.5)
+            self.scorer.bias.zero_()
 
     @classmethod
     def uses(cls, settings: Settings) -> set[str]:

@@ -20,14 +20,14 @@ _CURVES = {
 
 def differences(table: pd.DataFrame, scales: Sequence[Scale], reference: str) -> Figure:
     labels = list(table["configuration"].unique())
-    figure, axes = panels(len(scales), 3, 0.75 + 0.22 * len(labels), sharey=True)
+    figure, axes = panels(len(scales), 2 if len(scales) == 4 else 3, 0.75 + 0.22 * len(labels), sharey=True)
     for axis, scale in zip(axes, scales, strict=True):
         rows = table[table["metric"] == scale.name]
         at = rows["configuration"].map(labels.index)
         axis.axvline(0, color=GREY, lw=0.8)
         axis.hlines(at, scale.factor * rows["low"], scale.factor * rows["high"], BLUE)
         axis.plot(scale.factor * rows["mean"], at, "o", color=BLUE, ms=4)
-        axis.set(title=scale.name, xlabel=f"Less {short(reference, 18)}" + (" (points)" if scale.points else ""))
+        axis.set(title=scale.name, xlabel=f"Minus {short(reference, 18)}" + (" (points)" if scale.points else ""))
         axis.xaxis.set_major_locator(MaxNLocator(4))
     axes[0].set_yticks(range(len(labels)), [short(label) for label in labels])
     axes[0].set_ylim(len(labels) - 0.4, -0.6)

@@ -54,6 +54,20 @@ def recommendation_sentences(confirmation: Confirmation, objective: str) -> list
     return [f"{text} (95% intervals)."]
 
 
+def realignment_sentences(confirmation: Confirmation) -> list[str]:
+    rows = confirmation.of(confirmation.recommended)
+    if rows.empty or rows["realigner.kind"].iloc[0] == "none":
+        return []
+    accuracy, loss = (
+        " to ".join(Scale.of(name).level(rows[f"test.{kind}{name}"].mean()) for kind in ("plain_", ""))
+        for name in ("intervention_accuracy", "intervention_loss")
+    )
+    return [
+        f"For the recommended configuration, realignment takes the mean test accuracy under corrections from "
+        f"{accuracy}%, and the concept loss from {loss}."
+    ]
+
+
 def add_confirmation(document: Document, findings: Findings, confirmation: Confirmation) -> None:
     study, labels = findings.study, [k for k in confirmation.round.configurations if len(confirmation.of(k))]
     scales = [scale for scale in shown_metrics(study) if confirmation.complete[scale.name].notna().any()]
@@ -101,7 +115,7 @@ def _scores(findings: Findings, confirmation: Confirmation, labels: list[str], s
             mean, deviation = rows[scale.name].mean(), rows[scale.name].std()
             data[-1] |= {scale.name: mean, f"{scale.name} sd": deviation}
             spread = "" if math.isnan(deviation) else f" ± {scale.factor * deviation:.{'2f' if scale.points else '2g'}}"
-            shown[-1][scale.label] = scale.level(mean) + spread
+            shown[-1][scale.heading] = scale.level(mean) + spread
     table, caption = pd.DataFrame(shown), "Mean ± standard deviation over seeds."
     if (table["In the search"] == MISSING).all():
         return Table("scores", caption, pd.DataFrame(data), table.drop(columns="In the search"))

@@ -90,15 +90,11 @@ def along_curve(table: pd.DataFrame) -> Figure:
     figure, (axis,) = panels(1, 1, 0.5 + 0.21 * len(grid))
     top = grid.max(axis=None)
     cells = axis.pcolormesh(grid, cmap="Blues", vmin=0, vmax=top, edgecolors="white", lw=0.5)
+    shown = table.pivot(index="setting", columns="corrections", values="total_low").loc[grid.index].to_numpy() >= 0.01
     for (row, column), value in np.ndenumerate(grid.to_numpy()):
-        axis.text(
-            column + 0.5,
-            row + 0.5,
-            f"{value:.2f}",
-            ha="center",
-            va="center",
-            color="white" if value > 0.6 * top else "black",
-        )
+        colour = "white" if value > 0.6 * top else "black" if shown[row, column] else GREY
+        text = "" if np.isnan(value) else f"{value:.2f}"
+        axis.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour)
     axis.set_xticks(np.arange(grid.shape[1]) + 0.5, grid.columns)
     axis.set_yticks(np.arange(len(grid)) + 0.5, [short(name) for name in grid.index])
     axis.set(xlabel="Corrections", ylabel="Setting", ylim=(len(grid), 0))

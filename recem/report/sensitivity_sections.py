@@ -127,7 +127,7 @@ def _metric_blocks(name: str, scale: Scale, found: Sensitivity, margin: float) -
         )
     caption = (
         f"Effects on {scale.name}{', in points' if scale.points else ''}, averaged over the other settings. A safe value is "
-        f"within {scale.amount(margin)} of the best with 95% probability."
+        f"within {scale.amount(margin)} of the best with 95% probability; the others are not thereby shown to be worse."
     )
     blocks.append(Table(f"{name}_settings", caption, data, shown))
     factors = {setting: found.effects[setting].factor for setting in order[:_MOST_PANELS]}
@@ -188,6 +188,7 @@ def add_along_curve(document: Document, steps: Mapping[int, Sensitivity]) -> Non
     document.add(SECTION, Heading("Along the intervention curve"))
     if rows:
         caption = "Each setting's total effect on validation accuracy, as a standard deviation, as corrections add up."
+        caption += " Grey figures cannot be told from zero."
         document.add(SECTION, Figure("along_curve", caption, draw.along_curve(table := pd.DataFrame(rows)), table))
     if unranked := [str(step) for step, found in steps.items() if found.verdict != "ranked"]:
         document.add(SECTION, Text(f"No ranking can be given for the accuracy after {listed(unranked)} corrections."))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from recem.analysis.findings import Findings
 from recem.errors import InputError, some
+from recem.records import metric
 from recem.report import comparison_sections as confirmed
 from recem.report import sensitivity_figures
 from recem.report import sensitivity_sections as sensitivity
@@ -67,6 +68,8 @@ def _add_findings(document: Document, findings: Findings) -> None:
         document.summary["recommendation"] = None
         return
     points = []
+    if findings.sensitivities:
+        points.append(f"The objective is {findings.objective}: the {metric(findings.objective).meaning}.")
     for name, found in findings.sensitivities.items():
         sentences = sensitivity.verdict_sentences(found, Scale.of(name), findings.margin)
         if name == findings.objective:
@@ -83,6 +86,8 @@ def _add_findings(document: Document, findings: Findings) -> None:
     ]:
         points.append(f"The trials cannot yet say which settings matter to {listed(unsettled)}.")
     verdicts = confirmation.verdicts() if confirmation else []
+    if confirmation and not study.compare:
+        points += confirmed.realignment_sentences(confirmation)
     if verdicts:
         tally = Counter(verdict.verdict for verdict in verdicts)
         counts = listed([f"{tally[word]} {word}" for word in ("supported", "contradicted", "undecided")])
@@ -181,6 +186,11 @@ def _limits(findings: Findings) -> list[str]:
         limits.append(
             "The features are frozen, so RECEM's losses cannot reshape them. The papers fine-tune their backbone: "
             "nothing here can refute a claim about that setting."
+        )
+    if findings.sensitivities and study.shares_base:
+        limits.append(
+            f"The explored configurations share {counted(study.counts.seeds, 'base model')}, one per seed. The indices "
+            "hold for those; only the confirmation is on new ones."
         )
     return limits + [f"Warning about the data: {warning}" for warning in study.data.warnings]
 

@@ -35,6 +35,11 @@ class Scale:
     def label(self) -> str:
         return f"{self.name} (%)" if self.points else self.name
 
+    @property
+    def heading(self) -> str:
+        """In words, so that it can wrap."""
+        return self.label.replace(".", " ").replace("_", " ")
+
     def level(self, value: float) -> str:
         if math.isnan(value):
             return MISSING

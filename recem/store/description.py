@@ -83,6 +83,11 @@ class Description(BaseModel):
         return {name: from_json(span) for name, span in self.space.items()}
 
     @property
+    def shares_base(self) -> bool:
+        """Whether the search leaves the base model alone, so that one per seed serves every trial."""
+        return not self.affects["base"]
+
+    @property
     def searched(self) -> list[int]:
         """The counts that a confirmation round rests on."""
         counts = self.counts

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from recem.errors import InputError
 
-_QUIET = {
+QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # even a disabled report is announced once
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray learns its own address by way of a public one
@@ -62,7 +62,7 @@ def connected(address: str | None, name: str, dashboard_host: str) -> Iterator[s
     """Yields the dashboard's URL. On leaving, Ray ends every actor and placement group of this job."""
     with ExitStack() as stack:
         if address is None or address.startswith(("127.", "localhost")):
-            stack.enter_context(_environment(_QUIET))
+            stack.enter_context(environment(QUIET))
         import ray
         from ray.job_config import JobConfig
 
@@ -85,23 +85,29 @@ def connected(address: str | None, name: str, dashboard_host: str) -> Iterator[s
 
 
 def _start(stack: ExitStack, options: dict[str, Any]) -> Any:
-    """Ray skips its cloud metadata probes if its home holds a launcher's file, so it gets a home of its own."""
     import ray
-    from ray._private import ray_constants
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
-    ray_constants.ENABLE_RAY_CLUSTER = False  # in case a study file imported Ray first
-    ensure_token_if_auth_enabled()  # in the user's own home, where `ray get-auth-token` looks
-    home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="recem-")))
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    (home / ".ray").symlink_to(Path.home() / ".ray")
-    user_packages = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
-    with _environment({"HOME": str(home), "PYTHONUSERBASE": user_packages}):
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # in case a study file imported Ray first
+    with environment(stack.enter_context(private_home())):
         return ray.init("local", include_dashboard=True, **options)
 
 
 @contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
+def private_home() -> Iterator[dict[str, str]]:
+    """The environment for starting Ray's processes. They skip their cloud metadata probes if their home holds
+    a launcher's file, which must never be written into the user's. The token stays the user's own.
+    """
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+    ensure_token_if_auth_enabled()
+    with tempfile.TemporaryDirectory(prefix="recem-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(home, ".ray").symlink_to(Path.home() / ".ray")
+        yield {"HOME": home, "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))}
+
+
+@contextmanager
+def environment(values: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -1,7 +1,7 @@
 """Which trial comes next: explore, then optimize, then confirm, less what the store already holds."""
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +17,11 @@ from recem.study.design import sobol_points
 from recem.study.suggestions import searched_point
 from recem.training.configuration import active, resolve
 
-# Seeds never meet: explore has 0, 1, ..., round r has 1000r, 1000r + 1, ..., and the n-th repeat of a
-# configuration adds n million. A repeat on the same seed would be a copy, which passes for zero noise.
-_ROUND_SEEDS = 1000
-_REPEAT_SEEDS = 1_000_000
+# Seeds come in blocks. Block 0 is shared, confirmation round r has block r, and each searched point has one of
+# its own, the explored ones even and the optimized ones odd. On shared seeds, what one initialisation does
+# differently across the space would pass for an effect, so they are used only where they save a base model.
+_BLOCK = 1000
+_OWN_BLOCKS = 1000
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,22 @@ def config_id(settings: Settings) -> str:
     return digest({name: value for name, value in active(settings).items() if name != "train.checkpoint_seconds"})[:12]
 
 
+def _optimize_id(index: int) -> str:
+    return f"optimize-{index:05d}"
+
+
 class Plan:
     def __init__(self, study: Description, suited: Values, rows: list[dict[str, Any]]) -> None:
         self.study, self.suited = study, suited
         self.finished: set[str] = set()
         self.running: set[str] = set()
         self._searched: list[dict[str, Any]] = []
-        self._seeds: dict[str, set[int]] = defaultdict(set)
+        self._on_shared_seeds: set[str] = set()
         for row in rows:
             self.record(row)
         self.explore = deque(job for job in self._explore_jobs() if job.trial_id not in self.finished)
-        ids = (f"optimize-{index:05d}" for index in range(study.counts.optimize))
-        self._optimize = deque(trial_id for trial_id in ids if trial_id not in self.finished)
+        self._on_shared_seeds |= {row["config_id"] for row in rows if row["seed"] == 0}
+        self._optimize = deque(i for i in range(study.counts.optimize) if _optimize_id(i) not in self.finished)
         self._confirm: deque[Job] | None = None
 
     def settings(self, point: Point) -> Settings:
@@ -84,30 +89,32 @@ class Plan:
         self.finished.add(row["trial_id"])
         self.running.discard(row["trial_id"])
         self.study.suggested.pop(row["trial_id"], None)
-        self._seeds[row["config_id"]].add(row["seed"])
         if row["phase"] != "confirm":
             kept = ("config_id", "label", "status", *self.study.space, *self.study.objectives)
             self._searched.append({name: row[name] for name in kept if name in row})
 
     def _explore_jobs(self) -> Iterator[Job]:
-        study, repeats = self.study, Counter[tuple[str | None, str]]()
+        study = self.study
         arms: dict[Any, Point] = study.compare if study.tune_each else {None: {}}
         for index, point in enumerate(sobol_points(study.ranges, study.counts.explore)):
             for arm, (label, values) in enumerate(arms.items()):
                 settings = self.settings(point | values)
-                key = label, config_id(settings)
+                first = self._first_seed(settings, _OWN_BLOCKS + 2 * index)
                 name = f"explore-{index:05d}" + (f"-c{arm}" if study.tune_each else "")
                 for seed in range(study.counts.seeds):
-                    self._seeds[key[1]].add(seed + _REPEAT_SEEDS * repeats[key])
-                    yield Job(f"{name}-s{seed}", "explore", settings, seed + _REPEAT_SEEDS * repeats[key], label)
-                repeats[key] += 1
+                    yield Job(f"{name}-s{seed}", "explore", settings, first + seed, label)
 
-    def _suggest(self, trial_id: str, ask: Callable[[str], Point], save: Callable[[], None]) -> Job:
-        if trial_id not in self.study.suggested:
+    def _first_seed(self, settings: Settings, own_block: int) -> int:
+        """A configuration that comes up again gets new seeds: a copy would pass for a replicate without noise."""
+        if not self.study.shares_base or (config := config_id(settings)) in self._on_shared_seeds:
+            return _BLOCK * own_block
+        self._on_shared_seeds.add(config)
+        return 0
+
+    def _suggest(self, index: int, ask: Callable[[str], Point], save: Callable[[], None]) -> Job:
+        if (trial_id := _optimize_id(index)) not in self.study.suggested:
             point = ask(trial_id)
-            used = self._seeds[config_id(self.settings(point))]
-            seed = next(seed for seed in range(0, 2**62, _REPEAT_SEEDS) if seed not in used)
-            used.add(seed)
+            seed = self._first_seed(self.settings(point), _OWN_BLOCKS + 2 * index + 1)
             self.study.suggested[trial_id] = Suggestion(point=point, seed=seed)
             save()
         suggestion = self.study.suggested[trial_id]
@@ -130,7 +137,7 @@ class Plan:
             for index, (label, point) in enumerate(latest.configurations.items()):
                 name = f"confirm{latest.number}-{index:03d}-s{seed}"
                 yield Job(
-                    name, "confirm", self.settings(point), _ROUND_SEEDS * latest.number + seed, label, latest.number
+                    name, "confirm", self.settings(point), _BLOCK * latest.number + seed, label, latest.number
                 )
 
     def _finalists(self) -> dict[str, Point]:

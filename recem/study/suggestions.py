@@ -44,7 +44,8 @@ class Suggestions:
 
     def ask(self, trial_id: str) -> Point:
         self._asked[trial_id] = trial = self.study.ask(self.distributions)
-        return dict(trial.params)
+        spans = self.store.study.ranges.items()
+        return {k: trial.params[k] if isinstance(s, Choice) else s.rounded(trial.params[k]) for k, s in spans}
 
     def tell(self, row: Mapping[str, Any]) -> None:
         """Optuna has no state for a diverged trial, so it is FAIL there, with ``status`` among its attributes."""

@@ -11,7 +11,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from recem.models.base import ConceptModel
 from recem.training.team import Team
 
 
@@ -86,9 +85,6 @@ class DeepSpeedEngine(TorchEngine):
         # ZeRO flattens parameters, and would mix up gradients that are laid out channels last.
         trained = copy.deepcopy(module).train().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         super().__init__(trained, options, team)
-        if options.zero == 3:  # models read their layers' weights directly, so each is gathered whole
-            kinds = [type(part) for part in trained.modules() if isinstance(part, ConceptModel)]
-            deepspeed.utils.set_z3_leaf_modules(trained, kinds)
         config = {
             "train_micro_batch_size_per_gpu": 1,  # only used for its throughput log
             "gradient_clipping": options.clip,  # its default of 1 would confound a study of loss weights

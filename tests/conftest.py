@@ -1,0 +1,58 @@
+"""Every test runs with a private home and cache, and with Ray's outside look-ups switched off."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+SCRATCH = Path(tempfile.mkdtemp(prefix="rt"))  # short: Ray's socket paths must fit in 107 bytes
+atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
+(SCRATCH / "ray_bootstrap_config.yaml").write_text("{}")
+os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # downloaded backbones stay where they are
+os.environ.pop("RAY_ADDRESS", None)
+os.environ.update(
+    HOME=str(SCRATCH),
+    RAY_TMPDIR=str(SCRATCH),
+    RECEM_CACHE=str(SCRATCH / "cache"),
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_GRAFANA_HOST="DISABLED",
+    AWS_EC2_METADATA_DISABLED="true",
+    OMP_NUM_THREADS="1",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    import torch
+
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+        if item.get_closest_marker("ray"):  # a file's tests share its cluster, so they share a process
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("RECEM_TEST_DATA"):
+        pytest.skip("RECEM_TEST_DATA is not set")
+    return Path(os.environ["RECEM_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `recem` in this process, and returns its exit code, stdout and stderr."""
+    from recem.cli import terminal
+    from recem.cli.app import app
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            terminal.invoke(app, "recem", [str(argument) for argument in arguments])
+        return (stop.value.code or 0, *capsys.readouterr())
+
+    return run

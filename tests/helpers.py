@@ -1,0 +1,103 @@
+"""Small data and short trials, through the real code."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from recem.cache import Shelf
+from recem.data.registry import load_dataset
+from recem.settings import Data
+from recem.training.configuration import resolve
+from recem.training.inputs import prepare
+from recem.training.team import Team
+from recem.training.trial import Trial
+
+ROOT = Path(__file__).parents[1]
+BRIEF = {
+    "train.precision": "fp32",
+    "train.epochs": 2,
+    "train.head_epochs": 2,
+    "train.batch_size": 48,
+    "realigner.epochs": 1,
+    "metrics.representation": "never",
+}
+
+
+def sets(values):
+    return [word for name, value in values.items() for word in ("--set", f"{name}={value}")]
+
+
+TINY = sets(BRIEF | {"data.samples": 96})
+
+
+@cache
+def digits(samples=192):
+    whole = load_dataset("digits", None, Data(samples=samples))
+    held = {name: whole.splits[name].take(np.arange(120)) for name in ("val", "test")}
+    return replace(whole, splits={"train": whole.splits["train"], **held})
+
+
+def make_trial(values=None, dataset=None, seed=0, folder=None, final=False, device="cpu"):
+    dataset = dataset or digits()
+    settings = resolve(BRIEF | (values or {}), dataset.defaults)
+    inputs = prepare(dataset, settings)
+    shelf = Shelf(folder or Path(tempfile.mkdtemp(dir=Path.home())))
+    return Trial(settings, seed, inputs if final else inputs.for_search(), Team(torch.device(device)), shelf, final)
+
+
+def train(*arguments, **options):
+    outcome = make_trial(*arguments, **options).run()
+    assert outcome.status == "complete", outcome.error
+    return outcome
+
+
+def table(outcome, name):
+    return pd.concat(map(pd.DataFrame, outcome.tables[name]), ignore_index=True)
+
+
+def feature_table(rows=200, seed=0):
+    """Three concepts that decide the class, and features that hint at them."""
+    rng = np.random.default_rng(seed)
+    striped, big, colour = rng.integers(2, size=rows), rng.integers(2, size=rows), rng.integers(3, size=rows)
+    features = np.c_[striped, big, np.eye(3)[colour]] + rng.normal(0, 0.3, (rows, 5))
+    return pd.DataFrame(
+        {
+            "label": np.array(["ant", "bee", "moth"])[(striped + big * (colour == 0))],
+            "striped": striped,
+            "big": np.array(["no", "yes"])[big],
+            "colour": np.array(["None", "NA", "red"])[colour],
+            **{f"feature_{i}": features[:, i].round(4) for i in range(5)},
+        }
+    )
+
+
+def start(*arguments, **options):
+    command = [sys.executable, "-m", "recem", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def finish(process, code=0, timeout=400):
+    try:
+        output = process.communicate(timeout=timeout)[0]
+    finally:
+        process.kill()
+    assert process.returncode == code, output
+    assert "Traceback" not in output, output
+    return output
+
+
+def wait_for(condition, process=None, timeout=180):
+    until = time.monotonic() + timeout
+    while not (result := condition()):
+        assert process is None or process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < until, "timed out"
+        time.sleep(0.05)
+    return result

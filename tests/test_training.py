@@ -1,0 +1,157 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, digits, make_trial, table, train
+
+from recem.cache import Shelf
+from recem.cli.scripts import load_study
+from recem.data.dataset import Split
+from recem.space import corners
+from recem.training.checkpoints import Bundle
+
+SPACE = load_study("sensitivity")[0].space
+
+
+def curve(outcome, column="loss_total"):
+    return table(outcome, "epochs")[column].tolist()
+
+
+@pytest.mark.parametrize("name", SPACE)
+def test_every_searched_setting_changes_what_is_trained(name):
+    curves = [tuple(curve(train({name: value}))) for value in corners(SPACE[name])]
+    assert len(set(curves)) == len(curves)
+
+
+def test_a_seed_fixes_the_result():
+    assert curve(train(seed=3)) == curve(train(seed=3)) != curve(train(seed=4))
+
+
+def test_a_search_trial_has_no_test_data():
+    assert set(make_trial().inputs.splits) == {"train", "val"}
+    assert not [name for name in train().metrics if name.startswith("test")]
+
+
+def test_weights_from_before_the_warm_up_are_never_kept():
+    overfitting = {"train.epochs": 10, "train.lr": 0.01, "train.decay_patience": 99, "train.batch_size": 8}
+    epochs = table(train(overfitting | {"beta.warmup": 0.8, "realigner.kind": "none"}, digits(96)), "epochs")
+    assert epochs["monitor"].idxmin() < 7
+    assert epochs.index[epochs["kept"]].tolist() == [epochs["monitor"][7:].idxmin()]
+    assert epochs["beta"][7:].tolist() == [0.2] * 3
+
+
+def test_the_rate_decays_and_training_stops_on_a_plateau():
+    values = {"train.epochs": 60, "train.lr": 0.02, "train.patience": 4, "train.decay_patience": 3}
+    epochs = table(train(values | {"model.kind": "cem", "realigner.kind": "none"}), "epochs")
+    assert len(epochs) == epochs["epoch"][epochs["kept"]].item() + 4 < 60
+    assert epochs["lr"].iloc[-1] == pytest.approx(epochs["lr"].iloc[-2] / 10)
+
+
+def test_divergence_is_an_outcome():
+    outcome = make_trial({"train.lr": 1e9, "train.optimizer": "sgd"}).run()
+    assert (outcome.status, outcome.metrics) == ("diverged", {})
+    assert "not finite" in outcome.error
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{}, {"model.kind": "probcbm"}, {"backbone.finetune": True, "backbone.augment": True, "train.engine": "torch"}]
+    + [{"backbone.finetune": True, "train.zero": stage} for stage in range(4)],
+)
+def test_an_interrupted_trial_resumes_to_the_same_result(values, tmp_path):
+    values = values | {"train.epochs": 4, "train.checkpoint_seconds": 0}
+    steps = make_trial(values, digits(96), folder=tmp_path).steps()
+    next(steps), next(steps), steps.close()
+    (checkpoint,) = tmp_path.glob("checkpoint-*")
+    assert Bundle.unpack(checkpoint.read_bytes()).notes["epoch"] == 2
+    resumed = train(values, digits(96), folder=tmp_path)
+    assert resumed.facts["resumed_epochs"] == 2
+    assert curve(resumed) == curve(train(values, digits(96)))
+    assert not list(tmp_path.glob("checkpoint-*"))
+
+
+@pytest.mark.parametrize("zero", [1, 2, 3])
+def test_zero_stages_match_torch(zero):
+    values = {"backbone.finetune": True, "train.optimizer": "sgd", "train.accumulation": 2, "train.clip": 1}
+    plain, sharded = train(values | {"train.engine": "torch"}), train(values | {"train.zero": zero})
+    assert curve(sharded, "monitor") == pytest.approx(curve(plain, "monitor"), rel=1e-4)
+
+
+def test_stages_are_shared_by_whatever_does_not_affect_them(tmp_path):
+    def stages(**values):
+        train({name.replace("_", ".", 1): value for name, value in values.items()}, folder=tmp_path)
+        return [len(list(tmp_path.glob(f"{kind}-*"))) for kind in ("base", "realigner")]
+
+    assert stages() == [1, 1]
+    assert stages(intervention_error=0.1, loss_kl=1) == [1, 1]
+    assert stages(realigner_kind="gru") == [1, 2]
+    assert stages(realigner_fit_on="folds") == [5, 3]
+    assert stages(realigner_fit_on="folds", realigner_lr=0.01) == [5, 4]
+    assert stages(loss_mixup=0.2) == [6, 5]
+
+
+def test_a_cached_or_damaged_stage_gives_the_same_result(tmp_path):
+    first, cached = train(folder=tmp_path), train(folder=tmp_path)
+    for file in tmp_path.iterdir():
+        file.write_bytes(file.read_bytes()[:100])
+    for other in (cached, train(folder=tmp_path)):
+        assert other.metrics == pytest.approx(first.metrics, abs=0, nan_ok=True)
+
+
+def test_the_cache_drops_its_oldest_files(tmp_path):
+    shelf = Shelf(tmp_path, limit=250)
+    for key in range(10):
+        shelf.put(str(key), bytes(100))
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_unlabelled_concepts_enter_no_score():
+    dataset, hidden = digits(), np.arange(32) >= 8
+    splits = {n: Split(s.inputs, np.where(hidden, np.nan, s.concepts), s.labels, s.digests) for n, s in dataset.splits.items()}
+    outcome = train(dataset=replace(dataset, splits=splits), final=True)
+    scores = table(outcome, "concepts").query("split == 'val'")["accuracy"]
+    assert scores.isna().tolist() == hidden.tolist()
+    assert outcome.metrics["val.concept_accuracy"] == pytest.approx(scores.mean())
+    assert table(outcome, "curves").query("step >= 2")["loss"].max() == 0  # two groups have labels
+
+
+def test_cem_leaves_room_for_corrections_on_digits():
+    metrics = train({"model.kind": "cem", "train.epochs": 8, "train.batch_size": 128}, digits(1280)).metrics
+    assert 0.7 < metrics["val.task_accuracy"] < 0.95
+
+
+def test_training_and_predicting_need_neither_ray_nor_deepspeed(tmp_path):
+    program = f"""
+import sys
+sys.modules.update(ray=None, deepspeed=None, optuna=None)
+from helpers import TINY, digits
+from recem.cli.app import app
+import recem
+app(["train", "--json", "--out", {str(tmp_path)!r}, *TINY], standalone_mode=False)
+assert recem.load({str(tmp_path)!r}).predict(digits().splits["val"].inputs[0])
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT / "tests")
+    assert result.returncode == 0, result.stderr
+    assert 0 <= json.loads(result.stdout)["test_black.task_accuracy"] <= 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["cem", "recem", "intcem"])
+def test_a_gpu_step_never_waits_for_the_host(kind, monkeypatch):
+    from recem.training.engines import TorchEngine
+
+    step = TorchEngine.step
+
+    def strict(*arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return step(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(TorchEngine, "step", strict)
+    assert train({"model.kind": kind}, device="cuda").status == "complete"
