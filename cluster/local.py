@@ -59,7 +59,14 @@ def start(args):
         sys.exit("A cluster from this script is already running.")
     ADDRESS.unlink(missing_ok=True)
     with LOG.open("w") as log:
-        command = [sys.executable, __file__, "serve", f"--nodes={args.nodes}", f"--cpus={args.cpus}", f"--gpus={args.gpus}"]
+        command = [
+            sys.executable,
+            __file__,
+            "serve",
+            f"--nodes={args.nodes}",
+            f"--cpus={args.cpus}",
+            f"--gpus={args.gpus}",
+        ]
         server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
     while not ADDRESS.exists():
         if server.poll() is not None:

@@ -44,6 +44,16 @@ def real_data():
     return Path(os.environ["RECEM_TEST_DATA"]).resolve()
 
 
+@pytest.fixture(autouse=True)
+def _end_started_processes():
+    """A driver that a failed test left running would hold the cluster for the next."""
+    from helpers import STARTED
+
+    yield
+    while STARTED:
+        STARTED.pop().kill()
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs `recem` in this process, and returns its exit code, stdout and stderr."""

@@ -21,6 +21,7 @@ from recem.training.team import Team
 from recem.training.trial import Trial
 
 ROOT = Path(__file__).parents[1]
+STARTED = []
 BRIEF = {
     "train.precision": "fp32",
     "train.epochs": 2,
@@ -81,7 +82,8 @@ def feature_table(rows=200, seed=0):
 
 def start(*arguments, **options):
     command = [sys.executable, "-m", "recem", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    STARTED.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options))
+    return STARTED[-1]
 
 
 def finish(process, code=0, timeout=400):

@@ -38,9 +38,11 @@ def cluster():
     from ray.cluster_utils import Cluster
 
     nodes = Cluster()
-    nodes.metrics = [free_port(), free_port()]
+    nodes.metrics_port = free_port()
     try:
-        nodes.add_node(num_cpus=0, include_dashboard=True, dashboard_port=free_port(), metrics_export_port=nodes.metrics[0])
+        nodes.add_node(
+            num_cpus=0, include_dashboard=True, dashboard_port=free_port(), metrics_export_port=nodes.metrics_port
+        )
         for _ in range(2):
             nodes.add_node(num_cpus=1)
         yield nodes
@@ -56,10 +58,14 @@ def rows(out):
     return pd.read_parquet(out / "trials") if list(out.glob("trials/*.parquet")) else pd.DataFrame()
 
 
-def api(cluster, path, token=True):
+def fetch(url, token=True):
     headers = {"Authorization": f"Bearer {Path('~/.ray/auth_token').expanduser().read_text().strip()}"} if token else {}
-    with urllib.request.urlopen(urllib.request.Request(f"http://{cluster.webui_url}{path}", headers=headers)) as reply:
-        return json.load(reply)
+    with urllib.request.urlopen(urllib.request.Request(url, headers=headers)) as reply:
+        return reply.read().decode()
+
+
+def api(cluster, path, token=True):
+    return json.loads(fetch(f"http://{cluster.webui_url}{path}", token))
 
 
 def living(cluster, kind):
@@ -137,9 +143,17 @@ def test_two_ranks_on_two_nodes_train_as_one_worker_does(cluster, tmp_path):
 
 
 def test_a_trial_outlives_its_node(cluster, tmp_path):
-    values = FINETUNE | {"train.epochs": 30, "train.patience": 30, "train.zero": 2, "train.checkpoint_seconds": 0}
+    values = FINETUNE | {"train.epochs": 12, "train.patience": 12, "train.zero": 2, "train.checkpoint_seconds": 0}
     cache = tmp_path / "cache"
-    driver = study(cluster, tmp_path, *ONE_TRIAL, "--workers-per-trial", 2, *sets(values), env=os.environ | {"RECEM_CACHE": str(cache)})
+    driver = study(
+        cluster,
+        tmp_path,
+        *ONE_TRIAL,
+        "--workers-per-trial",
+        2,
+        *sets(values),
+        env=os.environ | {"RECEM_CACHE": str(cache)},
+    )
     checkpoint = wait_for(lambda: next(cache.glob("stages/checkpoint-*"), None), driver).read_bytes()
     victim = next(iter(cluster.worker_nodes))
     raylet = psutil.Process(victim.all_processes["raylet"][0].process.pid)
@@ -149,11 +163,11 @@ def test_a_trial_outlives_its_node(cluster, tmp_path):
     cluster.add_node(num_cpus=1, wait=False)
     assert "lost a worker" in finish(driver)
     (trial,) = rows(tmp_path).itertuples()
-    assert (trial.status, trial.attempts > 1, 0 < trial.resumed_epochs < 30) == ("complete", True, True)
-    assert pd.read_parquet(tmp_path / "epochs").query("stage == 'joint'")["epoch"].tolist() == list(range(1, 31))
+    assert (trial.status, trial.attempts > 1, 0 < trial.resumed_epochs < 12) == ("complete", True, True)
+    assert pd.read_parquet(tmp_path / "epochs").query("stage == 'joint'")["epoch"].tolist() == list(range(1, 13))
 
     (tmp_path / "checkpoint").write_bytes(checkpoint)
-    program = "import sys; sys.modules['deepspeed'] = None; from safetensors.torch import load_file as f; print(*f('checkpoint'))"
+    program = "import sys, safetensors.torch as s; sys.modules['deepspeed'] = None; print(*s.load_file('checkpoint'))"
     names = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True).stdout.split()
     assert {"weights/model.head.weight", "weights/backbone.0.weight"} <= set(names)
     assert {name.partition("/")[0] for name in names} >= {"optimizer0", "optimizer1"}
@@ -165,7 +179,13 @@ def test_a_study_lives_on_s3(cluster, tmp_path):
     keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
     environment = os.environ | keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
     try:
-        client = boto3.client("s3", "us-east-1", endpoint_url=environment["AWS_ENDPOINT_URL"], aws_access_key_id="test", aws_secret_access_key="test")
+        client = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=environment["AWS_ENDPOINT_URL"],
+            aws_access_key_id="test",
+            aws_secret_access_key="test",
+        )
         client.create_bucket(Bucket="lab")
         client.put_object(Bucket="lab", Key="run/driver.json", Body=json.dumps({"owner": "dead", "time": time.time()}))
         output = finish(study(cluster, "s3://lab/run", *ONE_TRIAL, "--explore", 2, env=environment, cwd=tmp_path))
@@ -205,7 +225,7 @@ study = recem.Study(
     "own",
     dataset="corners",
     fixed={"model.kind": "scaled"},
-    space={"custom.gain": recem.Log(0.01, 3), "custom.fate": recem.Choice("a", "b", "c", "d", "e", "f", "nan", "raise")},
+    space={"custom.gain": recem.Log(0.01, 3), "custom.fate": recem.Choice(*"abcdef", "nan", "raise")},
     objective="val.task_accuracy",
 )
 """
@@ -248,7 +268,9 @@ def test_a_users_model_runs_on_the_cluster_and_every_fate_is_a_row(cluster, own,
     code, _, error = cli("predict", tmp_path / "model", "x.csv")
     assert (code, "--import" in error) == (2, True)
     program = "import scaled, recem; print(recem.load('model').predict([[1, 1]], {'top': 1})[0].concepts['top'])"
-    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True).stdout == "1.0\n"
+    assert (
+        subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True).stdout == "1.0\n"
+    )
 
 
 def test_a_study_whose_first_trials_fail_stops_early(cluster, own, tmp_path):
@@ -261,8 +283,7 @@ def test_a_study_whose_first_trials_fail_stops_early(cluster, own, tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_study_cleanly(cluster, tmp_path, number):
     def exported():
-        with urllib.request.urlopen(f"http://127.0.0.1:{cluster.metrics[0]}/metrics") as reply:
-            return reply.read().decode()
+        return fetch(f"http://127.0.0.1:{cluster.metrics_port}/metrics")
 
     driver = study(cluster, tmp_path, "--explore", 2000)
     wait_for(lambda: len(rows(tmp_path)), driver)
@@ -275,7 +296,10 @@ def test_a_signal_stops_the_study_cleanly(cluster, tmp_path, number):
 
 def test_the_papers_studies_run_to_their_reports(cluster, tmp_path):
     names = ["baselines", "ablation", "loss_weights", "background_shift", "realignment", "realigner"]
-    extra = {"baselines": ["--explore", "1"], "realigner": ["--explore", "2", "--optimize", "1", "--confirm", "1", "--confirm-seeds", "2"]}
+    extra = {
+        "baselines": ["--explore", "1"],
+        "realigner": ["--explore", "2", "--optimize", "1", "--confirm", "1", "--confirm-seeds", "2"],
+    }
     common = ["--address", cluster.address, "--seeds", "2", *TINY, *sets({"train.epochs": 1, "train.head_epochs": 1})]
     extra["baselines"] += sets({"metrics.representation": "confirm", "metrics.samples": 16})
     runs = [["run", name, "--out", name, *common, *extra.get(name, [])] for name in names]
@@ -288,6 +312,8 @@ def test_the_papers_studies_run_to_their_reports(cluster, tmp_path):
         assert set(summary["trials"]["statuses"]) == {"complete"}
         assert len(summary["claims"]) == len(json.loads((tmp_path / name / "study.json").read_text())["claims"]) > 0
         assert all(claim["difference"]["seeds"] == 2 and "digits" in claim["holds_for"] for claim in summary["claims"])
-    assert {"heatmaps.svg", "similarity.pdf"} <= {f.name for f in (tmp_path / "background_shift/report/figures").iterdir()}
+    assert {"heatmaps.svg", "similarity.pdf"} <= {
+        f.name for f in (tmp_path / "background_shift/report/figures").iterdir()
+    }
     tuned = rows(tmp_path / "baselines").query("phase == 'explore'")
     assert tuned.groupby("label").size().tolist() == [2] * 6

@@ -53,7 +53,11 @@ def birds(tmp_path):
             picture(tmp_path / folder / name, 30 * tree + i)
     (tmp_path / "attributes.txt").write_text("".join(f"{a} has_part{a // 12}::value{a}\n" for a in range(1, 313)))
     (home / "classes.txt").write_text("1 001.Bird\n2 002.Bird\n")
-    for file, value in {"images": names.get, "image_class_labels": lambda i: 1 + (i > 10), "train_test_split": lambda i: i % 2}.items():
+    for file, value in {
+        "images": names.get,
+        "image_class_labels": lambda i: 1 + (i > 10),
+        "train_test_split": lambda i: i % 2,
+    }.items():
         (home / f"{file}.txt").write_text("".join(f"{i} {value(i)}\n" for i in names))
     # Attribute 2 marks the first class; 5 is never visible, so its vote is a tie; 7 is seen only in test birds.
     votes = [
@@ -193,7 +197,9 @@ def test_the_feature_cache_is_keyed_by_images_weights_and_preprocessing(tmp_path
 
     def cached(rows, **options):
         backbone = load_backbone(Backbone(**{"name": "cnn", "image_size": 16} | options))
-        return features.cached_features(backbone, split.take(rows), "val", lambda *a: calls.append(1) or features.extract(*a))
+        return features.cached_features(
+            backbone, split.take(rows), "val", lambda *a: calls.append(1) or features.extract(*a)
+        )
 
     first = cached(np.arange(9))
     assert np.array_equal(cached(np.arange(9)[::-1]), first[::-1])

@@ -15,7 +15,9 @@ from recem.training.schedules import beta_at
 
 # Two samples, one feature pair, one concept with one entry, two classes. The concept's probabilities are 1/2 and 3/4.
 FEATURES = torch.tensor([[1.0, 2.0], [3.0, -1.0]])
-ENCODING = Encoding(torch.tensor([[0.0], [math.log(3)]]), torch.tensor([[[2.0]], [[4.0]]]), torch.tensor([[[-2.0]], [[0.0]]]))
+ENCODING = Encoding(
+    torch.tensor([[0.0], [math.log(3)]]), torch.tensor([[[2.0]], [[4.0]]]), torch.tensor([[[-2.0]], [[0.0]]])
+)
 HSIC_OF_TWO = (1 - math.exp(-1)) ** 2  # both kernels are [[1, 1/e], [1/e, 1]]
 
 
@@ -69,7 +71,9 @@ def test_hsic_of_three_points():
     # Squared distances 1, 9 and 4, with median 4.
     points, centring = torch.tensor([[0.0], [1.0], [3.0]]), torch.eye(3) - 1 / 3
     kernel = torch.exp(-torch.tensor([[0, 1, 9], [1, 0, 4], [9, 4, 0]]) / 4)
-    assert hsic(points, 7 * points).item() == pytest.approx((kernel @ centring @ kernel @ centring).trace().item() / 4, rel=1e-5)
+    assert hsic(points, 7 * points).item() == pytest.approx(
+        (kernel @ centring @ kernel @ centring).trace().item() / 4, rel=1e-5
+    )
     assert hsic(points, torch.ones(3, 2)).item() == pytest.approx(0, abs=1e-6)
 
 
@@ -122,7 +126,9 @@ def test_beta_rises_from_zero_to_its_end_value(schedule, quarter):
 
 
 def test_the_total_is_equation_18():
-    epoch = table(train({"loss.concept": 2, "loss.mixup": 0.3, "loss.disentangle": 0.4, "loss.reconstruct": 0.7}), "epochs").iloc[0]
+    epoch = table(
+        train({"loss.concept": 2, "loss.mixup": 0.3, "loss.disentangle": 0.4, "loss.reconstruct": 0.7}), "epochs"
+    ).iloc[0]
     terms = epoch.loss_task + 2 * epoch.loss_concept + 0.3 * epoch.loss_mixup
     assert epoch.loss_total == pytest.approx(terms + 0.4 * epoch.loss_disentangle + 0.7 * epoch.loss_reconstruct)
 

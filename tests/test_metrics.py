@@ -35,7 +35,11 @@ def test_curve_areas():
 
 
 def test_concept_losses():
-    values, concepts, known = torch.tensor([[[0.5, 0.75, 1.0, 0.1]]]), torch.tensor([[1.0, 0, 1, 0]]), torch.tensor([[1.0, 1, 1, 0]])
+    values, concepts, known = (
+        torch.tensor([[[0.5, 0.75, 1.0, 0.1]]]),
+        torch.tensor([[1.0, 0, 1, 0]]),
+        torch.tensor([[1.0, 1, 1, 0]]),
+    )
     losses = curves.concept_losses(values, concepts, known, torch.tensor([3.0, 1, 9, 9]))
     assert losses[0, 0].tolist() == pytest.approx([math.log(2 * 4), math.log(8 * 4)])
 

@@ -65,7 +65,9 @@ def test_the_engines_agree(variant, finetune, zero):
     plain, deepspeed = (train(values | {"train.engine": engine}, digits(96)) for engine in ("torch", "deepspeed"))
     assert deepspeed.facts["engine"] == "deepspeed"
     for column in ("loss_total", "monitor"):
-        assert table(deepspeed, "epochs")[column].tolist() == pytest.approx(table(plain, "epochs")[column].tolist(), rel=1e-4)
+        assert table(deepspeed, "epochs")[column].tolist() == pytest.approx(
+            table(plain, "epochs")[column].tolist(), rel=1e-4
+        )
 
 
 def test_it_trains_in_bf16(variant):

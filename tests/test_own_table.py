@@ -36,7 +36,15 @@ FINGERPRINT = load(CLEAN).fingerprint
 
 def test_what_the_columns_mean():
     dataset = load(CLEAN.assign(**{"wing::left": [True, False] * 30, "wing::right": [-1, 1, None] * 20}))
-    assert dataset.concepts.names == ["striped", "big", "colour::NA", "colour::None", "colour::red", "wing::left", "wing::right"]
+    assert dataset.concepts.names == [
+        "striped",
+        "big",
+        "colour::NA",
+        "colour::None",
+        "colour::red",
+        "wing::left",
+        "wing::right",
+    ]
     assert (dataset.concepts.groups, dataset.classes) == (["striped", "big", "colour", "wing"], ["ant", "bee", "moth"])
     values = np.vstack([split.concepts for split in dataset.splits.values()])
     assert np.nansum(values, axis=0)[[0, 1, 6]].tolist() == [CLEAN.striped.sum(), (CLEAN.big == "yes").sum(), 20]
@@ -56,7 +64,9 @@ def test_what_the_columns_mean():
     comma=st.booleans(),
     index=st.booleans(),
 )
-def test_the_way_it_was_saved_changes_nothing(separator, newline, spelling, truth, title, mark, gaps, order, comma, index):
+def test_the_way_it_was_saved_changes_nothing(
+    separator, newline, spelling, truth, title, mark, gaps, order, comma, index
+):
     table = CLEAN.assign(striped=CLEAN.striped.map(dict(enumerate(truth)))).iloc[list(order)].rename(columns=spelling)
     lines = table.to_csv(sep=separator, decimal="," if comma else ".", index=index).splitlines()
     for gap in gaps:
@@ -82,7 +92,12 @@ def test_other_content_has_another_fingerprint():
 
 @pytest.mark.parametrize(
     ("cells", "numbers"),
-    [('"1,5"\n"2,250"', [1.5, 2.25]), ('"1,234.5"\n7', [1234.5, 7]), ('"1.234,5"\n−7', [1234.5, -7]), ("85%\n1e-3", [0.85, 0.001])],
+    [
+        ('"1,5"\n"2,250"', [1.5, 2.25]),
+        ('"1,234.5"\n7', [1234.5, 7]),
+        ('"1.234,5"\n−7', [1234.5, -7]),
+        ("85%\n1e-3", [0.85, 0.001]),
+    ],
 )
 def test_numbers(tmp_path, cells, numbers):
     (tmp_path / "t.csv").write_text(f"x\n{cells}")
@@ -115,7 +130,9 @@ def test_a_made_split_is_stratified_and_seeded():
     table = feature_table(400)
     dataset = load(table)
     for name, share in (("val", 0.15), ("test", 0.2)):
-        assert np.bincount(dataset.splits[name].labels) == pytest.approx(share * table.label.value_counts().sort_index().to_numpy(), abs=1.5)
+        assert np.bincount(dataset.splits[name].labels) == pytest.approx(
+            share * table.label.value_counts().sort_index().to_numpy(), abs=1.5
+        )
     assert load(table, seed=1).fingerprint != dataset.fingerprint
 
 
@@ -128,7 +145,12 @@ def test_a_subjects_rows_stay_together():
 
 def test_split_names():
     dataset = load(CLEAN.assign(split=["Train", "train", "dev", "Validation", "test", "Hospital B"] * 10))
-    assert {name: len(split) for name, split in dataset.splits.items()} == {"train": 20, "val": 20, "test": 10, "test_hospital_b": 10}
+    assert {name: len(split) for name, split in dataset.splits.items()} == {
+        "train": 20,
+        "val": 20,
+        "test": 10,
+        "test_hospital_b": 10,
+    }
 
 
 def test_columns_can_be_named_and_concepts_given_by_class(tmp_path):

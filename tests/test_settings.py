@@ -93,4 +93,6 @@ def test_a_mistake_exits_with_2_and_names_its_cause(cli, arguments, message, tmp
 
 def test_help_imports_nothing_heavy():
     program = "import sys, recem.cli; print(*{'torch', 'ray', 'pandas', 'numpy', 'pydantic'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.strip() == ""
+    assert (
+        subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.strip() == ""
+    )

@@ -111,7 +111,9 @@ def test_the_cache_drops_its_oldest_files(tmp_path):
 
 def test_unlabelled_concepts_enter_no_score():
     dataset, hidden = digits(), np.arange(32) >= 8
-    splits = {n: Split(s.inputs, np.where(hidden, np.nan, s.concepts), s.labels, s.digests) for n, s in dataset.splits.items()}
+    splits = {
+        n: Split(s.inputs, np.where(hidden, np.nan, s.concepts), s.labels, s.digests) for n, s in dataset.splits.items()
+    }
     outcome = train(dataset=replace(dataset, splits=splits), final=True)
     scores = table(outcome, "concepts").query("split == 'val'")["accuracy"]
     assert scores.isna().tolist() == hidden.tolist()

@@ -72,10 +72,10 @@ def with_gates(factors: Sequence[Factor], levels: np.ndarray) -> list[Factor]:
     """Find, for each factor with empty cells, the settings that switch it off."""
     empty = levels == [len(factor.values) for factor in factors]
     gated = list(factors)
-    for child in np.flatnonzero(empty.any(0)):
+    for child in np.flatnonzero(empty.any(0)).tolist():
         # A parent is empty less often than its child, which rules out cycles.
-        parents = np.flatnonzero(empty.sum(0) < empty[:, child].sum())
-        found = [Gate(int(p), _open_levels(factors[p], levels[:, p], empty[:, child])) for p in parents]
+        parents = np.flatnonzero(empty.sum(0) < empty[:, child].sum()).tolist()
+        found = [Gate(p, _open_levels(factors[p], levels[:, p], empty[:, child])) for p in parents]
         gates, explained = [], np.zeros(len(levels), bool)
         for gate in sorted(found, key=lambda gate: gate.open[levels[:, gate.parent]].sum()):
             if ((closed := ~gate.open[levels[:, gate.parent]]) & ~explained).any():

@@ -42,7 +42,7 @@ class Findings:
         # Trials that differ only in later stages share this stage: they are copies, not replicates.
         rows = rows[values.notna()].drop_duplicates([*space, "seed"])
         options = {"margin": self.margin, "minimize": metric(name).minimize, "seeds": rows["seed"].to_numpy()}
-        return analyse(rows, values[rows.index].to_numpy(float), space, brief=brief, **options)  # type: ignore[arg-type]
+        return analyse(rows, values[rows.index].to_numpy(float), space, brief=brief, **options)
 
     @cached_property
     def along_curve(self) -> dict[int, Sensitivity]:
@@ -76,7 +76,8 @@ class Findings:
 
     @cached_property
     def checks(self) -> list[health.Check]:
-        found, study = [], self.study
+        found: list[health.Check] = []
+        study = self.study
         if sensitivity := self.sensitivities.get(self.objective):
             found += health.of_edges(sensitivity)
         ran = self.trials[self.trials["status"] != "failed"]

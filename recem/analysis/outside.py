@@ -138,7 +138,9 @@ def _name_gaps(settings: pd.DataFrame, space: dict[str, Range], warnings: list[s
 
 def _sampling(settings: pd.DataFrame, space: dict[str, Range]) -> list[str]:
     """The indices weigh the whole range alike, so the points must cover it alike."""
-    points, level, crowded, unflagged = settings.drop_duplicates(), 0.01 / len(space), [], []
+    points, level = settings.drop_duplicates(), 0.01 / len(space)
+    crowded: list[str] = []
+    unflagged: list[str] = []
     for name, span in space.items():
         if _evenness(Factor.of(name, span), points[name]) < level:
             could_be_log = type(span) is Uniform and span.low > 0
@@ -149,8 +151,8 @@ def _sampling(settings: pd.DataFrame, space: dict[str, Range]) -> list[str]:
         found.append(f"The values of {some(unflagged)} look log-uniform. If they were searched so, name them in --log.")
     if crowded:
         found.append(
-            f"The points look adaptively sampled: they crowd together in {some(crowded)}. The indices describe the whole "
-            "range, so they lean on the surrogate where trials are few. Random or Sobol points are safer."
+            f"The points look adaptively sampled: they crowd together in {some(crowded)}. The indices describe the "
+            "whole range, so they lean on the surrogate where trials are few. Random or Sobol points are safer."
         )
     return found
 

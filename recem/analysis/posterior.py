@@ -41,6 +41,9 @@ class Hyper:
 
 
 class _Chain:
+    sum: np.ndarray
+    product: np.ndarray
+
     def __init__(self, factors: list[Factor], data: Observations, rng: np.random.Generator) -> None:
         self.data, self.rng, count = data, rng, len(factors)
         self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
@@ -61,9 +64,9 @@ class _Chain:
         for factor in range(len(self.shape)):
             self._update_factor(factor)
         self._rebuild()  # clears the rounding that the divisions left
-        for index, prior in enumerate((_JOINT, _NOISE, _REMAINDER)[: 3 if self.data.degrees else 2] * 2):
+        priors = (_JOINT, _NOISE, _REMAINDER) if self.data.degrees else (_JOINT, _NOISE)
+        for index, prior in 2 * list(enumerate(priors)):
             scales = self.scales.copy()
-            index %= 3 if self.data.degrees else 2
             scales[index], odds = self._propose(scales[index], prior, 0.4)
             if self._accept(self.sum, self.product, scales, odds):
                 self.scales = scales

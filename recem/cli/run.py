@@ -131,9 +131,9 @@ def _rehearse(prepared: "Prepared", screen: terminal.Screen) -> tuple[dict[str, 
         f"Study:     {plan['study']}, into {plan['out']}",
         f"Trials:    {', '.join(f'{n} {phase}' for phase, n in plan['trials'].items())}; {plan['trials_left']} to run",
         f"Stages:    about {stages['base_models']} base models and {stages['realigners']} realigners",
-        f"Placement: {place['trials_at_once']} at a time on {place['nodes']} node(s); {place['workers']} worker(s) each, "
-        f"with {place['cpus']} CPU and {place['gpus']:g} GPU",
-        f"Time:      about {terminal.duration(plan['seconds'])} of training, at this machine's speed with no early stop",
+        f"Placement: {place['trials_at_once']} at a time on {place['nodes']} node(s); "
+        f"{place['workers']} worker(s) each, with {place['cpus']} CPU and {place['gpus']:g} GPU",
+        f"Time:      about {terminal.duration(plan['seconds'])} at this machine's speed, if no trial stops early",
     ]
     if plan["feature_seconds"]:
         lines.append(f"           and {terminal.duration(plan['feature_seconds'])} for the features, unless cached")

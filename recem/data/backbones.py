@@ -28,7 +28,7 @@ class Backbone:
     def build(self) -> nn.Module:
         network = _network(self.name, self.preprocessing.size)
         network.load_state_dict(self.weights)
-        return network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last).eval()
 
     def weights_digest(self) -> str:
         return digest(self.name, *(tensor.numpy() for _, tensor in sorted(self.weights.items())))

@@ -46,10 +46,8 @@ def load(root: Path, options: Data) -> Dataset:
 def _attributes(file: Path) -> pd.DataFrame:
     """One row per image and 40 columns of 0 and 1."""
     with LAYOUT.reading(file):
-        if file.suffix == ".csv":
-            table = pd.read_csv(file, index_col=0)
-        else:  # a count line, then a header that has no name for the file column
-            table = pd.read_csv(file, sep=r"\s+", skiprows=1)
+        # The text file has a count line, then a header with no name for the file column.
+        table = pd.read_csv(file, index_col=0) if file.suffix == ".csv" else pd.read_csv(file, sep=r"\s+", skiprows=1)
         if table.shape[1] != 40 or not table.isin([-1, 1]).all(axis=None):
             raise ValueError("it does not hold 40 attributes of -1 and 1; a failed download leaves a web page")
         return (table.sort_index() == 1).astype(np.int64)

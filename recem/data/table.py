@@ -50,7 +50,7 @@ def load(path: Path, options: Data) -> Dataset:
     whole = Split(inputs, values, labels, digests)
     names = _assign(table, split, _units(table, subject, digests), labels, options, warnings)
     # Sorted by content, so that nothing later depends on the order of the rows.
-    order = np.lexsort((*np.nan_to_num(values, nan=-1).T, labels, digests))
+    order = np.lexsort((*np.nan_to_num(values, nan=-1).T, labels, np.array(digests)))
     kinds = sorted(set(names), key=lambda name: (name != "train", not name.startswith("val"), name))
     splits = {name: whole.take(order[names[order] == name]) for name in kinds}
     defaults = _defaults(int((names == "train").sum()))

@@ -81,7 +81,7 @@ class Model:
 
     @torch.no_grad()
     def predict(self, inputs: Any, correct: Mapping[str, object] | None = None) -> list[Prediction]:
-        """One prediction per sample. ``correct`` maps concepts to yes or no, or groups to a member; it applies to all."""
+        """One prediction per sample. ``correct`` maps concepts to yes or no, or groups to a member, for all."""
         corrections = read_corrections(self._concepts, correct or {})
         names, features = self._features(inputs)
         size = max(_BLOCK_VALUES // (len(self.concepts) * max(len(self.concepts), len(self.classes))), 1)
@@ -96,7 +96,7 @@ class Model:
             features = np.concatenate(
                 [np.empty((0, self._description["features"]), np.float32), *extract(self._backbone, pictures)]
             )
-        return names, torch.tensor(standardise(features, self._scaling))
+        return names, torch.tensor(standardise(features, self._scaling)).contiguous()
 
     def _predict(self, names: list[str], features: Tensor, corrections: dict[int, float]) -> list[Prediction]:
         encoding, membership = self._model.encode(features), torch.tensor(self._concepts.membership(self._unit))

@@ -94,3 +94,5 @@ def oracle(state: State) -> Tensor:
 
 
 POLICIES: dict[str, Policy] = {p.__name__: p for p in (ucp, random, learned, expected_change, oracle)}
+UNCHANGING = (ucp, random)
+"""Without a realigner, correcting one group does not change how these rank the others."""

@@ -12,7 +12,7 @@ Memory = tuple[Tensor, ...]
 
 
 class _Dropout(nn.Dropout):
-    """torch draws a CPU mask one number at a time, which took a third of a step. This takes four from each draw."""
+    """torch draws a CPU mask one number at a time, which is as slow as the layer. This takes four from each draw."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and self.p) or input.is_cuda:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from recem.interventions.policies import Case, Policy, State
+from recem.interventions.policies import UNCHANGING, Case, Policy, State
 from recem.interventions.realigners import Realigner
 
 
@@ -34,6 +34,10 @@ def rollout(
     state = State(case, probabilities, corrected[0].zero_(), probabilities, realigner)
     # A group with nothing to correct waits until last; a used one is out for good.
     penalty = torch.where(case.sizes < 0.5, -1e30, 0.0)
+    if realigner is None and (not updated or policy in UNCHANGING):
+        return _in_one_order(
+            case, (policy(state).nan_to_num_() + penalty).argsort(descending=True, stable=True)[:, :steps]
+        )
     for step in range(steps + 1):
         torch.lerp(state.start, answers.concepts, corrected[step], out=inputs[step])
         if realigner is None:
@@ -52,3 +56,13 @@ def rollout(
         penalty.scatter_(1, order[step].unsqueeze(1), -torch.inf)
         torch.addcmul(corrected[step], case.membership[order[step]], answers.known, out=corrected[step + 1])
     return Trajectory(inputs.transpose(0, 1), values.transpose(0, 1), corrected.transpose(0, 1), order.T)
+
+
+def _in_one_order(case: Case, order: Tensor) -> Trajectory:
+    """Every state at once, where no correction can change what is chosen after it."""
+    steps = torch.arange(order.shape[1] + 1, device=order.device, dtype=torch.float32)
+    turns = torch.full_like(case.sizes, len(steps)).scatter_(1, order, steps[:-1].expand_as(order))
+    due = torch.where(case.answers.known > 0, turns[:, case.membership.argmax(0)], len(steps))
+    corrected = (steps[:, None] - due[:, None]).clamp_(0, 1)
+    values = torch.lerp(case.probabilities[:, None], case.answers.concepts[:, None], corrected)
+    return Trajectory(values, values, corrected, order)

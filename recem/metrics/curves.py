@@ -22,6 +22,12 @@ def corrections_needed(accuracy: np.ndarray, target: float) -> float:
     return float(reached[0]) if reached.size else np.nan
 
 
+def is_right(logits: Tensor, labels: Tensor) -> Tensor:
+    """(B, S) from (B, S, M) logits, which it overwrites. A tie is wrong. Far faster than ``argmax`` on a CPU."""
+    true = labels.view(-1, 1, 1).expand(-1, logits.shape[1], 1)
+    return logits.gather(2, true).squeeze(2) > logits.scatter_(2, true, -torch.inf).amax(2)
+
+
 def concept_losses(values: Tensor, concepts: Tensor, known: Tensor, weights: Tensor) -> Tensor:
     """(B, S, 2): each state's cross-entropy summed over labelled concepts, unweighted and weighted.
 

@@ -29,8 +29,10 @@ def cas(embeddings: np.ndarray, truth: np.ndarray) -> float:
 def _alignment(points: np.ndarray, values: np.ndarray) -> float:
     if len(np.unique(values)) < 2:
         return np.nan
-    distances = torch.cdist(*[torch.from_numpy(points).double()] * 2).fill_diagonal_(0).float().numpy()
-    # The most central points start, as in the authors' library. Copies come last, or a Bool CBM's would share a medoid.
+    exact = torch.from_numpy(points).double()
+    distances = torch.cdist(exact, exact).fill_diagonal_(0).float().numpy()
+    # The most central points start, as in the authors' library. Copies come last, or
+    # all of a Bool CBM's medoids would be the same point.
     copies = np.tril(distances < 1e-6, -1).any(1)
     central = np.lexsort((distances.sum(1), copies))
     whole, homogeneity = _entropy(np.zeros(len(values), np.int64), values), []

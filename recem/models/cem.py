@@ -49,6 +49,6 @@ class CEM(ConceptModel):
         if not (plain and type(self.head) is nn.Linear):
             return super().predictor(encoding)
         absent = self.classify(encoding.negative).unsqueeze(1)
-        weights = self.head.weight.T.unflatten(0, (len(self.shape.concepts), -1)).contiguous()  # (K, d, M)
+        weights = self.head.weight.T.unflatten(0, (len(self.shape.concepts), -1))  # (K, d, M)
         pulls = torch.bmm((encoding.positive - encoding.negative).transpose(0, 1), weights).transpose(0, 1)
-        return lambda values, corrected: torch.baddbmm(absent, values, pulls)
+        return lambda values, corrected: torch.bmm(values, pulls).add_(absent)

@@ -63,7 +63,8 @@ class ProbCBM(ConceptModel):
             probabilities = self._logits(draws).sigmoid().mean(0)
             kl = 0.5 * (means.square() + log_variances.exp() - 1 - log_variances).sum(-1).mean()
             return {"concept": concept_loss(probabilities.logit(1e-6), batch), "kl": kl}
-        anchors = torch.lerp(*F.normalize(self.anchors, dim=-1), batch.concepts.unsqueeze(-1))
+        absent, present = F.normalize(self.anchors, dim=-1)
+        anchors = torch.lerp(absent, present, batch.concepts.unsqueeze(-1))
         swapped = (torch.rand(*draws.shape[:2], 1, device=means.device) < 0.5) * batch.known
         log_odds = self.classify(torch.lerp(draws, anchors, swapped.unsqueeze(-1))).log_softmax(-1)
         return {"task": F.cross_entropy(log_odds.logsumexp(0), batch.labels)}

@@ -48,7 +48,8 @@ def recommendation_sentences(confirmation: Confirmation, objective: str) -> list
     if chosen not in gaps:
         return [f"Recommended: {chosen}, since training diverged with {base}."]
     gap = gaps[chosen]
-    text = f"Recommended: {chosen}. Against {base}, {objective} changes by {scale.interval(gap)}{unit} on {counted(gap.seeds, 'fresh seed')}"
+    text = f"Recommended: {chosen}. Against {base}, {objective} changes by {scale.interval(gap)}{unit}"
+    text += f" on {counted(gap.seeds, 'fresh seed')}"
     if (test := confirmation.between(chosen, reference, on_test(objective))).seeds:
         text += f", and on the test split by {scale.interval(test)}"
     return [f"{text} (95% intervals)."]
@@ -131,8 +132,8 @@ def _add_differences(document: Document, confirmation: Confirmation, scales: lis
         return
     data, drawn = pd.DataFrame(rows), list(dict.fromkeys(scale for scale, _, _ in found))
     caption = (
-        f"Paired differences from {confirmation.reference}, with 95% intervals. They cover the seeds and, for accuracies "
-        "and intervention scores, the sample of images too."
+        f"Paired differences from {confirmation.reference}, with 95% intervals. They cover the seeds and, "
+        "for accuracies and intervention scores, the sample of images too."
     )
     document.add(_SECTION, Figure("differences", caption, draw.differences(data, drawn, confirmation.reference), data))
     chief = [item for item in found if item[0] in drawn[:2]]
@@ -190,7 +191,7 @@ def add_claims(document: Document, verdicts: list[Verdict], study: Description, 
         }
         for verdict in verdicts
     )
-    caption = f"The verdicts hold for {setting}. Differences of fractions are in points; undecided is not evidence of no effect."
+    caption = f"The verdicts hold for {setting}. Accuracies differ in points. Undecided does not mean no effect."
     document.add("Claims", Table("claims", caption, data, shown))
 
 
@@ -220,8 +221,8 @@ def add_curves(document: Document, findings: Findings) -> None:
     if len(paired):
         drawn = paired[paired["configuration"].isin(paired["configuration"].unique()[:_MOST_CURVE_ROWS])]
         caption = (
-            f"Intervention curves on the {split} split, with and without realignment; bands span the seeds. The last column "
-            "follows the ten concepts of each sample that were predicted worst."
+            f"Intervention curves on the {split} split, with and without realignment; bands span the seeds. "
+            "The last column follows the ten concepts of each sample that were predicted worst."
         )
         document.add("Interventions", Figure("realignment", caption, draw.realigned_curves(drawn), paired))
 
@@ -250,12 +251,12 @@ def add_representations(document: Document, findings: Findings, confirmation: Co
             .mean()
             .reset_index(name="share")
         )
-        caption = "Cosine similarity of a concept's embeddings: in two samples that have it, and in one sample on two backgrounds."
+        caption = "Similarity of a concept's embeddings in two samples that have it, and on two backgrounds."
         document.add("Concepts", Figure("similarity", caption, draw.similarities(table), table))
     maps = _details(findings, "heatmaps", rows.drop_duplicates("label"), order)
     if len(maps):
         cases = maps.groupby(["sample", "concept"], sort=False).ngroup()
-        caption = "Heat maps: the brighter a cell, the more the concept's logit falls when it is hidden. Each has its own scale."
+        caption = "The brighter a cell, the more the concept's logit falls when it is hidden. Scales differ."
         table = maps[["configuration", "sample", "concept"]].assign(
             drops=[" ".join(f"{v:.4g}" for v in d) for d in maps["drops"]]
         )

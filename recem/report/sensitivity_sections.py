@@ -126,8 +126,9 @@ def _metric_blocks(name: str, scale: Scale, found: Sensitivity, margin: float) -
             Text(f"The strongest interactions: {listed([f'{a} with {b} ({s:.0%})' for a, b, s in found.pairs])}.")
         )
     caption = (
-        f"Effects on {scale.name}{', in points' if scale.points else ''}, averaged over the other settings. A safe value is "
-        f"within {scale.amount(margin)} of the best with 95% probability; the others are not thereby shown to be worse."
+        f"Effects on {scale.name}{', in points' if scale.points else ''}, averaged over the other settings. "
+        f"A safe value is within {scale.amount(margin)} of the best with 95% probability; "
+        "the others are not thereby shown to be worse."
     )
     blocks.append(Table(f"{name}_settings", caption, data, shown))
     factors = {setting: found.effects[setting].factor for setting in order[:_MOST_PANELS]}

@@ -218,8 +218,8 @@ def _add_provenance(document: Document, findings: Findings) -> None:
         "Fixed": ", ".join(f"{name}={spell(value)}" for name, value in sorted(study.fixed.items())),
         "Trials": ", ".join(f"{count} {phase}" for phase, count in trials["phase"].value_counts(sort=False).items())
         or "none",
-        "Hardware": f"{', '.join(sorted(trials['hardware'].dropna().unique())) or 'none'}; {', '.join(sorted(trials['engine'].dropna().unique()))}",
-        "Compute": f"{trials['seconds'].sum() / 60:.1f} minutes of trials, {cpu_hours:.2f} core-hours; cached stages cost nothing",
+        **{name.title(): ", ".join(sorted(trials[name].dropna().unique())) for name in ("hardware", "engine")},
+        "Compute": f"{trials['seconds'].sum() / 60:.1f} minutes of trials, {cpu_hours:.2f} core-hours",
         "Versions": ", ".join(f"{name} {version}" for name, version in study.versions.items()),
     }
     if damaged := sorted(file.removeprefix(findings.store.folder.name("")) for file in findings.store.damaged):

@@ -33,7 +33,7 @@ def table_report(trials: Trials, minimize: bool, margin: float | None) -> Docume
         points += [sentences[0], *sensitivity.advice_sentences(found, scale, margin), *sentences[1:]]
         if found.verdict == "inconclusive":
             points.append(
-                "Draw the new configurations at random or from a Sobol sequence, with two seeds each, and run this again."
+                "Draw new configurations at random or from a Sobol sequence, two seeds each, and run this again."
             )
         checks += [*health.of_edges(found), *health.of_fit(scale.name, found)]
         checks += health.of_divergence(trials.settings, ~done.to_numpy(), trials.space, f"ended without {name}")

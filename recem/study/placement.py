@@ -48,7 +48,8 @@ class Placement:
         cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
         return (
             f"A trial needs {self.workers * self.cpus} CPUs and {self.workers * self.gpus:g} GPUs ({self}), "
-            f"and the cluster has {cpus:g} CPUs and {gpus:g} GPUs: room for {sum(map(self.workers_on, nodes))} such workers."
+            f"and the cluster has {cpus:g} CPUs and {gpus:g} GPUs: "
+            f"room for {sum(map(self.workers_on, nodes))} such workers."
         )
 
     def __str__(self) -> str:

@@ -136,9 +136,7 @@ class Plan:
         for seed in range(latest.seeds):
             for index, (label, point) in enumerate(latest.configurations.items()):
                 name = f"confirm{latest.number}-{index:03d}-s{seed}"
-                yield Job(
-                    name, "confirm", self.settings(point), _BLOCK * latest.number + seed, label, latest.number
-                )
+                yield Job(name, "confirm", self.settings(point), _BLOCK * latest.number + seed, label, latest.number)
 
     def _finalists(self) -> dict[str, Point]:
         default = config_id(self.settings({}))

@@ -85,6 +85,8 @@ def apply_counts(study: Description, asked: dict[str, int], resumed: bool) -> No
     counts = study.counts.model_dump() | asked
     if "seeds" in asked and "confirm_seeds" not in asked:
         counts["confirm_seeds"] = asked["seeds"] if study.tune_each else _confirm_seeds(asked["seeds"])
+    if "optimize" not in asked and not resumed and 0 < counts["explore"] < study.counts.explore:
+        counts["optimize"] = math.ceil(counts["optimize"] * counts["explore"] / study.counts.explore)  # a quick look
     if resumed:
         counts = {name: max(count, getattr(study.counts, name)) for name, count in counts.items()}
     study.counts = Counts(**counts)

@@ -183,8 +183,11 @@ class _Searcher(Searcher):
 
 
 class _Recorder(tune.Callback):
+    """Ended trials are stored at the end of Tune's step, where it lets an error through as it is."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
+        self.ended: list[tuple[str, Outcome, int]] = []
 
     def __reduce__(self) -> tuple[Callable[[], Any], tuple[()]]:
         return tune.Callback, ()  # Tune pickles its callbacks, and never needs this one back
@@ -193,7 +196,7 @@ class _Recorder(tune.Callback):
         outcome = result.pop("outcome")  # or Tune would hold every trial's tables in memory
         if result["done"]:
             outcome.status = "pruned" if "rung" in result else outcome.status
-            self.session.finish(trial.trial_id, outcome, trial.num_failures + 1)
+            self.ended.append((trial.trial_id, outcome, trial.num_failures + 1))
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         job = self.session.jobs[trial.trial_id]
@@ -203,9 +206,11 @@ class _Recorder(tune.Callback):
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         lines = str(trial.get_error() or "no message").strip().splitlines()
         outcome = Outcome("failed", f"Its worker was lost {trial.num_failures} times: {lines[-1][:500]}")
-        self.session.finish(trial.trial_id, outcome, trial.num_failures)
+        self.ended.append((trial.trial_id, outcome, trial.num_failures))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        while self.ended:
+            self.session.finish(*self.ended.pop(0))
         self.session.look()
 
 

@@ -83,7 +83,7 @@ class DeepSpeedEngine(TorchEngine):
         deepspeed = _import_deepspeed(team)
         self.original = module
         # ZeRO flattens parameters, and would mix up gradients that are laid out channels last.
-        trained = copy.deepcopy(module).train().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        trained = copy.deepcopy(module).train().to(memory_format=torch.contiguous_format)
         super().__init__(trained, options, team)
         config = {
             "train_micro_batch_size_per_gpu": 1,  # only used for its throughput log

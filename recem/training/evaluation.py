@@ -56,7 +56,7 @@ def trace(
 ) -> list[Tensor]:
     """The parts of a ``Curve`` for one chunk of samples."""
     _, values, corrected, _ = rollout(case, POLICIES[options.policy], realigner, options.updated)
-    right = case.predict(values, corrected).argmax(-1) == truth.labels[:, None]
+    right = curves.is_right(case.predict(values, corrected), truth.labels)
     losses = curves.concept_losses(values, truth.concepts, truth.known, weights)
     errors = (case.probabilities - truth.concepts).abs() * truth.known
     worst = errors.topk(min(_WORST, errors.shape[1])).indices[:, None].expand(-1, values.shape[1], -1)
@@ -79,7 +79,7 @@ def _curves(samples: Samples, realigner: Realigner | None, weights: Tensor) -> t
         for realigned, network in variants.items():
             chunks[realigned].append(trace(case, truth, weights, options, network))
         values = torch.lerp(case.probabilities, truth.concepts, truth.known)
-        fully.append(case.predict(values[:, None], truth.known[:, None])[:, 0].argmax(-1) == truth.labels)
+        fully.append(curves.is_right(case.predict(values[:, None], truth.known[:, None]), truth.labels)[:, 0])
     joined = {k: Curve(*(_joined(part) for part in zip(*found, strict=True))) for k, found in chunks.items()}
     return joined, _joined(fully)
 

@@ -1,10 +1,13 @@
 """What this machine is, and how a trial uses it."""
 
+import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def fast_precision(gpu: bool) -> str:
@@ -25,9 +28,18 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the system, and a step would fault its gradients in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+
+
 @contextmanager
 def tuned(threads: int) -> Iterator[None]:
     """Use ``threads`` cores, and flush denormal numbers, which slow a converged model several times over."""
+    _keep_freed_memory()
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)

@@ -101,7 +101,8 @@ def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
             record = _epoch(task, state, engine, context)
             if _judge(task, state, record["monitor"]):
                 best = {name: tensor.clone() for name, tensor in task.module.state_dict().items()}
-            if team.led(lambda since=saved: time.monotonic() - since >= context.checkpoint_seconds):  # type: ignore[misc]
+            due = time.monotonic() - saved >= context.checkpoint_seconds
+            if team.collect(due)[0]:  # the first worker's clock decides for all
                 context.keep(key, _checkpoint(task, state, engine, best))
                 saved = time.monotonic()
             yield Epoch(task.stage, state.epoch / task.epochs, record["monitor"])
@@ -148,7 +149,7 @@ def _epoch(task: Task, state: _State, engine: TorchEngine, context: Context) -> 
     record["seconds"] = time.monotonic() - started
     state.records.append(record)
     context.history.append(record)
-    if not math.isfinite(means["total"] + record["monitor"]):  # type: ignore[operator]
+    if not math.isfinite(means["total"] + record["monitor"]):
         raise Diverged(f"the loss is not finite in epoch {state.epoch} of the {task.stage} stage")
     return record
 

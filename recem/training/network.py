@@ -41,7 +41,7 @@ def build_model(shape: Shape, settings: Settings) -> ConceptModel:
 def for_inference(model: ConceptModel) -> ConceptModel:
     """Without RECEM's encoder, decoder and adversary, which are most of its weights and serve only training."""
     if hasattr(model, "mechanisms"):
-        model.mechanisms = None  # type: ignore[assignment]
+        model.mechanisms = None
     return model.eval()
 
 

@@ -25,7 +25,7 @@ from recem.training.inputs import targets
 from recem.training.loop import Record, Task, batch_rows, drop_checkpoint, fit, to_end
 
 _MOST_AT_ONCE = 512
-_BLOCK_VALUES = 2**22
+_BLOCK_VALUES = 2**21
 
 
 @dataclass

@@ -1,0 +1,43 @@
+"""What the defaults reach on real images, and whether the fast paths cost accuracy.
+
+python benchmarks/accuracy.py models --dataset cub --data FOLDER
+python benchmarks/accuracy.py fast [--dataset wbcatt --data FOLDER] [--seeds 5]
+"""
+
+import argparse
+
+import pandas as pd
+
+from recem.models.registry import BUILT_IN
+from recem.training.inputs import read_data
+from recem.training.trial import local_trial
+
+SHOWN = ["task_accuracy", "corrected_accuracy", "plain_intervention_accuracy", "intervention_accuracy"]
+SHOWN += ["plain_intervention_loss", "intervention_loss"]
+PATHS = {
+    "fp32, every state": {"train.precision": "fp32", "realigner.states": 0},
+    "fp32, sampled states": {"train.precision": "fp32"},
+    "bf16, sampled states": {"train.precision": "bf16"},
+}
+
+
+def scores(dataset, values, seed=0):
+    outcome = local_trial(dataset, values | {"metrics.representation": "never"}, seed, 1, print).run()
+    assert outcome.status == "complete", outcome.error
+    return {name: outcome.metrics[f"test.{name}"] for name in SHOWN}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("question", choices=["models", "fast"])
+    parser.add_argument("--dataset", default="digits")
+    parser.add_argument("--data")
+    parser.add_argument("--seeds", type=int, default=5)
+    options = parser.parse_args()
+    dataset = read_data(options.dataset, options.data, {})
+    if options.question == "models":
+        table = pd.DataFrame({kind: scores(dataset, {"model.kind": kind}) for kind in BUILT_IN}).T
+    else:
+        rows = [{"path": k} | scores(dataset, v, seed) for k, v in PATHS.items() for seed in range(options.seeds)]
+        table = pd.DataFrame(rows).groupby("path", sort=False).agg(["mean", "std"]).T
+    print(table.round(4).to_string())

@@ -1,0 +1,164 @@
+"""How recem's costs grow with trials and samples.
+
+python benchmarks/scale.py [orchestration] [big_store] [samples] [representation] [help] [--json]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from steps import CONCEPTS, seconds
+from whole_studies import Silent, ours
+
+import recem
+from recem.cache import Shelf
+from recem.cli.scripts import load_study
+from recem.metrics.representation import cas, ois
+from recem.settings import Metrics
+from recem.store.store import Store
+from recem.study.plan import Plan
+from recem.study.preparation import prepare_study
+from recem.study.request import Request
+from recem.training import hardware
+from recem.training.configuration import resolve
+from recem.training.inputs import prepare, read_data
+from recem.training.team import Team
+from recem.training.trial import Trial
+
+
+@recem.register_dataset("random")
+def random_features(path, options):
+    rng = np.random.default_rng(0)
+    sizes = {"train": options.samples, "val": options.samples // 4, "test": 8}
+    splits = {
+        n: recem.Split(rng.normal(size=(s, 64)), rng.random((s, 12)) < 0.3, np.arange(s) % 4) for n, s in sizes.items()
+    }
+    return recem.Dataset(recem.Concepts([f"g{k // 3}::{k}" for k in range(12)]), list("abcd"), splits)
+
+
+class Meter(Silent):
+    """Samples the driver's processor time, and the largest worker's memory, as trials finish."""
+
+    def __init__(self):
+        self.cpu, self.memory = {}, {}
+
+    def progress(self, summary):
+        done = summary["done"]
+        self.cpu.setdefault(done, time.process_time())
+        if done in (20, 220, 480):
+            workers = [p for p in psutil.Process().children(recursive=True) if "RecemTrial" in p.name()]
+            self.memory[done] = max(p.memory_info().rss for p in workers) / 2**20
+
+
+def orchestration(count=2000):
+    """Tiny real trials. What a worker's time holds besides its trials is orchestration."""
+    meter, fixed = Meter(), {"data.samples": 96, "train.epochs": 1, "realigner.kind": "none", "model.kind": "cem"}
+    study = recem.Study("tiny", space={"train.lr": recem.Log(1e-4, 1e-2), "loss.concept": recem.Log(0.1, 10)})
+    _, trials, taken = ours(study, count, fixed, meter, dataset="random", gpus=0.0)
+    trials, workers = trials.sort_values("finished", ignore_index=True), len(os.sched_getaffinity(0))
+
+    def overhead(first, last):
+        elapsed = trials["finished"][last] - trials["finished"][first]
+        return (elapsed * workers - trials["seconds"][first + 1 : last + 1].sum()) / (last - first)
+
+    return {
+        "seconds_per_trial": (taken * workers - trials["seconds"].sum()) / count,
+        "around_200th": overhead(100, 300),
+        "around_2000th": overhead(count - 201, count - 1),
+        "driver_cpu_per_trial": (meter.cpu[count] - meter.cpu[20]) / (count - 20),
+        **{f"worker_mb_after_{done}": megabytes for done, megabytes in meter.memory.items()},
+    }
+
+
+def command(*arguments):
+    """Seconds and peak megabytes of a `recem` command."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "recem", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+        time.sleep(0.01)
+    assert process.returncode == 0
+    return time.perf_counter() - started, peak / 2**20
+
+
+def trial(dataset, values, folder):
+    settings = resolve({"train.precision": hardware.fast_precision(False), **values}, dataset.defaults)
+    return Trial(
+        settings, 0, prepare(dataset, settings).for_search(), Team(torch.device("cpu")), Shelf(Path(folder))
+    ).run()
+
+
+def big_store(count=10_000):
+    """The default study's store, with one real trial's tables in every row and a formula for the metrics."""
+    with tempfile.TemporaryDirectory() as scratch:
+        request = Request([], out=f"{scratch}/out", counts={"explore": count // 2, "optimize": 0, "confirm": 0})
+        prepared = prepare_study(load_study("sensitivity")[0], request, print)
+        store, rng = Store(prepared.folder, prepared.study()[0]), np.random.default_rng(0)
+        store.save_study()
+        outcome = trial(prepared.dataset, {}, scratch)
+        for job in Plan(store.study, prepared.dataset.defaults, []).explore:
+            gain = 0.01 * np.log(job.settings.loss.concept) + rng.normal(0, 0.005)
+            store.add(
+                job.row() | outcome.facts | {"status": "complete"} | {k: v + gain for k, v in outcome.metrics.items()},
+                outcome,
+            )
+        unindexed = command("status", store.folder.location)[0]
+        store.index()  # as the driver does every 500 trials
+        report = command("report", store.folder.location)
+        status = command("status", store.folder.location)[0]
+    return {
+        "status_seconds": status,
+        "status_without_index": unindexed,
+        "report_seconds": report[0],
+        "report_mb": report[1],
+    }
+
+
+def samples():
+    times = []
+    for count in (4000, 4000, 40_000):  # the first warms up
+        with tempfile.TemporaryDirectory() as scratch:
+            values = {"data.samples": count, "train.epochs": 4, "realigner.epochs": 4}
+            times.append(seconds(lambda v=values, s=scratch: trial(read_data("random", None, v), v, s)))
+    return {"ten_times_the_samples": times[2] / times[1]}
+
+
+def representation():
+    """CAS and OIS at CUB's size with the default subsample, on validation and test."""
+    rng, count = np.random.default_rng(0), Metrics().samples
+    truth = (rng.random((4 * count, len(CONCEPTS))) < 0.2).astype(np.float32)
+    embeddings = (truth[:, :, None] + rng.normal(size=(*truth.shape, 16))).astype(np.float32)
+    with hardware.tuned(1):
+        return {"seconds": 2 * seconds(lambda: (cas(embeddings[:count], truth[:count]), ois(embeddings, truth)))}
+
+
+def help():
+    return {"seconds": float(np.median([command("--help")[0] for _ in range(5)]))}
+
+
+if __name__ == "__main__":
+    benchmarks = {f.__name__: f for f in (orchestration, big_store, samples, representation, help)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    results = {}
+    for name in options.names or benchmarks:
+        results[name] = benchmarks[name]()
+        print(
+            name,
+            {k: round(float(v), 3) for k, v in results[name].items()},
+            file=sys.stderr if options.json else sys.stdout,
+            flush=True,
+        )
+    if options.json:
+        print(json.dumps(results))

@@ -1,0 +1,61 @@
+"""Times recem and a baseline in turn, on the same work and threads. A ratio above 1 favours recem.
+
+    python benchmarks/speed.py [NAME ...] [--cub FOLDER] [--device cuda] [--json]
+
+Needs the `bench` extra. `study` and `realigner_study` need CUB, by --cub or under $RECEM_TEST_DATA/cub100.
+"""
+
+import argparse
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+
+import steps
+import torch
+import whole_studies
+
+from recem.training import hardware
+
+STEPS = ("cem_step", "recem_peak", "realigner_epoch", "realigner_epoch_sampled", "intervention_curve")
+STUDIES = ("study", "realigner_study", "scaling")
+
+
+def targets(device):
+    fast = hardware.fast_precision(device.type == "cuda") == "bf16"
+    return {"cem_step": 4 if fast else 2, "recem_peak": 0.45, "intervention_curve": 6, "scaling": 1.8}
+
+
+def measure(name, options):
+    if name in STEPS:
+        with hardware.tuned(options.threads):
+            return getattr(steps, name)(options.device)
+    if name != "scaling" and not options.cub:
+        return {"ratio": None, "skipped": "no CUB folder was given"}
+    return getattr(whole_studies, name)(options)
+
+
+if __name__ == "__main__":
+    data = os.environ.get("RECEM_TEST_DATA")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(STEPS + STUDIES))
+    parser.add_argument("--cub", default=data and f"{data}/cub100")
+    parser.add_argument(
+        "--device", type=torch.device, default=torch.device("cpu"), help="of the benchmarks without Ray"
+    )
+    parser.add_argument("--threads", type=int, default=1, help="of the benchmarks without Ray")
+    parser.add_argument(
+        "--epochs", type=int, default=3, help="of the base model and the realigner, in the two CUB studies"
+    )
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.names) - {*STEPS, *STUDIES}:
+        parser.error(f"no benchmark is named {unknown.pop()}")
+    results = {}
+    for name in options.names or STEPS + STUDIES:
+        with redirect_stdout(sys.stderr):
+            results[name] = measure(name, options) | {"target": targets(options.device).get(name, 3)}
+        figures = ", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in results[name].items())
+        print(f"{name:<25}{figures}", file=sys.stderr if options.json else sys.stdout, flush=True)
+    if options.json:
+        print(json.dumps(results))

@@ -1,0 +1,121 @@
+"""The benchmarks of whole studies, on one local Ray. They time the trials, not Ray's start or the report."""
+
+import logging
+import os
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+
+import plain
+import torch
+from steps import seconds
+
+from recem.cache import cache_root
+from recem.cli.scripts import load_study
+from recem.models.base import imbalance_weights
+from recem.space import Choice, Log
+from recem.study.connection import connected, environment
+from recem.study.design import sobol_points
+from recem.study.driver import run_study
+from recem.study.preparation import prepare_study
+from recem.study.request import Request
+from recem.training.configuration import resolve
+from recem.training.inputs import prepare, targets
+
+
+class Silent:
+    def notify(self, text):
+        pass
+
+    def progress(self, summary):
+        pass
+
+
+@contextmanager
+def empty_stage_cache():
+    """Features stay cached, as they are for the baseline."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (cache_root() / "features").mkdir(parents=True, exist_ok=True)
+        os.symlink(cache_root() / "features", f"{scratch}/features")  # noqa: PTH211
+        with environment({"RECEM_CACHE": scratch}):
+            yield scratch
+
+
+def ours(study, count, fixed, watcher=None, **request):
+    """The prepared study, its trials, and the seconds from the first trial's launch to the end of the last."""
+    watcher = watcher or Silent()
+    launched, progress = [], watcher.progress
+    watcher.progress = lambda summary: (launched.append(time.time()), progress(summary))
+    with empty_stage_cache() as scratch:
+        counts = {"explore": count, "optimize": 0, "confirm": 0, "seeds": 1}
+        fixed = {name: str(value) for name, value in fixed.items()}
+        prepared = prepare_study(study, Request([], out=f"{scratch}/out", counts=counts, fixed=fixed, **request), print)
+        trials = run_study(prepared, watcher).trials()
+    assert set(trials["status"]) <= {"complete", "diverged"}, trials["error"].dropna().iloc[0]
+    return prepared, trials, trials["finished"].max() - launched[0]
+
+
+def stock_tune(prepared, count, shared_base):
+    settings = resolve(prepared.asked.fixed, prepared.dataset.defaults)
+    inputs, cpu = prepare(prepared.dataset, settings), torch.device("cpu")
+    truths = {name: targets(inputs.splits[name], cpu) for name in ("train", "val")}
+    data = {name: (torch.tensor(inputs.splits[name].inputs), t.concepts, t.labels) for name, t in truths.items()}
+    data |= {
+        "weights": imbalance_weights(truths["train"]),
+        "membership": torch.tensor(inputs.concepts.membership("group")),
+    }
+    base = plain.train_base(settings.flat(), data) if shared_base else None
+    ranges = prepared.asked.ranges
+    with connected(None, "baseline", "127.0.0.1"), tempfile.TemporaryDirectory() as scratch:
+        import ray
+        from ray import tune
+        from ray.tune.search.optuna import OptunaSearch
+
+        logging.getLogger("optuna").setLevel(logging.ERROR)
+        ray.cloudpickle.register_pickle_by_value(plain)
+        space = {
+            name: tune.choice(s.values)
+            if isinstance(s, Choice)
+            else (tune.loguniform if isinstance(s, Log) else tune.uniform)(s.low, s.high)
+            for name, s in ranges.items()
+        }
+        search = OptunaSearch(points_to_evaluate=sobol_points(ranges, count))
+        tuner = tune.Tuner(
+            tune.with_parameters(plain.trainable, data=data, base=base),
+            param_space=settings.flat() | space,
+            tune_config=tune.TuneConfig(metric="score", mode="max", search_alg=search, num_samples=count),
+            run_config=tune.RunConfig(storage_path=scratch, verbose=0),
+        )
+        results = []
+        taken = seconds(lambda: results.append(tuner.fit()))
+    assert not results[0].errors, results[0].errors
+    return taken
+
+
+def against_stock(declared, count, options, shared_base):
+    fixed = {"train.epochs": options.epochs, "realigner.epochs": options.epochs}
+    fixed |= {"train.patience": options.epochs, "realigner.patience": options.epochs}
+    prepared, _, taken = ours(declared, count, fixed, dataset="cub", data=options.cub, gpus=0.0)
+    baseline = stock_tune(prepared, count, shared_base)
+    return {"ratio": baseline / taken, "seconds": taken, "baseline_seconds": baseline, "epochs": options.epochs}
+
+
+def study(options):
+    return against_stock(load_study("sensitivity")[0], 16, options, shared_base=False)
+
+
+def realigner_study(options):
+    """recem also trains the base model within the timing; the baseline is given it."""
+    declared = load_study("realigner")[0]
+    declared = replace(declared, fixed={"metrics.representation": "never"}, compare={}, claims=())
+    return against_stock(declared, 32, options, shared_base=True)
+
+
+def scaling(options):
+    """48 trials of the default study."""
+    declared, times = load_study("sensitivity")[0], {}
+    for workers in (2, 1):
+        with environment({"RAY_OVERRIDE_RESOURCES": f'{{"CPU": {workers}}}'}):
+            times[workers] = ours(declared, 48, {}, gpus=0.0)[2]
+    return {"ratio": times[1] / times[2], "seconds": times[2], "baseline_seconds": times[1]}
