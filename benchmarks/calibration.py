@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import optuna
 import pandas as pd
-from responses import FAMILIES, Family
+from families import FAMILIES, Family
 
 from recem.analysis.sensitivity import analyse
 from recem.study.suggestions import distribution

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,12 +21,14 @@ MOST_CELLS = 300_000_000
 _HEADER_WITHIN = 50
 _BLOCK_CELLS = 500_000
 _TEXT = pd.StringDtype("pyarrow")
+_SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"]
 
 
 def fold(name: str) -> str:
     """A name without the differences that people don't mean: case, and spaces against underscores."""
-    return re.sub(r" ?:: ?", "::", " ".join(name.replace("_", " ").split())).casefold().replace(" ", "_")
+    words = unicodedata.normalize("NFKC", name).replace("_", " ").split()
+    return re.sub(r" ?:: ?", "::", " ".join(words)).casefold().replace(" ", "_")
 
 
 @dataclass(frozen=True)
@@ -201,4 +204,7 @@ def _assemble(
     frame = frame[(frame != "").any(axis=1)]
     if frame.empty:
         raise InputError(f"{name} has no rows under its header.")
+    first = frame.iloc[:, (frame.iloc[-1] != "").argmax()]
+    if fold(first.iloc[-1]).rstrip(":") in _SUMMARIES and (first == first.iloc[-1]).sum() == 1:
+        raise InputError(f"{name}, row {frame.index[-1]}: {first.iloc[-1]!r} looks like a summary row. Remove it.")
     return Table(name, frame, comma)

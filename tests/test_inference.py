@@ -74,7 +74,7 @@ def test_a_spoilt_export_is_refused(folder, tmp_path, change, message):
 
 def test_an_export_reproduces_its_test_accuracy_from_real_images(real_data, tmp_path, cli):
     parts = {
-        split: pd.read_csv(real_data / f"wbcatt/pbc_attr_v1_{split}.csv").head(200)
+        split: pd.read_csv(real_data / f"wbcatt/pbc_attr_v1_{split}.csv").sample(200, random_state=0)
         for split in ("train", "val", "test")
     }
     (tmp_path / "PBC_dataset_normal_DIB").symlink_to(real_data / "wbcatt/PBC_dataset_normal_DIB")

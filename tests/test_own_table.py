@@ -86,6 +86,12 @@ def test_other_formats_read_the_same(suffix):
     assert load(CLEAN, suffix).fingerprint == FINGERPRINT
 
 
+def test_spellings_of_one_value_are_merged_and_slips_pointed_out():
+    dataset = load(CLEAN.assign(label=["Caf\u00e9", "Cafe\u0301", "CAFÉ", "moth."] + ["Caf\u00e9", "moth"] * 28))
+    assert dataset.classes == ["Caf\u00e9", "moth", "moth."]
+    assert "may be slips: 'moth.'" in " ".join(dataset.warnings)
+
+
 def test_other_content_has_another_fingerprint():
     assert load(CLEAN.assign(striped=[1 - CLEAN.striped[0], *CLEAN.striped[1:]])).fingerprint != FINGERPRINT
 
@@ -118,6 +124,7 @@ def test_numbers(tmp_path, cells, numbers):
         (CLEAN.assign(label="ant"), "1 classes"),
         (CLEAN.to_csv(index=False).encode("utf-16"), "not UTF-8"),
         (CLEAN.to_csv(index=False) + "ant,1,no,red,1,2,3,4,5,6", "row 62: 10 cells"),
+        (CLEAN.to_csv(index=False) + "Total,,,,1,2,3,4,5", "row 62: 'Total' looks like a summary"),
         ("", "is empty"),
     ],
 )

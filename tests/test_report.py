@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 from stores import SEARCH, fill, scored
 
-from recem import Claim, Study
+from recem import Choice, Claim, Study, Uniform
 from recem.records import Outcome
 from recem.report import escaping
 
@@ -44,6 +44,19 @@ def test_a_search_is_ranked_confirmed_and_reproducible(tmp_path, report):
         assert file.read_bytes() == (tmp_path / "b" / file.relative_to(tmp_path / "a")).read_bytes(), file
 
 
+def test_settings_that_only_one_model_reads_are_searched_with_it(tmp_path, report):
+    vary = {
+        "model.kind": Choice("cem", "recem"),
+        "model.imbalance": Choice("true", "false"),
+        "train.epochs": Uniform(2, 9),
+    }
+    gain = scored(lambda s, split: (s.model.kind == "recem") * 0.02 * np.log10(s.loss.mixup))
+    fill(tmp_path, gain, vary=vary, counts={"explore": 32, "confirm": 0})
+    found = report(tmp_path)["metrics"]["val.task_accuracy"]["parameters"]
+    # The parent's halves differ by 1, and its child varies by 1/3 in one of them.
+    assert [found[name]["first_order"] for name in ("model.kind", "loss.mixup")] == pytest.approx([0.6, 0.2], abs=0.04)
+
+
 def test_the_defaults_stand_when_only_test_favours_another(tmp_path, report):
     fill(tmp_path, scored(lambda s, split: 0.1 * (split == "test" and s.loss.mixup != 0.1)), counts={"explore": 4})
     summary = report(tmp_path)
@@ -54,7 +67,12 @@ def test_the_defaults_stand_when_only_test_favours_another(tmp_path, report):
 
 
 def test_several_objectives_have_a_pareto_front(tmp_path, report):
-    fill(tmp_path, BY_MIXUP, objectives=["val.task_accuracy", "val.intervention_loss"], counts={"explore": 6})
+    fill(
+        tmp_path,
+        BY_MIXUP,
+        objectives=["val.task_accuracy", "val.intervention_loss"],
+        counts={"explore": 6, "optimize": 2},
+    )
     assert len(report(tmp_path)["pareto"]) == 8  # one is maximised and its twin minimised, so none is beaten
 
 
@@ -141,6 +159,20 @@ def test_ray_tunes_and_wandbs_tables_give_the_same_answer(analyze):
     }
     assert tune["metrics"]["acc"]["configurations"] == 24
     assert 0 < tune["metrics"]["acc"]["noise_share"] < 0.1
+
+
+def test_an_empty_cell_that_nothing_explains_is_a_choice_of_its_own(analyze):
+    table = trials().assign(depth=[None, None, 3, 3, 5, 5] * 8)
+    summary = analyze(
+        table.assign(acc=table["acc"] + 0.1 * table["depth"].isna()),
+        "--metric",
+        "acc",
+        "--params",
+        "lr,depth",
+        "--log",
+        "lr",
+    )
+    assert summary["metrics"]["acc"]["effects"]["depth"]["safe_range"] == ["(empty)"]
 
 
 def test_a_forgotten_log_scale_is_pointed_out(analyze):

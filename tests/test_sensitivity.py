@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from calibration import one_noise_table, one_table, scores
-from responses import FAMILIES, Family
+from families import FAMILIES, Family
 from scipy import stats
 
 from recem import Choice, Uniform
@@ -38,7 +38,9 @@ def test_the_noise_share_and_the_strongest_pair():
     found = analyse(*family.table(128, 2, 0.25, 0), family.space, margin=1e-9)
     assert found.noise_share == pytest.approx(0.25, abs=0.06)
     assert sum(found.shares.values()) == pytest.approx(1)
-    assert found.pairs[0] == ("x0", "x1", pytest.approx((4 / 9) / family.variance, abs=0.08))
+    assert found.pairs[0][:2] == ("x0", "x1")
+    exact = analyse(*family.table(128, 1, 0, 0), family.space, margin=1e-9)
+    assert [share for _, _, share in exact.pairs] == pytest.approx(np.array([4, 1]) / 9 / family.variance, abs=0.03)
 
 
 def test_a_conditional_setting_takes_no_credit_from_its_parent():

@@ -15,7 +15,7 @@ from recem.study.placement import Placement
 from recem.study.request import Request
 
 FLAT = scored(lambda settings, split: 0)
-FEW = {"explore": 4, "confirm": 1}
+FEW = {"explore": 4, "optimize": 2, "confirm": 1}
 
 
 def test_every_file_has_the_one_schema_and_inactive_settings_are_null(tmp_path):

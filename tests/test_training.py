@@ -27,6 +27,12 @@ def test_every_searched_setting_changes_what_is_trained(name):
     assert len(set(curves)) == len(curves)
 
 
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_recurrent_realigners_train_in_bf16(kind):
+    exact, fast = (curve(train({"realigner.kind": kind, "train.precision": p})) for p in ("fp32", "bf16"))
+    assert fast == pytest.approx(exact, rel=0.05)
+
+
 def test_a_seed_fixes_the_result():
     assert curve(train(seed=3)) == curve(train(seed=3)) != curve(train(seed=4))
 

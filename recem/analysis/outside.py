@@ -95,6 +95,8 @@ def _setting(table: Table, column: str, log: bool) -> tuple[pd.Series, Range | N
         if log or (cells.nunique() > 12 and cells.str.fullmatch(r"[-+\d.,eE ]*").mean() > 0.5):
             raise
         values = None
+    if values is not None and np.isinf(values).any() and values.nunique() > 12:
+        raise table.error(column, np.isinf(values).idxmax(), "is not a finite number")
     if values is None or values.isna().all() or np.isinf(values).any():
         names = cells.where(cells != "").astype(object)
         first = names.groupby(names.map(fold, na_action="ignore")).transform("min")  # letter case makes no new category

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from recem.cli import options, terminal
+from recem.errors import InputError
 
 if TYPE_CHECKING:
     from recem.inference.predictor import Prediction
@@ -44,12 +45,21 @@ def predict(
     with terminal.quiet_stdout():
         from recem.cli.scripts import load_scripts
         from recem.inference.predictor import load
-        from recem.space import parse_assignments
 
         load_scripts(imports)
-        predictions = load(model).predict(inputs, parse_assignments(correct or [], "--correct"))
+        predictions = load(model).predict(inputs, _said(correct or []))
     lines = [] if as_json else [line for prediction in predictions for line in _lines(prediction)]
     terminal.show({"predictions": [asdict(prediction) for prediction in predictions]}, lines, as_json)
+
+
+def _said(corrections: list[str]) -> dict[str, str]:
+    """Split at the last equals sign, since a user's concept may have one in its name."""
+    said: dict[str, str] = {}
+    for text in corrections:
+        name, _, value = map(str.strip, text.rpartition("="))
+        if not name or said.setdefault(name, value) != value:
+            raise InputError(f"--correct takes NAME=VALUE, with one value for each name; got {text!r}.")
+    return said
 
 
 def _lines(found: "Prediction") -> list[str]:

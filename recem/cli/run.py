@@ -142,6 +142,10 @@ def _rehearse(prepared: "Prepared", screen: terminal.Screen) -> tuple[dict[str, 
 
 def run(study: "Study") -> None:
     """Run a study with the flags on the command line, write its report, and exit."""
+    from recem.cli.scripts import MODULE_PREFIX
+
+    if sys._getframe(1).f_globals["__name__"].startswith(MODULE_PREFIX):
+        return  # `recem run` or --import is reading a file that has no `__main__` guard
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command(help=study.question or None, context_settings={"obj": study})(run_command)
     terminal.invoke(app, "python", sys.argv)  # the script's own path stands where `recem run` takes a name

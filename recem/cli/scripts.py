@@ -9,10 +9,12 @@ from types import ModuleType
 from recem.definition import Study
 from recem.errors import InputError, unknown
 
+MODULE_PREFIX = "recem_script_"
+
 
 def load_script(file: Path) -> ModuleType:
     """Run a file as a module. Its folder comes first on the path, as under ``python FILE``."""
-    name = f"recem_script_{file.stem}"
+    name = MODULE_PREFIX + file.stem
     spec = importlib.util.spec_from_file_location(name, file.resolve())
     if not file.is_file() or spec is None or spec.loader is None:
         raise InputError(f"{file} is not a Python file.")

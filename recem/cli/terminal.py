@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import signal
 import sys
 import time
@@ -38,8 +39,15 @@ def invoke(app: typer.Typer, name: str, arguments: list[str]) -> None:
 @contextmanager
 def quiet_stdout() -> Iterator[None]:
     """What libraries and users' files print must not mix with the result."""
-    with redirect_stdout(sys.stderr):
-        yield
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)  # compiled code writes to the descriptor
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def show(result: dict[str, Any], lines: list[str], as_json: bool) -> None:

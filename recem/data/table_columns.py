@@ -1,8 +1,10 @@
 """What a column of a user's table means: a binary concept, a group of categories, or an id."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
@@ -19,7 +21,7 @@ MOST_CATEGORIES = 200
 
 def plain(text: str) -> str:
     """A cell with single spaces, and a whole number however it was written: ``1.0`` and ``1,00`` are ``1``."""
-    text = " ".join(text.split())
+    text = " ".join(unicodedata.normalize("NFC", text).split())
     whole = re.fullmatch(r"\+?([-−]?\d+)([.,]0{1,2}|\.0{4,})?", text)
     return whole[1].replace("−", "-") if whole else text
 
@@ -38,11 +40,21 @@ def categories(cells: pd.Series, warnings: list[str]) -> tuple[list[str], np.nda
         warnings.append(f"In column {cells.name!r}, these spellings are read as one value: {some(mixed)}.")
     if len({key.casefold() for key in keys}) < len(keys):
         warnings.append(f"In column {cells.name!r}, short codes that differ only in case are kept apart.")
+    if len(keys) <= MOST_CATEGORIES and (strays := _strays({key: counts[spellings[key]].sum() for key in keys})):
+        warnings.append(f"In column {cells.name!r}, these occur once and may be slips: {some(strays)}.")
     position = {text: index for index, key in enumerate(keys) for text in spellings[key]}
     return [plain(spellings[key][0]) for key in keys], cells.map(position).fillna(-1).to_numpy(np.int64)
 
 
+def _strays(counts: dict[str, int]) -> list[str]:
+    """Values that occur once and are close to, or contain, a common one."""
+    common = [value for value, count in counts.items() if count >= 5 and len(value) > 2]
+    once = [value for value, count in counts.items() if count == 1]
+    return [repr(v) for v in once if get_close_matches(v, common, 1, 0.8) or any(other in v for other in common)]
+
+
 def _identity(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text)
     return text.casefold() if len(text) > 2 or text.casefold() == "no" else text
 
 

@@ -38,6 +38,12 @@ class Round(BaseModel):
     after: list[int]
     configurations: dict[str, Point]
     seeds: int
+    closed_with: int | None = None
+    """The trials it had when it was closed. What it still lacked then is not run."""
+
+    @property
+    def trials(self) -> int:
+        return len(self.configurations) * self.seeds if self.closed_with is None else self.closed_with
 
 
 class Suggestion(BaseModel):
@@ -100,7 +106,9 @@ class Description(BaseModel):
     def planned(self) -> dict[str, int]:
         """Trials in each phase. Until its round opens, confirm's count is an upper bound."""
         counts = self.counts
-        confirm = sum(len(r.configurations) * r.seeds for r in self.rounds)
+        confirm = sum(confirmation.trials for confirmation in self.rounds if confirmation is not self.open_round)
+        if self.open_round is not None:
+            confirm += len(self.open_round.configurations) * counts.confirm_seeds
         if counts.confirm and self.open_round is None:
             finalists = counts.confirm if counts.explore + counts.optimize else 0
             confirm += (len(self.compare) + (0 if self.tune_each else 1 + finalists)) * counts.confirm_seeds

@@ -5,6 +5,7 @@ Ray is imported only after the environment is set, since it reads some of it on 
 
 import logging
 import os
+import secrets
 import signal
 import socket
 import tempfile
@@ -97,12 +98,14 @@ def private_home() -> Iterator[dict[str, str]]:
     """The environment for starting Ray's processes. They skip their cloud metadata probes if their home holds
     a launcher's file, which must never be written into the user's. The token stays the user's own.
     """
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-
-    ensure_token_if_auth_enabled()
+    token = Path.home() / ".ray/auth_token"
+    if not (token.exists() or {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys()):
+        token.parent.mkdir(parents=True, exist_ok=True)
+        token.touch(0o600)
+        token.write_text(secrets.token_hex(32))
     with tempfile.TemporaryDirectory(prefix="recem-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        Path(home, ".ray").symlink_to(Path.home() / ".ray")
+        Path(home, ".ray").symlink_to(token.parent)
         yield {"HOME": home, "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))}
 
 

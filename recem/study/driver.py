@@ -25,6 +25,9 @@ def run_study(prepared: Prepared, watcher: Watcher) -> Store:
             raise InputError(f"{prepared.folder.location} holds trials but no study.json. Choose another --out.")
         store = Store(prepared.folder, study)
         rows = _stored_rows(store, prepared.request.retry_failed, watcher)
+        for confirmation in study.rounds:
+            if confirmation is not study.open_round:
+                confirmation.closed_with = sum(row["round"] == confirmation.number for row in rows)
         tally = Tally(study)
         for row in rows:
             tally.add(row)

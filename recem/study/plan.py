@@ -132,7 +132,7 @@ class Plan:
         latest = study.rounds[-1]
         latest.seeds = study.counts.confirm_seeds
         save()
-        # Seed by seed, so that a round stopped halfway is still paired. A superseded round is not completed.
+        # Seed by seed, so that a round stopped halfway is still paired.
         for seed in range(latest.seeds):
             for index, (label, point) in enumerate(latest.configurations.items()):
                 name = f"confirm{latest.number}-{index:03d}-s{seed}"

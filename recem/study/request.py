@@ -9,6 +9,12 @@ MOST_TRIALS = 200_000
 _MOST = {"explore": MOST_TRIALS, "optimize": MOST_TRIALS, "confirm": 1000, "seeds": 1000, "confirm_seeds": 1000}
 
 
+def check_counts(counts: dict[str, int]) -> None:
+    for name, count in counts.items():
+        if not (least := int("seeds" in name)) <= count <= _MOST[name]:
+            raise InputError(f"--{name.replace('_', '-')} takes {least} to {_MOST[name]:,}; got {count}.")
+
+
 @dataclass(frozen=True)
 class Request:
     """A field that is None leaves the choice to the stored study, or to the declaration."""
@@ -34,9 +40,6 @@ class Request:
     retry_failed: bool = False
 
     def __post_init__(self) -> None:
-        for name, count in self.counts.items():
-            if not ("seeds" in name) <= count <= _MOST[name]:
-                flag = name.replace("_", "-")
-                raise InputError(f"--{flag} takes {int('seeds' in name)} to {_MOST[name]:,}; got {count}.")
+        check_counts(self.counts)
         if both := self.fixed.keys() & self.vary.keys():
             raise InputError(f"{both.pop()} is given to both --set and --vary.")

@@ -16,7 +16,7 @@ from recem.space import Choice, Range, corners, spell, to_json, with_corners
 from recem.store.description import Counts, DataFacts, Description, Point
 from recem.store.schemas import trial_columns
 from recem.study.design import sobol_points
-from recem.study.request import MOST_TRIALS, Request
+from recem.study.request import MOST_TRIALS, Request, check_counts
 from recem.training.configuration import active, base_values, custom_defaults, resolve
 
 _UNSEARCHABLE = {
@@ -89,6 +89,7 @@ def apply_counts(study: Description, asked: dict[str, int], resumed: bool) -> No
         counts["optimize"] = math.ceil(counts["optimize"] * counts["explore"] / study.counts.explore)  # a quick look
     if resumed:
         counts = {name: max(count, getattr(study.counts, name)) for name, count in counts.items()}
+    check_counts(counts)
     study.counts = Counts(**counts)
     if not 0 < study.margin < math.inf:
         raise InputError(f"The margin must be above 0; got {study.margin}.")
