@@ -5,6 +5,7 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -50,6 +51,8 @@ class Table:
 
     def numbers(self, column: str) -> pd.Series:
         """The column as floats, NaN where it is empty. ``85%`` is 0.85."""
+        with suppress(pa.ArrowInvalid):  # most columns need no mending
+            return _floats(self.cells[column])
         text = self.cells[column].str.replace("−", "-").str.replace("[ \u00a0\u202f']", "", regex=True)
         text = text.mask(text.str.lower().isin(_MISSING), "nan")
         percent = text.str.endswith("%").to_numpy(bool)
@@ -59,8 +62,7 @@ class Table:
         number = text.str.fullmatch(r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)")
         if not number.all():
             raise self.error(column, number.index[~number][0], "is not a number")
-        values = pa.array(text.str.removeprefix("+")).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        return pd.Series(np.where(percent, values / 100, values), index=text.index)
+        return _floats(text.str.removeprefix("+")) / np.where(percent, 100, 1)
 
     def _without_commas(self, column: str, text: pd.Series) -> pd.Series:
         commas = text[text.str.contains(",", regex=False)]
@@ -74,6 +76,10 @@ class Table:
 
     def error(self, column: str, row: int, problem: str) -> InputError:
         return InputError(f"{self.name}, row {row}, column {column!r}: {self.cells.at[row, column]!r} {problem}.")
+
+
+def _floats(text: pd.Series) -> pd.Series:
+    return pd.Series(pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False), index=text.index)
 
 
 def read_table(path: Path, expect: Sequence[str], sheet: str = "") -> Table:

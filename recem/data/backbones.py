@@ -34,14 +34,14 @@ class Backbone:
         return digest(self.name, *(tensor.numpy() for _, tensor in sorted(self.weights.items())))
 
 
-def load_backbone(options: settings.Backbone) -> Backbone:
+def load_backbone(options: settings.Backbone, download: bool = True) -> Backbone:
     """The backbone that the settings name, with its downloaded, local or seeded weights."""
     name = "cnn" if options.name == "pixels" and options.finetune else options.name
     if name == "pixels" and 3 * options.image_size**2 > MOST_FEATURES:
         raise InputError(f"backbone.name=pixels gives over {MOST_FEATURES:,} features; lower backbone.image_size.")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        network = _network(name, options.image_size, pretrained=not options.weights)
+        network = _network(name, options.image_size, pretrained=download and not options.weights)
     if options.weights:
         _load_file(network, name, Path(options.weights))
     statistics = getattr(network, "pretrained_cfg", {"mean": (0.5,) * 3, "std": (0.5,) * 3})

@@ -82,6 +82,10 @@ def read_concepts(
             continue
         values, codes = categories(cells, warnings)
         _check_categories(table, column, values, column in categorical)
+        if column not in categorical and not per_class and len(values) > max(12, len(cells) / 15):
+            warnings.append(
+                f"Column {column!r} has {len(values)} values and may be an id (see data.ignore and data.subject)."
+            )
         names += [f"{column}{SEPARATOR}{value}" for value in values]
         exclusive += [column] if group_of(column) == column else []
         blocks.append(one_hot(codes, len(values)))

@@ -48,6 +48,8 @@ class Store:
         return store
 
     def save_study(self) -> None:
+        if self.folder.local:  # so that it can be read before the first trial ends
+            (self.folder.local / "trials").mkdir(parents=True, exist_ok=True)
         self.folder.write("study.json", self.study.model_dump_json(indent=1).encode())
 
     def add(self, row: dict[str, Any], outcome: Outcome) -> None:

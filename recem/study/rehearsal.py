@@ -46,7 +46,7 @@ def rehearse(prepared: Prepared, watcher: Watcher) -> dict[str, Any]:
     realigners = len({digest(base_values(s), realigner_values(s)) for s in known if s.realigner.kind != "none"}) / len(
         known
     )
-    timed = known[:: math.ceil(len(known) / _TIMED_CONFIGURATIONS)]
+    timed = known[:1] if _heavy(known[0]) else known[:: math.ceil(len(known) / _TIMED_CONFIGURATIONS)]
     base, realigner = np.mean([_seconds(settings, prepared.dataset, placement) for settings in timed], axis=0)
     return {
         "study": study.name,
@@ -69,10 +69,14 @@ def _nodes(prepared: Prepared, watcher: Watcher) -> list[Resources]:
         return nodes.potential()
 
 
+def _heavy(settings: Settings) -> bool:
+    return settings.backbone.finetune and settings.backbone.name not in ("pixels", "cnn")
+
+
 def _seconds(settings: Settings, dataset: Dataset, placement: Placement) -> tuple[float, float]:
     """The base model's and the realigner's time, from an epoch on a few batches here, with no early stop."""
     samples = len(dataset.splits["train"])
-    count = min(samples, 16 if settings.backbone.finetune and settings.backbone.image_size > 64 else 512)
+    count = min(samples, 8 if _heavy(settings) else 512)
     sizes = {"train": count, "val": max(count * len(dataset.splits["val"]) // samples, 1)}
     rows = {name: np.arange(size) % min(_DISTINCT_IMAGES, len(dataset.splits[name])) for name, size in sizes.items()}
     small = replace(dataset, splits={name: dataset.splits[name].take(taken) for name, taken in rows.items()})
@@ -84,7 +88,7 @@ def _seconds(settings: Settings, dataset: Dataset, placement: Placement) -> tupl
     brief = resolve(settings.flat() | short | changes | ({"realigner.fit_on": "train"} if folds else {}))
     with tempfile.TemporaryDirectory() as scratch:
         team = Team(torch.device("cuda" if gpu else "cpu"), placement.cpus)
-        trial = Trial(brief, 0, prepare(small, brief), team, Shelf(Path(scratch)))
+        trial = Trial(brief, 0, prepare(small, brief, download=False), team, Shelf(Path(scratch)))
         trial.run()
     epoch = {record["stage"]: record["seconds"] * samples / count for record in trial.context.history}
     realigner = epoch.pop("realigner", 0) * settings.realigner.epochs
@@ -96,7 +100,7 @@ def _feature_seconds(settings: Settings, dataset: Dataset) -> float:
     train = dataset.splits["train"]
     if settings.backbone.finetune or not train.has_images or settings.backbone.name == "pixels":
         return 0.0
-    backbone, pictures = load_backbone(settings.backbone), train.inputs[: 16 * usable_cpus()]
+    backbone, pictures = load_backbone(settings.backbone, download=False), train.inputs[: 16 * usable_cpus()]
     started = time.monotonic()
     list(extract(backbone, pictures))
     return (time.monotonic() - started) / len(pictures) * sum(map(len, dataset.splits.values()))

@@ -48,7 +48,8 @@ def targets(split: Split, device: torch.device) -> Batch:
     return Batch(concepts.nan_to_num(), (~concepts.isnan()).float(), torch.tensor(split.labels, device=device))
 
 
-def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract) -> Inputs:
+def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract, download: bool = True) -> Inputs:
+    """Without ``download`` a timm backbone keeps random weights, which is enough to time it."""
     description: dict[str, Any] = {
         "concepts": list(dataset.concepts.names),
         "exclusive": list(dataset.concepts.exclusive),
@@ -58,7 +59,7 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
     }
     splits, backbone, probes = dict(dataset.splits), None, None
     if splits["train"].has_images:
-        backbone = load_backbone(settings.backbone)
+        backbone = load_backbone(settings.backbone, download)
         description["backbone"] = {"name": backbone.name, "weights": backbone.weights_digest()}
         description["preprocessing"] = asdict(backbone.preprocessing)
         if settings.metrics.heatmaps:

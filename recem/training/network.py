@@ -41,7 +41,7 @@ def build_model(shape: Shape, settings: Settings) -> ConceptModel:
 def for_inference(model: ConceptModel) -> ConceptModel:
     """Without RECEM's encoder, decoder and adversary, which are most of its weights and serve only training."""
     if hasattr(model, "mechanisms"):
-        model.mechanisms = None
+        model.mechanisms = None  # type: ignore[assignment]
     return model.eval()
 
 
@@ -57,7 +57,7 @@ class Objective(nn.Module):
         with autocast(self.team.device, self.precision):
             features = inputs if isinstance(inputs, Tensor) else self._features(inputs, len(batch.labels))
             losses = self.model(features, batch, progress)
-        return {**losses, "total": sum(self.weights.get(name, 1.0) * loss for name, loss in losses.items())}  # type: ignore[dict-item]
+        return {**losses, "total": sum(self.weights.get(name, 1.0) * loss for name, loss in losses.items())}
 
     def _features(self, images: Images, count: int) -> Tensor:
         """With several parts, each is encoded again in the backward pass, and its gradients accumulate.
