@@ -22,7 +22,9 @@ class _Section(BaseModel):
 
 class Data(_Section):
     seed: int = _field(0, "Seed of the split and of `digits`; apart from the training seed", ge=0, lt=2**32)
-    samples: int = _field(1280, "`digits`: training images", ge=96, le=200_000)
+    samples: int = _field(
+        1280, "`digits`: training images; the other splits have at most twice as many", ge=96, le=200_000
+    )
     variant: Literal["incomplete", "six", "eight"] = _field("incomplete", "`celeba`: which concepts are seen")
     backgrounds: str = _field("", "`cub`: the TravelingBirds folder, which adds shifted test sets")
     label: str = _field("label", "`table`: the class column")

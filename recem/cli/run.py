@@ -85,17 +85,17 @@ def run_command(
         gpus=gpus_per_worker,
         retry_failed=retry_failed,
     )
-    terminal.stop_on_signals()
+    signals = terminal.stop_on_signals()
     try:
         with terminal.quiet_stdout() if as_json else nullcontext(), closing(terminal.Screen()) as screen:
             from recem.study.preparation import prepare_study
 
             prepared = prepare_study(declared, request, screen.notify)
             result, lines = _rehearse(prepared, screen) if dry_run else _execute(prepared, screen)
-    except terminal.Stopped as stop:
+    except KeyboardInterrupt:
         again = ["python", *sys.argv] if script else ["recem", *sys.argv[1:]]
         terminal.notify(f"\nStopped. Finished trials are stored. To resume, run:\n  {shlex.join(again)}")
-        raise SystemExit(stop.code) from None
+        raise SystemExit(128 + signals[0]) from None
     terminal.show(result, lines, as_json)
 
 

@@ -108,18 +108,18 @@ class Screen:
             self.bar.stop()
 
 
-class Stopped(KeyboardInterrupt):
-    def __init__(self, number: int) -> None:
-        self.code = 128 + number
+def stop_on_signals() -> list[int]:
+    """Ctrl-C and SIGTERM raise KeyboardInterrupt once; a repeat must not interrupt the clean-up.
 
-
-def stop_on_signals() -> None:
-    """Ctrl-C and SIGTERM unwind the study once; a repeat must not interrupt the clean-up."""
+    The signal is put in the returned list, because Ray replaces an exception that is raised while it waits.
+    """
+    received: list[int] = []
 
     def stop(number: int, frame: object) -> None:
-        for other in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(other, lambda *_: None)
-        raise Stopped(number)
+        received.append(number)
+        if len(received) == 1:
+            raise KeyboardInterrupt
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
+    return received

@@ -44,7 +44,7 @@ def load(options: Data) -> Dataset:
     concepts = np.hstack([np.eye(len(_INKS) if g % 2 else 5)[traits[:, g]] for g in range(traits.shape[1])])
     splits = {}
     for name, pool in writer_pools(len(glyphs), options.seed).items():
-        labels = rng.permutation(np.arange(_SIZES.get(name, options.samples)) % _CLASSES)
+        labels = rng.permutation(np.arange(min(_SIZES.get(name, options.samples), 2 * options.samples)) % _CLASSES)
         cover, ink = _foregrounds(traits[labels], glyphs[pool], values[pool], rng)
         at_home = (rng.random(len(labels)) < _AT_HOME)[:, None]
         anywhere = _places(photos, len(labels), rng)
