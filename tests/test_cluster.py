@@ -173,6 +173,17 @@ def test_a_trial_outlives_its_node(cluster, tmp_path):
     assert {name.partition("/")[0] for name in names} >= {"optimizer0", "optimizer1"}
 
 
+def test_features_are_extracted_across_the_nodes(cluster, tmp_path):
+    values = {"backbone.name": "cnn", "data.samples": 2100, "train.epochs": 1, "realigner.kind": "none"}
+    finish(study(cluster, tmp_path, *ONE_TRIAL, *sets(values), env=os.environ | {"RECEM_CACHE": str(tmp_path / "c")}))
+    tasks = api(cluster, "/api/v0/tasks?filter_keys=name&filter_predicates=%3D&filter_values=_extract_chunk")
+    assert len({task["node_id"] for task in tasks["data"]["result"]["result"]}) == 2
+    (trial,) = rows(tmp_path).to_dict("records")
+    searched = {name: value for name, value in trial.items() if name.startswith(("loss.", "beta.")) and value == value}
+    alone = train(values | searched, load_dataset("digits", None, Data(samples=2100)), seed=trial["seed"])
+    assert trial["val.concept_auc"] == pytest.approx(alone.metrics["val.concept_auc"], abs=1e-4)
+
+
 def test_a_study_lives_on_s3(cluster, tmp_path):
     server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
     server.start()

@@ -49,12 +49,14 @@ def test_it_learns_and_corrections_help(variant):
     assert ends["loss"].tolist() == [0, 0]
 
 
-def test_save_and_load(variant, tmp_path):
-    write_model(trained(variant).model, {"trial": {}}, tmp_path)
-    model, test = recem.load(tmp_path), digits(480).splits["test"]
+@pytest.mark.parametrize("finetune", [False, True])
+def test_save_and_load(variant, finetune, tmp_path):
+    outcome = train(VARIANTS[variant] | {"backbone.finetune": True}, final=True) if finetune else trained(variant)
+    write_model(outcome.model, {"trial": {}}, tmp_path)
+    model, test = recem.load(tmp_path), digits(192 if finetune else 480).splits["test"]
     labels = np.array(model.classes)[test.labels]
     right = [found.label == label for found, label in zip(model.predict(test.inputs), labels, strict=True)]
-    assert right == table(trained(variant), "samples").query("split == 'test'")["task_accuracy"].tolist()
+    assert right == table(outcome, "samples").query("split == 'test'")["task_accuracy"].tolist()
     (found,) = model.predict(test.inputs[0], {"top_left_ink": "red"})
     assert [found.concepts[f"top_left_ink::{ink}"] for ink in ("red", "green", "blue")] == [1, 0, 0]
 

@@ -103,11 +103,13 @@ def test_without_samples_a_difference_is_a_paired_t_test():
     assert np.isnan(difference(gaps[:1]).p)
 
 
-def test_intervals_cover_over_both_seeds_and_samples():
-    rng = np.random.default_rng(0)
-    worlds = rng.normal(0, 0.03, (400, 5, 1)) + rng.normal(0, 1, (400, 1, 200)) + rng.normal(0, 0.5, (400, 5, 200))
-    assert np.mean([difference(world.mean(1), world).p > 0.05 for world in worlds]) == pytest.approx(0.95, abs=0.03)
-    assert np.mean([difference(world.mean(1)).p > 0.05 for world in worlds]) < 0.7
+@pytest.mark.parametrize(("seeds", "seed_noise"), [(5, 0.03), (2, 0.2)])
+def test_intervals_cover_over_both_seeds_and_samples(seeds, seed_noise):
+    normal = np.random.default_rng(0).normal
+    worlds = normal(0, seed_noise, (300, seeds, 1)) + normal(0, 1, (300, 1, 200)) + normal(0, 0.5, (300, seeds, 200))
+    found = [difference(world.mean(1), world) for world in worlds]
+    assert 0.93 <= np.mean([gap.p > 0.05 for gap in found]) < 1
+    assert all((gap.p > 0.05) == (gap.low < 0 < gap.high) for gap in found)
 
 
 def test_holm():

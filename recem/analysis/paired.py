@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
+from scipy.optimize import brentq
 
 LEVEL = 0.95
+_LEAST_LOG_P = -30.0
 
 
 @dataclass
@@ -29,29 +31,30 @@ class Difference:
 def difference(by_seed: np.ndarray, by_sample: np.ndarray | None = None) -> Difference:
     """From the (S,) differences of a metric and, where it is a mean over samples, the (S, N) ones behind them.
 
-    Seeds and samples are crossed random effects. The samples' variance is added to the seeds', and the
-    degrees of freedom are Satterthwaite's.
+    Seeds and samples are crossed random effects, and each variance gets its own t quantile (Banerjee, 1961).
+    Pooled degrees of freedom would be overconfident whenever a few seeds happen to agree.
     """
     seeds, mean = len(by_seed), float(by_seed.mean()) if len(by_seed) else math.nan
     if seeds < 2:
         return Difference(mean, math.nan, math.nan, math.nan, seeds, False)
-    variance = by_seed.var(ddof=1) / seeds
-    degrees = seeds - 1.0
-    if by_sample is not None:
-        by_sample = by_sample[:, ~np.isnan(by_sample).any(0)]
-    if over_samples := by_sample is not None and by_sample.shape[1] > 1:
-        assert by_sample is not None
+    parts = [(float(by_seed.var(ddof=1)) / seeds, seeds - 1)]
+    if by_sample is not None and (by_sample := by_sample[:, ~np.isnan(by_sample).any(0)]).shape[1] > 1:
         samples = by_sample.shape[1]
         residuals = by_sample - by_sample.mean(0) - by_sample.mean(1, keepdims=True) + by_sample.mean()
-        chance = (residuals**2).sum() / ((seeds - 1) * (samples - 1)) / (seeds * samples)
-        of_seeds, of_samples = max(variance, chance), max(by_sample.mean(0).var(ddof=1) / samples - chance, 0)
-        variance = of_seeds + of_samples
-        degrees = variance**2 / (of_seeds**2 / (seeds - 1) + of_samples**2 / (samples - 1)) if variance else degrees
-    if variance <= 0:  # the same difference every time: only the signs are evidence
-        return Difference(mean, mean, mean, 2.0 ** (1 - seeds) if mean else 1.0, seeds, over_samples)
-    law = stats.t(degrees, scale=math.sqrt(variance))
-    half = float(law.ppf((1 + LEVEL) / 2))
-    return Difference(mean, mean - half, mean + half, float(2 * law.sf(abs(mean))), seeds, over_samples)
+        shared = (residuals**2).sum() / ((seeds - 1) * (samples - 1)) / (seeds * samples)  # both variances hold it
+        parts.append((max(by_sample.mean(0).var(ddof=1) / samples - shared, 0), samples - 1))
+
+    def reach(log_p: float) -> float:
+        return math.sqrt(sum(v * stats.t.isf(math.exp(log_p) / 2, degrees) ** 2 for v, degrees in parts))
+
+    half = reach(math.log(1 - LEVEL))
+    if half <= 1e-12:  # the same difference every time: only the signs are evidence
+        p = 2.0 ** (1 - seeds) if abs(mean) > 1e-12 else 1.0
+    elif reach(_LEAST_LOG_P) <= abs(mean):
+        p = math.exp(_LEAST_LOG_P)
+    else:
+        p = math.exp(brentq(lambda log_p: reach(log_p) - abs(mean), _LEAST_LOG_P, 0)) if reach(0) < abs(mean) else 1.0
+    return Difference(mean, mean - half, mean + half, p, seeds, len(parts) > 1)
 
 
 def holm(family: Sequence[Difference]) -> None:

@@ -34,7 +34,7 @@ def shown_metrics(study: Description) -> list[Scale]:
 
 def recommendation_sentences(confirmation: Confirmation, objective: str) -> list[str]:
     chosen, reference, scale = confirmation.recommended, confirmation.reference, Scale.of(objective)
-    base = "the defaults" if reference == "defaults" else reference
+    base = "the defaults" if reference == "defaults" else f"{reference} (the reference)"
     gaps = {k: d for k, d in confirmation.against_reference(objective).items() if not math.isnan(d.mean)}
     unit = " points" if scale.points else ""
     if chosen == reference:
@@ -184,14 +184,16 @@ def add_claims(document: Document, verdicts: list[Verdict], study: Description, 
         {
             "Claim": verdict.text,
             "Verdict": verdict.verdict,
-            "Compares": f"{verdict.better} less {verdict.worse}",
             "Metric": verdict.metric,
             "Difference [95%]": Scale.of(verdict.metric).interval(verdict.difference),
             "p after Holm": p_text(verdict.difference.p_holm),
         }
         for verdict in verdicts
     )
-    caption = f"The verdicts hold for {setting}. Accuracies differ in points. Undecided does not mean no effect."
+    caption = (
+        f"The verdicts hold for {setting}. A difference is the favoured configuration's score less the other's, "
+        "in points for an accuracy. Undecided does not mean that there is no effect."
+    )
     document.add("Claims", Table("claims", caption, data, shown))
 
 
