@@ -113,9 +113,9 @@ def realigner_study(options):
 
 
 def scaling(options):
-    """48 trials of the default study."""
+    """32 trials of the default study."""
     declared, times = load_study("sensitivity")[0], {}
     for workers in (2, 1):
         with environment({"RAY_OVERRIDE_RESOURCES": f'{{"CPU": {workers}}}'}):
-            times[workers] = ours(declared, 48, {}, gpus=0.0)[2]
+            times[workers] = ours(declared, 32, {}, gpus=0.0)[2]
     return {"ratio": times[1] / times[2], "seconds": times[2], "baseline_seconds": times[1]}

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from recem.errors import unknown
+from recem.errors import InputError, unknown
 
 Status = Literal["complete", "pruned", "diverged", "failed"]
 Columns = dict[str, Any]
@@ -49,6 +49,12 @@ def metric(name: str) -> Metric:
     if bare not in METRICS:
         raise unknown("metric", bare, METRICS)
     return METRICS[bare]
+
+
+def check_margin(margin: float | None) -> None:
+    """The margin is the smallest difference in a metric that matters."""
+    if margin is not None and not 0 < margin < np.inf:
+        raise InputError(f"The margin must be above 0; got {margin}.")
 
 
 def metric_names(split: str) -> list[str]:

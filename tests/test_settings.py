@@ -81,6 +81,7 @@ def test_the_paper_preset_is_valid():
         ("run sensitivity --explore 200000", "the limit is 200,000"),
         ("run sensitivity --workers-per-trial 2 --set train.engine=torch", "need train.engine"),
         ("run sensitivity --address 127.0.0.1:1 --dry-run", "No Ray cluster answers"),
+        ("run ablation --vary train.lr=0.1..1", "Add --explore N"),
         ("run baselines --set model.kind=cem", "each configuration of baselines sets it"),
     ],
 )

@@ -88,6 +88,17 @@ def test_more_seeds_extend_a_comparisons_round(tmp_path):
     assert trials.groupby("label")["seed"].agg(list).tolist() == [[1000, 1001, 1002]] * 2
 
 
+def test_a_preset_holds_where_a_comparison_does_not_tune(tmp_path):
+    study = Study("pair", compare={"a": {}, "b": {"model.kind": "cem"}}, space={"train.lr": Log(0.001, 0.1)}, seeds=1)
+    assert fill(tmp_path, FLAT, study, preset="paper").trials()["train.lr"].tolist() == [0.01] * 2
+
+
+def test_a_phase_that_a_study_lacks_is_skipped(tmp_path):
+    study = Study("pair", compare={"a": {}, "b": {"model.kind": "cem"}})
+    trials = fill(tmp_path, FLAT, study, counts={"explore": 2, "optimize": 1, "seeds": 2}).trials()
+    assert trials["phase"].tolist() == ["confirm"] * 4
+
+
 def test_placement_follows_the_cluster():
     nodes = [{"CPU": 16, "GPU": 2}, {"CPU": 4}]
     frozen, finetuning = (Placement.choose(Request([]), nodes, finetunes) for finetunes in (False, True))

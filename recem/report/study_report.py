@@ -1,14 +1,13 @@
 """A study's report: the findings first, the evidence after. It is a function of the store alone."""
 
-import math
 import shlex
 from collections import Counter
 
 import pandas as pd
 
 from recem.analysis.findings import Findings
-from recem.errors import InputError, some
-from recem.records import metric
+from recem.errors import some
+from recem.records import check_margin, metric
 from recem.report import comparison_sections as confirmed
 from recem.report import sensitivity_figures
 from recem.report import sensitivity_sections as sensitivity
@@ -24,8 +23,7 @@ _FINDINGS = "Findings"
 
 def study_report(store: Store, margin: float | None = None) -> Document:
     study = store.study
-    if margin is not None and not 0 < margin < math.inf:
-        raise InputError(f"The margin must be above 0; got {margin}.")
+    check_margin(margin)
     findings = Findings(store, margin or study.margin)
     document = Document(f"{study.name} on {study.data.name}", study.question)
     document.summary |= {"study": study.name, "objectives": study.objectives}
@@ -215,7 +213,9 @@ def _add_provenance(document: Document, findings: Findings) -> None:
         "Splits": ", ".join(f"{name} {count:,}" for name, count in data.splits.items()),
         "Fingerprint": data.fingerprint,
         "Setting": _setting(study),
-        "Fixed": ", ".join(f"{name}={spell(value)}" for name, value in sorted(study.fixed.items())),
+        "Fixed": ", ".join(
+            f"{name}={spell(value)}" for name, value in sorted(study.fixed.items()) if name not in study.space
+        ),
         "Trials": ", ".join(f"{count} {phase}" for phase, count in trials["phase"].value_counts(sort=False).items())
         or "none",
         **{name.title(): ", ".join(sorted(trials[name].dropna().unique())) for name in ("hardware", "engine")},

@@ -1,14 +1,12 @@
 """The report on anyone's table of trials."""
 
-import math
-
 import pandas as pd
 
 import recem
 from recem.analysis import health
 from recem.analysis.outside import Trials
 from recem.analysis.sensitivity import Sensitivity, analyse
-from recem.errors import InputError
+from recem.records import check_margin
 from recem.report import sensitivity_sections as sensitivity
 from recem.report.document import Bullets, Document, Table, Text
 from recem.report.style import styled
@@ -18,8 +16,7 @@ _MARGIN = 0.005
 
 
 def table_report(trials: Trials, minimize: bool, margin: float | None) -> Document:
-    if margin is not None and not 0 < margin < math.inf:
-        raise InputError(f"The margin must be above 0; got {margin}.")
+    check_margin(margin)
     margin = margin or (100 * _MARGIN if _in_percent(trials.metrics) else _MARGIN)
     document = Document(f"Sensitivity of {trials.name}", "Which settings matter, and how sure is that?")
     document.summary["warnings"] = trials.warnings

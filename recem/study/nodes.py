@@ -45,7 +45,8 @@ def survey(placement: Placement, files: Sequence[Path]) -> str:
     others = [n for n in ray.nodes() if n["Alive"] and n["NodeID"] != here and placement.workers_on(n["Resources"])]
     takes_part = any(n["NodeID"] == here and placement.workers_on(n["Resources"]) for n in ray.nodes())
     precisions = {own["precision"]} if takes_part or not others else set()
-    task, listed = ray.remote(_inspect), ray.put([str(file) for file in files])
+    # A sliver of a GPU, or Ray would hide it from the task.
+    task, listed = ray.remote(num_gpus=min(placement.gpus, 0.01))(_inspect), ray.put([str(file) for file in files])
     asked = [
         task.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
             listed, bool(placement.gpus)

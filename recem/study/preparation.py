@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 from recem.data.dataset import Dataset
 from recem.definition import Study
+from recem.errors import InputError
+from recem.records import check_margin
 from recem.settings import Settings
 from recem.store.description import Description
 from recem.store.files import Folder
 from recem.store.store import Store
+from recem.study.continuation import apply_counts, check_same, idle_phases
 from recem.study.plan import Plan
 from recem.study.request import Request
-from recem.study.resolution import Notify, apply_counts, check_same, describe, typed
+from recem.study.resolution import Notify, describe, typed
 from recem.training.configuration import chosen_values
 from recem.training.inputs import read_data
 from recem.training.trial import check_fits
@@ -27,14 +30,18 @@ class Prepared:
         """The stored study extended to the counts asked for, or a new one; and whether it was stored."""
         study, stored = self.asked.model_copy(deep=True), Store.find(self.folder)
         if stored is not None:
-            if study.defaults["train.precision"] == "auto":  # it was fixed when the study began
-                fix_precision(study, str(stored.study.defaults["train.precision"]))
+            precision = str(stored.study.defaults["train.precision"])
+            if study.defaults["train.precision"] == "auto" != precision:  # it was fixed when the study began
+                fix_precision(study, precision)
             check_same(stored.study, study, self.folder.location)
             study = stored.study
             given = {"margin": self.request.margin, "prune": self.request.prune}
             study = study.model_copy(update={name: value for name, value in given.items() if value is not None})
             study.fixed |= {k: v for k, v in self.asked.fixed.items() if k == "train.checkpoint_seconds"}
         apply_counts(study, self.request.counts, resumed=stored is not None)
+        check_margin(study.margin)
+        if self.request.vary and not study.counts.explore + study.counts.optimize:
+            raise InputError("--vary has no effect without trials to search on. Add --explore N.")
         return study, stored is not None
 
     def known_settings(self, study: Description) -> list[Settings]:
@@ -58,4 +65,7 @@ def prepare_study(study: Study, request: Request, notify: Notify) -> Prepared:
     for warning in dataset.warnings:
         notify(f"Warning: {warning}")
     folder = Folder(request.out or f"runs/{study.name}-{name}")
-    return Prepared(request, folder, dataset, describe(study, request, fixed, dataset, notify))
+    asked = describe(study, request, fixed, dataset, notify)
+    if skipped := [f"--{phase}" for phase in idle_phases(asked) if request.counts.get(phase)]:
+        notify(f"This study has no use for {' or '.join(skipped)}, and skips that phase.")
+    return Prepared(request, folder, dataset, asked)

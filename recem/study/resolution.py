@@ -1,7 +1,6 @@
 """From a declaration, its flags and its data to the description that the store keeps."""
 
 import csv
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from importlib.metadata import version
@@ -13,10 +12,11 @@ from recem.errors import InputError, some, unknown
 from recem.records import metric, metric_names
 from recem.settings import Settings, Value, Values, parse
 from recem.space import Choice, Range, corners, spell, to_json, with_corners
-from recem.store.description import Counts, DataFacts, Description, Point
+from recem.store.description import DataFacts, Description, Point
 from recem.store.schemas import trial_columns
+from recem.study.continuation import declared_counts
 from recem.study.design import sobol_points
-from recem.study.request import MOST_TRIALS, Request, check_counts
+from recem.study.request import Request
 from recem.training.configuration import active, base_values, custom_defaults, resolve
 
 _UNSEARCHABLE = {
@@ -48,7 +48,6 @@ def describe(study: Study, request: Request, fixed: Point, dataset: Dataset, not
         if compare and all(name in values for values in compare.values()):
             raise InputError(f"--set {name} has no effect: each configuration of {study.name} sets it.")
     space = _space(study, request, fixed, list(compare.values()) if tune_each else [{}], dataset, notify)
-    fixed = {name: value for name, value in fixed.items() if name not in space}
     defaults = resolve(fixed, dataset.defaults)
     trials = list(_probes(space, fixed, [{}, *compare.values()], dataset))
     used = {name for settings in trials for name in active(settings)}
@@ -72,73 +71,11 @@ def describe(study: Study, request: Request, fixed: Point, dataset: Dataset, not
         published=_published(study, name, defaults, dataset),
         margin=study.margin if request.margin is None else request.margin,
         prune=prune,
-        counts=_default_counts(study, bool(space), tune_each),
+        counts=declared_counts(study, tune_each),
         columns=trial_columns(defaults.flat(), metrics),
         command=[*request.command, *data_flags, *_flags(request)],
         train_command=["recem", "train", *_repeated("--import", request.imports), *data_flags],
         versions={"recem": recem.__version__} | {package: version(package) for package in _PACKAGES},
-    )
-
-
-def apply_counts(study: Description, asked: dict[str, int], resumed: bool) -> None:
-    """Counts only grow in a stored study, so that nothing in it is orphaned."""
-    counts = study.counts.model_dump() | asked
-    if "seeds" in asked and "confirm_seeds" not in asked:
-        counts["confirm_seeds"] = asked["seeds"] if study.tune_each else _confirm_seeds(asked["seeds"])
-    if "optimize" not in asked and not resumed and 0 < counts["explore"] < study.counts.explore:
-        counts["optimize"] = math.ceil(counts["optimize"] * counts["explore"] / study.counts.explore)  # a quick look
-    if resumed:
-        counts = {name: max(count, getattr(study.counts, name)) for name, count in counts.items()}
-    check_counts(counts)
-    study.counts = Counts(**counts)
-    if not 0 < study.margin < math.inf:
-        raise InputError(f"The margin must be above 0; got {study.margin}.")
-    if not study.space and (counts["explore"] or counts["optimize"]):
-        raise InputError("This study searches no setting. Add one with --vary, or give --explore 0 --optimize 0.")
-    if study.tune_each and counts["optimize"]:
-        raise InputError("A comparison gives each configuration the same budget with --explore; drop --optimize.")
-    if (total := sum(study.planned().values())) > MOST_TRIALS:
-        raise InputError(f"That is {total:,} trials; the limit is {MOST_TRIALS:,}.")
-
-
-def check_same(stored: Description, asked: Description, location: str) -> None:
-    """Refuse to mix trials of two studies in one store."""
-    pairs: dict[str, tuple[object, object]] = {
-        "the study": (stored.name, asked.name),
-        "the data's fingerprint": (stored.data.fingerprint, asked.data.fingerprint),
-        "the objectives": (stored.objectives, asked.objectives),
-    }
-    for name in stored.space | asked.space:
-        pairs[f"the range of {name}"] = (
-            stored.ranges.get(name, "not searched"),
-            asked.ranges.get(name, "not searched"),
-        )
-    for label in stored.compare | asked.compare:
-        pairs[f"the configuration {label!r}"] = (stored.compare.get(label), asked.compare.get(label))
-    for name, value in stored.defaults.items():
-        if not name.startswith("data.") and name != "train.checkpoint_seconds":
-            chosen = name in stored.fixed, name in asked.fixed  # a chosen value also overrides a model's default
-            now = asked.defaults.get(name, value)
-            kinds_differ = stored.compare or "model.kind" in stored.space
-            unlike = value == now and kinds_differ and chosen[0] != chosen[1] and name != "train.precision"
-            pairs[name] = tuple("set" if c else "not set" for c in chosen) if unlike else (value, now)  # type: ignore[assignment]
-    if found := [f"{name} was {was}, and is now {now}" for name, (was, now) in pairs.items() if was != now]:
-        raise InputError(f"{location} holds a different study: {some(found, 6, '; ')}. Choose another --out.")
-
-
-def _confirm_seeds(seeds: int) -> int:
-    return min(2 * seeds + 1, 10)
-
-
-def _default_counts(study: Study, searches: bool, tune_each: bool) -> Counts:
-    seeds = study.seeds or (5 if tune_each else 2)
-    searches = searches and not tune_each
-    return Counts(
-        explore=(48 if study.explore is None else study.explore) * searches,
-        optimize=(16 if study.optimize is None else study.optimize) * searches,
-        confirm=study.confirm,
-        seeds=seeds,
-        confirm_seeds=seeds if tune_each else _confirm_seeds(seeds),
     )
 
 
