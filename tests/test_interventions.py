@@ -100,6 +100,11 @@ def test_correcting_by_concept_takes_a_step_for_each():
     assert table(train({"intervention.unit": "concept"}), "curves")["step"].max() == 32
 
 
+def test_the_random_order_is_the_same_with_and_without_a_realigner():
+    plain, realigned = (train({"intervention.policy": "random", "realigner.kind": k}) for k in ("none", "gru"))
+    assert plain.metrics["val.intervention_loss"] == realigned.metrics["val.plain_intervention_loss"]
+
+
 def test_an_expert_who_errs_harms_the_curve_but_not_the_model():
     sure, erring = (train({"intervention.error": error, "train.epochs": 4}).metrics for error in (0, 0.5))
     assert erring["val.intervention_accuracy"] < sure["val.intervention_accuracy"]

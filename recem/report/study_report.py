@@ -122,12 +122,14 @@ def _state_sentences(document: Document, findings: Findings) -> list[str]:
 
 def _add_recommendation(document: Document, findings: Findings) -> None:
     study, confirmation = findings.study, findings.confirmation
+    flags: list[str] = []
     if confirmation:
         label, settings = confirmation.recommended, confirmation.settings(confirmation.recommended)
         sentences = confirmed.recommendation_sentences(confirmation, findings.objective)
-        seed = [["--seed", str(seed)] for seed in confirmation.of(label).index[:1]]
+        for seed, trial in confirmation.of(label).head(1).iterrows():  # the flags that repeat this very trial
+            flags = ["--seed", str(seed), *["--threads", f"{trial['threads']:.0f}"] * bool(trial["backbone.finetune"])]
     else:
-        label, settings, seed = "defaults", study.fixed, []
+        label, settings = "defaults", study.fixed
         sentences = ["Recommended: the defaults, since no configuration has been confirmed against them."]
         if len(findings.searched) and not study.tune_each:
             best, scale = findings.searched.iloc[0], Scale.of(findings.objective)
@@ -135,7 +137,7 @@ def _add_recommendation(document: Document, findings: Findings) -> None:
             sentences.append(
                 f"The best searched, unconfirmed, has a {scale.label} of {scale.level(best[scale.name])}: {values}."
             )
-    command = _train_command(study, settings, seed[0] if seed else [])
+    command = _train_command(study, settings, flags)
     document.add(
         _FINDINGS, Text(" ".join(sentences)), Text("To train the recommended configuration:"), Command(command)
     )
@@ -148,10 +150,10 @@ def _add_recommendation(document: Document, findings: Findings) -> None:
     }
 
 
-def _train_command(study: Description, settings: Point, seed: list[str]) -> str:
+def _train_command(study: Description, settings: Point, more: list[str]) -> str:
     chosen = [f"{name}={spell(value)}" for name, value in sorted(settings.items()) if not name.startswith("metrics.")]
     flags = [word for assignment in chosen for word in ("--set", assignment)]
-    return shlex.join([*study.train_command, *flags, *seed])
+    return shlex.join([*study.train_command, *flags, *more])
 
 
 def _add_next_step(document: Document, findings: Findings) -> None:

@@ -55,7 +55,8 @@ def trace(
     case: Case, truth: Batch, weights: Tensor, options: Intervention, realigner: Realigner | None
 ) -> list[Tensor]:
     """The parts of a ``Curve`` for one chunk of samples."""
-    _, values, corrected, _ = rollout(case, POLICIES[options.policy], realigner, options.updated)
+    updated = options.updated and options.policy != "random"  # one random order serves as well as new draws
+    _, values, corrected, _ = rollout(case, POLICIES[options.policy], realigner, updated)
     right = curves.is_right(case.predict(values, corrected), truth.labels)
     losses = curves.concept_losses(values, truth.concepts, truth.known, weights)
     errors = (case.probabilities - truth.concepts).abs() * truth.known
@@ -67,7 +68,8 @@ def trace(
 def _curves(samples: Samples, realigner: Realigner | None, weights: Tensor) -> tuple[dict[bool, Curve], np.ndarray]:
     """The curves with and without realignment, and who is right once every concept is rightly corrected."""
     options, size = samples.model.settings.intervention, samples.at_once(samples.model.shape.classes)
-    # Drawn first, so that the expert's mistakes do not depend on the policy or the realigner.
+    # Drawn first, so that neither the expert's mistakes nor a random order depend on the realigner.
+    orders = int(torch.randint(2**31, ()))
     mistakes = torch.rand(samples.probabilities.shape, device=weights.device) < options.error
     variants = {False: None} | ({} if realigner is None else {True: realigner})
     chunks: dict[bool, list[list[Tensor]]] = {realigned: [] for realigned in variants}
@@ -77,6 +79,7 @@ def _curves(samples: Samples, realigner: Realigner | None, weights: Tensor) -> t
         truth = case.answers
         case.answers = truth._replace(concepts=(truth.concepts - mistakes[rows] * truth.known).abs())
         for realigned, network in variants.items():
+            torch.manual_seed(orders + start)
             chunks[realigned].append(trace(case, truth, weights, options, network))
         values = torch.lerp(case.probabilities, truth.concepts, truth.known)
         fully.append(curves.is_right(case.predict(values[:, None], truth.known[:, None]), truth.labels)[:, 0])

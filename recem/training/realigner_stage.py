@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from recem.interventions.policies import POLICIES, Case
 from recem.interventions.realigners import Realigner
 from recem.interventions.rollout import Trajectory, rollout
 from recem.metrics.curves import concept_losses
-from recem.models.base import Batch, ConceptModel
+from recem.models.base import Batch, ConceptModel, Encoding
 from recem.settings import Settings
 from recem.training.base_stage import Base, train_base
 from recem.training.checkpoints import Bundle
@@ -46,7 +45,7 @@ class Samples:
         return Samples(base.model, features, base.probabilities(features), truth, membership)
 
     def case(self, rows: Tensor | slice) -> Case:
-        def encode() -> Any:
+        def encode() -> Encoding:
             return self.model.encode(self.features[rows])
 
         return Case(self.probabilities[rows], self.truth.take(rows), self.membership, self.model, encode)
@@ -91,9 +90,8 @@ def train_realigner(base: Base) -> Realigner | None:
         train.probabilities = _out_of_fold(base)
     start = len(context.history)
     to_end(fit(realigner_task(key, realigner, train, Samples.of(base, "val"), settings), context))
-    context.keep(
-        f"realigner-{key}", Bundle({"realigner": realigner.state_dict()}, {"history": context.history[start:]})
-    )
+    trained = Bundle({"realigner": realigner.state_dict()}, {"history": context.history[start:]})
+    context.keep(f"realigner-{key}", trained)
     drop_checkpoint(key, context)
     return realigner
 
@@ -133,10 +131,8 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
             total += float(losses[..., 1].mean(1).sum())
         return {"monitor": total / float(val.truth.known.sum())}
 
-    loss, optimization = (
-        RealignmentLoss(realigner, settings.train.precision),
-        Optimization("adam", options.lr, options.weight_decay),
-    )
+    loss = RealignmentLoss(realigner, settings.train.precision)
+    optimization = Optimization("adam", options.lr, options.weight_decay)
     patience = (options.patience, max(options.patience // 2, 1))
     return Task("realigner", key, loss, batches, validate, optimization, options.epochs, *patience)
 
