@@ -42,7 +42,10 @@ class Table:
     """Whether a comma in a number can only be the decimal mark, as in a file with semicolons."""
 
     def find(self, name: str) -> str | None:
-        return next((column for column in self.cells if fold(column) == fold(name)), None)
+        alike = [name] if name in self.cells else [column for column in self.cells if fold(column) == fold(name)]
+        if len(alike) > 1:
+            raise InputError(f"{self.name} has two columns named like {name!r}: {some(alike)}.")
+        return alike[0] if alike else None
 
     def require(self, name: str) -> str:
         if (column := self.find(name)) is None:
@@ -193,18 +196,16 @@ def _assemble(
     name: str, header: Sequence[str], columns: Sequence[pa.ChunkedArray], rows: Sequence[int], comma: bool
 ) -> Table:
     named: dict[str, pd.Series] = {}
-    seen: set[str] = set()
     for position, (title, column) in enumerate(zip(header, columns, strict=True), start=1):
         cells = pd.Series(column.to_pandas(types_mapper=lambda _: _TEXT)).str.strip()
         title = " ".join(title.split())
         if not title or re.fullmatch(r"Unnamed: \d+", title):
             filled = cells[cells != ""]
-            if filled.is_unique:  # empty, or a saved row index
+            if filled.is_unique or (position == 1 and filled.str.isdigit().all()):  # empty, or a saved row index
                 continue
             raise InputError(f"{name}: column {position} has values but no name.")
-        if fold(title) in seen:
+        if title in named:
             raise InputError(f"{name} has two columns named {title!r}.")
-        seen.add(fold(title))
         named[title] = cells
     frame = pd.DataFrame(named).set_axis(list(rows) if named else [])
     frame = frame[(frame != "").any(axis=1)]

@@ -154,6 +154,7 @@ def test_ray_tunes_and_wandbs_tables_give_the_same_answer(analyze):
     flags = ["--metric", "acc", "--params", "lr,kind", "--log", "lr"]
     tune = analyze(trials().rename(columns={"lr": "config/lr", "kind": "config/kind"}), *flags)
     exported = pd.concat([trials().assign(State="finished"), trials(4).assign(State="crashed", acc=0.1)])[::-1]
+    exported = exported.assign(Runtime=3, _runtime=2.5)
     assert analyze(exported, *flags, quoting=csv.QUOTE_ALL, index=False)["metrics"]["acc"]["parameters"] == {
         name: pytest.approx(index) for name, index in tune["metrics"]["acc"]["parameters"].items()
     }

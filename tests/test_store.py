@@ -112,6 +112,7 @@ def test_a_dry_run_plans_and_stores_nothing(tmp_path, cli):
     assert code == 0, error
     plan = json.loads(output)
     assert plan["trials"] == {"explore": 32, "optimize": 18, "confirm": 33}
-    assert plan["stages"]["base_models"] < 20 < plan["stages"]["realigners"]
+    # One base model for the search and one per confirmation seed; three listed configurations share a realigner.
+    assert plan["stages"] == {"base_models": 4, "realigners": 50 + 3 * 8}
     assert plan["seconds"] > 1
     assert not (tmp_path / "out").exists()

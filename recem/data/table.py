@@ -29,6 +29,7 @@ def load(path: Path, options: Data) -> Dataset:
     if path.is_dir() and not any(path.glob("*.parquet")):
         raise InputError(f"{path} is a folder. {LAYOUT}")
     table = read_table(path, [options.label, options.path, options.split], options.sheet)
+    _refuse_twins(table, list(table.cells), [fold(column) for column in table.cells], "columns")
     warnings: list[str] = []
     label = table.require(options.label)
     _require_filled(table, label)
@@ -74,6 +75,11 @@ def read_images(table: Table, column: str, folder: Path) -> tuple[list[Path], li
     return files, hash_images(files, [f"row {row} ({cell})" for row, cell in cells.items()])
 
 
+def _refuse_twins(table: Table, names: list[str], keys: list[str], what: str) -> None:
+    if twice := pd.Index(names)[pd.Index(keys).duplicated()].tolist():
+        raise InputError(f"{table.name} has two {what} named {some(twice)}.")
+
+
 def _require_filled(table: Table, column: str) -> None:
     if empty := table.cells.index[table.cells[column] == ""].tolist():
         raise InputError(f"{table.name}: column {column!r} is empty in row {some(empty)}.")
@@ -105,8 +111,7 @@ def _concepts(
         more, by_class = _class_concepts(file if file.exists() else path.parent / file, options, classes, warnings)
         concepts = Concepts([*concepts.names, *more.names], [*concepts.exclusive, *more.exclusive])
         values = np.hstack([values, by_class[labels]])
-    if twice := pd.Index(concepts.names)[pd.Index(concepts.names).duplicated()].tolist():
-        raise InputError(f"{table.name}: these concepts are defined twice: {some(twice)}.")
+    _refuse_twins(table, list(concepts.names), list(concepts.names), "concepts")
     return concepts, values
 
 

@@ -17,9 +17,11 @@ from recem.data.features import extract, usable_cpus
 from recem.errors import InputError
 from recem.hashing import digest
 from recem.settings import Settings
+from recem.store.description import Description
 from recem.store.store import Store
 from recem.study.connection import connected, find_cluster
 from recem.study.placement import Placement, Resources
+from recem.study.plan import Plan
 from recem.study.preparation import Prepared
 from recem.study.watcher import Watcher
 from recem.training.configuration import base_values, realigner_values, resolve
@@ -41,11 +43,8 @@ def rehearse(prepared: Prepared, watcher: Watcher) -> dict[str, Any]:
         raise InputError(placement.shortfall(nodes))
     planned = study.planned()
     left = max(sum(planned.values()) - (len(Store(prepared.folder, study).trials(["phase"])) if resumed else 0), 0)
-    # The shares of distinct stages among the settings known in advance stand for the whole study's.
-    bases = len({digest(base_values(s)) for s in known}) / len(known)
-    realigners = len({digest(base_values(s), realigner_values(s)) for s in known if s.realigner.kind != "none"}) / len(
-        known
-    )
+    share = left / max(sum(planned.values()), 1)
+    bases, realigners = (math.ceil(share * count) for count in _stage_counts(study, prepared.dataset))
     timed = known[:1] if _heavy(known[0]) else known[:: math.ceil(len(known) / _TIMED_CONFIGURATIONS)]
     base, realigner = np.mean([_seconds(settings, prepared.dataset, placement) for settings in timed], axis=0)
     return {
@@ -53,11 +52,24 @@ def rehearse(prepared: Prepared, watcher: Watcher) -> dict[str, Any]:
         "out": prepared.folder.location,
         "trials": planned,
         "trials_left": left,
-        "stages": {"base_models": math.ceil(left * bases), "realigners": math.ceil(left * realigners)},
+        "stages": {"base_models": bases, "realigners": realigners},
         "placement": vars(placement) | {"trials_at_once": placement.slots(nodes), "nodes": len(nodes)},
         "feature_seconds": _feature_seconds(known[0], prepared.dataset),
-        "seconds": left * (bases * base + realigner) / max(min(placement.slots(nodes), left), 1),
+        "seconds": (bases * base + realigners * realigner) / max(min(placement.slots(nodes), left), 1),
     }
+
+
+def _stage_counts(study: Description, dataset: Dataset) -> tuple[int, int]:
+    """Distinct base models and realigners. A trial that the search has yet to choose counts as new in both."""
+    plan = Plan(study, dataset.defaults, [])
+    trials = [(job.settings, job.seed) for job in plan.explore]
+    if study.counts.confirm:
+        points = [*study.compare.values(), *([] if study.tune_each else [{}])]
+        trials += [(plan.settings(point), -1 - seed) for point in points for seed in range(study.counts.confirm_seeds)]
+    unchosen = max(sum(study.planned().values()) - len(trials), 0)
+    bases = {digest(base_values(s), seed) for s, seed in trials}
+    realigners = {digest(base_values(s), realigner_values(s), seed) for s, seed in trials if s.realigner.kind != "none"}
+    return len(bases) + unchosen * (not study.shares_base), len(realigners) + unchosen * bool(realigners)
 
 
 def _nodes(prepared: Prepared, watcher: Watcher) -> list[Resources]:
