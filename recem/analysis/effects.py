@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from recem.analysis.factors import Factor
 from recem.space import Uniform
@@ -40,7 +41,7 @@ class Effect:
         neighbour = {0: inward, len(factor.values) - 1: -1 - inward}.get(best)
         rising = neighbour is not None and (gains[:, best] > gains[:, neighbour]).mean() >= SURE
         low, high = np.quantile(curves, [0.05, 0.95], axis=0)
-        safe, size = np.quantile(regret, SURE, axis=0) <= margin, float(np.ptp(curves.mean(0)))
+        safe, size = _safe(regret, margin, factor.continuous), float(np.ptp(curves.mean(0)))
         edge = bool(rising and factor.ordered and size > margin)
         return Effect(
             factor, curves.mean(0), low, high, safe, best, size, float(np.quantile(regret.max(1), SURE)), edge
@@ -54,3 +55,13 @@ class Effect:
         values[0], values[-1] = span.low, span.high
         runs = [list(run) for safe, run in groupby(range(len(values)), key=lambda level: self.safe[level]) if safe]
         return [[values[run[0]], values[run[-1]]] for run in runs]
+
+
+def _safe(regret: np.ndarray, margin: float, continuous: bool) -> np.ndarray:
+    """A quantile of a hundred draws jitters from cell to cell, which would break a safe range into crumbs."""
+    mean, bound = regret.mean(0), np.quantile(regret, SURE, axis=0)
+    if not continuous:
+        return bound <= margin
+    safe = mean + ndimage.gaussian_filter1d(bound - mean, 3, mode="nearest") <= margin
+    wide = ndimage.binary_opening(safe, np.ones(4, bool))
+    return wide if wide.any() else safe

@@ -28,7 +28,7 @@ def of_fit(name: str, found: Sensitivity) -> Iterator[Check]:
         return
     ceiling = found.fit_ceiling
     room = "" if ceiling is None else f", where seed noise allows {ceiling:.2f}"
-    ok = found.verdict == "ranked" and found.fit_r2 >= 0.6 * (1 if ceiling is None else ceiling)
+    ok = found.verdict == "ranked" and found.fits_well
     advice = "" if ok else " That is poor, so lean on the intervals and not on the estimates."
     yield Check("surrogate", ok, f"For {name}, the surrogate's held-out R² is {found.fit_r2:.2f}{room}.{advice}")
 

@@ -63,6 +63,10 @@ class Sensitivity:
     points: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Each configuration's settings, indexed by its mean."""
 
+    @property
+    def fits_well(self) -> bool:
+        return (self.fit_r2 or 0) >= 0.6 * (1 if self.fit_ceiling is None else self.fit_ceiling)
+
 
 def analyse(
     rows: pd.DataFrame,
@@ -127,7 +131,9 @@ def _fit(
         plain += [decompose(factors, surrogate.draw(rng), sample(factors, 8, rng)) for _ in range(repeats)]
         used += [hyper] * repeats
         if not brief:
-            surrogate = Surrogate(factors, unit, hyper, wary=True)
+            # With few trials, interactions can soak up the noise; the held-out errors still show it.
+            wariness = max(hyper.noise + hyper.remainder, float(np.mean(held_out[-1][0] ** 2)))
+            surrogate = Surrogate(factors, unit, hyper, wariness)
             wary += [decompose(factors, surrogate.draw(rng), sample(factors, 7, rng)) for _ in range(repeats)]
     found.fit_r2 = held_out_r2(held_out, unit.means) if unit.means.var() > 0 else 0.0
     if data.degrees and data.means.var() > 0:
@@ -137,7 +143,7 @@ def _fit(
     _summarise(found, factors, plain, used, scale, data)
     if brief:
         return math.inf
-    found.pairs = _pairs(factors, unit, hypers, plain, rng)
+    found.pairs = _pairs(factors, unit, hypers, plain, rng) if found.fits_well else []
     for index, factor in enumerate(factors):
         curves = centre + scale * np.array([part.curves[index] for part in wary])
         found.effects[factor.name] = Effect.of(factor, curves, minimize, margin)
@@ -176,6 +182,13 @@ def _summarise(
     found.shares = {name: float((piece / (modelled + remainder + noise)).mean()) for name, piece in pieces.items()}
     if data.degrees:
         found.noise_share = found.shares["seed noise"]
+    # Only what also predicts held-out configurations counts as explained. Interactions are the first to go.
+    earned = max(found.fit_r2 or 0, 0) * data.means.var() / (scale**2 + data.shared_noise)
+    excess = max(found.shares["main effects"] + found.shares["interactions"] - earned, 0)
+    from_interactions = min(excess, found.shares["interactions"])
+    found.shares["interactions"] -= from_interactions
+    found.shares["main effects"] -= excess - from_interactions
+    found.shares["unexplained"] += excess
 
 
 def _pairs(

@@ -48,14 +48,14 @@ class Points:
 
 
 class Surrogate:
-    """A ``wary`` one also expects, of every factor, a smooth effect as large as the noise.
+    """With ``wariness``, it also expects of every factor a smooth effect of that variance: the noise's.
 
     The usual prior favours flat curves when the data say little, so noisier data would make more values
     look safe. Under the wary one, noise only ever widens a band.
     """
 
-    def __init__(self, factors: list[Factor], data: Observations, hyper: Hyper, wary: bool = False) -> None:
-        self.data, self.hyper, self.wariness = data, hyper, (hyper.noise + hyper.remainder) * wary
+    def __init__(self, factors: list[Factor], data: Observations, hyper: Hyper, wariness: float = 0.0) -> None:
+        self.data, self.hyper, self.wariness = data, hyper, wariness
         self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
         self._added, self._multiplied = [], []
         summed, product = np.diag(hyper.variances(data)) + INTERCEPT, np.full((len(data),) * 2, hyper.joint)
