@@ -8,15 +8,18 @@ import numpy as np
 import pandas as pd
 
 from recem.analysis.health import Check
-from recem.analysis.sensitivity import MOST_CONFIGURATIONS, Sensitivity
+from recem.analysis.sensitivity import MOST_CONFIGURATIONS, Index, Sensitivity
 from recem.report import sensitivity_figures as draw
 from recem.report.document import Block, Bullets, Document, Figure, Heading, Table, Text
 from recem.report.wording import Scale, counted, listed, range_text, safe_text, value_text
 
 SECTION = "Which settings matter"
-_NOTABLE = 0.05
 _MOST_PANELS = 16
 _MOST_DOTS = 300
+
+
+def _matters(index: Index) -> bool:
+    return index.total >= 0.05 and index.total_low >= 0.02
 
 
 def verdict_sentences(found: Sensitivity, scale: Scale, margin: float) -> list[str]:
@@ -27,7 +30,7 @@ def verdict_sentences(found: Sensitivity, scale: Scale, margin: float) -> list[s
         more = f" About {found.needed} configurations in all should settle it." if found.needed else ""
         return [f"The trials cannot yet say which settings matter to {name}: {found.reason}.{more}"]
     ranked = list(found.indices.items())
-    leading = [pair for pair in ranked[:3] if pair[1].total >= _NOTABLE and pair[1].total_low >= 0.02] or ranked[:1]
+    leading = [pair for pair in ranked[:3] if _matters(pair[1])] or ranked[:1]
     parts = [f"{k} ({i.total:.0%}, interval {100 * i.total_low:.0f}–{i.total_high:.0%})" for k, i in leading]
     sentences = [f"{name} depends most on {listed(parts)}, in shares of its noise-free variance."]
     if idle := [setting for setting, effect in found.effects.items() if effect.at_most < margin]:
@@ -41,7 +44,7 @@ def advice_sentences(found: Sensitivity, scale: Scale, margin: float) -> list[st
     if found.verdict == "ranked":
         if not found.fits_well:
             sentences.append(f"That ranking is rough: the surrogate's held-out R² is only {found.fit_r2:.2f}.")
-        for name in [name for name in found.indices if found.effects[name].size > margin][:3]:
+        for name in [k for k, index in found.indices.items() if _matters(index) and found.effects[k].size > margin][:3]:
             effect = found.effects[name]
             safe = f"safe: {safe_text(effect)}" if effect.safe.any() else "no value is yet shown to be safe"
             best = value_text(effect.factor.values[effect.best])
@@ -118,7 +121,7 @@ def _two_places(value: Any) -> str:
 def _metric_blocks(name: str, scale: Scale, found: Sensitivity, margin: float) -> list[Block]:
     ranked = found.verdict == "ranked"
     order = list(found.indices if ranked else found.effects)  # without a ranking, no order may suggest one
-    data, shown = _settings_tables(found, order, scale, margin)
+    data, shown = _settings_tables(found, order, scale)
     blocks: list[Block] = [Text(" ".join(verdict_sentences(found, scale, margin)))]
     if ranked:
         caption = f"Sobol indices of {scale.name}. They hold for the ranges searched, and need not sum to 100%."
@@ -142,9 +145,7 @@ def _metric_blocks(name: str, scale: Scale, found: Sensitivity, margin: float) -
     return [*blocks, Figure(f"{name}_effects", caption, draw.effects(curves, factors, scale), curves)]
 
 
-def _settings_tables(
-    found: Sensitivity, order: list[str], scale: Scale, margin: float
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _settings_tables(found: Sensitivity, order: list[str], scale: Scale) -> tuple[pd.DataFrame, pd.DataFrame]:
     data, shown = [], []
     for name in order:
         effect, index, ranked = found.effects[name], found.indices[name], found.verdict == "ranked"
@@ -156,7 +157,7 @@ def _settings_tables(
             {"Setting": name, "Range": span}
             | ({"First order": f"{index.first_order:.2f}", "Total [90%]": total} if ranked else {})
             | {"Effect": scale.level(effect.size), "At most": scale.level(effect.at_most)}
-            | ({"Best": value_text(best if effect.size > min(margin, effect.at_most / 2) else None)} if ranked else {})
+            | ({"Best": value_text(best if _matters(index) else None)} if ranked else {})
             | {"Safe": safe_text(effect)}
         )
     return pd.DataFrame(data), pd.DataFrame(shown)
