@@ -10,6 +10,7 @@ The head takes no trials. `stop` ends only the processes that `start` began.
 import argparse
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,12 @@ def serving():
         return True
 
 
+def free_port():
+    """Nodes on one machine would otherwise all want the same port for the agent that takes jobs."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 def serve(args):
     stop = threading.Event()
     with FileLock(LOCK, timeout=2), environment(QUIET), private_home() as home:
@@ -44,9 +51,11 @@ def serve(args):
             cluster = Cluster()
             try:
                 signal.signal(signal.SIGTERM, lambda *_: stop.set())
-                cluster.add_node(num_cpus=0, num_gpus=0, include_dashboard=True)
+                cluster.add_node(
+                    num_cpus=0, num_gpus=0, include_dashboard=True, dashboard_agent_listen_port=free_port()
+                )
                 for _ in range(args.nodes):
-                    cluster.add_node(num_cpus=args.cpus, num_gpus=args.gpus)
+                    cluster.add_node(num_cpus=args.cpus, num_gpus=args.gpus, dashboard_agent_listen_port=free_port())
                 signal.signal(signal.SIGTERM, lambda *_: stop.set())  # each node puts in a handler of its own
                 ADDRESS.write_text(f"{cluster.address}, dashboard http://{cluster.webui_url}")
                 stop.wait()

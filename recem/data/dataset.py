@@ -1,5 +1,6 @@
 """What every loader returns."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,8 @@ from recem.concepts import Concepts
 from recem.hashing import digest
 from recem.settings import Value
 from recem.tables import fold
+
+_LEAST_STEPS = 300
 
 
 @dataclass
@@ -66,3 +69,21 @@ class Dataset:
         for name, split in sorted(self.splits.items()):
             parts += [name, list(split.digests), np.nan_to_num(split.concepts, nan=-1), split.labels]
         return digest(*parts)
+
+
+def small_data_defaults(samples: int) -> dict[str, Value]:
+    """Small data sets get smaller batches and more epochs, or they would see too few steps to learn."""
+    batch = 128 if samples >= 2000 else 32
+    epochs = math.ceil(_LEAST_STEPS / math.ceil(max(samples, 1) / batch))
+    if epochs <= 15 and batch == 128:
+        return {}
+    epochs = min(max(epochs, 15), 100)
+    return {
+        "train.batch_size": batch,
+        "train.epochs": epochs,
+        "train.patience": max(8, epochs // 4),
+        "train.decay_patience": max(4, epochs // 8),
+        "realigner.batch_size": 32,
+        "realigner.epochs": epochs,
+        "realigner.patience": max(6, epochs // 4),
+    }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from recem.data import awa2, celeba, cub, digits, table, wbcatt
 from recem.data.checks import check
-from recem.data.dataset import Dataset
+from recem.data.dataset import Dataset, small_data_defaults
 from recem.errors import InputError, unknown
 from recem.settings import Data
 
@@ -30,7 +30,9 @@ def register_dataset(name: str) -> Callable[[Loader], Loader]:
 def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
     """The data set, read and checked."""
     if name in OWN:
-        return check(OWN[name](path, options))
+        dataset = check(OWN[name](path, options))
+        dataset.defaults = small_data_defaults(len(dataset.splits["train"])) | dataset.defaults
+        return dataset
     if name == "digits":
         if path is not None:
             raise InputError(f"--data {path} needs --dataset: one of {', '.join(_FROM_FILES)}.")

@@ -1,6 +1,5 @@
 """``table``: a user's own images or features, described by one row each."""
 
-import math
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,17 +11,16 @@ from scipy.sparse.csgraph import connected_components
 
 from recem.concepts import Concepts
 from recem.data.checks import check_sizes, hash_images
-from recem.data.dataset import Dataset, Split
+from recem.data.dataset import Dataset, Split, small_data_defaults
 from recem.data.splitting import stratified
 from recem.data.table_columns import categories, plain, read_concepts
 from recem.errors import InputError, some
 from recem.hashing import digest
-from recem.settings import Data, Value
+from recem.settings import Data
 from recem.tables import Table, fold, read_table
 
 LAYOUT = "Expected a CSV, TSV, xlsx or Parquet file with the columns path (or feature_*), label and concepts."
 _SPLITS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
-_LEAST_STEPS = 300
 
 
 def load(path: Path, options: Data) -> Dataset:
@@ -54,7 +52,7 @@ def load(path: Path, options: Data) -> Dataset:
     order = np.lexsort((*np.nan_to_num(values, nan=-1).T, labels, np.array(digests)))
     kinds = sorted(set(names), key=lambda name: (name != "train", not name.startswith("val"), name))
     splits = {name: whole.take(order[names[order] == name]) for name in kinds}
-    defaults = _defaults(int((names == "train").sum()))
+    defaults = small_data_defaults(int((names == "train").sum()))
     return Dataset(concepts, classes, splits, defaults, features=features, warnings=warnings)
 
 
@@ -172,21 +170,3 @@ def _split_name(text: str) -> str:
     if first in ("val", "test") or (first == "train" and not rest):
         return "_".join([first, *rest])
     return "_".join(["test", first, *rest])
-
-
-def _defaults(samples: int) -> dict[str, Value]:
-    """Small tables get smaller batches and more epochs, or they would see too few steps to learn."""
-    batch = 128 if samples >= 2000 else 32
-    epochs = math.ceil(_LEAST_STEPS / math.ceil(max(samples, 1) / batch))
-    if epochs <= 15 and batch == 128:
-        return {}
-    epochs = min(max(epochs, 15), 100)
-    return {
-        "train.batch_size": batch,
-        "train.epochs": epochs,
-        "train.patience": max(8, epochs // 4),
-        "train.decay_patience": max(4, epochs // 8),
-        "realigner.batch_size": 32,
-        "realigner.epochs": epochs,
-        "realigner.patience": max(6, epochs // 4),
-    }
