@@ -88,7 +88,7 @@ class Screen:
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
         self.bar = Progress(*columns, console=Console(file=sys.stdout), redirect_stdout=False, transient=True)
         self.task = self.bar.add_task("")
-        self.printed, self.phase = 0.0, ""
+        self.printed, self.phase, self.line = 0.0, "", ""
 
     def notify(self, text: str) -> None:
         self.bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -99,9 +99,11 @@ class Screen:
             self.bar.update(
                 self.task, description=progress_line(summary), completed=summary["done"], total=summary["total"]
             )
-        elif summary["phase"] != self.phase or time.monotonic() - self.printed > _LINE_SECONDS:
-            self.printed, self.phase = time.monotonic(), summary["phase"]
-            self.notify(progress_line(summary))
+        elif (line := progress_line(summary)) != self.line and (
+            summary["phase"] != self.phase or time.monotonic() - self.printed > _LINE_SECONDS
+        ):
+            self.printed, self.phase, self.line = time.monotonic(), summary["phase"], line
+            self.notify(line)
 
     def close(self) -> None:
         if self.bar.live.is_started:

@@ -100,7 +100,7 @@ def private_home() -> Iterator[dict[str, str]]:
     """
     token = Path.home() / ".ray/auth_token"
     if not (token.exists() or {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys()):
-        token.parent.mkdir(parents=True, exist_ok=True)
+        token.parent.mkdir(0o700, parents=True, exist_ok=True)
         token.touch(0o600)
         token.write_text(secrets.token_hex(32))
     with tempfile.TemporaryDirectory(prefix="recem-") as home:
