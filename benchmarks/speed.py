@@ -45,7 +45,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--threads", type=int, default=1, help="of the benchmarks without Ray")
     parser.add_argument(
-        "--epochs", type=int, default=3, help="of the base model and the realigner, in the two CUB studies"
+        "--epochs", type=int, default=2, help="of the base model and the realigner, in the two CUB studies"
     )
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

@@ -6,8 +6,10 @@ Ray is imported only after the environment is set, since it reads some of it on 
 import logging
 import os
 import secrets
+import shlex
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -72,6 +74,8 @@ def connected(address: str | None, name: str, dashboard_host: str) -> Iterator[s
             "log_to_driver": False,
             "job_config": JobConfig(metadata={"job_name": f"recem {name}"}),
         }
+        if (python := shlex.quote(sys.executable)) != sys.executable:  # Ray hands it to a shell unquoted
+            options["runtime_env"] = {"py_executable": python}
         on_terminate = signal.getsignal(signal.SIGTERM)
         stack.callback(ray.shutdown)
         try:
