@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 from recem.errors import InputError, unknown
-from recem.records import metric
+from recem.records import DEFAULT_MARGIN, metric
 from recem.settings import Values
 from recem.space import Choice, Range, Uniform
 
@@ -41,7 +41,7 @@ class Study:
     claims: Sequence[Claim] = ()
     show: Sequence[str] = ()
     published: Path | None = None
-    margin: float = 0.005
+    margin: float = DEFAULT_MARGIN
     prune: bool = False
     dataset: str = "digits"
     data: str | Path | None = None

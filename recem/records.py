@@ -1,5 +1,6 @@
 """What a trial produces, and what each metric means."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from recem.errors import InputError, unknown
 Status = Literal["complete", "pruned", "diverged", "failed"]
 Columns = dict[str, Any]
 """Part of a table: a list or array per column."""
+DEFAULT_MARGIN = 0.005
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,11 @@ class Metric:
     """A fraction, shown in percentage points."""
     stage: Literal["base", "policy", "realigner"] = "base"
     """The last stage whose settings bear on it."""
+
+    @property
+    def sign(self) -> int:
+        """Times a value, it gives a score on which higher is better."""
+        return -1 if self.minimize else 1
 
 
 METRICS = {
@@ -78,6 +85,16 @@ class Outcome:
         """Add ``count`` rows to a table. A scalar stands for the whole column."""
         whole = {k: [v] * count if v is None or isinstance(v, str | int | float) else v for k, v in columns.items()}
         self.tables.setdefault(table, []).append(whole)
+
+
+def strict_json(value: Any) -> Any:
+    """The same value in Python's own types, with None for what is not finite."""
+    if isinstance(value, dict):
+        return {str(key): strict_json(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(inner) for inner in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def pareto_front(gains: np.ndarray) -> np.ndarray:

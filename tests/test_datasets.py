@@ -34,7 +34,7 @@ def test_digits_has_cubs_character():
     assert len(np.unique(train.concepts, axis=0)) == 24
     assert np.abs(np.corrcoef(train.concepts.T) - np.eye(32)).max() > 0.7
     assert not dataset.warnings
-    assert sorted(np.concatenate(list(digits.writer_pools(1797, 0).values()))) == list(range(1797))
+    assert sorted(np.concatenate(list(digits.glyph_pools(1797, 0).values()))) == list(range(1797))
     # The background's colour gives the class away, until it is shifted.
     colours = {name: np.median(split.inputs, axis=(1, 2)) for name, split in dataset.splits.items()}
     usual = np.array([np.median(colours["train"][train.labels == label], axis=0) for label in range(24)])

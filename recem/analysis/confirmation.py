@@ -76,7 +76,7 @@ class Confirmation:
     def recommended(self) -> str:
         """The best on validation of those shown to beat the reference; failing that, the reference."""
         objective = self.store.study.objectives[0]
-        sign = -1 if metric(objective).minimize else 1
+        sign = metric(objective).sign
         unstable = set(self.rows["label"][self.rows["status"] == "diverged"])
         if self.of(self.reference).empty and self.reference in unstable:  # anything that trains beats it
             means = self.complete[~self.complete["label"].isin(unstable)].groupby("label")[objective].mean().dropna()

@@ -66,12 +66,10 @@ class Findings:
     @cached_property
     def searched(self) -> pd.DataFrame:
         """A row per configuration of explore and optimize, with its mean objectives, the best first."""
-        groups, objectives = (
-            self.complete[self.complete["phase"] != "confirm"].groupby("config_id"),
-            self.study.objectives,
-        )
+        objectives = self.study.objectives
+        groups = self.complete[self.complete["phase"] != "confirm"].groupby("config_id")
         table = groups[objectives].mean().join(groups[list(self.study.space)].first()).dropna(subset=objectives)
-        gains = table[objectives].to_numpy(float) * [-1 if metric(name).minimize else 1 for name in objectives]
+        gains = table[objectives].to_numpy(float) * [metric(name).sign for name in objectives]
         return table.assign(pareto=pareto_front(gains)).iloc[np.argsort(-gains[:, 0], kind="stable")]
 
     @cached_property

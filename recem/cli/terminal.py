@@ -1,7 +1,6 @@
 """Messages, progress and exit codes."""
 
 import json
-import math
 import os
 import signal
 import sys
@@ -51,15 +50,9 @@ def quiet_stdout() -> Iterator[None]:
 
 
 def show(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
-    print(json.dumps(_finite(result)) if as_json else "\n".join(lines))
+    from recem.records import strict_json
 
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_finite(inner) for inner in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(strict_json(result)) if as_json else "\n".join(lines))
 
 
 def duration(seconds: float) -> str:

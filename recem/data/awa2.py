@@ -27,14 +27,7 @@ def load(root: Path, options: Data) -> Dataset:
         if matrix.shape != (len(classes), len(predicates)) or not np.isin(matrix, (0, 1)).all():
             raise ValueError(f"it is not {len(classes)} rows of {len(predicates)} zeros and ones")
     images = LAYOUT.find(home, "JPEGImages")
-    by_class = [
-        sorted(
-            LAYOUT.find(images, name).glob(
-                "[!.]*.jpg",
-            )
-        )
-        for name in classes
-    ]
+    by_class = [sorted(LAYOUT.find(images, name).glob("[!.]*.jpg")) for name in classes]
     files = [file for found in by_class for file in found]
     if not files:
         raise InputError(f"{images} holds no .jpg files. {LAYOUT}")

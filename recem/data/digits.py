@@ -43,7 +43,7 @@ def load(options: Data) -> Dataset:
     homes = _places(photos, _CLASSES, np.random.default_rng(0))
     concepts = np.hstack([np.eye(len(_INKS) if g % 2 else 5)[traits[:, g]] for g in range(traits.shape[1])])
     splits = {}
-    for name, pool in writer_pools(len(glyphs), options.seed).items():
+    for name, pool in glyph_pools(len(glyphs), options.seed).items():
         labels = rng.permutation(np.arange(min(_SIZES.get(name, options.samples), 2 * options.samples)) % _CLASSES)
         cover, ink = _foregrounds(traits[labels], glyphs[pool], values[pool], rng)
         at_home = (rng.random(len(labels)) < _AT_HOME)[:, None]
@@ -60,7 +60,7 @@ def load(options: Data) -> Dataset:
     return Dataset(_concepts(), classes, splits, dict(_DEFAULTS), paired=True)  # type: ignore[arg-type]
 
 
-def writer_pools(count: int, seed: int) -> dict[str, np.ndarray]:
+def glyph_pools(count: int, seed: int) -> dict[str, np.ndarray]:
     """Which handwritten digits each split may draw on. No digit is in two."""
     order = np.random.default_rng([seed, 1]).permutation(count)
     return dict(zip(("train", "val", "test"), np.split(order, [count // 2, count * 7 // 10]), strict=True))

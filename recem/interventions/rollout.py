@@ -29,15 +29,15 @@ def rollout(
     """Correct every group, or the first ``steps``. Unlabelled concepts are never corrected."""
     probabilities, answers = case.probabilities, case.answers
     steps = len(case.membership) if steps is None else steps
-    inputs, values, corrected = (probabilities.new_empty(steps + 1, *probabilities.shape) for _ in range(3))
-    order = torch.empty(steps, len(probabilities), dtype=torch.long, device=probabilities.device)
-    state = State(case, probabilities, corrected[0].zero_(), probabilities, realigner)
+    state = State(case, probabilities, torch.zeros_like(probabilities), probabilities, realigner)
     # A group with nothing to correct waits until last; a used one is out for good.
     penalty = torch.where(case.sizes < 0.5, -1e30, 0.0)
     if realigner is None and (not updated or policy in UNCHANGING):
-        return _in_one_order(
-            case, (policy(state).nan_to_num_() + penalty).argsort(descending=True, stable=True)[:, :steps]
-        )
+        ranking = (policy(state).nan_to_num_() + penalty).argsort(descending=True, stable=True)
+        return _in_one_order(case, ranking[:, :steps])
+    inputs, values, corrected = (probabilities.new_empty(steps + 1, *probabilities.shape) for _ in range(3))
+    order = torch.empty(steps, len(probabilities), dtype=torch.long, device=probabilities.device)
+    corrected[0] = state.corrected
     for step in range(steps + 1):
         torch.lerp(state.start, answers.concepts, corrected[step], out=inputs[step])
         if realigner is None:

@@ -68,3 +68,7 @@ class Document:
 
     def add(self, section: str, *blocks: Block) -> None:
         self.sections.setdefault(section, []).extend(blocks)
+
+    def add_provenance(self, facts: dict[str, str]) -> None:
+        table = pd.DataFrame(facts.items(), columns=["Item", "Value"])
+        self.add("Provenance", Table("provenance", "What this report rests on.", table))

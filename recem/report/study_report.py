@@ -230,7 +230,4 @@ def _add_provenance(document: Document, findings: Findings) -> None:
         "damaged": damaged,
         "provenance": {"data": data.model_dump(), "versions": study.versions, "core_hours": cpu_hours},
     }
-    document.add(
-        "Provenance",
-        Table("provenance", "What this report rests on.", pd.DataFrame(facts.items(), columns=["Item", "Value"])),
-    )
+    document.add_provenance(facts)

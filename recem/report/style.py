@@ -7,16 +7,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-    "#777777",
-)
-PALETTE = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, "#000000")
+BLUE, ORANGE, GREEN, SKY, GREY = "#0072B2", "#E69F00", "#009E73", "#56B4E9", "#777777"
+PALETTE = (BLUE, ORANGE, GREEN, "#D55E00", "#CC79A7", SKY, "#000000")
 WIDTH = 7.2
 _SETTINGS: Any = {
     "font.size": 8,

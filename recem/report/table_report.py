@@ -6,18 +6,16 @@ import recem
 from recem.analysis import health
 from recem.analysis.outside import Trials
 from recem.analysis.sensitivity import Sensitivity, analyse
-from recem.records import check_margin
+from recem.records import DEFAULT_MARGIN, check_margin
 from recem.report import sensitivity_sections as sensitivity
-from recem.report.document import Bullets, Document, Table, Text
+from recem.report.document import Bullets, Document, Text
 from recem.report.style import styled
 from recem.report.wording import Scale
-
-_MARGIN = 0.005
 
 
 def table_report(trials: Trials, minimize: bool, margin: float | None) -> Document:
     check_margin(margin)
-    margin = margin or (100 * _MARGIN if _in_percent(trials.metrics) else _MARGIN)
+    margin = margin or (DEFAULT_MARGIN * (100 if _in_percent(trials.metrics) else 1))
     document = Document(f"Sensitivity of {trials.name}", "Which settings matter, and how sure is that?")
     document.summary["warnings"] = trials.warnings
     results: dict[Scale, Sensitivity] = {}
@@ -47,10 +45,7 @@ def table_report(trials: Trials, minimize: bool, margin: float | None) -> Docume
         "Margin": f"{margin:g}, {'lower' if minimize else 'higher'} is better",
         "Version": f"recem {recem.__version__}",
     }
-    document.add(
-        "Provenance",
-        Table("provenance", "What this report rests on.", pd.DataFrame(facts.items(), columns=["Item", "Value"])),
-    )
+    document.add_provenance(facts)
     return document
 
 

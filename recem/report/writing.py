@@ -2,16 +2,14 @@
 
 import base64
 import json
-import math
 import re
 import warnings
 from contextlib import suppress
 from io import BytesIO
-from typing import Any
 
 import jinja2
-import numpy as np
 
+from recem.records import strict_json
 from recem.report import escaping
 from recem.report.document import Document, Figure, Table
 from recem.report.style import styled
@@ -46,7 +44,7 @@ def write(document: Document, folder: Folder, prefix: str = "") -> None:
         page: pages.get_template(page).render(document=document, files=files).encode()
         for page in ("index.html", "report.md")
     }
-    document.summary = _plain(document.summary | {"files": sorted(files)})
+    document.summary = strict_json(document.summary | {"files": sorted(files)})
     stale = _earlier_files(folder, prefix) - files.keys()
     for name, content in (files | rendered | {"summary.json": json.dumps(document.summary, indent=1).encode()}).items():
         folder.write(prefix + name, content)
@@ -70,13 +68,3 @@ def _earlier_files(folder: Folder, prefix: str) -> set[str]:
         names = json.loads(folder.read(f"{prefix}summary.json") or b"")["files"]
         return {name for name in names if re.fullmatch(r"(figures|tables)/\w+\.(svg|pdf|csv|tex)", name)}
     return set()
-
-
-def _plain(value: Any) -> Any:
-    """Strict JSON: Python's own types, and null for what is not finite."""
-    if isinstance(value, dict):
-        return {str(key): _plain(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(inner) for inner in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value

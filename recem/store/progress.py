@@ -32,7 +32,7 @@ class Tally:
         if row["status"] == "failed":
             self.failures[row["error"]] += 1
         if row["status"] == "complete" and not math.isnan(value := row.get(objective, math.nan)):
-            sign = -1 if metric(objective).minimize else 1
+            sign = metric(objective).sign
             if self.best is None or sign * value > sign * self.best["value"]:
                 self.best = {"metric": objective, "value": value, "trial_id": row["trial_id"]}
 

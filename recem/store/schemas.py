@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
-from recem.settings import Values
+from recem.records import PER_SAMPLE
+from recem.settings import Loss, Values
 
 TRIAL_FACTS = {
     "trial_id": "string",
@@ -26,18 +27,7 @@ TRIAL_FACTS = {
     "attempts": "int64",
     "finished": "double",
 }
-_LOSSES = (
-    "total",
-    "task",
-    "concept",
-    "mixup",
-    "disentangle",
-    "reconstruct",
-    "rollout",
-    "auxiliary",
-    "orthogonal",
-    "kl",
-)
+_LOSSES = ("total", "task", *Loss.model_fields)
 _TYPES = {bool: "bool", int: "int64", float: "double", str: "string"}
 
 
@@ -50,8 +40,7 @@ _DETAILS = {
     | _floats("lr", "beta", "monitor", "val_task", "val_concept", "seconds", *(f"loss_{name}" for name in _LOSSES)),
     "curves": {"split": "string", "realigned": "bool", "step": "int64"}
     | _floats("accuracy", "loss", "weighted_loss", "worst_error"),
-    "samples": {"split": "string", "sample": "int64"}
-    | _floats("task_accuracy", "concept_accuracy", "corrected_accuracy", "intervention_accuracy", "intervention_loss"),
+    "samples": {"split": "string", "sample": "int64"} | _floats(*PER_SAMPLE),
     "concepts": {"split": "string", "concept": "string"} | _floats("accuracy", "auc", "f1"),
     "similarities": {"split": "string", "across": "string", "shares": "doubles"},
     "heatmaps": {"sample": "int64", "concept": "string", "drops": "doubles", "thumbnail": "binary"},

@@ -158,7 +158,7 @@ class Plan:
             values = [[run.get(name, math.nan) for name in objectives] for run in runs if run["status"] == "complete"]
             if values and np.isfinite(values).all() and all(run["status"] != "diverged" for run in runs):
                 points.append(searched_point(runs[0], self.study.ranges))
-                scores.append(np.mean(values, axis=0) * [-1 if metric(name).minimize else 1 for name in objectives])
+                scores.append(np.mean(values, axis=0) * [metric(name).sign for name in objectives])
         if not points:
             return []
         gains = np.array(scores)
