@@ -19,6 +19,7 @@ for command in (
     trials.data,
     reports.status,
     reports.report,
+    reports.pack,
     reports.analyze,
     models.export,
     models.predict,

@@ -1,4 +1,4 @@
-"""``recem status``, ``recem report`` and ``recem analyze``."""
+"""``recem status``, ``recem report``, ``recem pack`` and ``recem analyze``."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,6 +30,19 @@ def report(out: options.Out, margin: options.Margin = None, as_json: options.Jso
     from recem.store.store import Store
 
     terminal.show(*report_study(Store.open(out), margin), as_json)
+
+
+def pack(
+    out: options.Out,
+    to: Annotated[str, Option(metavar="PATH_OR_URI", help="The folder to write.")],
+    as_json: options.Json = False,
+) -> None:
+    """Copy a study and its report for publishing: small, and without weights, images or host names."""
+    from recem.store import packing
+    from recem.store.files import Folder
+    from recem.store.store import Store
+
+    terminal.show(*report_study(packing.pack(Store.open(out), Folder(to))), as_json)
 
 
 def report_study(store: "Store", margin: float | None = None) -> tuple[dict[str, Any], list[str]]:

@@ -8,6 +8,8 @@ from recem.settings import Value
 from recem.space import Range, from_json
 
 FORMAT_VERSION = 1
+PACKED_VERSION = 2
+"""Only a packed copy needs it, so that every release can open the other stores."""
 Point = dict[str, Value]
 
 
@@ -53,6 +55,7 @@ class Suggestion(BaseModel):
 
 class Description(BaseModel):
     format_version: int = FORMAT_VERSION
+    packed: bool = False
     name: str
     question: str
     data: DataFacts

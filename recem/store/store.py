@@ -1,4 +1,4 @@
-"""Writing and reading a study's tables: one Parquet file per trial in each."""
+"""Writing and reading a study's tables: one Parquet file per trial in each, or one in all in a packed copy."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 
 from recem.errors import InputError
 from recem.records import Columns, Outcome
-from recem.store.description import FORMAT_VERSION, Description
+from recem.store.description import PACKED_VERSION, Description
 from recem.store.files import Folder
 from recem.store.schemas import DETAIL_TABLES, schema
 
+PACKED = "packed.parquet"
 _INDEX = "trials-index.parquet"
 _READERS = 8
 
@@ -25,7 +26,7 @@ class Store:
         self.folder, self.study = folder, study
         self.damaged: set[str] = set()
         """Files that could not be read. Every other row still is."""
-        self._schemas = {table: schema(table, study.columns) for table in ("trials", *DETAIL_TABLES)}
+        self.schemas = {table: schema(table, study.columns) for table in ("trials", *DETAIL_TABLES)}
 
     @staticmethod
     def find(folder: Folder) -> "Store | None":
@@ -33,7 +34,7 @@ class Store:
         try:
             if (content := folder.read("study.json")) is None:
                 return None
-            if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
+            if (version := json.loads(content)["format_version"]) > PACKED_VERSION:
                 raise InputError(f"{name} has format version {version}, which needs a newer recem.")
             return Store(folder, Description.model_validate_json(content))
         except InputError:
@@ -66,6 +67,8 @@ class Store:
             self.folder.delete(f"{table}/{trial}.parquet")
 
     def model(self, trial: str) -> bytes:
+        if self.study.packed:
+            raise InputError(f"{self.folder.location} is a packed copy, without weights. Its report says how to train.")
         if (content := self.folder.read(file := f"models/{trial}.safetensors")) is None:
             raise InputError(f"{self.folder.name(file)} is missing.")
         return content
@@ -76,6 +79,12 @@ class Store:
         return table.to_pandas().sort_values("trial_id", ignore_index=True)
 
     def details(self, table: str, trials: Iterable[str]) -> pd.DataFrame:
+        """The rows of some trials, in the order given."""
+        if self.study.packed:
+            rows, place = self._read(table, [PACKED], None).to_pandas(), {t: n for n, t in enumerate(trials)}
+            return rows.loc[rows["trial_id"].map(place).dropna().sort_values(kind="stable").index].reset_index(
+                drop=True
+            )
         present = self.folder.list(table)
         return self._read(table, [file for t in trials if (file := f"{t}.parquet") in present], None).to_pandas()
 
@@ -86,7 +95,7 @@ class Store:
         """
         table, stamps = self._trials(None)
         marks = pa.array([stamps.get(f"{trial}.parquet") for trial in table["trial_id"].to_pylist()], pa.string())
-        self.folder.write(_INDEX, _encode(table.append_column("stamp", marks)))
+        self.folder.write(_INDEX, encode(table.append_column("stamp", marks)))
 
     def _trials(self, columns: Sequence[str] | None) -> tuple[pa.Table, dict[str, str]]:
         listed = self.folder.list("trials").items()
@@ -103,7 +112,7 @@ class Store:
         return pa.concat_tables([known, self._read("trials", sorted(rest), names)]), stamps
 
     def _read(self, table: str, files: Sequence[str], columns: Sequence[str] | None) -> pa.Table:
-        empty = self._schemas[table].empty_table().select(columns or self._schemas[table].names)
+        empty = self.schemas[table].empty_table().select(columns or self.schemas[table].names)
 
         def read(file: str) -> pa.Table:
             try:
@@ -125,14 +134,14 @@ class Store:
     def _write(self, table: str, trial: str, parts: Sequence[Columns]) -> None:
         sizes = [len(next(iter(part.values()))) for part in parts]
         arrays = []
-        for field in self._schemas[table]:
+        for field in self.schemas[table]:
             absent = trial if field.name == "trial_id" else None
             values = [v for part, n in zip(parts, sizes, strict=True) for v in part.get(field.name, [absent] * n)]
             arrays.append(pa.array(values, field.type, from_pandas=True))
-        self.folder.write(f"{table}/{trial}.parquet", _encode(pa.table(arrays, schema=self._schemas[table])))
+        self.folder.write(f"{table}/{trial}.parquet", encode(pa.table(arrays, schema=self.schemas[table])))
 
 
-def _encode(table: pa.Table) -> bytes:
+def encode(table: pa.Table) -> bytes:
     sink, many = pa.BufferOutputStream(), len(table) > 200
     pq.write_table(
         table,

@@ -30,6 +30,8 @@ class Prepared:
         """The stored study extended to the counts asked for, or a new one; and whether it was stored."""
         study, stored = self.asked.model_copy(deep=True), Store.find(self.folder)
         if stored is not None:
+            if stored.study.packed:
+                raise InputError(f"{self.folder.location} is a packed copy, and takes no trials. Choose another --out.")
             precision = str(stored.study.defaults["train.precision"])
             if study.defaults["train.precision"] == "auto" != precision:  # it was fixed when the study began
                 fix_precision(study, precision)
