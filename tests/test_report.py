@@ -12,6 +12,7 @@ from playwright.sync_api import sync_playwright
 from stores import SEARCH, fill, scored
 
 from recem import Choice, Claim, Study, Uniform
+from recem.analysis import health
 from recem.records import Outcome
 from recem.report import escaping
 
@@ -92,6 +93,30 @@ def test_claims_are_judged_on_paired_seeds(tmp_path, report):
         "supported",
     ]
     assert "nothing here can refute" in (tmp_path / "report/report.md").read_text()
+
+
+@pytest.mark.parametrize(("margin", "below"), [(0.0001, False), (0.01, True)])
+def test_an_undecided_claim_is_bounded_or_gets_more_seeds(tmp_path, report, margin, below):
+    claims = [Claim("", "b", "a")]
+    study = Study("tie", compare={"a": {}, "b": {"model.kind": "cbm_fuzzy"}}, claims=claims, margin=margin)
+    fill(tmp_path, scored(lambda settings, split: 0), study)
+    (claim,) = report(tmp_path)["claims"]
+    assert (claim["verdict"], claim["below_margin"]) == ("undecided", below)
+    page = (tmp_path / "report/report.md").read_text()
+    assert ("--confirm-seeds 10" in page) != below
+    assert "| train.epochs | 8 | 40 |" in page  # a difference that the study never declared
+
+
+def test_the_convergence_check_names_the_configurations_behind():
+    monitors = {"a": ("joint", [1, 0.5]), "b": ("concepts", [1, 0.999]), "c": ("joint", [1, 0.999])}
+    epochs = pd.DataFrame(
+        {"trial_id": trial, "stage": stage, "epoch": epoch, "monitor": value, "kept": epoch == 1}
+        for trial, (stage, values) in monitors.items()
+        for epoch, value in enumerate(values)
+    )
+    (check,) = health.of_training(epochs, pd.Series({"a": "slow", "b": "quick", "c": "quick"}))
+    assert not check.ok
+    assert "in 33% of trials, and in most of those of slow." in check.text
 
 
 @pytest.mark.parametrize(

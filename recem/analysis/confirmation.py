@@ -20,6 +20,8 @@ class Verdict:
     metric: str
     verdict: str
     difference: Difference
+    below_margin: bool
+    """Whether it is undecided, but its interval leaves no room for a gain as large as the margin."""
 
 
 @dataclass
@@ -85,16 +87,17 @@ class Confirmation:
         winners = {k: sign * d.mean for k, d in gains.items() if d.shown and sign * d.mean > 0 and k not in unstable}
         return max(winners, key=winners.__getitem__, default=self.reference)
 
-    def verdicts(self) -> list[Verdict]:
+    def verdicts(self, margin: float) -> list[Verdict]:
         """Holm's correction runs over all of the study's claims that this data can test."""
         claims = [claim for claim in self.store.study.claims if claim["metric"] in self.rows]
         found = [self.between(claim["better"], claim["worse"], claim["metric"]) for claim in claims]
         holm(found)
         verdicts = []
         for claim, gap in zip(claims, found, strict=True):
-            agrees = (gap.mean < 0) == metric(claim["metric"]).minimize
-            word = "undecided" if not gap.shown else "supported" if agrees else "contradicted"
-            verdicts.append(Verdict(**claim, verdict=word, difference=gap))
+            measure = metric(claim["metric"])
+            word = "undecided" if not gap.shown else "supported" if measure.sign * gap.mean > 0 else "contradicted"
+            small = not gap.shown and measure.points and (-gap.low if measure.minimize else gap.high) < margin
+            verdicts.append(Verdict(**claim, verdict=word, difference=gap, below_margin=small))
         return verdicts
 
     @property

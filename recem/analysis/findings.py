@@ -85,7 +85,7 @@ class Findings:
             found += health.of_fit(name, sensitivity)
         sampled = (self.explored if len(self.explored) else self.complete).head(_HEALTH_TRIALS)
         epochs = self.store.details("epochs", sampled["trial_id"])
-        found += health.of_training(epochs)
+        found += health.of_training(epochs, sampled.set_index("trial_id")["label"])
         if len(self.explored) and not study.tune_each:
             columns = ["trial_id", "train.epochs", self.objective]
             found += health.of_pruning(epochs, sampled[columns], self.objective, metric(self.objective).minimize)

@@ -10,10 +10,17 @@ from scipy import stats
 
 from recem.analysis.factors import Factor
 from recem.analysis.sensitivity import Sensitivity
+from recem.errors import some
 from recem.space import Range, spell
 
 _SAFE_TO_PRUNE = 0.7
 _STILL_FALLING = 0.01
+_BASE_STAGES = ["joint", "concepts"]
+_STAGES = {
+    ("base model", "train.epochs"): _BASE_STAGES,
+    ("label predictor", "train.head_epochs"): ["labels"],
+    ("realigner", "realigner.epochs"): ["realigner"],
+}
 
 
 @dataclass(frozen=True)
@@ -74,24 +81,26 @@ def _regions(factor: Factor, column: pd.Series) -> Iterator[tuple[str, np.ndarra
         yield f"{factor.name} is above {edge:.3g}", (levels >= cut) & (levels < count)
 
 
-def of_training(epochs: pd.DataFrame) -> Iterator[Check]:
-    """Whether the validation loss was still falling when the epochs ran out."""
-    setting = {"realigner": "realigner.epochs", "labels": "train.head_epochs"}
-    for stage, rows in epochs.sort_values(["trial_id", "epoch"]).groupby("stage"):
+def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:
+    """Whether the validation loss was still falling when the epochs ran out. ``labels`` is by trial."""
+    epochs = epochs.sort_values(["trial_id", "epoch"])
+    for (model, setting), stages in _STAGES.items():
+        if (rows := epochs[epochs["stage"].isin(stages)]).empty:
+            continue
         before = rows.groupby("trial_id")["monitor"].shift()
         falling = (rows["kept"] & (rows["monitor"] < (1 - _STILL_FALLING) * before)).groupby(rows["trial_id"]).last()
-        model = {"realigner": "realigner", "labels": "label predictor"}.get(str(stage), "base model")
-        text = f"The {model}'s validation loss was still falling at the last epoch in {falling.mean():.0%} of trials."
-        ok = bool(falling.mean() <= 0.25)
-        advice = (
-            f" The findings hold for this budget; a higher {setting.get(str(stage), 'train.epochs')} may change them."
-        )
-        yield Check("convergence", ok, text + ("" if ok else advice))
+        text = f"The {model}'s validation loss was still falling at the last epoch in {falling.mean():.0%} of trials"
+        by_label = falling.groupby(labels, sort=False).mean()
+        if behind := by_label.index[by_label > 0.5].tolist():
+            text += f", and in most of those of {some(behind, 6, '; ')}"
+        ok = bool(falling.mean() <= 0.25) and not behind
+        advice = f" The findings hold for this budget; a higher {setting} may change them."
+        yield Check("convergence", ok, f"{text}.{'' if ok else advice}")
 
 
 def of_pruning(epochs: pd.DataFrame, trials: pd.DataFrame, objective: str, minimize: bool) -> Iterator[Check]:
     """Whether the monitor at ASHA's first rung ranks trials as the final objective does."""
-    rows = epochs[epochs["stage"].isin(["joint", "concepts"])].merge(trials, on="trial_id").dropna(subset=objective)
+    rows = epochs[epochs["stage"].isin(_BASE_STAGES)].merge(trials, on="trial_id").dropna(subset=objective)
     early = rows[rows["epoch"] == (rows["train.epochs"] / 4).map(math.ceil)]
     if len(early) < 8 or early["monitor"].nunique() < 4 or early[objective].nunique() < 2:
         return

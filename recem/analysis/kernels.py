@@ -22,6 +22,7 @@ _SHAPES = (
     (1.5, 0.1, 0.25),
     (0.5, 0.7, 0.5),
 )
+_ROUNDING = 1e-9
 
 
 @cache
@@ -36,7 +37,9 @@ def shapes(count: int, ordered: bool) -> tuple[np.ndarray, np.ndarray, np.ndarra
     kernels /= np.trace(kernels, axis1=1, axis2=2)[:, None, None] / count
     sizes, directions = np.linalg.eigh(kernels)
     weights = np.array([shape[2] for shape in _SHAPES[: len(raw)]])
-    return kernels, directions * np.sqrt(sizes.clip(0))[:, None], weights / weights.sum()
+    # The symmetric root, because eigenvectors' signs, and so the draws, would differ between processors.
+    roots = (directions * np.sqrt(sizes * (sizes > _ROUNDING))[:, None]) @ directions.transpose(0, 2, 1)
+    return kernels, roots, weights / weights.sum()
 
 
 def _matern(distance: np.ndarray, smoothness: float) -> np.ndarray:

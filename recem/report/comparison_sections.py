@@ -1,21 +1,20 @@
-"""The sentences, tables and figures that come from the confirm phase."""
+"""The recommendation, and the confirmed configurations side by side."""
 
 import math
 from dataclasses import asdict
 
-import numpy as np
 import pandas as pd
 
-from recem.analysis.confirmation import Confirmation, Verdict
+from recem.analysis.confirmation import Confirmation
 from recem.analysis.findings import Findings
+from recem.definition import DEFAULTS_LABEL
+from recem.records import metric
 from recem.report import comparison_figures as draw
 from recem.report.document import Document, Figure, Table, Text
 from recem.report.wording import MISSING, Scale, counted, p_text, value_text
 from recem.store.description import Description
 
 _SECTION = "Confirmation"
-_MOST_CURVE_ROWS = 7
-_MOST_MAPS = 6
 
 
 def on_test(name: str) -> str:
@@ -34,13 +33,13 @@ def shown_metrics(study: Description) -> list[Scale]:
 
 def recommendation_sentences(confirmation: Confirmation, objective: str) -> list[str]:
     chosen, reference, scale = confirmation.recommended, confirmation.reference, Scale.of(objective)
-    base = "the defaults" if reference == "defaults" else f"{reference} (the reference)"
+    base = "the defaults" if reference == DEFAULTS_LABEL else f"{reference} (the reference)"
     gaps = {k: d for k, d in confirmation.against_reference(objective).items() if not math.isnan(d.mean)}
     unit = " points" if scale.points else ""
     if chosen == reference:
         if not gaps:
             return [f"Recommended: {base}. No other configuration has results to set against that."]
-        label, gap = max(gaps.items(), key=lambda item: item[1].mean * (-1 if scale.minimize else 1))
+        label, gap = max(gaps.items(), key=lambda item: item[1].mean * metric(objective).sign)
         nearest = (
             f"{label}, differs by {scale.interval(gap)}{unit} of {objective} on {counted(gap.seeds, 'fresh seed')}"
         )
@@ -80,19 +79,7 @@ def add_confirmation(document: Document, findings: Findings, confirmation: Confi
     text += " Each further round is another look at the same validation and test samples." * (rounds > 1)
     document.add(_SECTION, Text(f"{text} Choices are made on validation; test is only reported."))
     document.add(_SECTION, _scores(findings, confirmation, labels, scales))
-    if study.space and any(confirmation.round.configurations[k].keys() & study.space.keys() for k in labels):
-        values = pd.DataFrame(
-            {
-                k: confirmation.of(k).iloc[0][list(study.space)]
-                for k in labels
-                if study.tune_each or k not in study.compare
-            }
-        )
-        table = values.rename_axis("Setting").reset_index(allow_duplicates=True)
-        document.add(
-            _SECTION,
-            Table("configurations", "The searched settings of each configuration.", table, table.map(value_text)),
-        )
+    _add_settings(document, confirmation, labels)
     _add_differences(document, confirmation, scales)
     if published := [
         row for row in study.published if row["configuration"] in labels and row["metric"] in study.columns
@@ -122,6 +109,24 @@ def _scores(findings: Findings, confirmation: Confirmation, labels: list[str], s
         return Table("scores", caption, pd.DataFrame(data), table.drop(columns="In the search"))
     caption += f" “In the search” is the {objective.name} that got it chosen, which is biased in its favour."
     return Table("scores", caption, pd.DataFrame(data), table)
+
+
+def _add_settings(document: Document, confirmation: Confirmation, labels: list[str]) -> None:
+    """Each model brings its own defaults, so configurations can differ in more than the study declares."""
+    study = confirmation.store.study
+    names = [name for name in study.defaults if name in study.columns]
+    values = pd.DataFrame({label: confirmation.of(label).iloc[0][names] for label in labels})
+    differing = values[(values.nunique(axis=1) > 1) | (values.index.isin(study.space) & (not study.tune_each))]
+    if differing.empty:
+        return
+    if len(labels) > len(differing):
+        table = differing.T.rename_axis("Configuration").reset_index()
+    else:
+        table = differing.rename_axis("Setting").reset_index(allow_duplicates=True)
+    caption = (
+        f"The settings that were searched or that differ, by a model's own defaults too. {MISSING} marks no effect."
+    )
+    document.add(_SECTION, Table("configurations", caption, table, table.map(value_text)))
 
 
 def _add_differences(document: Document, confirmation: Confirmation, scales: list[Scale]) -> None:
@@ -168,105 +173,3 @@ def _published(table: pd.DataFrame, confirmation: Confirmation) -> Table:
         for r in table.itertuples()
     )
     return Table("published", "Our means beside the papers', which fine-tune a ResNet-34.", table, shown)
-
-
-def add_claims(document: Document, verdicts: list[Verdict], study: Description, setting: str) -> None:
-    document.summary["claims"] = [asdict(verdict) | {"holds_for": setting} for verdict in verdicts]
-    if untested := [claim["text"] for claim in study.claims if claim["metric"] not in study.columns]:
-        document.add("Claims", Text(f"This data set has no split to test these on: {'; '.join(untested)}."))
-    if not verdicts:
-        return
-    data = pd.DataFrame(
-        {k: v for k, v in asdict(verdict).items() if k != "difference"} | asdict(verdict.difference)
-        for verdict in verdicts
-    )
-    shown = pd.DataFrame(
-        {
-            "Claim": verdict.text,
-            "Verdict": verdict.verdict,
-            "Metric": verdict.metric,
-            "Difference [95%]": Scale.of(verdict.metric).interval(verdict.difference),
-            "p after Holm": p_text(verdict.difference.p_holm),
-        }
-        for verdict in verdicts
-    )
-    caption = (
-        f"The verdicts hold for {setting}. A difference is the favoured configuration's score less the other's, "
-        "in points for an accuracy. Undecided does not mean that there is no effect."
-    )
-    document.add("Claims", Table("claims", caption, data, shown))
-
-
-def add_curves(document: Document, findings: Findings) -> None:
-    """From confirm, on test. Without it, the best searched configuration's, on validation."""
-    confirmation, split = findings.confirmation, "test"
-    if confirmation is not None:
-        rows, order = confirmation.complete, list(confirmation.round.configurations)
-        if not findings.study.compare:
-            order = list(dict.fromkeys([confirmation.reference, confirmation.recommended]))
-    elif len(findings.searched):
-        order, split = ["best searched"], "val"
-        rows = findings.complete[findings.complete["config_id"] == findings.searched.index[0]].assign(label=order[0])
-    else:
-        return
-    curves = _details(findings, "curves", rows, order).query("split == @split")
-    columns = ["accuracy", "loss", "weighted_loss", "worst_error"]
-    table = curves.groupby(["configuration", "realigned", "step"], sort=False)[columns].agg(["mean", "min", "max"])
-    table = table.set_axis(
-        [name if how == "mean" else f"{name}_{how}" for name, how in table.columns], axis=1
-    ).reset_index()
-    realigned = table.groupby("configuration")["realigned"].transform("any")
-    final, paired = table[table["realigned"] == realigned], table[realigned]
-    if len(final) and (findings.study.compare or paired.empty):
-        caption = f"Intervention curves on the {split} split, realigned where there is a realigner. Means over seeds."
-        document.add("Interventions", Figure("curves", caption, draw.overlaid_curves(final), final))
-    if len(paired):
-        drawn = paired[paired["configuration"].isin(paired["configuration"].unique()[:_MOST_CURVE_ROWS])]
-        caption = (
-            f"Intervention curves on the {split} split, with and without realignment; bands span the seeds. "
-            "The last column follows the ten concepts of each sample that were predicted worst."
-        )
-        document.add("Interventions", Figure("realignment", caption, draw.realigned_curves(drawn), paired))
-
-
-def add_representations(document: Document, findings: Findings, confirmation: Confirmation) -> None:
-    rows, order = confirmation.complete, list(confirmation.round.configurations)
-    concepts = _details(findings, "concepts", rows, [confirmation.recommended]).query("split == 'test'")
-    if len(concepts):
-        table = concepts.groupby("concept", sort=False)[["accuracy", "auc", "f1"]].mean().reset_index()
-        shown = table.map(value_text).set_axis(["Concept", "Accuracy", "AUC", "F1"], axis=1)
-        caption = f"Each concept on the test split, for {confirmation.recommended}; means over seeds."
-        document.add("Concepts", Table("concepts", caption, table, shown, interactive=True))
-    found = _details(findings, "similarities", rows, order)
-    found = found[
-        (found["split"] == "test") | (found["split"].str.startswith("test") & (found["across"] == "background"))
-    ]
-    if len(found) and any("similarity" in name for name in findings.study.show):
-        edges = np.linspace(-1, 1, len(found["shares"].iloc[0]) + 1)
-        long = (
-            found.explode("shares")
-            .assign(cosine=np.tile((edges[1:] + edges[:-1]) / 2, len(found)))
-            .astype({"shares": float})
-        )
-        table = (
-            long.groupby(["across", "split", "configuration", "cosine"], sort=False)["shares"]
-            .mean()
-            .reset_index(name="share")
-        )
-        caption = "Similarity of a concept's embeddings in two samples that have it, and on two backgrounds."
-        document.add("Concepts", Figure("similarity", caption, draw.similarities(table), table))
-    maps = _details(findings, "heatmaps", rows.drop_duplicates("label"), order)
-    if len(maps):
-        cases = maps.groupby(["sample", "concept"], sort=False).ngroup()
-        caption = "The brighter a cell, the more the concept's logit falls when it is hidden. Scales differ."
-        table = maps[["configuration", "sample", "concept"]].assign(
-            drops=[" ".join(f"{v:.4g}" for v in d) for d in maps["drops"]]
-        )
-        document.add("Concepts", Figure("heatmaps", caption, draw.heatmaps(maps[cases < _MOST_MAPS]), table))
-
-
-def _details(findings: Findings, table: str, rows: pd.DataFrame, order: list[str]) -> pd.DataFrame:
-    """A detail table for some configurations, in their order, with a ``configuration`` column."""
-    label = {trial: name for name in order for trial in rows["trial_id"][rows["label"] == name]}
-    found = findings.store.details(table, label)
-    return found.assign(configuration=found["trial_id"].map(label))

@@ -6,9 +6,12 @@ from collections import Counter
 import pandas as pd
 
 from recem.analysis.findings import Findings
+from recem.definition import DEFAULTS_LABEL
 from recem.errors import some
 from recem.records import check_margin, metric
+from recem.report import claim_sections as claims
 from recem.report import comparison_sections as confirmed
+from recem.report import detail_sections as details
 from recem.report import sensitivity_figures
 from recem.report import sensitivity_sections as sensitivity
 from recem.report.document import Bullets, Command, Document, Figure, Table, Text
@@ -35,9 +38,9 @@ def study_report(store: Store, margin: float | None = None) -> Document:
         _add_pareto(document, findings)
         if confirmation := findings.confirmation:
             confirmed.add_confirmation(document, findings, confirmation)
-        confirmed.add_curves(document, findings)
+        details.add_curves(document, findings)
         if confirmation:
-            confirmed.add_representations(document, findings, confirmation)
+            details.add_concepts(document, findings, confirmation)
     sensitivity.add_checks(document, findings.checks)
     if len(findings.trials):
         metrics = [scale.name for scale in (*results, *confirmed.shown_metrics(study))]
@@ -83,23 +86,19 @@ def _add_findings(document: Document, findings: Findings) -> None:
         n for n, f in findings.sensitivities.items() if f.verdict == "inconclusive" and n not in study.objectives
     ]:
         points.append(f"The trials cannot yet say which settings matter to {listed(unsettled)}.")
-    verdicts = confirmation.verdicts() if confirmation else []
+    verdicts = confirmation.verdicts(findings.margin) if confirmation else []
     if confirmation and not study.compare:
         points += confirmed.realignment_sentences(confirmation)
     if verdicts:
-        tally = Counter(verdict.verdict for verdict in verdicts)
-        counts = listed([f"{tally[word]} {word}" for word in ("supported", "contradicted", "undecided")])
-        points.append(f"Of {counted(len(verdicts), 'claim')}: {counts}. This holds for {_setting(study)}.")
-        document.headline.append(points[-1])
-        points += [
-            f"{verdict.verdict.title()}: {verdict.text}." for verdict in verdicts if verdict.verdict != "undecided"
-        ]
+        tally, *decided = claims.claim_sentences(verdicts, _setting(study), findings.margin)
+        document.headline.append(tally)
+        points += [tally, *decided]
     if points:
         document.add(_FINDINGS, Bullets(points))
     _add_recommendation(document, findings)
     _add_next_step(document, findings)
     document.add(_FINDINGS, *map(Text, _limits(findings)))
-    confirmed.add_claims(document, verdicts, study, _setting(study))
+    claims.add_claims(document, verdicts, study, _setting(study))
 
 
 def _state_sentences(document: Document, findings: Findings) -> list[str]:
@@ -129,7 +128,7 @@ def _add_recommendation(document: Document, findings: Findings) -> None:
         for seed, trial in confirmation.of(label).head(1).iterrows():  # the flags that repeat this very trial
             flags = ["--seed", str(seed), *["--threads", f"{trial['threads']:.0f}"] * bool(trial["backbone.finetune"])]
     else:
-        label, settings = "defaults", study.fixed
+        label, settings = DEFAULTS_LABEL, study.fixed
         sentences = ["Recommended: the defaults, since no configuration has been confirmed against them."]
         if len(findings.searched) and not study.tune_each:
             best, scale = findings.searched.iloc[0], Scale.of(findings.objective)
