@@ -291,15 +291,29 @@ def test_a_study_whose_first_trials_fail_stops_early(cluster, own, tmp_path):
     assert json.loads((tmp_path / "out/report/summary.json").read_text())["state"] == "failed"
 
 
+IMPATIENT = """
+import recem.study.nodes
+
+recem.study.nodes.START_SECONDS = 3
+study = recem.Study("next")
+"""
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_study_cleanly(cluster, tmp_path, number):
     def exported():
         return fetch(f"http://127.0.0.1:{cluster.metrics_port}/metrics")
 
     driver = study(cluster, tmp_path, "--explore", 2000)
-    wait_for(lambda: len(rows(tmp_path)), driver)
+    wait_for(lambda: len(rows(tmp_path)) and rows(tmp_path)["node"].nunique() == 2, driver)
     if number == signal.SIGINT:
         wait_for(lambda: all(f"ray_recem_{name}{{" in exported() for name in ("trials", "best_score")), driver, 60)
+    else:  # while it holds both CPUs, a second study says why it waits
+        (tmp_path / "next.py").write_text(IMPATIENT)
+        waiting = study(cluster, tmp_path / "next", name=tmp_path / "next.py")
+        assert "0 CPUs and 0 GPUs free" in next(line for line in waiting.stdout if "No trial has started" in line)
+        waiting.terminate()
+        finish(waiting, 128 + signal.SIGTERM, timeout=60)
     driver.send_signal(number)
     assert "To resume, run:\n  recem run sensitivity" in finish(driver, 128 + number, timeout=60)
     assert nothing_is_left(cluster)

@@ -95,6 +95,15 @@ def test_claims_are_judged_on_paired_seeds(tmp_path, report):
     assert "nothing here can refute" in (tmp_path / "report/report.md").read_text()
 
 
+def test_a_comparison_of_frozen_and_fine_tuned_is_not_called_frozen(tmp_path, report):
+    compare = {"a": {}, "b": {"backbone.finetune": True}}
+    store = fill(tmp_path, BY_MIXUP, Study("mixed", compare=compare, claims=[Claim("", "b", "a")], seeds=1))
+    store.study.data.backbone = {"name": "resnet18"}
+    store.save_study()
+    assert report(tmp_path)["claims"][0]["holds_for"] == "digits with a frozen or fine-tuned resnet18"
+    assert "features are frozen" not in (tmp_path / "report/report.md").read_text()
+
+
 @pytest.mark.parametrize(("margin", "below"), [(0.0001, False), (0.01, True)])
 def test_an_undecided_claim_is_bounded_or_gets_more_seeds(tmp_path, report, margin, below):
     claims = [Claim("", "b", "a")]
@@ -105,6 +114,13 @@ def test_an_undecided_claim_is_bounded_or_gets_more_seeds(tmp_path, report, marg
     page = (tmp_path / "report/report.md").read_text()
     assert ("--confirm-seeds 10" in page) != below
     assert "| train.epochs | 8 | 40 |" in page  # a difference that the study never declared
+
+
+@pytest.mark.parametrize(("early", "ok"), [(0.5, False), (0.599, True), (0.7, True)])
+def test_weights_kept_past_their_best_are_flagged(early, ok):
+    epochs = pd.DataFrame({"trial_id": "a", "beta": [0.1, 0.2], "monitor": [early, 0.6], "kept": [False, True]})
+    assert [check.ok for check in health.of_warm_up(epochs)] == [ok]
+    assert not list(health.of_warm_up(epochs.assign(beta=np.nan)))
 
 
 def test_the_convergence_check_names_the_configurations_behind():

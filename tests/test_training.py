@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, digits, make_trial, table, train
+from helpers import ROOT, TINY, digits, make_trial, table, train
 
 from recem.cache import Shelf
 from recem.cli.scripts import load_study
@@ -145,6 +145,13 @@ assert recem.load({str(tmp_path)!r}).predict(digits().splits["val"].inputs[0])
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT / "tests")
     assert result.returncode == 0, result.stderr
     assert 0 <= json.loads(result.stdout)["test_black.task_accuracy"] <= 1
+
+
+def test_a_long_trial_shows_its_progress_beside_its_result(cli, monkeypatch):
+    monkeypatch.setattr("recem.cli.terminal._LINE_SECONDS", 0)
+    _, output, error = cli("train", "--json", "--seed", 11, *TINY)
+    assert "50% of the joint stage's epochs are done" in error
+    assert "test.task_accuracy" in json.loads(output)
 
 
 @pytest.mark.gpu

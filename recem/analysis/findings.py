@@ -86,6 +86,7 @@ class Findings:
         sampled = (self.explored if len(self.explored) else self.complete).head(_HEALTH_TRIALS)
         epochs = self.store.details("epochs", sampled["trial_id"])
         found += health.of_training(epochs, sampled.set_index("trial_id")["label"])
+        found += health.of_warm_up(epochs)
         if len(self.explored) and not study.tune_each:
             columns = ["trial_id", "train.epochs", self.objective]
             found += health.of_pruning(epochs, sampled[columns], self.objective, metric(self.objective).minimize)

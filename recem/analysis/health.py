@@ -14,7 +14,8 @@ from recem.errors import some
 from recem.space import Range, spell
 
 _SAFE_TO_PRUNE = 0.7
-_STILL_FALLING = 0.01
+_LOSS_STEP = 0.01
+_FEW = 0.25
 _BASE_STAGES = ["joint", "concepts"]
 _STAGES = {
     ("base model", "train.epochs"): _BASE_STAGES,
@@ -88,14 +89,29 @@ def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:
         if (rows := epochs[epochs["stage"].isin(stages)]).empty:
             continue
         before = rows.groupby("trial_id")["monitor"].shift()
-        falling = (rows["kept"] & (rows["monitor"] < (1 - _STILL_FALLING) * before)).groupby(rows["trial_id"]).last()
+        falling = (rows["kept"] & (rows["monitor"] < (1 - _LOSS_STEP) * before)).groupby(rows["trial_id"]).last()
         text = f"The {model}'s validation loss was still falling at the last epoch in {falling.mean():.0%} of trials"
         by_label = falling.groupby(labels, sort=False).mean()
         if behind := by_label.index[by_label > 0.5].tolist():
             text += f", and in most of those of {some(behind, 6, '; ')}"
-        ok = bool(falling.mean() <= 0.25) and not behind
+        ok = bool(falling.mean() <= _FEW) and not behind
         advice = f" The findings hold for this budget; a higher {setting} may change them."
         yield Check("convergence", ok, f"{text}.{'' if ok else advice}")
+
+
+def of_warm_up(epochs: pd.DataFrame) -> Iterator[Check]:
+    """Epochs within β's warm-up are never kept, so a model that overfits by then is kept past its best."""
+    if (rows := epochs[epochs["beta"].notna()]).empty:
+        return
+    kept = rows[rows["kept"]].set_index("trial_id")["monitor"]
+    late = (kept > (1 + _LOSS_STEP) * rows.groupby("trial_id")["monitor"].min()[kept.index]).mean()
+    text = f"In {late:.0%} of the trials with a β, the validation loss was lowest before its warm-up ended."
+    advice = (
+        " They keep a later epoch, so what looks like an effect of beta.warmup, or of RECEM's losses against a model"
+        " without β, may be one of training longer. A lower train.epochs shortens the warm-up."
+    )
+    ok = not late > _FEW
+    yield Check("warm-up", ok, text + ("" if ok else advice))
 
 
 def of_pruning(epochs: pd.DataFrame, trials: pd.DataFrame, objective: str, minimize: bool) -> Iterator[Check]:

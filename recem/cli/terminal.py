@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
@@ -101,6 +101,15 @@ class Screen:
     def close(self) -> None:
         if self.bar.live.is_started:
             self.bar.stop()
+
+
+def follow(epochs: Iterable[tuple[str, float, float]]) -> None:
+    """Run a trial's epochs, with an occasional line if they take long."""
+    printed = time.monotonic()
+    for stage, progress, monitor in epochs:
+        if time.monotonic() - printed > _LINE_SECONDS:
+            printed = time.monotonic()
+            notify(f"{progress:.0%} of the {stage} stage's epochs are done; validation loss {monitor:.4f}")
 
 
 def stop_on_signals() -> list[int]:

@@ -50,7 +50,8 @@ def train(
         if out:
             check_target(out)
         trial = local_trial(*_read(dataset, data, fixed, preset, imports), seed, threads, terminal.notify)
-        outcome = trial.run()
+        terminal.follow(trial.steps())
+        outcome = trial.outcome()
         if out and outcome.model:
             write_model(outcome.model, {"trial": outcome.metrics, "seed": seed}, out)
     if outcome.status != "complete":

@@ -168,20 +168,23 @@ def _add_next_step(document: Document, findings: Findings) -> None:
     document.summary["next_command"] = command
 
 
-def _finetunes(study: Description) -> bool:
-    return bool(study.defaults["backbone.finetune"]) or "backbone.finetune" in study.space
+def _training(study: Description) -> str:
+    """What happens to the backbone."""
+    name = "backbone.finetune"
+    kinds = {(study.defaults | values)[name] for values in [*study.compare.values()] or [{}]}
+    return "frozen or fine-tuned" if name in study.space or len(kinds) > 1 else "fine-tuned" if any(kinds) else "frozen"
 
 
 def _setting(study: Description) -> str:
     backbone = study.data.backbone["name"] if study.data.backbone else None
-    if backbone in (None, "pixels"):
+    if backbone is None or (backbone == "pixels" and _training(study) == "frozen"):
         return f"{study.data.name} with {'raw pixels' if backbone else 'given features'} and no backbone"
-    return f"{study.data.name} with a {'fine-tuned' if _finetunes(study) else 'frozen'} {backbone}"
+    return f"{study.data.name} with a {_training(study)} {'backbone' if backbone == 'pixels' else backbone}"
 
 
 def _limits(findings: Findings) -> list[str]:
     study, limits = findings.study, []
-    if not _finetunes(study) and (study.claims or findings.trials["loss.disentangle"].notna().any()):
+    if _training(study) == "frozen" and (study.claims or findings.trials["loss.disentangle"].notna().any()):
         limits.append(
             "The features are frozen, so RECEM's losses cannot reshape them. The papers fine-tune their backbone: "
             "nothing here can refute a claim about that setting."

@@ -20,7 +20,7 @@ from recem.study.watcher import Watcher
 def run_study(prepared: Prepared, watcher: Watcher) -> Store:
     prepared.known_settings(prepared.study()[0])  # refuse before anything is written
     with claimed(prepared.folder) as heartbeat:
-        study, resumed = prepared.study()
+        study, resumed = prepared.study()  # again, since another driver may have extended it until now
         if not resumed and prepared.folder.list("trials"):
             raise InputError(f"{prepared.folder.location} holds trials but no study.json. Choose another --out.")
         store = Store(prepared.folder, study)
@@ -66,7 +66,7 @@ def _run(
             watcher.notify(f"Ray dashboard: {dashboard} (its token: run `ray get-auth-token`)")
         if study.defaults["train.precision"] == "auto":
             fix_precision(study, precision)
-        supplies = Supplies(study.name, prepared.dataset)
+        supplies = Supplies(study.name, prepared.dataset, watcher)
         for settings in known:
             supplies.inputs(settings, final=False)
         if study.data.backbone not in (None, supplies.backbone):

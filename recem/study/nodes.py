@@ -20,10 +20,21 @@ from recem.training.hardware import fast_precision
 _SPREAD_FROM = 2000
 _CHUNK = 128
 _MOST_NODES = 1000
+START_SECONDS = 90
 
 
 def resources() -> list[Resources]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def why_idle() -> str:
+    """For a study that nothing has started for. Ray itself would wait without a word."""
+    free = ray.available_resources()
+    return (
+        f"No trial has started in {START_SECONDS} s. The cluster has {free.get('CPU', 0):g} CPUs and "
+        f"{free.get('GPU', 0):g} GPUs free. If no other job holds the rest, Ray's workers may be failing to start: "
+        "see raylet.err under Logs in the dashboard. Still waiting."
+    )
 
 
 def potential() -> list[Resources]:

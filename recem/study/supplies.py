@@ -13,13 +13,14 @@ from recem.errors import InputError
 from recem.hashing import digest
 from recem.models import registry
 from recem.settings import Settings
+from recem.study import nodes
 from recem.study.keeper import StageKeeper
-from recem.study.nodes import spread_extract
+from recem.study.watcher import Watcher
 from recem.training.inputs import prepare
 
 
 class Supplies:
-    def __init__(self, study: str, dataset: Dataset) -> None:
+    def __init__(self, study: str, dataset: Dataset, watcher: Watcher) -> None:
         self.dataset = dataset
         self.name = f"recem-{re.sub(r'[^A-Za-z0-9_]+', '-', study)}-{uuid.uuid4().hex[:6]}-keeper"
         self.backbone: dict[str, str] | None = None
@@ -27,17 +28,20 @@ class Supplies:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         options = {"name": self.name, "num_cpus": 0, "scheduling_strategy": here, "max_concurrency": 100_000}
         self.keeper = ray.remote(StageKeeper).options(**options).remote(cache_root() / "stages")
-        self._models = self.keeper.share.remote("models", _own_models())
+        shared = self.keeper.share.remote("models", _own_models())
+        if not ray.wait([shared], timeout=nodes.START_SECONDS)[0]:
+            watcher.notify(nodes.why_idle())
+        ray.get(shared)
         self._ready: set[str] = set()
 
     def inputs(self, settings: Settings, final: bool) -> str:
         """The name under which the keeper has a trial's inputs. Only a ``final`` trial's hold test data."""
         key = digest(settings.backbone.model_dump(exclude={"augment"}))
         if key not in self._ready:
-            inputs = prepare(self.dataset, settings, spread_extract)
+            inputs = prepare(self.dataset, settings, nodes.spread_extract)
             self.backbone = self.backbone or inputs.description["backbone"]
             parts = {f"{key}-True": inputs, f"{key}-False": inputs.for_search()}
-            ray.get([self._models, *(self.keeper.share.remote(name, [ray.put(part)]) for name, part in parts.items())])
+            ray.get([self.keeper.share.remote(name, [ray.put(part)]) for name, part in parts.items()])
             self._ready.add(key)
         return f"{key}-{final}"
 

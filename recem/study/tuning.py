@@ -64,6 +64,8 @@ class Session:
 
     def __post_init__(self) -> None:
         self._looked = 0.0
+        self.overdue = time.monotonic() + nodes.START_SECONDS
+        """When to say that no trial has started; never, once one has."""
         self._said: set[str] = set()
         self._released: Any = None
         tags = {"study": self.store.study.name}
@@ -137,13 +139,16 @@ class Session:
         self._released = self.supplies.keeper.release.remote(job.trial_id)
 
     def look(self) -> None:
-        """Every few seconds: has the cluster changed size, and can the cache still be written?"""
+        """Every few seconds: has the cluster changed size, has a trial started, and can the cache still be written?"""
         if time.monotonic() - self._looked < _LOOK_SECONDS:
             return
         self._looked, present = time.monotonic(), nodes.resources()
         self.heartbeat.slots = max(self.placement.slots(present), 1)
         if not self.placement.slots(present):
             self._say_once(f"Waiting for nodes. {self.placement.shortfall(present)}")
+        elif self._looked > self.overdue:
+            self.overdue = math.inf
+            self.watcher.notify(nodes.why_idle())
         try:
             if self._released is not None and (problem := ray.get(self._released)):
                 self._say_once(problem)
@@ -191,6 +196,9 @@ class _Recorder(tune.Callback):
 
     def __reduce__(self) -> tuple[Callable[[], Any], tuple[()]]:
         return tune.Callback, ()  # Tune pickles its callbacks, and never needs this one back
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.session.overdue = math.inf
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
         outcome = result.pop("outcome")  # or Tune would hold every trial's tables in memory
