@@ -112,6 +112,12 @@ def test_intervals_cover_over_both_seeds_and_samples(seeds, seed_noise):
     assert all((gap.p > 0.05) == (gap.low < 0 < gap.high) for gap in found)
 
 
+def test_seeds_that_happen_to_agree_do_not_hide_the_samples_noise():
+    by_sample = np.array([[1.0, 0, 0, 0], [0, 1, 0, 0]])  # averaged over seeds: variance 1/12 among 4 samples
+    found = difference(by_sample.mean(1), by_sample)
+    assert found.high - found.mean == pytest.approx(3.1824 * (1 / 48) ** 0.5, abs=1e-4)
+
+
 def test_holm():
     family = [difference(np.array([1.0, 2.0])) for _ in range(3)]
     for member, p in zip(family, (0.04, 0.01, 0.03), strict=True):

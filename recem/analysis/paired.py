@@ -32,20 +32,24 @@ def difference(by_seed: np.ndarray, by_sample: np.ndarray | None = None) -> Diff
     """From the (S,) differences of a metric and, where it is a mean over samples, the (S, N) ones behind them.
 
     Seeds and samples are crossed random effects, and each variance gets its own t quantile (Banerjee, 1961).
-    Pooled degrees of freedom would be overconfident whenever a few seeds happen to agree.
+    Pooled degrees of freedom would be overconfident whenever a few seeds happen to agree. For the same reason the
+    interval is never narrower than the samples alone make it.
     """
     seeds, mean = len(by_seed), float(by_seed.mean()) if len(by_seed) else math.nan
     if seeds < 2:
         return Difference(mean, math.nan, math.nan, math.nan, seeds, False)
     parts = [(float(by_seed.var(ddof=1)) / seeds, seeds - 1)]
+    least = [(0.0, 1)]
     if by_sample is not None and (by_sample := by_sample[:, ~np.isnan(by_sample).any(0)]).shape[1] > 1:
         samples = by_sample.shape[1]
         residuals = by_sample - by_sample.mean(0) - by_sample.mean(1, keepdims=True) + by_sample.mean()
         shared = (residuals**2).sum() / ((seeds - 1) * (samples - 1)) / (seeds * samples)  # both variances hold it
-        parts.append((max(by_sample.mean(0).var(ddof=1) / samples - shared, 0), samples - 1))
+        least = [(float(by_sample.mean(0).var(ddof=1)) / samples, samples - 1)]
+        parts.append((max(least[0][0] - shared, 0), samples - 1))
 
     def reach(log_p: float) -> float:
-        return math.sqrt(sum(v * stats.t.isf(math.exp(log_p) / 2, degrees) ** 2 for v, degrees in parts))
+        tail = math.exp(log_p) / 2
+        return max(math.hypot(*(v**0.5 * stats.t.isf(tail, degrees) for v, degrees in way)) for way in (parts, least))
 
     half = reach(math.log(1 - LEVEL))
     if half <= 1e-12:  # the same difference every time: only the signs are evidence
