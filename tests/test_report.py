@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,10 @@ def test_a_search_is_ranked_confirmed_and_reproducible(tmp_path, report):
     assert (main["verdict"], next(iter(main["parameters"]))) == ("ranked", "loss.mixup")
     assert list(summary["metrics"]["val.concept_accuracy"]["parameters"]) == ["loss.mixup"]
     assert summary["recommendation"]["settings"]["loss.mixup"] > 0.7
+    page = (tmp_path / "a/report/report.md").read_text()
+    # The loss rises by 0.04 over the range where the accuracies do, so only it is at odds with the objective.
+    ((other, cost),) = re.findall(r"Those values leave (\S+) up to (\S+)", page)
+    assert (other, float(cost)) == ("val.intervention_loss", pytest.approx(0.04, abs=0.003))
     shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=shutil.ignore_patterns("report"))
     program = (
         "import sys, recem.cli.app as a; a.app(standalone_mode=False); assert not {'torch', 'ray'} & {*sys.modules}"

@@ -52,9 +52,9 @@ class Effect:
         values, span = list(self.factor.values), self.factor.span
         if not isinstance(span, Uniform):
             return [value for value, safe in zip(values, self.safe, strict=True) if safe]
-        values[0], values[-1] = span.low, span.high
+        starts, ends = [span.low, *values[1:]], [*values[:-1], span.high]
         runs = [list(run) for safe, run in groupby(range(len(values)), key=lambda level: self.safe[level]) if safe]
-        return [[values[run[0]], values[run[-1]]] for run in runs]
+        return [[starts[run[0]], ends[run[-1]]] for run in runs]
 
 
 def _safe(regret: np.ndarray, margin: float, continuous: bool) -> np.ndarray:

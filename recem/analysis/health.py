@@ -50,7 +50,7 @@ def of_edges(found: Sensitivity) -> Iterator[Check]:
             "edge", False, f"The best value is at the edge of the range for {', '.join(edges)}. Search further out."
         )
     else:
-        yield Check("edge", True, "No setting that matters has its best value at the edge of its range.")
+        yield Check("edge", True, "No setting is shown to be still improving at the edge of its range.")
 
 
 def of_divergence(

@@ -1,12 +1,13 @@
 """The sentences, tables and figures that say which settings matter. Studies and outside tables share them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from recem.analysis.effects import Effect
 from recem.analysis.health import Check
 from recem.analysis.sensitivity import MOST_CONFIGURATIONS, Index, Sensitivity
 from recem.report import sensitivity_figures as draw
@@ -38,8 +39,10 @@ def verdict_sentences(found: Sensitivity, scale: Scale, margin: float) -> list[s
     return sentences
 
 
-def advice_sentences(found: Sensitivity, scale: Scale, margin: float) -> list[str]:
-    """More on the main metric: where to put what matters, and how much is noise."""
+def advice_sentences(
+    found: Sensitivity, scale: Scale, margin: float, others: Mapping[Scale, Sensitivity] | None = None
+) -> list[str]:
+    """More on the main metric: where to put what matters, what that costs the ``others``, and how much is noise."""
     sentences = []
     if found.verdict == "ranked":
         if not found.fits_well:
@@ -48,13 +51,24 @@ def advice_sentences(found: Sensitivity, scale: Scale, margin: float) -> list[st
             effect = found.effects[name]
             safe = f"safe: {safe_text(effect)}" if effect.safe.any() else "no value is yet shown to be safe"
             best = value_text(effect.factor.values[effect.best])
-            sentences.append(
-                f"{name} changes it by {scale.amount(effect.size)} from worst to best (best: {best}; {safe})."
-            )
+            text = f"{name} changes it by {scale.amount(effect.size)} from worst to best (best: {best}; {safe})."
+            sentences.append(" ".join([text, *_costs(effect, others or {}, margin)]))
     if found.noise_share is not None and found.noise_deviation is not None:
         noise = f"a standard deviation of {scale.amount(found.noise_deviation)}"
         sentences.append(f"The seed alone causes {found.noise_share:.0%} of the variance between trials: {noise}.")
     return sentences
+
+
+def _costs(effect: Effect, others: Mapping[Scale, Sensitivity], margin: float) -> Iterator[str]:
+    """The metrics that suffer, beyond their bands, at the values which are advised for the main one."""
+    name, advised = effect.factor.name, np.union1d(np.flatnonzero(effect.safe), [effect.best])
+    for scale, found in others.items():
+        if found.verdict == "ranked" and name in found.indices and _matters(found.indices[name]):
+            other = found.effects[name]
+            apart = (other.high < other.low[other.best]) | (other.low > other.high[other.best])
+            if (cost := (apart * np.abs(other.mean - other.mean[other.best]))[advised].max()) > margin:
+                best = value_text(other.factor.values[other.best])
+                yield f"Those values leave {scale.name} up to {scale.amount(cost)} from its own best, at {best}."
 
 
 def summary(found: Sensitivity, margin: float) -> dict[str, Any]:

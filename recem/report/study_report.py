@@ -75,11 +75,9 @@ def _add_findings(document: Document, findings: Findings) -> None:
         sentences = sensitivity.verdict_sentences(found, Scale.of(name), findings.margin)
         if name == findings.objective:
             document.headline.append(sentences[0])
-            points += [
-                sentences[0],
-                *sensitivity.advice_sentences(found, Scale.of(name), findings.margin),
-                *sentences[1:],
-            ]
+            others = {Scale.of(k): other for k, other in findings.sensitivities.items() if k != name}
+            advice = sensitivity.advice_sentences(found, Scale.of(name), findings.margin, others)
+            points += [sentences[0], *advice, *sentences[1:]]
         elif found.verdict != "inconclusive" or name in study.objectives:
             points.append(sentences[0])
     if unsettled := [
