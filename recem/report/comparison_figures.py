@@ -27,7 +27,8 @@ def differences(table: pd.DataFrame, scales: Sequence[Scale], reference: str) ->
         axis.axvline(0, color=GREY, lw=0.8)
         axis.hlines(at, scale.factor * rows["low"], scale.factor * rows["high"], BLUE)
         axis.plot(scale.factor * rows["mean"], at, "o", color=BLUE, ms=4)
-        axis.set(title=scale.name, xlabel=f"Minus {short(reference, 18)}" + (" (points)" if scale.points else ""))
+        title = scale.name if len(scale.name) < 28 else scale.name.replace(".", ".\n")
+        axis.set(title=title, xlabel=f"Minus {short(reference, 18)}" + (" (points)" if scale.points else ""))
         axis.xaxis.set_major_locator(MaxNLocator(4))
     axes[0].set_yticks(range(len(labels)), [short(label) for label in labels])
     axes[0].set_ylim(len(labels) - 0.4, -0.6)
@@ -82,6 +83,9 @@ def similarities(table: pd.DataFrame) -> Figure:
                 **line(labels.index(label)),
             )
         axis.set(title=f"Across {across}s, {short(split)}", xlabel="Cosine similarity", ylabel="Embeddings (%)")
+        axis.set_yscale("symlog", linthresh=0.1)  # nearly all lie in the last bin
+        axis.set_ylim(0, 150)
+        axis.yaxis.set_major_formatter("{x:g}")
         axis.set_xlim(rows["cosine"][rows["share"] > 0.001].min() - 0.05, 1)
     legend(figure, axes[0])
     return figure

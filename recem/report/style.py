@@ -40,8 +40,8 @@ def panels(count: int, columns: int, height: float, **shared: Any) -> tuple[Figu
 
 
 def line(index: int) -> dict[str, Any]:
-    """Colours first, then dashes, so that no two of 28 lines look alike."""
-    return {"color": PALETTE[index % len(PALETTE)], "linestyle": ("-", "--", ":", "-.")[index // len(PALETTE) % 4]}
+    """No two of 28 lines look alike, and neighbours differ in their dashes, so that one never hides the other."""
+    return {"color": PALETTE[index % len(PALETTE)], "linestyle": ("-", "--", "-.", ":")[index % 4]}
 
 
 def legend(figure: Figure, axis: Axes, columns: int = 4) -> None:

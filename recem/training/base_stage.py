@@ -18,9 +18,10 @@ from recem.settings import Settings
 from recem.training.checkpoints import Bundle
 from recem.training.configuration import active, base_values, engine_name
 from recem.training.engines import Optimization
+from recem.training.image_batches import ImageBatches, encode_all
 from recem.training.inputs import Inputs, targets
 from recem.training.loop import Context, Epoch, Record, Task, batch_rows, drop_checkpoint, fit
-from recem.training.network import ImageBatches, Objective, build_model, encode_all, for_inference
+from recem.training.network import Objective, build_model, for_inference
 from recem.training.schedules import beta_at
 
 CHUNK = 1024
