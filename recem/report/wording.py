@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from recem.analysis.effects import Effect
@@ -64,7 +65,7 @@ def value_text(value: Any) -> str:
         return MISSING
     if isinstance(value, float):
         return f"{value:.0f}" if abs(value) >= 1000 and abs(value) < 1e9 else f"{value:.3g}"
-    return spell(value)
+    return spell(bool(value) if isinstance(value, np.bool_) else value)
 
 
 def range_text(span: Range) -> str:
