@@ -305,10 +305,12 @@ def test_a_signal_stops_the_study_cleanly(cluster, tmp_path, number):
         return fetch(f"http://127.0.0.1:{cluster.metrics_port}/metrics")
 
     driver = study(cluster, tmp_path, "--explore", 2000)
-    wait_for(lambda: len(rows(tmp_path)) and rows(tmp_path)["node"].nunique() == 2, driver)
+    wait_for(lambda: len(rows(tmp_path)), driver)
     if number == signal.SIGINT:
         wait_for(lambda: all(f"ray_recem_{name}{{" in exported() for name in ("trials", "best_score")), driver, 60)
-    else:  # while it holds both CPUs, a second study says why it waits
+    else:
+        # Both nodes get to work, though trials end faster than a worker starts. Then a second study says why it waits.
+        wait_for(lambda: time.sleep(1) or rows(tmp_path)["node"].nunique() == 2, driver)
         (tmp_path / "next.py").write_text(IMPATIENT)
         waiting = study(cluster, tmp_path / "next", name=tmp_path / "next.py")
         assert "0 CPUs and 0 GPUs free" in next(line for line in waiting.stdout if "No trial has started" in line)

@@ -223,8 +223,13 @@ class _Recorder(tune.Callback):
 
 
 class _Queue(FIFOScheduler):
-    def choose_trial_to_run(self, tune_controller: Any) -> None:
-        """Tune starts pending trials in order by itself; the stock scheduler scans all trials to no end."""
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """A free worker goes to the newest trial, which is the least likely to have one of its own starting.
+
+        Tune would kill that one, and with trials shorter than a worker's start, some would never get to work.
+        """
+        newest = tune_controller.get_trials()[-1:]
+        return next((trial for trial in newest if trial.status == trial.PENDING), None)
 
 
 class _Pruner(ASHAScheduler, _Queue):
