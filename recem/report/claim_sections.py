@@ -20,8 +20,8 @@ def claim_sentences(verdicts: list[Verdict], setting: str, margin: float) -> lis
     counts = listed([f"{tally[word]} {word}" for word in ("supported", "contradicted", "undecided")])
     sentences = [f"Of {counted(len(verdicts), 'claim')}: {counts}. This holds for {setting}."]
     sentences += [f"{v.verdict.title()}: {v.text}." for v in verdicts if v.verdict != "undecided"]
-    if small := sum(verdict.below_margin for verdict in verdicts):
-        sentences.append(f"For {small} of the undecided, any gain is below {100 * margin:.2f} points.")
+    if small := [Scale.of(verdict.metric) for verdict in verdicts if verdict.below_margin]:
+        sentences.append(f"For {len(small)} of the undecided, any gain is below {small[0].amount(margin)}.")
     return sentences
 
 

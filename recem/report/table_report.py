@@ -21,7 +21,7 @@ def table_report(trials: Trials, minimize: bool, margin: float | None) -> Docume
     results: dict[Scale, Sensitivity] = {}
     points, checks = [], []
     for name, values in trials.metrics.items():
-        scale, done = Scale(str(name), False, minimize), values.notna()
+        scale, done = Scale(str(name), False), values.notna()
         found = analyse(trials.settings[done], values[done].to_numpy(), trials.space, margin=margin, minimize=minimize)
         results[scale], sentences = found, sensitivity.verdict_sentences(found, scale, margin)
         document.headline.append(sentences[0])

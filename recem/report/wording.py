@@ -22,11 +22,10 @@ class Scale:
 
     name: str
     points: bool
-    minimize: bool
 
     @staticmethod
     def of(name: str) -> "Scale":
-        return Scale(name, metric(name).points, metric(name).minimize)
+        return Scale(name, metric(name).points)
 
     @property
     def factor(self) -> int:

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
-from recem.records import PER_SAMPLE
-from recem.settings import Loss, Values
+from recem.settings import Values
 
 TRIAL_FACTS = {
     "trial_id": "string",
@@ -27,7 +26,19 @@ TRIAL_FACTS = {
     "attempts": "int64",
     "finished": "double",
 }
-_LOSSES = ("total", "task", *Loss.model_fields)
+# Columns are spelled out, not taken from the settings or metrics: a new one of those must not change stored tables.
+_LOSSES = (
+    "total",
+    "task",
+    "concept",
+    "mixup",
+    "disentangle",
+    "reconstruct",
+    "rollout",
+    "auxiliary",
+    "orthogonal",
+    "kl",
+)
 _TYPES = {bool: "bool", int: "int64", float: "double", str: "string"}
 
 
@@ -40,7 +51,8 @@ _DETAILS = {
     | _floats("lr", "beta", "monitor", "val_task", "val_concept", "seconds", *(f"loss_{name}" for name in _LOSSES)),
     "curves": {"split": "string", "realigned": "bool", "step": "int64"}
     | _floats("accuracy", "loss", "weighted_loss", "worst_error"),
-    "samples": {"split": "string", "sample": "int64"} | _floats(*PER_SAMPLE),
+    "samples": {"split": "string", "sample": "int64"}
+    | _floats("task_accuracy", "concept_accuracy", "corrected_accuracy", "intervention_accuracy", "intervention_loss"),
     "concepts": {"split": "string", "concept": "string"} | _floats("accuracy", "auc", "f1"),
     "similarities": {"split": "string", "across": "string", "shares": "doubles"},
     "heatmaps": {"sample": "int64", "concept": "string", "drops": "doubles", "thumbnail": "binary"},

@@ -21,17 +21,14 @@ from recem.training.inputs import prepare
 
 class Supplies:
     def __init__(self, study: str, dataset: Dataset, watcher: Watcher) -> None:
-        self.dataset = dataset
+        self.dataset, self.watcher = dataset, watcher
         self.name = f"recem-{re.sub(r'[^A-Za-z0-9_]+', '-', study)}-{uuid.uuid4().hex[:6]}-keeper"
         self.backbone: dict[str, str] | None = None
         """The name and weights hash of the first backbone asked for."""
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         options = {"name": self.name, "num_cpus": 0, "scheduling_strategy": here, "max_concurrency": 100_000}
         self.keeper = ray.remote(StageKeeper).options(**options).remote(cache_root() / "stages")
-        shared = self.keeper.share.remote("models", _own_models())
-        if not ray.wait([shared], timeout=nodes.START_SECONDS)[0]:
-            watcher.notify(nodes.why_idle())
-        ray.get(shared)
+        self._models = self.keeper.share.remote("models", _own_models())
         self._ready: set[str] = set()
 
     def inputs(self, settings: Settings, final: bool) -> str:
@@ -41,7 +38,10 @@ class Supplies:
             inputs = prepare(self.dataset, settings, nodes.spread_extract)
             self.backbone = self.backbone or inputs.description["backbone"]
             parts = {f"{key}-True": inputs, f"{key}-False": inputs.for_search()}
-            ray.get([self.keeper.share.remote(name, [ray.put(part)]) for name, part in parts.items()])
+            # Waited for only now, so that the keeper starts while the features are prepared.
+            if not ray.wait([self._models], timeout=nodes.START_SECONDS)[0]:
+                self.watcher.notify(nodes.why_idle())
+            ray.get([self._models, *(self.keeper.share.remote(name, [ray.put(part)]) for name, part in parts.items())])
             self._ready.add(key)
         return f"{key}-{final}"
 
