@@ -1,5 +1,6 @@
 """The published data sets: on real copies where there are some, else on small trees in their formats."""
 
+import io
 import os
 import pickle
 
@@ -14,6 +15,7 @@ from recem import InputError
 from recem.data import cub, digits, features
 from recem.data.backbones import load_backbone
 from recem.data.images import open_image
+from recem.data.pickles import load_plain
 from recem.data.registry import load_dataset
 from recem.settings import Backbone, Data
 
@@ -87,15 +89,62 @@ def test_traveling_birds_holds_only_test_birds(birds):
         load_dataset("cub", birds, Data(backgrounds=str(birds)))
 
 
-def test_a_pickle_cannot_run_code(birds):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(birds / "sprung"),)
+def write_pickles(birds, number=int, protocol=3, module=b"numpy._core"):
+    """Koh et al.'s three files, with each label made by ``number``."""
+    (birds / "class_attr_data_10").mkdir(exist_ok=True)
+    for part, split in enumerate(["train", "val", "test"]):
+        records = [
+            {
+                "img_path": f"/elsewhere/CUB_200_2011/images/00{1 + (i > 10)}.Bird/{i}.jpg",
+                "class_label": number(i > 10),
+                "attribute_label": [number(a % 3 == (i > 10)) for a in range(112)],
+            }
+            for i in range(1 + part, 21, 3)
+        ]
+        content = pickle.dumps(records, protocol).replace(b"numpy._core", module)
+        (birds / f"class_attr_data_10/{split}.pkl").write_bytes(content)
 
+
+@pytest.mark.parametrize("number", [np.int64, np.uint8, np.float16, np.float64, np.bool_])
+@pytest.mark.parametrize(
+    ("protocol", "module"), [(0, b"numpy.core"), (2, b"numpy.core"), (3, b"numpy.core"), (5, b"numpy._core")]
+)
+def test_pickles_of_numpy_scalars_read_as_plain_ones_do(birds, number, protocol, module):
+    write_pickles(birds)
+    plain = load_dataset("cub", birds, Data())
+    write_pickles(birds, number, protocol, module)
+    found = load_dataset("cub", birds, Data())
+    assert found.splits["train"].concepts[[0, -1], :3].tolist() == [[1, 0, 0], [0, 1, 0]]
+    assert found.fingerprint == plain.fingerprint
+
+
+def test_a_big_endian_scalar_keeps_its_value():
+    content = pickle.dumps(np.int16(1), 3).replace(b"<", b">")
+    assert load_plain(io.BytesIO(content)) == 256
+
+
+class Call:
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
+
+    def __reduce__(self):
+        return self.call
+
+
+def test_a_pickle_cannot_run_code(birds):
+    trap = Call(os.mkdir, str(birds / "sprung"))
+    make_scalar = np.int64(1).__reduce__()[0]
+    refused = {
+        "plain containers": [trap, np.array([trap], object), Call(make_scalar, np.dtype("i8"), trap)],
+        "only numeric types": [Call(make_scalar, np.dtype(object), pickle.dumps(trap)), np.str_("1")],
+        "not the expected file": [Call(make_scalar, "O", pickle.dumps(trap))],
+    }
     (birds / "class_attr_data_10").mkdir()
-    (birds / "class_attr_data_10/train.pkl").write_bytes(pickle.dumps([Trap()]))
-    with pytest.raises(InputError, match=r"train\.pkl.*plain containers"):
-        load_dataset("cub", birds, Data())
+    for message, values in refused.items():
+        for value in values:
+            (birds / "class_attr_data_10/train.pkl").write_bytes(pickle.dumps([value]))
+            with pytest.raises(InputError, match=rf"train\.pkl.*{message}"):
+                load_dataset("cub", birds, Data())
     assert not (birds / "sprung").exists()
 
 

@@ -1,8 +1,6 @@
 """``cub``: CUB-200-2011 (Wah et al., 2011) with the 112 concepts of Koh et al. (2020), and TravelingBirds."""
 
-import pickle
 from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -10,6 +8,7 @@ import pandas as pd
 from recem.concepts import Concepts
 from recem.data.dataset import Dataset, Split
 from recem.data.layout import Layout
+from recem.data.pickles import load_plain
 from recem.data.splitting import stratified
 from recem.settings import Data
 
@@ -32,13 +31,6 @@ ATTRIBUTES = (
     254, 259, 260, 262, 268, 274, 277, 283, 289, 292, 293, 294, 298, 299, 304, 305, 308, 309, 310, 311,
 )  # fmt: skip
 _NOT_VISIBLE = 1
-
-
-class PlainUnpickler(pickle.Unpickler):
-    """Builds lists, dicts, text and numbers, and nothing that could run code."""
-
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only plain containers are read")
 
 
 def load(root: Path, options: Data) -> Dataset:
@@ -67,7 +59,7 @@ def load(root: Path, options: Data) -> Dataset:
 
 def _pickled(file: Path, images: Path) -> Split:
     with LAYOUT.reading(file), file.open("rb") as stream:
-        records = PlainUnpickler(stream).load()
+        records = load_plain(stream)
         # The stored paths are those of the authors' machine; class folder and file name are what holds.
         files = [images.joinpath(*str(r["img_path"]).replace("\\", "/").split("/")[-2:]) for r in records]
         concepts = np.array([record["attribute_label"] for record in records], np.float32)
