@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A mistake in the input. The command line prints the message and exits with 2."""
 
 
+class UnusableGpu(InputError):
+    """A GPU is there, or was granted, and torch cannot compute on it."""
+
+
 class StudyFailed(RuntimeError):
     """A study cannot go on, through no mistake in its input. What is stored stays readable."""
 

@@ -10,6 +10,7 @@ from recem.errors import InputError, unknown
 Value = bool | int | float | str
 Values = Mapping[str, Value]
 Policy = Literal["ucp", "random", "learned", "expected_change", "oracle"]
+_REALIGNMENT_VARIANT = "eight"
 
 
 def _field(default: Any, description: str, **bounds: Any) -> Any:
@@ -46,8 +47,8 @@ class Backbone(_Section):
     weights: str = _field("", "A local weights file for that model, in place of a download")
     finetune: bool = _field(False, "Train the backbone too")
     image_size: int = _field(224, "Side of the square input, in pixels", ge=8, le=1024)
-    transform: Literal["standard", "paper"] = _field(
-        "standard", "`standard`: resize, crop, the backbone's statistics. `paper`: the CEM authors' for CUB"
+    transform: Literal["standard", "paper", "paper_celeba"] = _field(
+        "standard", "`standard` resizes, crops and uses the backbone's statistics; the others are the CEM authors'"
     )
     augment: bool = _field(True, "Random crops and flips while fine-tuning")
 
@@ -59,7 +60,10 @@ class Model(_Section):
     imbalance: bool = _field(True, "Weight each concept's loss by its negatives over its positives")
     mechanisms: bool = _field(False, "Add RECEM's losses to `cbm_fuzzy`, `cbm_bool` or `intcem`")
     adversary: Literal["own", "shared"] = _field("own", "The adversary's head: its own, or the label's")
-    reversal: float = _field(1.0, "Gradient reversal factor", ge=0)
+    adversary_loss: Literal["bounded", "reversed"] = _field(
+        "bounded", "The residual features seek a uniform guess from the adversary, or a wrong one as in Eq. 10"
+    )
+    reversal: float = _field(1.0, "Factor on the gradient from the adversary into the residual features", ge=0)
     reconstruction: Literal["mean", "sum"] = _field("mean", "How the L1 loss is reduced over features")
     discount: float = _field(1.1, "IntCEM's γ", ge=1, le=10)
     horizon: int = _field(5, "Most steps of an IntCEM training rollout", ge=1, le=64)
@@ -88,7 +92,7 @@ class Realigner(_Section):
     layers: int = _field(2, "Hidden layers", ge=1, le=8)
     width: float = _field(2.0, "Hidden width, times the concept count", gt=0, le=64)
     input: Literal["original", "previous"] = _field("original", "The base model's output, or its own last")
-    lr: float = _field(0.002, "Adam's learning rate", gt=0)
+    lr: float = _field(0.01, "Adam's learning rate", gt=0)
     weight_decay: float = _field(1e-5, "Adam's weight decay", ge=0)
     dropout: float = _field(0.2, "Dropout in the MLP", ge=0, lt=1)
     fit_on: Literal["train", "folds", "joint"] = _field(
@@ -120,6 +124,9 @@ class Train(_Section):
     clip: float = _field(0.0, "Largest gradient norm; 0 is no clipping", ge=0)
     patience: int = _field(8, "Stop after this many epochs without a gain", ge=1)
     decay_patience: int = _field(4, "Divide the rate by 10 after this many epochs without a gain", ge=1)
+    keep: Literal["best", "after_warmup"] = _field(
+        "best", "The epoch to keep: the best on validation, or the best once β's warm-up has ended"
+    )
     head_epochs: int = _field(30, "Most epochs of a two-stage model's label stage", ge=1, le=10_000)
     head_lr: float = _field(0.01, "Learning rate of that stage", gt=0)
     engine: Literal["auto", "torch", "deepspeed"] = _field(
@@ -181,8 +188,8 @@ def _own(name: str, value: Value, known: Values) -> Value:
         raise InputError(f"{name}={value!r} is not allowed: {error.errors()[0]['msg']}.") from None
 
 
-def paper_preset(dataset: str) -> dict[str, Value]:
-    """The papers' training settings, as their authors' configurations give them."""
+def paper_preset(dataset: str, variant: str = "") -> dict[str, Value]:
+    """The papers' training settings, as their authors' configurations give them. ``variant`` is CelebA's."""
     preset: dict[str, Value] = {
         "backbone.name": "resnet34.tv_in1k",
         "backbone.finetune": True,
@@ -191,7 +198,10 @@ def paper_preset(dataset: str) -> dict[str, Value]:
         "backbone.augment": True,
         "model.embedding": 16,
         "model.adversary": "shared",
-        "model.reconstruction": "sum",
+        "model.adversary_loss": "reversed",
+        # Eq. 13 is written as a sum over features. That is hundreds of times the other losses, and trains a
+        # fine-tuned backbone to chance. Table 4 is nearly flat in this weight, which fits a mean.
+        "model.reconstruction": "mean",
         "model.draws": 50,
         "train.optimizer": "sgd",
         "train.lr": 0.01,
@@ -209,7 +219,18 @@ def paper_preset(dataset: str) -> dict[str, Value]:
         "metrics.samples": 0,
     }
     if dataset == "celeba":
-        preset |= {"backbone.image_size": 64, "backbone.transform": "standard", "backbone.augment": False}
+        preset |= {"backbone.image_size": 64, "backbone.transform": "paper_celeba", "backbone.augment": False}
         preset |= {"train.lr": 0.005, "train.head_lr": 0.005, "train.epochs": 200}
-        preset |= {"train.batch_size": 512, "realigner.batch_size": 512}
+        preset |= {"train.batch_size": 512, "realigner.batch_size": 512, "loss.rollout": 5.0}
+        if variant == _REALIGNMENT_VARIANT:
+            preset |= {"train.epochs": 500, "model.imbalance": True}
     return preset
+
+
+def paper_preset_by_model(dataset: str, variant: str = "") -> dict[str, dict[str, Value]]:
+    """Where the authors train one kind of model otherwise than ``paper_preset`` says."""
+    if dataset == "awa2":
+        return {"intcem": {"train.lr": 0.0001}}
+    if dataset == "celeba" and variant == _REALIGNMENT_VARIANT:
+        return {"intcem": {"train.epochs": 200, "model.imbalance": False}}
+    return {}

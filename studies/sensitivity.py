@@ -1,4 +1,4 @@
-"""Which of RECEM's loss weights, β's annealing and the realigner's architecture matter?"""
+"""Which of RECEM's loss weights, RandInt's share, β's annealing and the realigner's architecture matter?"""
 
 from recem import Choice, Log, Study, Uniform, run
 
@@ -10,6 +10,7 @@ study = Study(
         "loss.mixup": Log(0.01, 1),
         "loss.disentangle": Log(0.01, 0.5),
         "loss.reconstruct": Log(0.1, 5),
+        "model.randint": Uniform(0, 0.9),
         "beta.max": Uniform(0, 1),
         "beta.schedule": Choice("linear", "cosine", "sigmoid"),
         "beta.warmup": Uniform(0.1, 0.8),

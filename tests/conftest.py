@@ -26,13 +26,31 @@ os.environ.update(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pretend-gpu", action="store_true", help="run the gpu tests on the pretend device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _pretend_gpu(request):
+    if not request.config.getoption("pretend_gpu"):
+        yield
+        return
+    from pretend_cuda import pretend_cuda
+
+    with pretend_cuda():
+        yield
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     import torch
 
+    pretends = config.getoption("pretend_gpu")
     for item in items:
-        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        if item.get_closest_marker("gpu") and not (pretends or torch.cuda.is_available()):
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
+        if item.get_closest_marker("real_gpu") and pretends:
+            item.add_marker(pytest.mark.skip(reason="the pretend device cannot run DeepSpeed"))
         if item.get_closest_marker("ray"):  # a file's tests share its cluster, so they share a process
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
 

@@ -14,6 +14,7 @@ import torch
 
 from recem.cache import Shelf
 from recem.data.registry import load_dataset
+from recem.models.registry import BUILT_IN
 from recem.settings import Data
 from recem.training.configuration import resolve
 from recem.training.inputs import prepare
@@ -22,6 +23,11 @@ from recem.training.trial import Trial
 
 ROOT = Path(__file__).parents[1]
 STARTED = []
+VARIANTS = {kind: {"model.kind": kind} for kind in BUILT_IN} | {
+    "fuzzy+losses": {"model.kind": "cbm_fuzzy", "model.mechanisms": True},
+    "bool+losses": {"model.kind": "cbm_bool", "model.mechanisms": True},
+    "intcem+all": {"model.kind": "intcem", "model.mechanisms": True, "realigner.fit_on": "joint"},
+}
 BRIEF = {
     "train.precision": "fp32",
     "train.epochs": 2,

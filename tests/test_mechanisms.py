@@ -36,7 +36,8 @@ def softplus(x):
 
 def mechanisms(**values):
     """z = h₁, the adversary's logits are (z, 0), and the decoder gives (C̃, z)."""
-    built = Mechanisms(Shape(2, Concepts(["c"]), 2), 1, parse({k.replace("_", "."): v for k, v in values.items()}))
+    settings = parse({name.replace("_", ".", 1): value for name, value in values.items()})
+    built = Mechanisms(Shape(2, Concepts(["c"]), 2), 1, settings)
     weights = {"disentangler": [[1.0, 0.0]], "adversary": [[1.0], [0.0]], "decoder": [[1.0, 0.0], [0.0, 1.0]]}
     for name, layer in built.named_children():
         layer.weight.data, layer.bias.data = torch.tensor(weights[name]), torch.zeros_like(layer.bias)
@@ -55,8 +56,9 @@ def test_mixup_leaves_inactive_concepts_their_predicted_mixture():
     assert align(ENCODING, batch(0.0, 0.0).concepts, 0.9).flatten().tolist() == pytest.approx([0, 3])
 
 
-def test_disentanglement_is_cross_entropy_plus_beta_times_hsic():
-    loss = mechanisms()(FEATURES, ENCODING, batch(1.0, 0.0), 0.5, head)["disentangle"]
+@pytest.mark.parametrize("form", ["bounded", "reversed"])
+def test_disentanglement_is_cross_entropy_plus_beta_times_hsic(form):
+    loss = mechanisms(model_adversary_loss=form)(FEATURES, ENCODING, batch(1.0, 0.0), 0.5, head)["disentangle"]
     assert loss.item() == pytest.approx((softplus(-1) + softplus(3)) / 2 + 0.5 * HSIC_OF_TWO)
 
 
@@ -91,11 +93,22 @@ def test_hsic_has_the_gradient_of_its_plain_formula():
 
 @pytest.mark.parametrize("factor", [1.0, 0.3])
 def test_the_adversary_descends_and_the_encoder_ascends(factor):
-    built = mechanisms(model_reversal=factor)
+    built = mechanisms(model_reversal=factor, model_adversary_loss="reversed")
     built(FEATURES, ENCODING, batch(1.0, 0.0), 0.0, head)["disentangle"].backward()
     slopes = torch.tensor([-1 / (1 + math.e), 1 / (1 + math.exp(-3))]) / 2  # of the loss, by each sample's z
     assert built.adversary.weight.grad[0, 0].item() == pytest.approx(slopes @ FEATURES[:, 0])
     assert torch.allclose(built.disentangler.weight.grad[0], -factor * slopes @ FEATURES)
+
+
+@pytest.mark.parametrize("factor", [1.0, 0.3])
+def test_the_bounded_encoder_seeks_a_uniform_guess(factor):
+    built = mechanisms(model_reversal=factor, model_adversary_loss="bounded")
+    built(FEATURES, ENCODING, batch(1.0, 0.0), 0.0, head)["disentangle"].backward()
+    first_class = torch.tensor([1 / (1 + math.exp(-1)), 1 / (1 + math.exp(-3))])  # the guesses from z = 1 and 3
+    towards_labels = (first_class - torch.tensor([1, 0])) / 2
+    towards_uniform = (first_class - 0.5) / 2
+    assert built.adversary.weight.grad[0, 0].item() == pytest.approx(towards_labels @ FEATURES[:, 0])
+    assert torch.allclose(built.disentangler.weight.grad[0], factor * towards_uniform @ FEATURES)
 
 
 def test_a_shared_adversary_is_the_label_predictor():

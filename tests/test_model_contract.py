@@ -5,20 +5,14 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from helpers import digits, make_trial, table, train
+from helpers import VARIANTS, digits, table, train
 
 import recem
 from recem.inference.export import write_model
 from recem.models.base import ConceptModel, Shape
-from recem.models.registry import BUILT_IN
 from recem.training.configuration import resolve
 from recem.training.network import build_model
 
-VARIANTS = {kind: {"model.kind": kind} for kind in BUILT_IN} | {
-    "fuzzy+losses": {"model.kind": "cbm_fuzzy", "model.mechanisms": True},
-    "bool+losses": {"model.kind": "cbm_bool", "model.mechanisms": True},
-    "intcem+all": {"model.kind": "intcem", "model.mechanisms": True, "realigner.fit_on": "joint"},
-}
 pytestmark = pytest.mark.parametrize("variant", VARIANTS)
 
 
@@ -76,12 +70,3 @@ def test_it_trains_in_bf16(variant):
     exact, fast = (train(VARIANTS[variant] | {"train.precision": p}, digits(96)) for p in ("fp32", "bf16"))
     first = [table(outcome, "epochs")["loss_total"][0] for outcome in (exact, fast)]
     assert first[0] != first[1] == pytest.approx(first[0], rel=0.05)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("engine", ["torch", "deepspeed"])
-def test_it_trains_on_a_gpu(variant, engine):
-    values = VARIANTS[variant] | {"train.engine": engine, "backbone.finetune": engine == "deepspeed", "train.epochs": 6}
-    outcome = make_trial(values, final=True, device="cuda").run()
-    assert outcome.status == "complete", outcome.error
-    assert outcome.metrics["val.concept_auc"] > 0.6

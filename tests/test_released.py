@@ -1,7 +1,7 @@
 """What earlier releases stored still opens.
 
 `released/version1.zip` was written by commit 0fcbc2c, from `helpers.feature_table(60)`: a study, its export, that
-model's predictions, and a checkpoint after two of four epochs. Version 2 is the packed stores in `reports/`.
+model's predictions, and a checkpoint after two of four epochs. `test_editions.py` covers the next release.
 """
 
 import json
@@ -28,6 +28,8 @@ def released(tmp_path, monkeypatch):
 def test_a_study_reports_exports_and_extends(released, cli):
     before = json.loads((released / "study/report/summary.json").read_text())
     after = json.loads(cli("report", "study", "--json")[1])
+    old_command, command = (summary["recommendation"].pop("command") for summary in (before, after))
+    assert set(old_command.split()) < set(command.split())  # it now spells out the defaults that have changed
     assert all(after[key] == before[key] for key in ("state", "trials", "recommendation", "damaged", "provenance"))
     assert after["confirmation"]["scores"] == before["confirmation"]["scores"]
     assert cli("export", "study", "--to", "again")[0] == 0

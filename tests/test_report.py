@@ -128,6 +128,12 @@ def test_weights_kept_past_their_best_are_flagged(early, ok):
     assert not list(health.of_warm_up(epochs.assign(beta=np.nan)))
 
 
+@pytest.mark.parametrize(("kept", "ok"), [([True, False], False), ([False, True], True)])
+def test_weights_kept_within_the_warm_up_are_flagged(kept, ok):
+    epochs = pd.DataFrame({"trial_id": "a", "beta": [0.1, 0.2], "kept": kept})
+    assert [check.ok for check in health.of_early_keep(epochs, pd.Series({"a": 0.2}))] == [ok]
+
+
 def test_the_convergence_check_names_the_configurations_behind():
     monitors = {"a": ("joint", [1, 0.5]), "b": ("concepts", [1, 0.999]), "c": ("joint", [1, 0.999])}
     epochs = pd.DataFrame(

@@ -8,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recem import Choice, InputError, Log, Uniform
+from recem.data.backbones import load_backbone
 from recem.settings import DEFAULTS, paper_preset, parse
 from recem.space import parse_assignments, parse_range, spell
 from recem.study.design import sobol_points
+from recem.training.configuration import chosen_values, resolve
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 positive = st.floats(1e-12, 1e12)
@@ -54,6 +56,27 @@ def test_the_design_is_even_in_each_scale_and_only_grows():
 def test_the_paper_preset_is_valid():
     assert parse(paper_preset("celeba")).train.batch_size == 512
     assert parse(paper_preset("cub")).backbone.finetune
+
+
+@pytest.mark.parametrize(
+    ("dataset", "named", "expected"),
+    [
+        ("cub", {}, {"model.reconstruction": "mean", "train.lr": 0.01}),
+        ("awa2", {"model.kind": "cem"}, {"train.lr": 0.01}),
+        ("awa2", {"model.kind": "intcem"}, {"train.lr": 0.0001}),
+        ("awa2", {"model.kind": "intcem", "train.lr": 0.3}, {"train.lr": 0.3}),
+        ("celeba", {"model.kind": "intcem"}, {"loss.rollout": 5, "train.epochs": 200}),
+        ("celeba", {"data.variant": "eight"}, {"train.epochs": 500, "model.imbalance": True}),
+    ],
+)
+def test_the_paper_preset_has_the_authors_settings(dataset, named, expected):
+    assert expected.items() <= resolve(chosen_values(dataset, "paper", named)).flat().items()
+
+
+@pytest.mark.parametrize(("dataset", "deviation"), [("cub", 2), ("celeba", 0.5)])
+def test_the_paper_preset_normalises_as_the_authors_do(dataset, deviation):
+    found = load_backbone(parse(paper_preset(dataset) | {"backbone.name": "cnn"}).backbone).preprocessing
+    assert (found.mean, found.std) == ((0.5,) * 3, (deviation,) * 3)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from helpers import ROOT, TINY, digits, make_trial, table, train
+from helpers import ROOT, TINY, digits, feature_table, make_trial, sets, table, train
 
 from recem.cache import Shelf
 from recem.cli.scripts import load_study
 from recem.data.dataset import Split
+from recem.data.registry import load_dataset
+from recem.settings import Data
 from recem.space import corners
 from recem.training.checkpoints import Bundle
 
@@ -42,9 +43,20 @@ def test_a_search_trial_has_no_test_data():
     assert not [name for name in train().metrics if name.startswith("test")]
 
 
-def test_weights_from_before_the_warm_up_are_never_kept():
-    overfitting = {"train.epochs": 10, "train.lr": 0.01, "train.decay_patience": 99, "train.batch_size": 8}
-    epochs = table(train(overfitting | {"beta.warmup": 0.8, "realigner.kind": "none"}, digits(96)), "epochs")
+OVERFITTING = {"train.epochs": 10, "train.lr": 0.01, "train.decay_patience": 99, "train.batch_size": 8}
+
+
+@pytest.mark.parametrize("kind", ["recem", "cem"])
+def test_every_model_keeps_its_best_epoch_and_stops_by_one_rule(kind):
+    values = OVERFITTING | {"model.kind": kind, "beta.warmup": 1, "train.patience": 2, "realigner.kind": "none"}
+    epochs = table(train(values, digits(96)), "epochs")
+    assert epochs.index[epochs["kept"]].tolist() == [epochs["monitor"].idxmin()]
+    assert len(epochs) == epochs["epoch"][epochs["kept"]].item() + 2 < 10
+
+
+def test_weights_from_before_the_warm_up_can_be_ruled_out():
+    values = OVERFITTING | {"beta.warmup": 0.8, "train.keep": "after_warmup", "realigner.kind": "none"}
+    epochs = table(train(values, digits(96)), "epochs")
     assert epochs["monitor"].idxmin() < 7
     assert epochs.index[epochs["kept"]].tolist() == [epochs["monitor"][7:].idxmin()]
     assert epochs["beta"][7:].tolist() == [0.2] * 3
@@ -96,7 +108,7 @@ def test_stages_are_shared_by_whatever_does_not_affect_them(tmp_path):
     assert stages(intervention_error=0.1, loss_kl=1) == [1, 1]
     assert stages(realigner_kind="gru") == [1, 2]
     assert stages(realigner_fit_on="folds") == [5, 3]
-    assert stages(realigner_fit_on="folds", realigner_lr=0.01) == [5, 4]
+    assert stages(realigner_fit_on="folds", realigner_lr=0.02) == [5, 4]
     assert stages(loss_mixup=0.2) == [6, 5]
 
 
@@ -132,6 +144,26 @@ def test_cem_leaves_room_for_corrections_on_digits():
     assert 0.7 < metrics["val.task_accuracy"] < 0.95
 
 
+@pytest.mark.parametrize("samples", [160, 1280])
+def test_the_default_realigner_helps_after_fine_tuning(samples):
+    dataset = load_dataset("digits", None, Data(samples=samples))
+    values = {"backbone.finetune": True, "train.engine": "torch", "train.batch_size": samples // 10, "train.epochs": 8}
+    metrics = train(values | {"realigner.epochs": dataset.defaults["realigner.epochs"]}, dataset).metrics
+    assert metrics["val.intervention_loss"] < 0.75 * metrics["val.plain_intervention_loss"]
+
+
+def test_the_default_realigner_helps_on_a_small_table_of_few_concepts(cli, tmp_path):
+    feature_table(300).to_csv(tmp_path / "table.csv", index=False)
+    metrics = json.loads(cli("train", "--dataset", "table", "--data", tmp_path / "table.csv", "--json")[1])
+    assert metrics["val.intervention_loss"] < metrics["val.plain_intervention_loss"]
+
+
+def test_the_paper_preset_learns(cli):
+    small = {"backbone.name": "cnn", "backbone.image_size": 16, "backbone.augment": False, "train.epochs": 20}
+    quick = {"realigner.kind": "none", "metrics.representation": "never"}
+    assert json.loads(cli("train", "--preset", "paper", *sets(small | quick), "--json")[1])["test.task_accuracy"] > 0.85
+
+
 def test_training_and_predicting_need_neither_ray_nor_deepspeed(tmp_path):
     program = f"""
 import sys
@@ -152,21 +184,3 @@ def test_a_long_trial_shows_its_progress_beside_its_result(cli, monkeypatch):
     _, output, error = cli("train", "--json", "--seed", 11, *TINY)
     assert "50% of the joint stage's epochs are done" in error
     assert "test.task_accuracy" in json.loads(output)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["cem", "recem", "intcem"])
-def test_a_gpu_step_never_waits_for_the_host(kind, monkeypatch):
-    from recem.training.engines import TorchEngine
-
-    step = TorchEngine.step
-
-    def strict(*arguments):
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            return step(*arguments)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-    monkeypatch.setattr(TorchEngine, "step", strict)
-    assert train({"model.kind": kind}, device="cuda").status == "complete"

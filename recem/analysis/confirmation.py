@@ -51,9 +51,6 @@ class Confirmation:
     def of(self, label: str) -> pd.DataFrame:
         return self.complete[self.complete["label"] == label].set_index("seed").sort_index()
 
-    def settings(self, label: str) -> Point:
-        return self.store.study.fixed | self.round.configurations[label]
-
     def between(self, first: str, second: str, name: str) -> Difference:
         """``first`` less ``second``, on the seeds where both have the metric."""
         if name not in self.rows:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from recem.analysis import health
+from recem.analysis import health, symptoms
 from recem.analysis.confirmation import Confirmation
 from recem.analysis.sensitivity import MOST_CONFIGURATIONS, Sensitivity, analyse
 from recem.records import metric, pareto_front
@@ -86,8 +86,23 @@ class Findings:
         sampled = (self.explored if len(self.explored) else self.complete).head(_HEALTH_TRIALS)
         epochs = self.store.details("epochs", sampled["trial_id"])
         found += health.of_training(epochs, sampled.set_index("trial_id")["label"])
-        found += health.of_warm_up(epochs)
+        found += self._kept_epochs(epochs, sampled.set_index("trial_id"))
+        found += self._symptoms(epochs)
         if len(self.explored) and not study.tune_each:
             columns = ["trial_id", "train.epochs", self.objective]
             found += health.of_pruning(epochs, sampled[columns], self.objective, metric(self.objective).minimize)
         return found
+
+    def _kept_epochs(self, epochs: pd.DataFrame, trials: pd.DataFrame) -> list[health.Check]:
+        if "train.keep" not in trials:  # the study is older than the setting
+            return list(health.of_warm_up(epochs))
+        waited = epochs["trial_id"].map(trials["train.keep"]) == "after_warmup"
+        return [*health.of_warm_up(epochs[waited]), *health.of_early_keep(epochs[~waited], trials["beta.max"])]
+
+    def _symptoms(self, sampled_epochs: pd.DataFrame) -> list[health.Check]:
+        """The confirmed trials' epochs are read too, since the recommendation rests on them."""
+        confirmed = self.complete["trial_id"][self.complete["phase"] == "confirm"]
+        unread = confirmed[~confirmed.isin(sampled_epochs["trial_id"])].tail(_HEALTH_TRIALS)
+        epochs = pd.concat([sampled_epochs, self.store.details("epochs", unread)], ignore_index=True)
+        data = self.study.data
+        return list(symptoms.of_study(self.complete, epochs, data.classes, data.splits["val"]))

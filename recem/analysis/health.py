@@ -29,6 +29,8 @@ class Check:
     name: str
     ok: bool
     text: str
+    urgent: bool = False
+    """Whether it bears on the findings, and so stands beside them too."""
 
 
 def of_fit(name: str, found: Sensitivity) -> Iterator[Check]:
@@ -99,8 +101,19 @@ def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:
         yield Check("convergence", ok, f"{text}.{'' if ok else advice}")
 
 
+def of_early_keep(epochs: pd.DataFrame, beta_max: pd.Series) -> Iterator[Check]:
+    """A model that is kept within β's warm-up has never trained at ``beta_max``, which is by trial."""
+    if (kept := epochs[epochs["beta"].notna() & epochs["kept"]]).empty:
+        return
+    early = (kept["beta"] < (1 - _LOSS_STEP) * kept["trial_id"].map(beta_max)).mean()
+    text = f"In {early:.0%} of the trials with a β, the kept epoch came before its warm-up ended."
+    advice = " Those models never trained at beta.max, so β may matter more than it seems. Try a lower beta.warmup."
+    ok = not early > _FEW
+    yield Check("warm-up", ok, text + ("" if ok else advice))
+
+
 def of_warm_up(epochs: pd.DataFrame) -> Iterator[Check]:
-    """Epochs within β's warm-up are never kept, so a model that overfits by then is kept past its best."""
+    """Under ``train.keep=after_warmup``, a model that overfits within the warm-up is kept past its best."""
     if (rows := epochs[epochs["beta"].notna()]).empty:
         return
     kept = rows[rows["kept"]].set_index("trial_id")["monitor"]
@@ -108,7 +121,7 @@ def of_warm_up(epochs: pd.DataFrame) -> Iterator[Check]:
     text = f"In {late:.0%} of the trials with a β, the validation loss was lowest before its warm-up ended."
     advice = (
         " They keep a later epoch, so what looks like an effect of beta.warmup, or of RECEM's losses against a model"
-        " without β, may be one of training longer. A lower train.epochs shortens the warm-up."
+        " without β, may be one of training longer. With train.keep=best every model keeps its best epoch."
     )
     ok = not late > _FEW
     yield Check("warm-up", ok, text + ("" if ok else advice))

@@ -11,6 +11,7 @@ from recem.errors import some
 if TYPE_CHECKING:
     from recem.data.dataset import Dataset
     from recem.settings import Value
+    from recem.training.trial import Trial
 
 
 def _read(
@@ -58,8 +59,18 @@ def train(
         if as_json:
             terminal.show({"status": outcome.status, "error": outcome.error}, [], as_json)
         terminal.fail(f"The trial {outcome.status}: {outcome.error}", 1)
+    _warn_of_symptoms(trial)
     lines = [f"{name:<45}{value:.4f}" for name, value in outcome.metrics.items()]
     terminal.show(outcome.metrics, [*lines, *([f"Model: {out}"] if out else [])], as_json)
+
+
+def _warn_of_symptoms(trial: "Trial") -> None:
+    from recem.analysis.symptoms import warnings_of_trial
+
+    outcome, inputs = trial.outcome(), trial.inputs
+    classes, samples = len(inputs.description["classes"]), len(inputs.splits["val"])
+    for warning in warnings_of_trial(outcome.metrics | outcome.facts, trial.context.history, classes, samples):
+        terminal.notify(f"Warning: {warning}")
 
 
 def data(

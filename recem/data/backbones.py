@@ -15,6 +15,7 @@ from recem.errors import InputError, unknown
 from recem.hashing import digest
 
 MOST_FEATURES = 50_000
+_PAPER_DEVIATIONS = {"paper": 2.0, "paper_celeba": 0.5}
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ def load_backbone(options: settings.Backbone, download: bool = True) -> Backbone
     if options.weights:
         _load_file(network, name, Path(options.weights))
     statistics = getattr(network, "pretrained_cfg", {"mean": (0.5,) * 3, "std": (0.5,) * 3})
-    if options.transform == "paper":
-        statistics = {"mean": (0.5,) * 3, "std": (2.0,) * 3}
+    if options.transform in _PAPER_DEVIATIONS:
+        statistics = {"mean": (0.5,) * 3, "std": (_PAPER_DEVIATIONS[options.transform],) * 3}
     mean, std = tuple(statistics["mean"]), tuple(statistics["std"])
     return Backbone(name, Preprocessing(options.image_size, mean, std, options.transform), network.state_dict())
 

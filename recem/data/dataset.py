@@ -10,10 +10,12 @@ import numpy as np
 
 from recem.concepts import Concepts
 from recem.hashing import digest
-from recem.settings import Value
+from recem.settings import DEFAULTS, Value
 from recem.tables import fold
 
 _LEAST_STEPS = 300
+_LEAST_REALIGNER_STEPS = 400
+_FEW_CONCEPTS = 16
 
 
 @dataclass
@@ -84,6 +86,19 @@ def small_data_defaults(samples: int) -> dict[str, Value]:
         "train.patience": max(8, epochs // 4),
         "train.decay_patience": max(4, epochs // 8),
         "realigner.batch_size": 32,
-        "realigner.epochs": epochs,
-        "realigner.patience": max(6, epochs // 4),
     }
+
+
+def realigner_defaults(dataset: Dataset, least_epochs: int = int(DEFAULTS["realigner.epochs"])) -> dict[str, Value]:
+    """A realigner must first learn to pass its input on, and until it has, it does worse than none.
+
+    That takes a number of steps, however few the samples. With few concepts its layers are too narrow for dropout.
+    """
+    batch = int(dataset.defaults.get("realigner.batch_size", DEFAULTS["realigner.batch_size"]))
+    steps = math.ceil(len(dataset.splits["train"]) / max(batch, 1))
+    epochs = max(math.ceil(_LEAST_REALIGNER_STEPS / max(steps, 1)), least_epochs)
+    patience = max(int(DEFAULTS["realigner.patience"]), epochs // 4)
+    suited: dict[str, Value] = {"realigner.epochs": epochs, "realigner.patience": patience}
+    if len(dataset.concepts) < _FEW_CONCEPTS:
+        suited["realigner.dropout"] = 0.0
+    return suited

@@ -8,8 +8,8 @@ an image does not show every attribute, and the background gives the class away 
 import numpy as np
 
 from recem.concepts import Concepts
-from recem.data.dataset import Dataset, Split
-from recem.settings import Data
+from recem.data.dataset import Dataset, Split, realigner_defaults
+from recem.settings import Data, Value
 
 SIDE = 16
 _CORNERS = ("top_left", "top_right", "bottom_left", "bottom_right")
@@ -20,14 +20,14 @@ _CLASSES = _FAMILIES * _SIBLINGS
 _HIDDEN = 0.1
 _AT_HOME = 0.6
 _SIZES = {"val": 600, "test": 1000}
-_DEFAULTS = {
+_LEAST_REALIGNER_EPOCHS = 7
+_DEFAULTS: dict[str, Value] = {
     "backbone.name": "pixels",
     "backbone.image_size": SIDE,
     "backbone.augment": False,
     "model.embedding": 4,
     "train.epochs": 8,
     "train.lr": 0.004,
-    "realigner.epochs": 7,
     "realigner.batch_size": 32,
     "realigner.dropout": 0.0,
 }
@@ -57,7 +57,9 @@ def load(options: Data) -> Dataset:
             images = (cover * ink + (1 - cover) * 0.6 * scene).round().astype(np.uint8)
             splits[split] = Split(images, concepts[labels], labels)
     classes = [f"{'abcdef'[index // _SIBLINGS]}{index % _SIBLINGS + 1}" for index in range(_CLASSES)]
-    return Dataset(_concepts(), classes, splits, dict(_DEFAULTS), paired=True)  # type: ignore[arg-type]
+    dataset = Dataset(_concepts(), classes, splits, dict(_DEFAULTS), paired=True)
+    dataset.defaults |= realigner_defaults(dataset, _LEAST_REALIGNER_EPOCHS)
+    return dataset
 
 
 def glyph_pools(count: int, seed: int) -> dict[str, np.ndarray]:

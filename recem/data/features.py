@@ -14,11 +14,12 @@ from recem.cache import Shelf, cache_root
 from recem.data.backbones import Backbone
 from recem.data.dataset import Split
 from recem.data.images import Picture
+from recem.devices import CPU, exact_fp32, local_device
 from recem.hashing import digest
 
 # Raise it when a change to the code changes the features. A hash of the source would make every
 # upgrade extract them again, which can take hours.
-_VERSION = 1
+_VERSION = 2
 _CACHE_BYTES = 50 * 2**30
 _BATCH_PIXELS = 8 * 224**2
 
@@ -30,11 +31,25 @@ def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def extract(backbone: Backbone, pictures: Pictures, workers: int | None = None) -> Iterator[np.ndarray]:
-    """Features in order, a batch at a time. Each core decodes and encodes batches of its own."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+def extract(
+    backbone: Backbone, pictures: Pictures, workers: int | None = None, device: torch.device | None = None
+) -> Iterator[np.ndarray]:
+    """Features in order and in fp32, a batch at a time. Each core decodes and encodes batches of its own.
+
+    By default it uses this machine's GPU, and gives the memory back at the end.
+    """
+    device = CPU if backbone.name == "pixels" else device or local_device()
+    try:
+        with exact_fp32():
+            yield from _batches(backbone, pictures, workers or usable_cpus(), device)
+    finally:
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
+
+
+def _batches(backbone: Backbone, pictures: Pictures, workers: int, device: torch.device) -> Iterator[np.ndarray]:
     network = backbone.build().to(device)
-    size = max(1, _BATCH_PIXELS * (8 if device == "cuda" else 1) // backbone.preprocessing.size**2)
+    size = max(1, _BATCH_PIXELS * (8 if device.type == "cuda" else 1) // backbone.preprocessing.size**2)
 
     @torch.inference_mode()
     def encode(start: int) -> np.ndarray:
@@ -42,7 +57,7 @@ def extract(backbone: Backbone, pictures: Pictures, workers: int | None = None) 
         return network(backbone.preprocessing.normalise(crops).to(device)).cpu().numpy()
 
     threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(workers or usable_cpus(), initializer=torch.set_num_threads, initargs=(1,))
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
     try:
         yield from pool.map(encode, range(0, len(pictures), size))
     finally:

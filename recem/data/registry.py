@@ -5,7 +5,7 @@ from pathlib import Path
 
 from recem.data import awa2, celeba, cub, digits, table, wbcatt
 from recem.data.checks import check
-from recem.data.dataset import Dataset, small_data_defaults
+from recem.data.dataset import Dataset, realigner_defaults, small_data_defaults
 from recem.errors import InputError, unknown
 from recem.settings import Data
 
@@ -28,7 +28,13 @@ def register_dataset(name: str) -> Callable[[Loader], Loader]:
 
 
 def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
-    """The data set, read and checked."""
+    """The data set, read and checked, with the defaults that suit it."""
+    dataset = _read(name, path, options)
+    dataset.defaults = realigner_defaults(dataset) | dataset.defaults
+    return dataset
+
+
+def _read(name: str, path: Path | None, options: Data) -> Dataset:
     if name in OWN:
         dataset = check(OWN[name](path, options))
         dataset.defaults = small_data_defaults(len(dataset.splits["train"])) | dataset.defaults

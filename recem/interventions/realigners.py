@@ -50,6 +50,9 @@ class Realigner(nn.Module):
         if not self.recurrent:
             return self.out(self.body(values.flatten(0, 1))).view(values.shape), ()
         # Centred and widened: recurrent cells have no batch normalisation to do it, and learn slowly without.
-        with torch.autocast("cpu", enabled=False):  # torch has bf16 cells for only some CPUs, and no such GRU
-            hidden, state = self.body(4 * values - 2, memory[0] if len(memory) == 1 else memory or None)
+        inputs = 4 * values.float() - 2
+        # Always in fp32. Under any autocast cuDNN's cells run in fp16, where small gradients round to zero,
+        # and torch has bf16 cells for only some CPUs.
+        with torch.autocast(values.device.type, enabled=False):
+            hidden, state = self.body(inputs, memory[0] if len(memory) == 1 else memory or None)
         return self.out(hidden), state if isinstance(state, tuple) else (state,)

@@ -10,6 +10,9 @@ from torch.nn import functional as F
 from recem.models.base import Batch, Encoding, Shape
 from recem.settings import Settings
 
+Head = Callable[[Tensor], Tensor]
+"""From (B, Kd) embeddings to (B, M) class logits."""
+
 
 class _Reversal(torch.autograd.Function):
     @staticmethod
@@ -57,7 +60,32 @@ def align(encoding: Encoding, active: Tensor, beta: float) -> Tensor:
     weights = active.unsqueeze(-1).to(encoding.positive.dtype)
     means = (weights * encoding.positive).sum(0) / weights.sum(0).clamp(min=1)
     values = torch.lerp(encoding.probabilities, torch.ones_like(active), active)
-    return torch.lerp(encoding.mix(values), means, beta * weights)
+    mixed = encoding.mix(values)
+    return torch.lerp(mixed, means.to(mixed.dtype), beta * weights)  # CUDA's autocast makes a sum fp32
+
+
+def _reversed_contest(adversary: Head, irrelevant: Tensor, labels: Tensor, factor: float) -> Tensor:
+    """Eq. 10 as written: the adversary lowers its cross-entropy, and z (B, Kd) raises it.
+
+    Cross-entropy has no upper bound, so z can win by growing without limit, and still give the class away.
+    """
+    return F.cross_entropy(adversary(_Reversal.apply(irrelevant, factor)), labels)
+
+
+def _bounded_contest(adversary: Head, irrelevant: Tensor, labels: Tensor, factor: float) -> Tensor:
+    """The adversary lowers its cross-entropy, and z (B, Kd) moves its guess towards the uniform one.
+
+    The value is the adversary's cross-entropy, as in Eq. 11. The two confusions are equal, and so are their
+    gradients into the adversary, so their difference adds nothing but the gradient into z.
+    """
+    guess = adversary(irrelevant.detach())
+    push = _confusion(adversary(irrelevant)) - _confusion(guess)
+    return F.cross_entropy(guess, labels) + factor * push
+
+
+def _confusion(logits: Tensor) -> Tensor:
+    """Cross-entropy against equal chances for every class. It is least, log M, at a uniform guess."""
+    return -logits.float().log_softmax(-1).mean()
 
 
 class Mechanisms(nn.Module):
@@ -81,12 +109,10 @@ class Mechanisms(nn.Module):
             names |= {"beta.max", "beta.schedule"}
             names |= {"beta.warmup"} if settings.beta.schedule != "constant" else set()
         if settings.loss.disentangle:
-            names |= {"model.adversary", "model.reversal"}
+            names |= {"model.adversary", "model.adversary_loss", "model.reversal"}
         return names | ({"model.reconstruction"} if settings.loss.reconstruct else set())
 
-    def forward(
-        self, features: Tensor, encoding: Encoding, batch: Batch, beta: float, head: Callable[[Tensor], Tensor]
-    ) -> dict[str, Tensor]:
+    def forward(self, features: Tensor, encoding: Encoding, batch: Batch, beta: float, head: Head) -> dict[str, Tensor]:
         losses = {}
         if self.weights.mixup:  # Eq. 17
             aligned = align(encoding, batch.concepts, beta)
@@ -98,8 +124,9 @@ class Mechanisms(nn.Module):
         true_embeddings = encoding.mix(truth).flatten(1)  # Eq. 8-9
         if self.weights.disentangle:  # Eq. 10-11
             adversary = self.adversary if self.options.adversary == "own" else head
-            guess = adversary(_Reversal.apply(irrelevant, self.options.reversal))
-            losses["disentangle"] = F.cross_entropy(guess, batch.labels) + beta * hsic(irrelevant, true_embeddings)
+            contest = _bounded_contest if self.options.adversary_loss == "bounded" else _reversed_contest
+            adversarial = contest(adversary, irrelevant, batch.labels, self.options.reversal)
+            losses["disentangle"] = adversarial + beta * hsic(irrelevant, true_embeddings)
         if self.weights.reconstruct:  # Eq. 12-13; a target with gradients would let the backbone shrink to 0
             rebuilt = self.decoder(torch.cat([true_embeddings, irrelevant], dim=1))
             error = F.l1_loss(rebuilt.float(), features.detach().float())

@@ -172,4 +172,7 @@ def _published(table: pd.DataFrame, confirmation: Confirmation) -> Table:
         }
         for r in table.itertuples()
     )
-    return Table("published", "Our means beside the papers', which fine-tune a ResNet-34.", table, shown)
+    caption = "Our means beside the papers', which fine-tune a ResNet-34."
+    if table["metric"].str.endswith(".ois").any():
+        caption += " The two OIS values cannot be compared: our probes train to convergence, which raises the score."
+    return Table("published", caption, table, shown)

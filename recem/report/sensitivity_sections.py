@@ -122,7 +122,7 @@ def add_evidence(document: Document, results: Mapping[Scale, Sensitivity], margi
 
 
 def add_checks(document: Document, checks: list[Check]) -> None:
-    document.summary["health"] = [asdict(check) for check in checks]
+    document.summary["health"] = [{"name": check.name, "ok": check.ok, "text": check.text} for check in checks]
     if checks:
         ordered = sorted(checks, key=lambda check: check.ok)
         document.add("Health checks", Bullets([f"{'Fine' if check.ok else 'Note'}: {check.text}" for check in ordered]))

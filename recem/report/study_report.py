@@ -63,6 +63,7 @@ def study_report(store: Store, margin: float | None = None) -> Document:
 def _add_findings(document: Document, findings: Findings) -> None:
     study, confirmation = findings.study, findings.confirmation
     state = _state_sentences(document, findings)
+    state += [f"Warning: {check.text}" for check in findings.checks if check.urgent]
     document.add(_FINDINGS, *map(Text, state))
     document.headline += state
     if findings.complete.empty:
@@ -121,12 +122,13 @@ def _add_recommendation(document: Document, findings: Findings) -> None:
     study, confirmation = findings.study, findings.confirmation
     flags: list[str] = []
     if confirmation:
-        label, settings = confirmation.recommended, confirmation.settings(confirmation.recommended)
+        label = confirmation.recommended
+        point = confirmation.round.configurations[label]
         sentences = confirmed.recommendation_sentences(confirmation, findings.objective)
         for seed, trial in confirmation.of(label).head(1).iterrows():  # the flags that repeat this very trial
             flags = ["--seed", str(seed), *["--threads", f"{trial['threads']:.0f}"] * bool(trial["backbone.finetune"])]
     else:
-        label, settings = DEFAULTS_LABEL, study.fixed
+        label, point = DEFAULTS_LABEL, {}
         sentences = ["Recommended: the defaults, since no configuration has been confirmed against them."]
         if len(findings.searched) and not study.tune_each:
             best, scale = findings.searched.iloc[0], Scale.of(findings.objective)
@@ -134,7 +136,7 @@ def _add_recommendation(document: Document, findings: Findings) -> None:
             sentences.append(
                 f"The best searched, unconfirmed, has a {scale.label} of {scale.level(best[scale.name])}: {values}."
             )
-    command = _train_command(study, settings, flags)
+    command = _train_command(study, study.spelled_out(point), flags)
     document.add(
         _FINDINGS, Text(" ".join(sentences)), Text("To train the recommended configuration:"), Command(command)
     )
@@ -142,7 +144,7 @@ def _add_recommendation(document: Document, findings: Findings) -> None:
     document.summary["recommendation"] = {
         "label": label,
         "confirmed": bool(confirmation),
-        "settings": settings,
+        "settings": study.chosen(point),
         "command": command,
     }
 

@@ -6,11 +6,27 @@ from pydantic import BaseModel, Field
 
 from recem.settings import Value
 from recem.space import Range, from_json
+from recem.store.editions import changes_since, old_behaviour
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 3
 PACKED_VERSION = 2
-"""Only a packed copy needs it, so that every release can open the other stores."""
+"""The first version that can be packed."""
 Point = dict[str, Value]
+
+
+class Inherited(BaseModel):
+    """The defaults as they stood when a study began, so that a later release's do not reach it."""
+
+    defaults: Point
+    """The general ones, under the data set's."""
+    by_model: dict[str, Point]
+    """Each kind of model's own."""
+
+    def kind(self, chosen: Point) -> str:
+        return str(chosen.get("model.kind", self.defaults["model.kind"]))
+
+    def under(self, chosen: Point) -> Point:
+        return self.defaults | self.by_model.get(self.kind(chosen), {}) | chosen
 
 
 class Counts(BaseModel):
@@ -55,14 +71,20 @@ class Suggestion(BaseModel):
 
 class Description(BaseModel):
     format_version: int = FORMAT_VERSION
+    edition: int = 1
+    """Of recem's settings, defaults and shipped studies, when this study began; see ``editions``."""
     packed: bool = False
     name: str
     question: str
     data: DataFacts
     fixed: Point
     """What the study file, the preset and ``--set`` chose."""
+    fixed_by_model: dict[str, Point] = Field(default_factory=dict)
+    """What the preset gives some kinds of model in place of ``fixed``."""
+    inherited: Inherited | None = None
+    """A study from before format version 3 gets it when it is resumed."""
     defaults: Point
-    """Every setting, for the configuration that searches and compares nothing."""
+    """Every setting that the study knows, for the configuration that searches and compares nothing."""
     space: dict[str, dict[str, Any]]
     compare: dict[str, Point]
     tune_each: bool
@@ -86,6 +108,24 @@ class Description(BaseModel):
     rounds: list[Round] = Field(default_factory=list)
     suggested: dict[str, Suggestion] = Field(default_factory=dict)
     """Optimize trials under way, kept so that a resumed one finds its checkpoint."""
+
+    def chosen(self, point: Point) -> Point:
+        """The settings of a configuration that are not left to the defaults."""
+        kind = str((self.defaults | point)["model.kind"])
+        return self.fixed | self.fixed_by_model.get(kind, {}) | point
+
+    def values(self, point: Point) -> Point:
+        """The settings of a configuration, with the defaults that the study began with."""
+        chosen = self.chosen(point)
+        inherited = self.inherited.under(chosen) if self.inherited else self.defaults | chosen
+        return old_behaviour(self.edition) | inherited
+
+    def spelled_out(self, point: Point) -> Point:
+        """What today's ``recem train`` must be told, to train a configuration as this study does."""
+        values = self.values(point)
+        changes = changes_since(self.edition)
+        moved = [name for change in changes for name in (*change.new_settings, *change.new_defaults)]
+        return {name: values[name] for name in moved} | self.chosen(point)
 
     @property
     def ranges(self) -> dict[str, Range]:

@@ -19,7 +19,8 @@ def pack(store: Store, target: Folder) -> Store:
     tables = {name: store.details(name, trials["trial_id"]) for name in DETAIL_TABLES if name != _PRIVATE}
     if store.damaged:
         raise InputError(f"These files are damaged, so the copy would not be whole: {some(sorted(store.damaged))}.")
-    packed = Store(target, store.study.model_copy(update={"format_version": PACKED_VERSION, "packed": True}))
+    version = max(store.study.format_version, PACKED_VERSION)
+    packed = Store(target, store.study.model_copy(update={"format_version": version, "packed": True}))
     for name, rows in (tables | {"trials": trials}).items():
         table = pa.Table.from_pandas(rows, store.schemas[name], preserve_index=False)
         target.write(f"{name}/{PACKED}", encode(table))

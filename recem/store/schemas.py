@@ -23,6 +23,8 @@ TRIAL_FACTS = {
     "threads": "int64",
     "epochs_run": "int64",
     "resumed_epochs": "int64",
+    "classes_predicted": "int64",
+    "majority_share": "double",
     "attempts": "int64",
     "finished": "double",
 }

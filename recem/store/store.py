@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from recem.errors import InputError
 from recem.records import Columns, Outcome
-from recem.store.description import PACKED_VERSION, Description
+from recem.store.description import FORMAT_VERSION, Description
+from recem.store.editions import EDITION
 from recem.store.files import Folder
 from recem.store.schemas import DETAIL_TABLES, schema
 
@@ -34,9 +35,12 @@ class Store:
         try:
             if (content := folder.read("study.json")) is None:
                 return None
-            if (version := json.loads(content)["format_version"]) > PACKED_VERSION:
+            if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{name} has format version {version}, which needs a newer recem.")
-            return Store(folder, Description.model_validate_json(content))
+            study = Description.model_validate_json(content)
+            if study.edition > EDITION:
+                raise InputError(f"{name} has settings of edition {study.edition}, which needs a newer recem.")
+            return Store(folder, study)
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, OSError) as error:

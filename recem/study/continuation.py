@@ -5,6 +5,7 @@ import math
 from recem.definition import Study
 from recem.errors import InputError, some
 from recem.store.description import Counts, Description
+from recem.store.editions import old_behaviour
 from recem.study.request import MOST_TRIALS, check_counts
 
 _FREE_TO_CHANGE = ("data.", "train.checkpoint_seconds")  # the fingerprint stands for the first
@@ -44,7 +45,7 @@ def idle_phases(study: Description) -> list[str]:
 def check_same(stored: Description, asked: Description, location: str) -> None:
     """Refuse to mix trials of two studies in one store."""
     before, now = _identity(stored), _identity(asked)
-    newer = asked.defaults.keys() - stored.defaults.keys() - asked.fixed.keys()  # settings added since, untouched
+    newer = asked.defaults.keys() - stored.defaults.keys() - asked.fixed.keys()  # added since, and not asked for
     changes = [
         f"{name} was {before.get(name, 'absent')}, and is now {now.get(name, 'absent')}"
         for name in before | now
@@ -59,7 +60,7 @@ def _identity(study: Description) -> dict[str, object]:
     several = bool(study.compare) or "model.kind" in study.space
     settings = {
         name: f"{value} by default" if several and name not in study.fixed else value
-        for name, value in study.defaults.items()
+        for name, value in (old_behaviour(study.edition) | study.defaults).items()
         if not name.startswith(_FREE_TO_CHANGE)
     }
     return {
@@ -68,6 +69,7 @@ def _identity(study: Description) -> dict[str, object]:
         "the objective": study.objectives,
         **{f"the range of {name}": span for name, span in study.ranges.items()},
         **{f"the configuration {label!r}": values for label, values in study.compare.items()},
+        **{f"the preset for {kind}": values for kind, values in study.fixed_by_model.items()},
         **settings,
     }
 

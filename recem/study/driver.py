@@ -6,10 +6,12 @@ from typing import Any
 
 from recem.errors import InputError
 from recem.settings import Settings
+from recem.space import spell
 from recem.store.claim import Heartbeat, claimed
 from recem.store.progress import Tally
 from recem.store.store import Store
 from recem.study.connection import connected, find_cluster
+from recem.study.inheritance import kept_defaults
 from recem.study.placement import Placement
 from recem.study.plan import Plan
 from recem.study.preparation import Prepared, fix_precision
@@ -34,6 +36,9 @@ def run_study(prepared: Prepared, watcher: Watcher) -> Store:
         summary = tally.summary(1)
         if resumed:
             watcher.notify(f"Resuming {prepared.folder.location}: {len(rows)} of {summary['total']} trials are done.")
+            if kept := kept_defaults(study, prepared.dataset.defaults):
+                values = ", ".join(f"{name}={spell(value)}" for name, value in kept.items())
+                watcher.notify(f"It keeps the defaults that it began with: {values}. A new --out gets today's.")
         if summary["phase"] == "finished":
             store.save_study()
         else:
@@ -66,7 +71,7 @@ def _run(
             watcher.notify(f"Ray dashboard: {dashboard} (its token: run `ray get-auth-token`)")
         if study.defaults["train.precision"] == "auto":
             fix_precision(study, precision)
-        supplies = Supplies(study.name, prepared.dataset, watcher)
+        supplies = Supplies(study.name, prepared.dataset, watcher, on_gpu=bool(placement.gpus))
         for settings in known:
             supplies.inputs(settings, final=False)
         if study.data.backbone not in (None, supplies.backbone):
@@ -85,6 +90,7 @@ def _run(
 
 def _check_cluster(prepared: Prepared, known: list[Settings], watcher: Watcher) -> tuple[Placement, str]:
     from recem.study import nodes
+    from recem.study.survey import survey
 
     finetunes, reachable = any(settings.backbone.finetune for settings in known), nodes.potential()
     placement = Placement.choose(prepared.request, reachable, finetunes)
@@ -96,6 +102,6 @@ def _check_cluster(prepared: Prepared, known: list[Settings], watcher: Watcher) 
     files = [
         file for split in splits if isinstance(split.inputs, list) for file in split.inputs if isinstance(file, Path)
     ]
-    precision = nodes.survey(placement, files)
+    precision = survey(placement, files, watcher.notify)
     watcher.notify(f"Trials run {placement.slots(nodes.resources())} at a time, each on {placement}.")
     return placement, precision

@@ -27,6 +27,7 @@ _OWN_BLOCKS = 1000
 @dataclass(frozen=True)
 class Job:
     trial_id: str
+    config_id: str
     phase: str
     settings: Settings
     seed: int
@@ -34,12 +35,8 @@ class Job:
     round: int | None = None
 
     def row(self) -> dict[str, Any]:
-        facts = {name: getattr(self, name) for name in ("trial_id", "phase", "seed", "label", "round")}
-        return facts | {"config_id": config_id(self.settings)} | active(self.settings)
-
-
-def config_id(settings: Settings) -> str:
-    return digest({name: value for name, value in active(settings).items() if name != "train.checkpoint_seconds"})[:12]
+        facts = {name: getattr(self, name) for name in ("trial_id", "config_id", "phase", "seed", "label", "round")}
+        return facts | active(self.settings)
 
 
 def _optimize_id(index: int) -> str:
@@ -61,7 +58,12 @@ class Plan:
         self._confirm: deque[Job] | None = None
 
     def settings(self, point: Point) -> Settings:
-        return resolve(self.study.fixed | point, self.suited)
+        return resolve(self.study.values(point), self.suited)
+
+    def config_id(self, settings: Settings) -> str:
+        """A hash of the active settings. One that was added after the study began is no part of it."""
+        known = self.study.defaults.keys() - {"train.checkpoint_seconds"}
+        return digest({name: value for name, value in active(settings).items() if name in known})[:12]
 
     @property
     def exhausted(self) -> bool:
@@ -99,14 +101,15 @@ class Plan:
         for index, point in enumerate(sobol_points(study.ranges, study.counts.explore)):
             for arm, (label, values) in enumerate(arms.items()):
                 settings = self.settings(point | values)
-                first = self._first_seed(settings, _OWN_BLOCKS + 2 * index)
+                config = self.config_id(settings)
+                first = self._first_seed(config, _OWN_BLOCKS + 2 * index)
                 name = f"explore-{index:05d}" + (f"-c{arm}" if study.tune_each else "")
                 for seed in range(study.counts.seeds):
-                    yield Job(f"{name}-s{seed}", "explore", settings, first + seed, label)
+                    yield Job(f"{name}-s{seed}", config, "explore", settings, first + seed, label)
 
-    def _first_seed(self, settings: Settings, own_block: int) -> int:
+    def _first_seed(self, config: str, own_block: int) -> int:
         """A configuration that comes up again gets new seeds: a copy would pass for a replicate without noise."""
-        if not self.study.shares_base or (config := config_id(settings)) in self._on_shared_seeds:
+        if not self.study.shares_base or config in self._on_shared_seeds:
             return _BLOCK * own_block
         self._on_shared_seeds.add(config)
         return 0
@@ -114,11 +117,12 @@ class Plan:
     def _suggest(self, index: int, ask: Callable[[str], Point], save: Callable[[], None]) -> Job:
         if (trial_id := _optimize_id(index)) not in self.study.suggested:
             point = ask(trial_id)
-            seed = self._first_seed(self.settings(point), _OWN_BLOCKS + 2 * index + 1)
+            seed = self._first_seed(self.config_id(self.settings(point)), _OWN_BLOCKS + 2 * index + 1)
             self.study.suggested[trial_id] = Suggestion(point=point, seed=seed)
             save()
         suggestion = self.study.suggested[trial_id]
-        return Job(trial_id, "optimize", self.settings(suggestion.point), suggestion.seed)
+        settings = self.settings(suggestion.point)
+        return Job(trial_id, self.config_id(settings), "optimize", settings, suggestion.seed)
 
     def _confirm_jobs(self, save: Callable[[], None]) -> Iterator[Job]:
         study = self.study
@@ -136,10 +140,11 @@ class Plan:
         for seed in range(latest.seeds):
             for index, (label, point) in enumerate(latest.configurations.items()):
                 name = f"confirm{latest.number}-{index:03d}-s{seed}"
-                yield Job(name, "confirm", self.settings(point), _BLOCK * latest.number + seed, label, latest.number)
+                settings, fresh = self.settings(point), _BLOCK * latest.number + seed
+                yield Job(name, self.config_id(settings), "confirm", settings, fresh, label, latest.number)
 
     def _finalists(self) -> dict[str, Point]:
-        default = config_id(self.settings({}))
+        default = self.config_id(self.settings({}))
         ranked = self._ranked([row for row in self._searched if row["config_id"] != default])
         return {f"finalist {rank}": point for rank, point in enumerate(ranked[: self.study.counts.confirm], start=1)}
 

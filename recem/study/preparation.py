@@ -7,14 +7,14 @@ from recem.definition import Study
 from recem.errors import InputError
 from recem.records import check_margin
 from recem.settings import Settings
-from recem.store.description import Description
+from recem.store.description import FORMAT_VERSION, Description
 from recem.store.files import Folder
 from recem.store.store import Store
 from recem.study.continuation import apply_counts, check_same, idle_phases
+from recem.study.inheritance import as_first_declared, fixed_values, inherited_defaults
 from recem.study.plan import Plan
 from recem.study.request import Request
-from recem.study.resolution import Notify, describe, typed
-from recem.training.configuration import chosen_values
+from recem.study.resolution import Basis, Notify, describe
 from recem.training.inputs import read_data
 from recem.training.trial import check_fits
 
@@ -36,7 +36,7 @@ class Prepared:
             if study.defaults["train.precision"] == "auto" != precision:  # it was fixed when the study began
                 fix_precision(study, precision)
             check_same(stored.study, study, self.folder.location)
-            study = stored.study
+            study = stored.study.model_copy(update={"format_version": FORMAT_VERSION, "inherited": study.inherited})
             given = {"margin": self.request.margin, "prune": self.request.prune}
             study = study.model_copy(update={name: value for name, value in given.items() if value is not None})
             study.fixed |= {k: v for k, v in self.asked.fixed.items() if k == "train.checkpoint_seconds"}
@@ -62,12 +62,14 @@ def fix_precision(study: Description, precision: str) -> None:
 
 def prepare_study(study: Study, request: Request, notify: Notify) -> Prepared:
     name, path = request.dataset or study.dataset, request.data or study.data
-    fixed = typed(chosen_values(name, request.preset, {**study.fixed, **request.fixed}))
+    folder = Folder(request.out or f"runs/{study.name}-{name}")
+    stored = store.study if (store := Store.find(folder)) else None
+    fixed, by_model = fixed_values(name, request.preset, {**study.fixed, **request.fixed}, stored)
     dataset = read_data(name, path, fixed)
     for warning in dataset.warnings:
         notify(f"Warning: {warning}")
-    folder = Folder(request.out or f"runs/{study.name}-{name}")
-    asked = describe(study, request, fixed, dataset, notify)
+    basis = Basis(inherited_defaults(dataset.defaults, stored), fixed, by_model)
+    asked = describe(as_first_declared(study, stored), request, basis, dataset, notify)
     if skipped := [f"--{phase}" for phase in idle_phases(asked) if request.counts.get(phase)]:
         notify(f"This study has no use for {' or '.join(skipped)}, and skips that phase.")
     return Prepared(request, folder, dataset, asked)

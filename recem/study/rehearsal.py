@@ -4,6 +4,7 @@ import math
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from recem.cache import Shelf
 from recem.data.backbones import load_backbone
 from recem.data.dataset import Dataset
 from recem.data.features import extract, usable_cpus
+from recem.devices import CPU, local_device
 from recem.errors import InputError
 from recem.hashing import digest
 from recem.settings import Settings
@@ -54,7 +56,7 @@ def rehearse(prepared: Prepared, watcher: Watcher) -> dict[str, Any]:
         "trials_left": left,
         "stages": {"base_models": bases, "realigners": realigners},
         "placement": vars(placement) | {"trials_at_once": placement.slots(nodes), "nodes": len(nodes)},
-        "feature_seconds": _feature_seconds(known[0], prepared.dataset),
+        "feature_seconds": _feature_seconds(known[0], prepared.dataset, placement),
         "seconds": (bases * base + realigners * realigner) / max(min(placement.slots(nodes), left), 1),
     }
 
@@ -92,15 +94,17 @@ def _seconds(settings: Settings, dataset: Dataset, placement: Placement) -> tupl
     sizes = {"train": count, "val": max(count * len(dataset.splits["val"]) // samples, 1)}
     rows = {name: np.arange(size) % min(_DISTINCT_IMAGES, len(dataset.splits[name])) for name, size in sizes.items()}
     small = replace(dataset, splits={name: dataset.splits[name].take(taken) for name, taken in rows.items()})
-    gpu = bool(placement.gpus) and torch.cuda.is_available()
+    device = local_device() if placement.gpus else CPU
     short = dict.fromkeys(("train.epochs", "train.head_epochs", "realigner.epochs"), 2) | {"train.accumulation": 1}
-    precision = fast_precision(gpu) if settings.train.precision == "auto" else settings.train.precision
+    precision: str = settings.train.precision
+    if precision == "auto":
+        precision = fast_precision(device.type == "cuda")
     folds = settings.realigner.folds - 1 if settings.realigner.fit_on == "folds" else 0
     changes = {"train.precision": precision, "train.engine": "torch", "metrics.representation": "never"}
     brief = resolve(settings.flat() | short | changes | ({"realigner.fit_on": "train"} if folds else {}))
     with tempfile.TemporaryDirectory() as scratch:
-        team = Team(torch.device("cuda" if gpu else "cpu"), placement.cpus)
-        trial = Trial(brief, 0, prepare(small, brief, download=False), team, Shelf(Path(scratch)))
+        inputs = prepare(small, brief, partial(extract, device=device), download=False)
+        trial = Trial(brief, 0, inputs, Team(device, placement.cpus), Shelf(Path(scratch)))
         trial.run()
     epoch = {record["stage"]: record["seconds"] * samples / count for record in trial.context.history}
     realigner = epoch.pop("realigner", 0) * settings.realigner.epochs
@@ -108,11 +112,12 @@ def _seconds(settings: Settings, dataset: Dataset, placement: Placement) -> tupl
     return base * (1 + folds) / (placement.workers if settings.backbone.finetune else 1), realigner
 
 
-def _feature_seconds(settings: Settings, dataset: Dataset) -> float:
+def _feature_seconds(settings: Settings, dataset: Dataset, placement: Placement) -> float:
     train = dataset.splits["train"]
     if settings.backbone.finetune or not train.has_images or settings.backbone.name == "pixels":
         return 0.0
     backbone, pictures = load_backbone(settings.backbone, download=False), train.inputs[: 16 * usable_cpus()]
+    device = local_device() if placement.gpus else CPU
     started = time.monotonic()
-    list(extract(backbone, pictures))
+    list(extract(backbone, pictures, device=device))
     return (time.monotonic() - started) / len(pictures) * sum(map(len, dataset.splits.values()))

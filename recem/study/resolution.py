@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 
 import recem
@@ -10,14 +10,15 @@ from recem.data.dataset import Dataset
 from recem.definition import Study
 from recem.errors import InputError, some, unknown
 from recem.records import metric, metric_names
-from recem.settings import Settings, Value, Values, parse
+from recem.settings import Settings, Value
 from recem.space import Choice, Range, corners, spell, to_json, with_corners
-from recem.store.description import DataFacts, Description, Point
+from recem.store.description import DataFacts, Description, Inherited, Point
+from recem.store.editions import EDITION
 from recem.store.schemas import trial_columns
 from recem.study.continuation import declared_counts
 from recem.study.design import sobol_points
 from recem.study.request import Request
-from recem.training.configuration import active, base_values, custom_defaults, resolve
+from recem.training.configuration import active, base_values, resolve, typed
 
 _UNSEARCHABLE = {
     "data.": "every trial must see the same samples",
@@ -30,36 +31,46 @@ _PROBED_POINTS = 64
 Notify = Callable[[str], None]
 
 
-def typed(values: Values) -> Point:
-    """The same settings, checked, with text turned into each one's type."""
-    flat = parse(values, custom_defaults()).flat()
-    return {name: flat[name] for name in values}
+@dataclass(frozen=True)
+class Basis:
+    """What a study's searched and compared settings are laid over."""
+
+    inherited: Inherited
+    fixed: Point
+    fixed_by_model: dict[str, Point] = field(default_factory=dict)
+
+    def settings(self, point: Point) -> Settings:
+        by_model = self.fixed_by_model.get(self.inherited.kind(self.fixed | point), {})
+        return resolve(self.inherited.under(self.fixed | by_model | point))
 
 
-def describe(study: Study, request: Request, fixed: Point, dataset: Dataset, notify: Notify) -> Description:
+def describe(study: Study, request: Request, basis: Basis, dataset: Dataset, notify: Notify) -> Description:
     compare = {label: typed(values) for label, values in study.compare.items()}
     tune_each = bool(compare) and not (study.explore or study.optimize)
     objectives = request.objectives or ([study.objective] if isinstance(study.objective, str) else [*study.objective])
     metrics = [name for split in dataset.splits if split != "train" for name in metric_names(split)]
     _check_objectives(objectives, metrics, prune := study.prune if request.prune is None else request.prune)
     if any(name.endswith((".cas", ".ois")) for name in objectives):
-        fixed = fixed | {"metrics.representation": "always"}
+        basis = replace(basis, fixed=basis.fixed | {"metrics.representation": "always"})
     for name in request.fixed:
         if compare and all(name in values for values in compare.values()):
             raise InputError(f"--set {name} has no effect: each configuration of {study.name} sets it.")
-    space = _space(study, request, fixed, list(compare.values()) if tune_each else [{}], dataset, notify)
-    defaults = resolve(fixed, dataset.defaults)
-    trials = list(_probes(space, fixed, [{}, *compare.values()], dataset))
+    space = _space(study, request, basis, list(compare.values()) if tune_each else [{}], dataset, notify)
+    defaults = basis.settings({})
+    trials = list(_probes(space, basis, [{}, *compare.values()]))
     used = {name for settings in trials for name in active(settings)}
     if idle := [name for name in request.fixed if name not in used and not name.startswith("data.")]:
         notify(f"No trial of this study reads {some(idle)}.")
     name, path = request.dataset or study.dataset, request.data or (study.data and str(study.data))
     data_flags = ["--dataset", name, *(["--data", path] if path else [])]
     return Description(
+        edition=EDITION,
         name=study.name,
         question=study.question,
         data=_facts(name, path or None, dataset),
-        fixed=fixed,
+        fixed=basis.fixed,
+        fixed_by_model=basis.fixed_by_model,
+        inherited=basis.inherited,
         defaults=defaults.flat(),
         space={name: to_json(span) for name, span in space.items()},
         compare=compare,
@@ -90,20 +101,21 @@ def _check_objectives(objectives: list[str], metrics: list[str], prune: bool) ->
 
 
 def _space(
-    study: Study, request: Request, fixed: Point, arms: list[Point], dataset: Dataset, notify: Notify
+    study: Study, request: Request, basis: Basis, arms: list[Point], dataset: Dataset, notify: Notify
 ) -> dict[str, Range]:
     declared = {name: span for name, span in study.space.items() if name not in request.fixed}
     space = {name: _typed_range(name, span) for name, span in (declared | request.vary).items()}
-    used = {name for settings in _probes(space, fixed, arms, dataset) for name in active(settings)}
+    used = {name for settings in _probes(space, basis, arms) for name in active(settings)}
     if not dataset.splits["train"].has_images:
         used -= {name for name in used if name.startswith("backbone.")}
     used -= {name for name in space if all(name in arm for arm in arms)}
     if idle := [name for name in space if name not in used]:
         # A flag may switch off part of the declared space; a study that itself asks for the impossible is refused.
         as_declared = {name: _typed_range(name, span) for name, span in study.space.items()}
-        meant = {name for s in _probes(as_declared, typed(study.fixed), arms, dataset) for name in active(s)}
+        unflagged = Basis(basis.inherited, typed(study.fixed))
+        meant = {name for settings in _probes(as_declared, unflagged, arms) for name in active(settings)}
         if refused := [name for name in idle if name in request.vary or name not in meant]:
-            kind = fixed.get("model.kind", dataset.defaults.get("model.kind", "recem"))
+            kind = basis.inherited.kind(basis.fixed)
             raise InputError(
                 f"{some(refused)} cannot be searched: with these settings (model.kind={kind}) every trial ignores it."
             )
@@ -121,11 +133,11 @@ def _typed_range(name: str, span: Range) -> Range:
     return with_corners(span, values)
 
 
-def _probes(space: dict[str, Range], fixed: Point, arms: list[Point], dataset: Dataset) -> Iterator[Settings]:
+def _probes(space: dict[str, Range], basis: Basis, arms: list[Point]) -> Iterator[Settings]:
     """Settings from all over the space."""
     for point in sobol_points(space, _PROBED_POINTS if space else 1):
         for arm in arms:
-            yield resolve(fixed | point | arm, dataset.defaults)
+            yield basis.settings(point | arm)
 
 
 def _affects(space: dict[str, Range], trials: list[Settings]) -> dict[str, list[str]]:

@@ -3,6 +3,7 @@
 import re
 import sys
 import uuid
+from functools import partial
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -14,14 +15,16 @@ from recem.hashing import digest
 from recem.models import registry
 from recem.settings import Settings
 from recem.study import nodes
+from recem.study.extraction import spread_extract
 from recem.study.keeper import StageKeeper
 from recem.study.watcher import Watcher
 from recem.training.inputs import prepare
 
 
 class Supplies:
-    def __init__(self, study: str, dataset: Dataset, watcher: Watcher) -> None:
+    def __init__(self, study: str, dataset: Dataset, watcher: Watcher, on_gpu: bool) -> None:
         self.dataset, self.watcher = dataset, watcher
+        self.extractor = partial(spread_extract, on_gpu=on_gpu)
         self.name = f"recem-{re.sub(r'[^A-Za-z0-9_]+', '-', study)}-{uuid.uuid4().hex[:6]}-keeper"
         self.backbone: dict[str, str] | None = None
         """The name and weights hash of the first backbone asked for."""
@@ -35,7 +38,7 @@ class Supplies:
         """The name under which the keeper has a trial's inputs. Only a ``final`` trial's hold test data."""
         key = digest(settings.backbone.model_dump(exclude={"augment"}))
         if key not in self._ready:
-            inputs = prepare(self.dataset, settings, nodes.spread_extract)
+            inputs = prepare(self.dataset, settings, self.extractor)
             self.backbone = self.backbone or inputs.description["backbone"]
             parts = {f"{key}-True": inputs, f"{key}-False": inputs.for_search()}
             # Waited for only now, so that the keeper starts while the features are prepared.

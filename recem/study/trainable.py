@@ -6,6 +6,8 @@ import ray
 from ray import tune
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from recem.errors import UnusableGpu
+from recem.study import nodes
 from recem.study.placement import Placement
 from recem.study.worker import Report, TrialWorker
 
@@ -41,6 +43,8 @@ class Ranks:
             ).remote(config, rank)
             for rank in range(config["workers"])
         ]
+        grants = ray.get([actor.grant.remote() for actor in self.actors])
+        nodes.result([actor.attach.remote(grants) for actor in self.actors])
         address = ray.get(self.actors[0].host.remote())
         ray.get([actor.join.remote(*address) for actor in self.actors])
 
@@ -87,7 +91,11 @@ class RecemTrial(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         if not self.begun:
-            self.worker.begin(self.config)
+            try:
+                self.worker.begin(self.config)
+            except UnusableGpu as error:  # the cluster's fault and no result of this trial, so the driver is told
+                self.cleanup()
+                return {"done": True, "unusable_gpu": str(error)}
             self.begun = True
         outcome, rung = self.worker.advance()
         return {"outcome": outcome} | ({"done": True} if rung is None else {"rung": rung[0], "monitor": rung[1]})

@@ -16,7 +16,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.metrics import Gauge
 
-from recem.errors import StudyFailed
+from recem.errors import StudyFailed, UnusableGpu
 from recem.records import Outcome
 from recem.store.claim import Heartbeat
 from recem.store.progress import Tally
@@ -193,6 +193,7 @@ class _Recorder(tune.Callback):
     def __init__(self, session: Session) -> None:
         self.session = session
         self.ended: list[tuple[str, Outcome, int]] = []
+        self.unusable_gpu: str | None = None
 
     def __reduce__(self) -> tuple[Callable[[], Any], tuple[()]]:
         return tune.Callback, ()  # Tune pickles its callbacks, and never needs this one back
@@ -201,6 +202,9 @@ class _Recorder(tune.Callback):
         self.session.overdue = math.inf
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        if "unusable_gpu" in result:
+            self.unusable_gpu = result["unusable_gpu"]
+            return
         outcome = result.pop("outcome")  # or Tune would hold every trial's tables in memory
         if result["done"]:
             outcome.status = "pruned" if "rung" in result else outcome.status
@@ -219,6 +223,8 @@ class _Recorder(tune.Callback):
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         while self.ended:
             self.session.finish(*self.ended.pop(0))
+        if self.unusable_gpu:
+            raise UnusableGpu(f"{self.unusable_gpu}\nFinished trials are stored, and the same command resumes.")
         self.session.look()
 
 

@@ -1,12 +1,15 @@
 """One process of a trial: the trainable itself, or one of its DeepSpeed ranks."""
 
+import os
 import socket
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import ray
 import torch
 import torch.distributed as dist
 
+from recem.devices import CPU, checked_gpu
 from recem.models import registry
 from recem.records import Outcome
 from recem.settings import Settings
@@ -24,19 +27,47 @@ class Report(NamedTuple):
     """The rung just reached and the monitor there; None when the trial has ended."""
 
 
+class Grant(NamedTuple):
+    """What Ray has given a worker."""
+
+    node: str
+    gpus: list[str]
+
+
 class TrialWorker:
+    """It makes no CUDA call before ``attach``, since CUDA reads its list of visible GPUs only once."""
+
     def __init__(self, config: dict[str, Any], rank: int = 0) -> None:
         self.keeper = ray.get_actor(config["keeper"])
-        device = torch.device("cuda" if config["gpus"] and torch.cuda.is_available() else "cpu")
-        self.team = Team(device, config["cpus"], rank, config["workers"])
-        models, sources = ray.cloudpickle.loads(ray.get(self.keeper.fetch.remote("models")))
-        registry.OWN.update(models)
-        registry.SOURCES.update(sources)
+        self.team = Team(CPU, config["cpus"], rank, config["workers"])
+        self._on_gpu = bool(config["gpus"])
+        self._attached = False
         self._inputs: tuple[str, Any] = ("", None)
         self._steps: Steps | None = None
 
     def __repr__(self) -> str:
         return f"recem rank {self.team.rank} of {self.team.size}"
+
+    def grant(self) -> Grant:
+        context = ray.get_runtime_context()
+        return Grant(context.get_node_id(), context.get_accelerator_ids().get("GPU", []))
+
+    def attach(self, grants: list[Grant]) -> None:
+        """Take this worker's device, and load the user's models. ``grants`` are the whole team's.
+
+        As in Ray Train, the ranks on one node see each other's GPUs, so that NCCL can connect them directly.
+        """
+        if self._on_gpu:
+            own = self.grant()
+            visible = sorted({gpu for grant in grants if grant.node == own.node for gpu in grant.gpus})
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
+            device = checked_gpu(visible.index(own.gpus[0]))
+            torch.cuda.set_device(device)
+            self.team = replace(self.team, device=device)
+        models, sources = ray.cloudpickle.loads(ray.get(self.keeper.fetch.remote("models")))
+        registry.OWN.update(models)
+        registry.SOURCES.update(sources)
+        self._attached = True
 
     def host(self) -> tuple[str, int]:
         """Open the team's meeting point, on this node's own address only."""
@@ -52,6 +83,8 @@ class TrialWorker:
         self.team.join(self._store if self.team.rank == 0 else dist.TCPStore(address, port))
 
     def begin(self, config: dict[str, Any]) -> None:
+        if not self._attached:
+            self.attach([self.grant()])
         if self._steps is not None:
             self._steps.close()  # a pruned trial still holds its engine
         if self._inputs[0] != config["inputs"]:

@@ -25,7 +25,7 @@ from recem.training.network import Objective, build_model, for_inference
 from recem.training.schedules import beta_at
 
 CHUNK = 1024
-_CODE = ("models", "interventions", "training")
+_CODE = ("models", "interventions", "training", "devices")
 
 
 @dataclass
@@ -135,7 +135,9 @@ def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
     optimization = Optimization(
         options.optimizer, lr, options.weight_decay, options.momentum, options.clip, engine, options.zero
     )
-    first_kept = math.ceil(round(float(values.get("beta.warmup", 0)) * epochs, 6))
+    first_kept = 1
+    if values.get("train.keep") == "after_warmup":
+        first_kept = math.ceil(round(settings.beta.warmup * epochs, 6))
     objective, patience = Objective(model, backbone, team), (options.patience, options.decay_patience)
     return Task(stage, f"{base.key}-{stage}", objective, batches, validate, optimization, epochs, *patience, first_kept)
 

@@ -2,7 +2,7 @@
 
 from recem.errors import InputError, unknown
 from recem.models.registry import OWN, model_class
-from recem.settings import DEFAULTS, Settings, Value, Values, paper_preset, parse
+from recem.settings import DEFAULTS, Settings, Value, Values, paper_preset, paper_preset_by_model, parse
 
 _MODEL_SECTIONS = ("model.", "loss.", "beta.", "custom.")
 _ARCHITECTURE = {"realigner.layers", "realigner.width", "realigner.dropout"}
@@ -13,21 +13,37 @@ def custom_defaults() -> dict[str, Value]:
     return {k: v for model in OWN.values() for k, v in model.defaults.items() if k.startswith("custom.")}
 
 
-def chosen_values(dataset: str, preset: str | None, values: Values) -> dict[str, Value]:
-    """A preset's settings, under those given by name."""
-    if preset not in (None, "paper"):
-        raise unknown("preset", str(preset), ["paper"])
-    return {**(paper_preset(dataset) if preset else {}), **values}
+def typed(values: Values) -> dict[str, Value]:
+    """The same settings, checked, with text turned into each one's type."""
+    flat = parse(values, custom_defaults()).flat()
+    return {name: flat[name] for name in values}
+
+
+def chosen_values(dataset: str, preset: str | None, values: Values, for_model: bool = True) -> dict[str, Value]:
+    """A preset's settings, under those given by name. Without ``for_model``, only those for every kind of model."""
+    if preset is None:
+        return dict(values)
+    if preset != "paper":
+        raise unknown("preset", preset, ["paper"])
+    variant = str(values.get("data.variant", ""))
+    by_model = paper_preset_by_model(dataset, variant) if for_model else {}
+    return {**paper_preset(dataset, variant), **by_model.get(str(values.get("model.kind")), {}), **values}
+
+
+def model_defaults(kind: str, suited: Values) -> dict[str, Value]:
+    """What a kind of model puts in place of the defaults that are ``suited`` to the data."""
+    own = dict(model_class(kind).defaults)
+    if "train.epochs" in suited and "train.epochs" in own:  # small data and a slow model each ask for more epochs
+        own["train.epochs"] = max(int(suited["train.epochs"]), int(own["train.epochs"]))
+    return own
 
 
 def resolve(chosen: Values, suited: Values | None = None) -> Settings:
     """General defaults, then those ``suited`` to the data, then the model's, then what was ``chosen``."""
     suited = suited or {}
-    model = model_class(str(chosen.get("model.kind", suited.get("model.kind", DEFAULTS["model.kind"]))))
-    defaults = {**suited, **model.defaults}
-    if "train.epochs" in suited:  # small data and a slow model each ask for more epochs
-        defaults["train.epochs"] = max(int(suited["train.epochs"]), int(defaults["train.epochs"]))
-    settings = parse({**defaults, **chosen}, custom_defaults())
+    kind = str(chosen.get("model.kind", suited.get("model.kind", DEFAULTS["model.kind"])))
+    model = model_class(kind)
+    settings = parse({**suited, **model_defaults(kind, suited), **chosen}, custom_defaults())
     learns_policy = hasattr(model, "policy_scores")
     if "learned" in (settings.intervention.policy, settings.realigner.policy) and not learns_policy:
         raise InputError(f"The learned policy needs model.kind=intcem, not {settings.model.kind}.")
@@ -53,6 +69,7 @@ def active(settings: Settings) -> dict[str, Value]:
         (realigner.fit_on != "folds", {"realigner.folds"}),
         (realigner.kind != "mlp", {"realigner.dropout", "realigner.states"}),
         (settings.train.optimizer != "sgd", {"train.momentum"}),
+        ("beta.warmup" not in used, {"train.keep"}),
         (settings.train.engine == "torch", {"train.zero"}),
         (len(model.stages) == 1, {"train.head_epochs", "train.head_lr"}),
         (not settings.backbone.finetune, {"backbone.augment", "train.accumulation"}),

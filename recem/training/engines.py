@@ -91,6 +91,7 @@ class DeepSpeedEngine(TorchEngine):
             "zero_optimization": {"stage": options.zero, "reduce_bucket_size": 2**24, "allgather_bucket_size": 2**24},
             "zero_allow_untested_optimizer": True,
             "steps_per_print": 2**62,
+            "timers": {"throughput": {"enabled": False}},  # it would wait for the device twice in each step
         }
         self.engine = deepspeed.initialize(model=trained, optimizer=self.optimizer, config=config)[0]
         self._gathered = deepspeed.zero.GatheredParameters
@@ -114,7 +115,7 @@ class DeepSpeedEngine(TorchEngine):
 
 def _import_deepspeed(team: Team) -> Any:
     os.environ["DS_ACCELERATOR"] = team.device.type
-    os.environ["LOCAL_RANK"] = "0"  # each worker sees one GPU
+    os.environ["LOCAL_RANK"] = str(team.device.index or 0)  # DeepSpeed takes it for the GPU's index
     if not dist.is_initialized():
         team.join(dist.HashStore())
     logging.disable(logging.WARNING)

@@ -14,7 +14,7 @@ from recem.models.base import Batch, imbalance_weights
 from recem.records import Outcome
 from recem.settings import Intervention
 from recem.training import heatmaps
-from recem.training.base_stage import Base
+from recem.training.base_stage import CHUNK, Base
 from recem.training.inputs import targets
 from recem.training.realigner_stage import Samples
 
@@ -42,6 +42,8 @@ def evaluate(base: Base, realigner: Realigner | None, final: bool, outcome: Outc
         base.context.reseed("evaluation", split.partition("_")[0])
         samples = Samples.of(base, split)
         scores = _predictions(split, samples, realigner, weights, final, outcome)
+        if split == "val":
+            outcome.facts |= _class_facts(samples)
         scores |= _similarities(split, samples, plain if base.inputs.paired else {}, final, outcome)
         if "_" not in split and (when == "always" or (when == "confirm" and final)):
             scores |= _representation(samples, base.inputs.splits[split].concepts)
@@ -135,6 +137,17 @@ def _predictions(
             curve.right.mean(0), samples.model.settings.intervention.target
         ),
     }
+
+
+def _class_facts(samples: Samples) -> dict[str, int | float]:
+    """What shows a model that only guesses: how many classes it ever names, and what the commonest would score."""
+    predicted: set[int] = set()
+    for start in range(0, len(samples.features), CHUNK):
+        case = samples.case(slice(start, start + CHUNK))
+        values = case.probabilities[:, None]
+        predicted.update(case.predict(values, torch.zeros_like(values)).argmax(-1).flatten().tolist())
+    counts = np.bincount(samples.truth.labels.cpu().numpy())
+    return {"classes_predicted": len(predicted), "majority_share": float(counts.max() / counts.sum())}
 
 
 def _subsample(count: int, most: int) -> Tensor:

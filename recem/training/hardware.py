@@ -7,12 +7,14 @@ from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
+from recem.devices import exact_fp32
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def fast_precision(gpu: bool) -> str:
     """bf16 where the processor has instructions for it; emulated, it is slower than fp32."""
-    if gpu and torch.cuda.is_available():
+    if gpu:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
 
@@ -38,13 +40,14 @@ def _keep_freed_memory() -> None:
 
 @contextmanager
 def tuned(threads: int) -> Iterator[None]:
-    """Use ``threads`` cores, and flush denormal numbers, which slow a converged model several times over."""
+    """Use ``threads`` cores, keep fp32 exact, and flush denormal numbers, which slow a converged model."""
     _keep_freed_memory()
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     try:
-        yield
+        with exact_fp32():
+            yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(before)

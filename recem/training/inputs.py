@@ -83,7 +83,7 @@ def _frozen(inputs: Inputs, extractor: Extractor) -> Inputs:
     scaling = {"mean": mean.astype(np.float32), "spread": spread.astype(np.float32)}
     splits = {n: Split(standardise(features[n], scaling), s.concepts, s.labels) for n, s in inputs.splits.items()}
     if backbone and probes:
-        probed = np.concatenate(list(extract(backbone, probes.inputs)))
+        probed = np.concatenate(list(extractor(backbone, probes.inputs)))
         probes = replace(probes, inputs=standardise(probed, scaling))
     return replace(inputs, splits=splits, backbone=None, scaling=scaling, probes=probes)
 

@@ -29,6 +29,8 @@ class Team:
 
     def join(self, store: dist.Store) -> None:
         backend = "nccl" if self.device.type == "cuda" else "gloo"
+        # NCCL's workers meet in the store at their first collective, and a store keeps a timeout of its own.
+        store.set_timeout(_PATIENCE)
         dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=_PATIENCE)
 
     def led(self, action: Callable[[], T]) -> T:

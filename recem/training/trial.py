@@ -12,6 +12,7 @@ import torch
 from recem.cache import Shelf, cache_root
 from recem.data.dataset import Dataset
 from recem.data.features import usable_cpus
+from recem.devices import local_device, unseen_gpu_warning
 from recem.errors import InputError, some
 from recem.interventions.realigners import Realigner
 from recem.records import Outcome
@@ -75,7 +76,7 @@ class Trial:
         outcome, history = replace(self._outcome, tables=dict(self._outcome.tables)), self.context.history
         for record in history:
             outcome.add("epochs", 1, **record)
-        outcome.facts = {
+        outcome.facts = outcome.facts | {
             "seconds": time.monotonic() - self._started,
             "node": socket.gethostname(),
             "hardware": hardware.describe(self.team.device),
@@ -92,15 +93,18 @@ def local_trial(
     dataset: Dataset, chosen: Values, seed: int, threads: int | None, notify: Callable[[str], None]
 ) -> Trial:
     """A final trial on this machine, on its GPU if it has one."""
-    gpu = torch.cuda.is_available()
+    device = local_device()
+    if warning := unseen_gpu_warning():
+        notify(f"Warning: {warning}")
     settings = resolve(chosen, dataset.defaults)
     if settings.train.precision == "auto":
-        settings = resolve({**chosen, "train.precision": hardware.fast_precision(gpu)}, dataset.defaults)
+        precision = hardware.fast_precision(device.type == "cuda")
+        settings = resolve({**chosen, "train.precision": precision}, dataset.defaults)
     check_fits(settings, len(dataset.splits["train"]), 1)
     if idle := [name for name in chosen if name not in active(settings) and not name.startswith("data.")]:
         notify(f"These settings have no effect here: {some(idle)}.")
     # The thread count changes the last bits of sums, so the default is a study's wherever that costs little.
-    team = Team(torch.device("cuda" if gpu else "cpu"), threads or (usable_cpus() if settings.backbone.finetune else 1))
+    team = Team(device, threads or (usable_cpus() if settings.backbone.finetune else 1))
     return Trial(settings, seed, prepare(dataset, settings), team, Shelf(cache_root() / "stages"), final=True)
 
 

@@ -1,0 +1,40 @@
+"""What has changed in how recem trains, so that a stored study can go on as it began.
+
+A study records its edition. To add a setting, change a default or search more in a shipped study, add a ``Change``.
+"""
+
+from dataclasses import dataclass, field
+
+from recem.settings import Value
+
+
+@dataclass(frozen=True)
+class Change:
+    edition: int
+    """The first edition that has it."""
+    new_settings: dict[str, Value] = field(default_factory=dict)
+    """Each at the value that trains as earlier editions did."""
+    new_defaults: tuple[str, ...] = ()
+    """The settings whose default has changed, for any data set or model."""
+    newly_searched: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The settings added to the space of each shipped study."""
+
+
+CHANGES = [
+    Change(
+        edition=2,
+        new_settings={"model.adversary_loss": "reversed", "train.keep": "after_warmup"},
+        new_defaults=("realigner.lr", "realigner.epochs", "realigner.patience", "realigner.dropout"),
+        newly_searched={"sensitivity": ("model.randint",)},
+    ),
+]
+EDITION = CHANGES[-1].edition
+
+
+def changes_since(edition: int) -> list[Change]:
+    return [change for change in CHANGES if change.edition > edition]
+
+
+def old_behaviour(edition: int) -> dict[str, Value]:
+    """The settings that an edition lacks, at the values that train as it did."""
+    return {name: value for change in changes_since(edition) for name, value in change.new_settings.items()}
