@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
-.PHONY: setup study test lint
+.PHONY: setup study test test-gpu lint
 
 setup: .venv/.installed
 
@@ -15,6 +16,10 @@ study: setup
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+
+# It installs nothing, since GPU nodes often have an environment of their own and no network.
+test-gpu:
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON) benchmarks/gpu_check.py
 
 lint: setup
 	$(BIN)/ruff check .

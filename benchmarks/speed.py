@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [NAME ...] [--cub FOLDER] [--device cuda] [--json]
 
-Needs the `bench` extra. `study` and `realigner_study` need CUB, by --cub or under $RECEM_TEST_DATA/cub100.
+`cem_step` needs the `bench` extra. `study` and `realigner_study` need CUB, by --cub or under $RECEM_TEST_DATA/cub100.
 """
 
 import argparse
@@ -10,10 +10,10 @@ import json
 import os
 import sys
 from contextlib import redirect_stdout
+from importlib.util import find_spec
 
 import steps
 import torch
-import whole_studies
 
 from recem.training import hardware
 
@@ -27,11 +27,15 @@ def targets(device):
 
 
 def measure(name, options):
+    if name == "cem_step" and not find_spec("torch_concepts"):
+        return {"ratio": None, "skipped": "pytorch-concepts is not installed"}
     if name in STEPS:
         with hardware.tuned(options.threads):
             return getattr(steps, name)(options.device)
     if name != "scaling" and not options.cub:
         return {"ratio": None, "skipped": "no CUB folder was given"}
+    import whole_studies  # only these need Ray
+
     return getattr(whole_studies, name)(options)
 
 
