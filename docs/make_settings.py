@@ -13,7 +13,7 @@ INTRO = """# Settings and metrics
 
 A setting has one name in `--set`, `--vary`, study files, Parquet and reports. These defaults give way, in turn, to
 the [data set's](data.md), the [model's](models.md), `--preset paper`, the study file's and `--set`. The last column
-is what the preset changes; for CelebA it has 64 pixels, batches of 512, a rate of 0.005 and 200 epochs.
+is what the preset changes for CUB; [the papers](papers.md#the-preset) has the rest.
 
 | Setting | Default | Meaning | `paper` |
 |---|---|---|---|

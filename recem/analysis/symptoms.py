@@ -126,5 +126,7 @@ def of_study(trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: 
         text = f"In {len(examples)} of {len(rows)} {noun}, {symptom.what} ({rows['trial_id'][index]}: {evidence})."
         if labels:
             text += f" That holds for at least half of the trials of {some(labels, 6, '; ')}."
+        elif len(by_label) and not by_label.any():
+            text += " No confirmed or compared configuration is among them."
         urgent = symptom.spoils_results or bool(labels) or affected.mean() > _MANY
         yield Check(symptom.name, False, f"{text} {symptom.advice}", urgent=bool(urgent))

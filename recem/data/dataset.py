@@ -89,14 +89,16 @@ def small_data_defaults(samples: int) -> dict[str, Value]:
     }
 
 
-def realigner_defaults(dataset: Dataset, least_epochs: int = int(DEFAULTS["realigner.epochs"])) -> dict[str, Value]:
+def realigner_defaults(
+    dataset: Dataset, least_steps: int = _LEAST_REALIGNER_STEPS, least_epochs: int = int(DEFAULTS["realigner.epochs"])
+) -> dict[str, Value]:
     """A realigner must first learn to pass its input on, and until it has, it does worse than none.
 
     That takes a number of steps, however few the samples. With few concepts its layers are too narrow for dropout.
     """
     batch = int(dataset.defaults.get("realigner.batch_size", DEFAULTS["realigner.batch_size"]))
     steps = math.ceil(len(dataset.splits["train"]) / max(batch, 1))
-    epochs = max(math.ceil(_LEAST_REALIGNER_STEPS / max(steps, 1)), least_epochs)
+    epochs = max(math.ceil(least_steps / max(steps, 1)), least_epochs)
     patience = max(int(DEFAULTS["realigner.patience"]), epochs // 4)
     suited: dict[str, Value] = {"realigner.epochs": epochs, "realigner.patience": patience}
     if len(dataset.concepts) < _FEW_CONCEPTS:

@@ -20,7 +20,6 @@ _CLASSES = _FAMILIES * _SIBLINGS
 _HIDDEN = 0.1
 _AT_HOME = 0.6
 _SIZES = {"val": 600, "test": 1000}
-_LEAST_REALIGNER_EPOCHS = 7
 _DEFAULTS: dict[str, Value] = {
     "backbone.name": "pixels",
     "backbone.image_size": SIDE,
@@ -58,7 +57,8 @@ def load(options: Data) -> Dataset:
             splits[split] = Split(images, concepts[labels], labels)
     classes = [f"{'abcdef'[index // _SIBLINGS]}{index % _SIBLINGS + 1}" for index in range(_CLASSES)]
     dataset = Dataset(_concepts(), classes, splits, dict(_DEFAULTS), paired=True)
-    dataset.defaults |= realigner_defaults(dataset, _LEAST_REALIGNER_EPOCHS)
+    # At the default rate its realigner has converged by then, and more steps would only slow the default study.
+    dataset.defaults |= realigner_defaults(dataset, least_steps=280, least_epochs=7)
     return dataset
 
 
