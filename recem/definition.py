@@ -40,7 +40,7 @@ class Study:
     compare: Mapping[str, Values] = field(default_factory=dict)
     claims: Sequence[Claim] = ()
     show: Sequence[str] = ()
-    published: Path | None = None
+    published: str | Path | None = None
     margin: float = DEFAULT_MARGIN
     prune: bool = False
     dataset: str = "digits"

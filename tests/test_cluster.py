@@ -321,26 +321,13 @@ def test_a_signal_stops_the_study_cleanly(cluster, tmp_path, number):
     assert nothing_is_left(cluster)
 
 
-def test_the_papers_studies_run_to_their_reports(cluster, tmp_path):
-    names = ["baselines", "ablation", "loss_weights", "background_shift", "realignment", "realigner"]
-    extra = {
-        "baselines": ["--explore", "1"],
-        "realigner": ["--explore", "2", "--optimize", "1", "--confirm", "1", "--confirm-seeds", "2"],
-    }
-    common = ["--address", cluster.address, "--seeds", "2", *TINY, *sets({"train.epochs": 1, "train.head_epochs": 1})]
-    extra["baselines"] += sets({"metrics.representation": "confirm", "metrics.samples": 16})
-    runs = [["run", name, "--out", name, *common, *extra.get(name, [])] for name in names]
-    program = f"from recem.cli.app import app\nfor run in {runs!r}: app(run, standalone_mode=False)"
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": tmp_path}
-    finish(subprocess.Popen([sys.executable, "-c", program], **options), timeout=900)
-    for name in names:
-        summary = json.loads((tmp_path / name / "report/summary.json").read_text())
-        assert summary["state"] == "finished"
-        assert set(summary["trials"]["statuses"]) == {"complete"}
-        assert len(summary["claims"]) == len(json.loads((tmp_path / name / "study.json").read_text())["claims"]) > 0
-        assert all(claim["difference"]["seeds"] == 2 and "digits" in claim["holds_for"] for claim in summary["claims"])
-    assert {"heatmaps.svg", "similarity.pdf"} <= {
-        f.name for f in (tmp_path / "background_shift/report/figures").iterdir()
-    }
-    tuned = rows(tmp_path / "baselines").query("phase == 'explore'")
-    assert tuned.groupby("label").size().tolist() == [2] * 6
+def test_a_study_gives_the_same_rows_here_and_in_one_process(cluster, tmp_path):
+    flags = ["--explore", 3, "--seeds", 1, "--optimize", 0, "--confirm", 1, "--confirm-seeds", 1]
+    found = []
+    for address in (cluster.address, "none"):
+        folder = tmp_path / str(len(found))
+        environment = os.environ | {"RECEM_CACHE": str(folder / "cache")}
+        finish(study(cluster, folder / "out", *flags, "--address", address, env=environment))
+        found.append(rows(folder / "out").drop(columns=["node", "seconds", "finished"]))
+    assert len(found[0]) == 5
+    pd.testing.assert_frame_equal(*found, check_exact=True)

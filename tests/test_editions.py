@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, make_trial
+from helpers import ROOT
 from stores import SEARCH, fill, scored
 
 from recem import InputError, Log, settings
@@ -41,22 +41,20 @@ def assignments(words):
     return parse_assignments([value for flag, value in pairwise(words) if flag == "--set"])
 
 
-def extend(name, explore, outcome=None, study=None, **changes):
-    """With the flags that began the study, and today's study file."""
+def extend(name, explore, study=None, outcome=LEVEL, **changes):
+    """With the flags that began the study, today's study file, and a formula for training."""
     command = Store.open(name).study.command
-    dataset = load_dataset("digits", None, Data(samples=96))
-
-    def trained(job):
-        return make_trial(job.settings.flat(), dataset, job.seed, final=job.phase == "confirm").run()
-
     request = {"fixed": assignments(command) | changes, "preset": "paper" if "--preset" in command else None}
-    return fill(name, outcome or trained, study or load_study(name)[0], counts={"explore": explore}, **request)
+    return fill(name, outcome, study or load_study(name)[0], counts={"explore": explore}, **request)
 
 
 @pytest.mark.parametrize(("name", "explore"), [("sensitivity", 5), ("baselines", 2)])
-def test_a_study_extends_as_its_own_release_extended_it(released, name, explore):
+def test_a_study_extends_as_its_own_release_extended_it(released, name, explore, cli):
     before = Store.open(name).study
-    store = extend(name, explore)
+    code, output, error = cli(*before.command[1:], "--explore", explore, "--address", "none")
+    assert code == 0, error
+    assert "It keeps the defaults that it began with" in output
+    store = Store.open(name)
     assert (store.study.space, store.study.columns) == (before.space, before.columns)
 
     # Finalists are left out: another processor's rounding could choose another.
@@ -75,24 +73,29 @@ def test_a_study_extends_as_its_own_release_extended_it(released, name, explore)
 
 def test_an_old_study_keeps_the_old_behaviour_and_says_so(released):
     jobs = []
-    store = extend("sensitivity", 4, lambda job: jobs.append(job) or LEVEL(job))
-    old = {"model.adversary_loss": "reversed", "train.keep": "after_warmup", "realigner.epochs": 7}
+    store = extend("sensitivity", 4, outcome=lambda job: jobs.append(job) or LEVEL(job))
+    old = {
+        "model.adversary_loss": "reversed",
+        "train.keep": "after_warmup",
+        "realigner.epochs": 7,
+        "realigner.lr": 0.002,
+    }
     assert len(jobs) == 5
     assert all(old.items() <= job.settings.flat().items() for job in jobs)
     assert {job.settings.model.randint for job in jobs} == {0.25}
     assert old.items() <= kept_defaults(store.study, load_dataset("digits", None, Data(samples=96)).defaults).items()
-    assert len(extend("sensitivity", 5, LEVEL).trials()) == 18  # and again, now that study.json is in today's format
+    assert len(extend("sensitivity", 5).trials()) == 18  # and again, now that study.json is in today's format
 
 
 def test_a_change_of_the_users_own_is_still_refused(released):
     study = load_study("sensitivity")[0]
     edited = replace(study, space=study.space | {"loss.mixup": Log(0.01, 2)})
     with pytest.raises(InputError, match=r"the range of loss\.mixup was"):
-        extend("sensitivity", 4, LEVEL, edited)
+        extend("sensitivity", 4, edited)
     with pytest.raises(InputError, match=r"adversary_loss was reversed, and is now bounded"):
-        extend("sensitivity", 4, LEVEL, **{"model.adversary_loss": "bounded"})
+        extend("sensitivity", 4, **{"model.adversary_loss": "bounded"})
     with pytest.raises(InputError, match=r"reconstruction was sum, and is now mean"):
-        extend("baselines", 2, LEVEL, **{"model.reconstruction": "mean"})
+        extend("baselines", 2, **{"model.reconstruction": "mean"})
 
 
 @pytest.mark.parametrize("name", ["sensitivity", "packed", "baselines"])

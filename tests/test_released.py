@@ -46,7 +46,9 @@ def test_a_study_reports_exports_and_extends(released, cli):
 
 def test_an_exported_model_predicts_as_it_did(released):
     found = recem.load("model").predict("insects.csv", {"colour": "red"})
-    for now, then in zip(found, json.loads((released / "predictions.json").read_text()), strict=False):
+    stored = json.loads((released / "predictions.json").read_text())  # those of the table's first rows
+    assert len(found) == 60
+    for now, then in zip(found[: len(stored)], stored, strict=True):
         assert (now.label, now.ask_next) == (then["label"], then["ask_next"])
         assert now.concepts == pytest.approx(then["concepts"], abs=1e-5)
         assert now.classes == pytest.approx(then["classes"], abs=1e-5)

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -29,8 +28,11 @@ def test_a_range_reads_back_and_holds_its_values(kind, ends, unit):
 @seeded
 @given(st.text("0123456789.,-e:lognaif ", max_size=14))
 def test_any_range_is_read_or_refused(text):
-    with suppress(InputError):
-        assert parse_range(str(span := parse_range(text))) == span
+    try:
+        span = parse_range(text)
+    except InputError:
+        return
+    assert parse_range(str(span)) == span
 
 
 @seeded
@@ -104,6 +106,7 @@ def test_the_paper_preset_normalises_as_the_authors_do(dataset, deviation):
         ("run sensitivity --explore 200000", "the limit is 200,000"),
         ("run sensitivity --workers-per-trial 2 --set train.engine=torch", "need train.engine"),
         ("run sensitivity --address 127.0.0.1:1 --dry-run", "No Ray cluster answers"),
+        ("run sensitivity --address none --workers-per-trial 2 --dry-run", "runs one process"),
         ("run ablation --vary train.lr=0.1..1", "Add --explore N"),
         ("run baselines --set model.kind=cem", "each configuration of baselines sets it"),
     ],

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -120,11 +121,14 @@ def test_a_cached_or_damaged_stage_gives_the_same_result(tmp_path):
         assert other.metrics == pytest.approx(first.metrics, abs=0, nan_ok=True)
 
 
-def test_the_cache_drops_its_oldest_files(tmp_path):
+def test_the_cache_drops_its_least_recently_used_files(tmp_path):
     shelf = Shelf(tmp_path, limit=250)
-    for key in range(10):
-        shelf.put(str(key), bytes(100))
-    assert len(list(tmp_path.iterdir())) == 3
+    for age, key in enumerate("cba", start=1):
+        shelf.put(key, bytes(100))
+        os.utime(tmp_path / key, (1000 - age, 1000 - age))
+    shelf.get("a")
+    shelf.put("d", bytes(100))
+    assert {file.name for file in tmp_path.iterdir()} == {"a", "c", "d"}
 
 
 def test_unlabelled_concepts_enter_no_score():

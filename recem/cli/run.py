@@ -23,7 +23,10 @@ def _count(text: str) -> Any:
 def run_command(
     context: typer.Context,
     study: Annotated[str, Argument(metavar="NAME_OR_FILE", help="A built-in study, or a file of your own.")],
-    address: Annotated[str | None, Option(help="`auto` or HOST:PORT of a Ray cluster. By default a local one.")] = None,
+    address: Annotated[
+        str | None,
+        Option(help="`auto` or HOST:PORT of a Ray cluster, or `none` for this process. By default a local cluster."),
+    ] = None,
     dataset: options.Dataset = None,
     data: options.Data = None,
     out: Annotated[str | None, Option(metavar="PATH_OR_URI", help="By default runs/STUDY-DATASET.")] = None,
@@ -86,8 +89,9 @@ def run_command(
         retry_failed=retry_failed,
     )
     signals = terminal.stop_on_signals()
+    with_bar = not request.in_process  # it would draw over a trial's prints and a debugger's prompt
     try:
-        with terminal.quiet_stdout() if as_json else nullcontext(), closing(terminal.Screen()) as screen:
+        with terminal.quiet_stdout() if as_json else nullcontext(), closing(terminal.Screen(with_bar)) as screen:
             from recem.study.preparation import prepare_study
 
             prepared = prepare_study(declared, request, screen.notify)

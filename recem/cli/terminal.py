@@ -74,20 +74,21 @@ def progress_line(summary: dict[str, Any]) -> str:
 class Screen:
     """Follows a study: a bar on a terminal, an occasional line in a log."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_bar: bool = True) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
 
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
         self.bar = Progress(*columns, console=Console(file=sys.stdout), redirect_stdout=False, transient=True)
         self.task = self.bar.add_task("")
+        self.with_bar = with_bar
         self.printed, self.phase, self.line = 0.0, "", ""
 
     def notify(self, text: str) -> None:
         self.bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def progress(self, summary: dict[str, Any]) -> None:
-        if self.bar.console.is_terminal:
+        if self.with_bar and self.bar.console.is_terminal:
             self.bar.start()
             self.bar.update(
                 self.task, description=progress_line(summary), completed=summary["done"], total=summary["total"]

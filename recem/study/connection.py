@@ -43,7 +43,7 @@ def find_cluster(address: str | None, notify: Callable[[str], None]) -> str | No
         notify("No Ray cluster is running, so a local one is used.")
         return None
     if "://" in str(address):
-        raise InputError(f"--address takes auto or the head's HOST:PORT. To reach {address}, use `ray job submit`.")
+        raise InputError(f"--address takes auto, none or a head's HOST:PORT. For {address}, use `ray job submit`.")
     if not _answers(str(address)):
         raise InputError(f"No Ray cluster answers at {address}. Give the head's HOST:PORT, or auto.")
     return address

@@ -1,25 +1,26 @@
 """Runs a prepared study to its end."""
 
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 from recem.errors import InputError
-from recem.settings import Settings
 from recem.space import spell
-from recem.store.claim import Heartbeat, claimed
+from recem.store.claim import claimed
 from recem.store.progress import Tally
 from recem.store.store import Store
 from recem.study.connection import connected, find_cluster
+from recem.study.coordinator import Coordinator, Executor
 from recem.study.inheritance import kept_defaults
-from recem.study.placement import Placement
+from recem.study.local import LocalExecutor
 from recem.study.plan import Plan
 from recem.study.preparation import Prepared, fix_precision
 from recem.study.suggestions import Suggestions
 from recem.study.watcher import Watcher
 
 
-def run_study(prepared: Prepared, watcher: Watcher) -> Store:
+def run_study(prepared: Prepared, watcher: Watcher, executor: Executor | None = None) -> Store:
+    """By default on the executor that the request's address names."""
     prepared.known_settings(prepared.study()[0])  # refuse before anything is written
     with claimed(prepared.folder) as heartbeat:
         study, resumed = prepared.study()  # again, since another driver may have extended it until now
@@ -41,8 +42,14 @@ def run_study(prepared: Prepared, watcher: Watcher) -> Store:
                 watcher.notify(f"It keeps the defaults that it began with: {values}. A new --out gets today's.")
         if summary["phase"] == "finished":
             store.save_study()
-        else:
-            _run(prepared, store, rows, tally, heartbeat, watcher)
+            return store
+        with nullcontext(executor) if executor else _open_executor(prepared, watcher) as opened:
+            _settle(store, prepared, opened)
+            plan = Plan(study, prepared.dataset.defaults, rows)
+            with closing(Suggestions(store, rows)) as suggestions:
+                coordinator = Coordinator(store, plan, tally, suggestions, heartbeat, watcher)
+                opened.run(coordinator)
+            coordinator.finish()
     return store
 
 
@@ -57,51 +64,30 @@ def _stored_rows(store: Store, retry_failed: bool, watcher: Watcher) -> list[dic
     return trials[~again].sort_values("finished").to_dict("records")
 
 
-def _run(
-    prepared: Prepared, store: Store, rows: list[dict[str, Any]], tally: Tally, heartbeat: Heartbeat, watcher: Watcher
-) -> None:
-    request, study = prepared.request, store.study
-    with connected(find_cluster(request.address, watcher.notify), study.name, request.dashboard_host) as dashboard:
-        from recem.study.supplies import Supplies  # these import Ray, which `connected` had to configure first
-        from recem.study.tuning import Session
+@contextmanager
+def _open_executor(prepared: Prepared, watcher: Watcher) -> Iterator[Executor]:
+    request = prepared.request
+    if request.in_process:
+        yield LocalExecutor(prepared, watcher)
+        return
+    address = find_cluster(request.address, watcher.notify)
+    with connected(address, prepared.asked.name, request.dashboard_host) as dashboard:
+        from recem.study.tuning import RayExecutor  # it imports Ray, which `connected` had to configure first
 
-        known = prepared.known_settings(study)
-        placement, precision = _check_cluster(prepared, known, watcher)
         if dashboard:
             watcher.notify(f"Ray dashboard: {dashboard} (its token: run `ray get-auth-token`)")
-        if study.defaults["train.precision"] == "auto":
-            fix_precision(study, precision)
-        supplies = Supplies(study.name, prepared.dataset, watcher, on_gpu=bool(placement.gpus))
-        for settings in known:
-            supplies.inputs(settings, final=False)
-        if study.data.backbone not in (None, supplies.backbone):
-            raise InputError(f"{store.folder.location} holds a different study: the backbone's weights have changed.")
-        study.data.backbone = supplies.backbone
-        store.save_study()
-        with closing(Suggestions(store, rows)) as suggestions:
-            plan = Plan(study, prepared.dataset.defaults, rows)
-            session = Session(store, plan, tally, suggestions, supplies, placement, heartbeat, watcher)
-            session.run()
-        store.save_study()
-        store.index()
-        if tally.statuses["failed"] == tally.statuses.total() > 0:
-            raise session.all_failed()
+        yield RayExecutor(prepared, watcher)
 
 
-def _check_cluster(prepared: Prepared, known: list[Settings], watcher: Watcher) -> tuple[Placement, str]:
-    from recem.study import nodes
-    from recem.study.survey import survey
-
-    finetunes, reachable = any(settings.backbone.finetune for settings in known), nodes.potential()
-    placement = Placement.choose(prepared.request, reachable, finetunes)
-    if not placement.slots(reachable):
-        raise InputError(placement.shortfall(reachable))
-    if placement.workers > 1 and not finetunes:
-        watcher.notify("Workers divide the backbone's work. With frozen features, more than one brings no speed.")
-    splits = prepared.dataset.splits.values() if finetunes else ()
-    files = [
-        file for split in splits if isinstance(split.inputs, list) for file in split.inputs if isinstance(file, Path)
-    ]
-    precision = survey(placement, files, watcher.notify)
-    watcher.notify(f"Trials run {placement.slots(nodes.resources())} at a time, each on {placement}.")
-    return placement, precision
+def _settle(store: Store, prepared: Prepared, executor: Executor) -> None:
+    """Fix what only the executor can tell, the precision and the backbone's weights, and save the study."""
+    study = store.study
+    known = prepared.known_settings(study)
+    precision = executor.check(known)
+    if study.defaults["train.precision"] == "auto":
+        fix_precision(study, precision)
+    backbone = executor.load(known)
+    if study.data.backbone not in (None, backbone):
+        raise InputError(f"{store.folder.location} holds a different study: the backbone's weights have changed.")
+    study.data.backbone = backbone
+    store.save_study()

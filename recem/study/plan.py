@@ -34,6 +34,11 @@ class Job:
     label: str | None = None
     round: int | None = None
 
+    @property
+    def final(self) -> bool:
+        """Whether it sees the test data, and keeps its model."""
+        return self.phase == "confirm"
+
     def row(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in ("trial_id", "config_id", "phase", "seed", "label", "round")}
         return facts | active(self.settings)

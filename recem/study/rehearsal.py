@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from recem.cache import Shelf
 from recem.data.backbones import load_backbone
@@ -22,6 +21,7 @@ from recem.settings import Settings
 from recem.store.description import Description
 from recem.store.store import Store
 from recem.study.connection import connected, find_cluster
+from recem.study.local import local_placement, this_machine
 from recem.study.placement import Placement, Resources
 from recem.study.plan import Plan
 from recem.study.preparation import Prepared
@@ -39,10 +39,7 @@ _DISTINCT_IMAGES = 16
 def rehearse(prepared: Prepared, watcher: Watcher) -> dict[str, Any]:
     study, resumed = prepared.study()
     known = prepared.known_settings(study)
-    nodes = _nodes(prepared, watcher)
-    placement = Placement.choose(prepared.request, nodes, any(settings.backbone.finetune for settings in known))
-    if not placement.slots(nodes):
-        raise InputError(placement.shortfall(nodes))
+    placement, at_once, nodes = _placement(prepared, known, watcher)
     planned = study.planned()
     left = max(sum(planned.values()) - (len(Store(prepared.folder, study).trials(["phase"])) if resumed else 0), 0)
     share = left / max(sum(planned.values()), 1)
@@ -55,9 +52,9 @@ def rehearse(prepared: Prepared, watcher: Watcher) -> dict[str, Any]:
         "trials": planned,
         "trials_left": left,
         "stages": {"base_models": bases, "realigners": realigners},
-        "placement": vars(placement) | {"trials_at_once": placement.slots(nodes), "nodes": len(nodes)},
+        "placement": vars(placement) | {"trials_at_once": at_once, "nodes": nodes},
         "feature_seconds": _feature_seconds(known[0], prepared.dataset, placement),
-        "seconds": (bases * base + realigners * realigner) / max(min(placement.slots(nodes), left), 1),
+        "seconds": (bases * base + realigners * realigner) / max(min(at_once, left), 1),
     }
 
 
@@ -74,9 +71,20 @@ def _stage_counts(study: Description, dataset: Dataset) -> tuple[int, int]:
     return len(bases) + unchosen * (not study.shares_base), len(realigners) + unchosen * bool(realigners)
 
 
+def _placement(prepared: Prepared, known: list[Settings], watcher: Watcher) -> tuple[Placement, int, int]:
+    """What a trial gets, how many run at once, and on how many nodes."""
+    if prepared.request.in_process:
+        return local_placement(prepared.request, known), 1, 1
+    nodes = _nodes(prepared, watcher)
+    placement = Placement.choose(prepared.request, nodes, any(settings.backbone.finetune for settings in known))
+    if not placement.slots(nodes):
+        raise InputError(placement.shortfall(nodes))
+    return placement, placement.slots(nodes), len(nodes)
+
+
 def _nodes(prepared: Prepared, watcher: Watcher) -> list[Resources]:
     if (address := find_cluster(prepared.request.address, watcher.notify)) is None:
-        return [{"CPU": usable_cpus(), "GPU": torch.cuda.device_count()}]
+        return this_machine()
     with connected(address, "dry run", prepared.request.dashboard_host):
         from recem.study import nodes
 

@@ -39,6 +39,10 @@ class Request:
     gpus: float | None = None
     retry_failed: bool = False
 
+    @property
+    def in_process(self) -> bool:
+        return self.address == "none"
+
     def __post_init__(self) -> None:
         check_counts(self.counts)
         if both := self.fixed.keys() & self.vary.keys():

@@ -4,6 +4,7 @@ import csv
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
+from pathlib import Path
 
 import recem
 from recem.data.dataset import Dataset
@@ -170,7 +171,7 @@ def _published(study: Study, name: str, settings: Settings, dataset: Dataset) ->
     if study.published is None or not whole:
         return []
     key = f"celeba:{settings.data.variant}" if name == "celeba" else name
-    with study.published.open(encoding="utf-8-sig", newline="") as file:
+    with Path(study.published).open(encoding="utf-8-sig", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row.pop("data") == key]
     return [
         {"configuration": row["configuration"], "source": row["source"], "metric": column, "value": float(value)}

@@ -11,14 +11,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from recem.cache import cache_root
 from recem.data.dataset import Dataset
 from recem.errors import InputError
-from recem.hashing import digest
 from recem.models import registry
 from recem.settings import Settings
 from recem.study import nodes
 from recem.study.extraction import spread_extract
 from recem.study.keeper import StageKeeper
 from recem.study.watcher import Watcher
-from recem.training.inputs import prepare
+from recem.training.inputs import inputs_key, prepare
 
 
 class Supplies:
@@ -36,7 +35,7 @@ class Supplies:
 
     def inputs(self, settings: Settings, final: bool) -> str:
         """The name under which the keeper has a trial's inputs. Only a ``final`` trial's hold test data."""
-        key = digest(settings.backbone.model_dump(exclude={"augment"}))
+        key = inputs_key(settings)
         if key not in self._ready:
             inputs = prepare(self.dataset, settings, self.extractor)
             self.backbone = self.backbone or inputs.description["backbone"]

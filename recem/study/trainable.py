@@ -98,7 +98,9 @@ class RecemTrial(tune.Trainable):
                 return {"done": True, "unusable_gpu": str(error)}
             self.begun = True
         outcome, rung = self.worker.advance()
-        return {"outcome": outcome} | ({"done": True} if rung is None else {"rung": rung[0], "monitor": rung[1]})
+        return {"outcome": outcome} | (
+            {"done": True} if rung is None else {"rung": rung.percent, "monitor": rung.monitor}
+        )
 
     def cleanup(self) -> None:
         if isinstance(self.worker, Ranks):

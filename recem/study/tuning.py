@@ -1,13 +1,13 @@
-"""Runs a plan on Ray Tune, and puts each trial in the store the moment it ends."""
+"""Runs a coordinator's trials on Ray Tune."""
 
 import logging
 import math
 import os
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -16,23 +16,21 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.metrics import Gauge
 
-from recem.errors import StudyFailed, UnusableGpu
+from recem.errors import InputError, StudyFailed, UnusableGpu
 from recem.records import Outcome
-from recem.store.claim import Heartbeat
-from recem.store.progress import Tally
-from recem.store.store import Store
+from recem.settings import Settings
 from recem.study import nodes
+from recem.study.coordinator import Coordinator, TrialResult
 from recem.study.placement import Placement
-from recem.study.plan import Job, Plan
-from recem.study.suggestions import Suggestions
+from recem.study.plan import Job
+from recem.study.preparation import Prepared
+from recem.study.pruning import RUNGS
 from recem.study.supplies import Supplies
+from recem.study.survey import survey
 from recem.study.trainable import RecemTrial, reservation
 from recem.study.watcher import Watcher
-from recem.study.worker import RUNGS
 
 RETRIES = 3
-_HOPELESS_AFTER = 4
-_INDEX_EVERY = 500
 _LOOK_SECONDS = 5
 _TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -45,22 +43,52 @@ _TUNE = {
 }
 
 
+class RayExecutor:
+    """Ray must be connected for as long as it is used."""
+
+    def __init__(self, prepared: Prepared, watcher: Watcher) -> None:
+        self.prepared = prepared
+        self.watcher = watcher
+
+    def check(self, known: list[Settings]) -> str:
+        finetunes = any(settings.backbone.finetune for settings in known)
+        reachable = nodes.potential()
+        self.placement = placement = Placement.choose(self.prepared.request, reachable, finetunes)
+        if not placement.slots(reachable):
+            raise InputError(placement.shortfall(reachable))
+        if placement.workers > 1 and not finetunes:
+            self.watcher.notify(
+                "Workers divide the backbone's work. With frozen features, more than one brings no speed."
+            )
+        precision = survey(placement, self._image_files() if finetunes else [], self.watcher.notify)
+        self.watcher.notify(f"Trials run {placement.slots(nodes.resources())} at a time, each on {placement}.")
+        return precision
+
+    def load(self, known: list[Settings]) -> dict[str, str] | None:
+        prepared = self.prepared
+        self.supplies = Supplies(prepared.asked.name, prepared.dataset, self.watcher, on_gpu=bool(self.placement.gpus))
+        for settings in known:
+            self.supplies.inputs(settings, final=False)
+        return self.supplies.backbone
+
+    def run(self, coordinator: Coordinator) -> None:
+        Session(coordinator, self.supplies, self.placement, self.watcher).run()
+
+    def _image_files(self) -> list[Path]:
+        listed = [split.inputs for split in self.prepared.dataset.splits.values() if isinstance(split.inputs, list)]
+        return [file for inputs in listed for file in inputs if isinstance(file, Path)]
+
+
 @dataclass
 class Session:
-    """The driver's side of a running study."""
+    """The driver's side of a study that is running on Tune."""
 
-    store: Store
-    plan: Plan
-    tally: Tally
-    suggestions: Suggestions
+    coordinator: Coordinator
     supplies: Supplies
     placement: Placement
-    heartbeat: Heartbeat
     watcher: Watcher
     jobs: dict[str, Job] = field(default_factory=dict)
     """Running trials, by Tune's id."""
-    outcomes: Counter[str] = field(default_factory=Counter)
-    """Of this run alone."""
 
     def __post_init__(self) -> None:
         self._looked = 0.0
@@ -68,7 +96,7 @@ class Session:
         """When to say that no trial has started; never, once one has."""
         self._said: set[str] = set()
         self._released: Any = None
-        tags = {"study": self.store.study.name}
+        tags = {"study": self.coordinator.store.study.name}
         self._trials = Gauge("recem_trials", "Finished trials", ("study", "status")).set_default_tags(tags)
         self._best = Gauge("recem_best_score", "Best validation objective", ("study",)).set_default_tags(tags)
 
@@ -76,15 +104,15 @@ class Session:
         os.environ.update(_TUNE)
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         self.look()
-        scheduler = _Pruner() if self.store.study.prune else _Queue()
+        scheduler = _Pruner() if self.coordinator.store.study.prune else _Queue()
         # Tune's cost per trial grows with the trials it has seen, so a long study runs in waves.
-        while not self.plan.exhausted:
-            os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(self.heartbeat.slots)
+        while not self.coordinator.exhausted:
+            os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(self.coordinator.slots)
             with tempfile.TemporaryDirectory(prefix="recem-") as scratch:
                 tune.run(
                     RecemTrial,
                     name="recem",
-                    search_alg=_Searcher(self, max(500, 50 * self.heartbeat.slots)),
+                    search_alg=_Searcher(self, max(500, 50 * self.coordinator.slots)),
                     scheduler=scheduler,
                     callbacks=[_Recorder(self)],
                     resources_per_trial=reservation(self.placement),
@@ -99,41 +127,25 @@ class Session:
 
     def start(self, tune_id: str) -> dict[str, Any] | None:
         """The next trial's configuration for Tune."""
-        if (job := self.plan.next(self.suggestions.ask, self.store.save_study, self.heartbeat.slots)) is None:
+        if (job := self.coordinator.ask()) is None:
             return None
-        self.jobs[tune_id], final = job, job.phase == "confirm"
+        self.jobs[tune_id] = job
         return {
             "name": job.trial_id,
             "settings": job.settings.model_dump_json(),
             "seed": job.seed,
-            "final": final,
-            "prune": job.phase == "optimize" and self.store.study.prune,
-            "inputs": self.supplies.inputs(job.settings, final),
+            "final": job.final,
+            "prune": self.coordinator.may_prune(job),
+            "inputs": self.supplies.inputs(job.settings, job.final),
             "keeper": self.supplies.name,
         } | vars(self.placement)
 
     def finish(self, tune_id: str, outcome: Outcome, attempts: int) -> None:
-        if self.heartbeat.usurped:
-            raise StudyFailed(f"Another driver has taken over {self.store.folder.location}.")
         job = self.jobs.pop(tune_id)
-        row = job.row() | {"seconds": 0.0, "world_size": self.placement.workers} | outcome.facts | outcome.metrics
-        row |= {"status": outcome.status, "error": outcome.error, "attempts": attempts, "finished": time.time()}
-        self.store.add(row, outcome)
         self.release(job)
-        self.plan.record(row)
-        self.tally.add(row)
-        self.suggestions.tell(row)
-        self.outcomes[outcome.status] += 1
-        if self.outcomes.total() % _INDEX_EVERY == 0:
-            self.store.index()
-        self.show()
-        if self.tally.statuses["failed"] == self.tally.statuses.total() and self.outcomes.total() >= _HOPELESS_AFTER:
-            raise self.all_failed()
-
-    def all_failed(self) -> StudyFailed:
-        ((error, _),) = self.tally.failures.most_common(1)
-        count = self.tally.statuses["failed"]
-        return StudyFailed(f"The first {count} trials all failed: {error}\nOnce that is mended, add --retry-failed.")
+        outcome.facts.setdefault("world_size", self.placement.workers)
+        self.coordinator.tell(TrialResult(job, outcome, attempts))
+        self._export(self.coordinator.progress())
 
     def release(self, job: Job) -> None:
         self._released = self.supplies.keeper.release.remote(job.trial_id)
@@ -143,7 +155,7 @@ class Session:
         if time.monotonic() - self._looked < _LOOK_SECONDS:
             return
         self._looked, present = time.monotonic(), nodes.resources()
-        self.heartbeat.slots = max(self.placement.slots(present), 1)
+        self.coordinator.slots = max(self.placement.slots(present), 1)
         if not self.placement.slots(present):
             self._say_once(f"Waiting for nodes. {self.placement.shortfall(present)}")
         elif self._looked > self.overdue:
@@ -154,15 +166,16 @@ class Session:
                 self._say_once(problem)
         except ray.exceptions.RayActorError:
             raise StudyFailed("The actor that serves the data and the stage cache has died.") from None
-        self.show()
+        progress = self.coordinator.progress()
+        self._export(progress)
+        self.watcher.progress(progress)
 
-    def show(self) -> None:
-        summary = self.tally.summary(self.heartbeat.slots)
+    def _export(self, summary: dict[str, Any]) -> None:
+        """To Ray's metrics."""
         for status, count in summary["statuses"].items():
             self._trials.set(count, {"status": status})
         if summary["best"] and math.isfinite(summary["best"]["value"]):
             self._best.set(summary["best"]["value"])
-        self.watcher.progress(summary)
 
     def _say_once(self, text: str) -> None:
         if text not in self._said:
@@ -178,7 +191,7 @@ class _Searcher(Searcher):
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         config = self.session.start(trial_id) if self.left else None
         self.left -= config is not None
-        return config or (Searcher.FINISHED if self.session.plan.exhausted or not self.left else None)
+        return config or (Searcher.FINISHED if self.session.coordinator.exhausted or not self.left else None)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass

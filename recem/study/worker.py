@@ -14,17 +14,15 @@ from recem.models import registry
 from recem.records import Outcome
 from recem.settings import Settings
 from recem.study.keeper import KeptShelf
+from recem.study.pruning import Rung, rungs_reached
 from recem.training.team import Team
 from recem.training.trial import Steps, Trial
-
-RUNGS = (25, 50)
-"""The percentages of the base model's training at which ASHA may prune."""
 
 
 class Report(NamedTuple):
     outcome: Outcome
-    rung: tuple[int, float] | None
-    """The rung just reached and the monitor there; None when the trial has ended."""
+    rung: Rung | None
+    """The rung just reached; None when the trial has ended."""
 
 
 class Grant(NamedTuple):
@@ -92,17 +90,12 @@ class TrialWorker:
             self._inputs = config["inputs"], ray.get(reference)
         settings, shelf = Settings.model_validate_json(config["settings"]), KeptShelf(self.keeper, config["name"])
         self._trial = Trial(settings, config["seed"], self._inputs[1], self.team, shelf, config["final"])
-        self._steps, self._rungs = self._trial.steps(), list(RUNGS if config["prune"] else ())
+        self._steps = self._trial.steps()
+        self._rungs = rungs_reached(self._steps, config["prune"])
 
     def advance(self) -> Report:
         """Train to the next rung, or to the end."""
-        assert self._steps is not None
-        for epoch in self._steps:
-            if epoch.stage != "labels" and self._rungs and self._rungs[0] <= 100 * epoch.progress < 100:
-                return self._report((self._rungs.pop(0), epoch.monitor))
-        return self._report(None)
-
-    def _report(self, rung: tuple[int, float] | None) -> Report:
+        rung = next(self._rungs, None)
         outcome = self._trial.outcome()
         outcome.facts["node"] = f"{outcome.facts['node']}/{ray.get_runtime_context().get_node_id()[:6]}"
         return Report(

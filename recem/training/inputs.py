@@ -48,6 +48,11 @@ def targets(split: Split, device: torch.device) -> Batch:
     return Batch(concepts.nan_to_num(), (~concepts.isnan()).float(), torch.tensor(split.labels, device=device))
 
 
+def inputs_key(settings: Settings) -> str:
+    """Trials of one study with the same key can share their inputs."""
+    return digest(settings.backbone.model_dump(exclude={"augment"}), settings.metrics.heatmaps)
+
+
 def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract, download: bool = True) -> Inputs:
     """Without ``download`` a timm backbone keeps random weights, which is enough to time it."""
     description: dict[str, Any] = {

@@ -4,6 +4,7 @@ import math
 import socket
 import time
 import traceback
+from bdb import BdbQuit
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 
@@ -59,6 +60,8 @@ class Trial:
                 yield from self._stages()
         except Diverged as error:
             self._outcome = Outcome("diverged", str(error))
+        except BdbQuit:  # leaving a debugger is no result of the trial
+            raise
         except Exception as error:
             self._outcome = Outcome("failed", _describe(error))
 
