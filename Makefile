@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 
-.PHONY: setup study test test-gpu lint
+.PHONY: setup study test test-cluster test-gpu lint
 
 setup: .venv/.installed
 
@@ -15,7 +15,10 @@ study: setup
 	$(BIN)/python studies/sensitivity.py
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/python -m pytest tests/unit --numprocesses 2 --dist worksteal
+
+test-cluster: setup
+	$(BIN)/python -m pytest tests/integration --numprocesses 2 --dist loadgroup
 
 # It installs nothing, since GPU nodes often have an environment of their own and no network.
 test-gpu:

@@ -9,10 +9,10 @@ import argparse
 
 import pandas as pd
 
-from recem.models.registry import BUILT_IN
-from recem.space import parse_assignments
+from recem.config.space import parse_assignments
+from recem.models.registry import MODELS
 from recem.training.inputs import read_data
-from recem.training.trial import local_trial
+from recem.workloads.concept.trial import local_trial
 
 SHOWN = ["task_accuracy", "corrected_accuracy", "plain_intervention_accuracy", "intervention_accuracy"]
 SHOWN += ["plain_intervention_loss", "intervention_loss"]
@@ -54,7 +54,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     dataset = read_data(options.dataset, options.data, {})
     if options.question == "models":
-        table = pd.DataFrame({kind: scores(dataset, {"model.kind": kind}) for kind in BUILT_IN}).T
+        table = pd.DataFrame({kind: scores(dataset, {"model.kind": kind}) for kind in MODELS}).T
     elif options.question == "adversary":
         fixed = parse_assignments(options.set)
         rows = [

@@ -14,7 +14,7 @@ import pandas as pd
 from families import FAMILIES, Family
 
 from recem.analysis.sensitivity import analyse
-from recem.study.suggestions import distribution
+from recem.search.sampler import distribution
 
 DESIGNS = ((128, 1), (64, 2))
 NOISE_SHARES = (0.0, 0.1, 0.2, 0.3)

@@ -61,7 +61,15 @@ def run_tests(options):
     """Whether they passed, and the summary's lines."""
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "tests.xml")
-        arguments = ["-m", "pytest", "tests/test_gpu.py", "-q", "--tb=short", f"--junitxml={report}", *options]
+        arguments = [
+            "-m",
+            "pytest",
+            "tests/unit/training/test_gpu.py",
+            "-q",
+            "--tb=short",
+            f"--junitxml={report}",
+            *options,
+        ]
         status = run_python(arguments, TEST_SECONDS, sys.stderr)
         if status is None:
             return False, [f"Tests:      stopped after {TEST_SECONDS} s; their progress is above"]

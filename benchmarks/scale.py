@@ -19,19 +19,19 @@ from steps import CONCEPTS, seconds
 from whole_studies import Silent, ours
 
 import recem
-from recem.cache import Shelf
-from recem.cli.scripts import load_study
+from recem.cache import DiskCache
+from recem.config.options import RunOptions
+from recem.config.settings import Metrics
 from recem.metrics.representation import cas, ois
-from recem.settings import Metrics
+from recem.search.plan import Plan
 from recem.store.store import Store
-from recem.study.plan import Plan
-from recem.study.preparation import prepare_study
-from recem.study.request import Request
 from recem.training import hardware
 from recem.training.configuration import resolve
+from recem.training.distributed import DistContext
 from recem.training.inputs import prepare, read_data
-from recem.training.team import Team
-from recem.training.trial import Trial
+from recem.user_code.scripts import load_study
+from recem.workloads.choice import resolve_study
+from recem.workloads.concept.trial import ConceptTrial
 
 
 @recem.register_dataset("random")
@@ -92,23 +92,23 @@ def command(*arguments):
 
 def trial(dataset, values, folder):
     settings = resolve({"train.precision": hardware.fast_precision(False), **values}, dataset.defaults)
-    return Trial(
-        settings, 0, prepare(dataset, settings).for_search(), Team(torch.device("cpu")), Shelf(Path(folder))
+    return ConceptTrial(
+        settings, 0, prepare(dataset, settings).for_search(), DistContext(torch.device("cpu")), DiskCache(Path(folder))
     ).run()
 
 
 def big_store(count=10_000):
     """The default study's store, with one real trial's tables in every row and a formula for the metrics."""
     with tempfile.TemporaryDirectory() as scratch:
-        request = Request([], out=f"{scratch}/out", counts={"explore": count // 2, "optimize": 0, "confirm": 0})
-        prepared = prepare_study(load_study("sensitivity")[0], request, print)
-        store, rng = Store(prepared.folder, prepared.study()[0]), np.random.default_rng(0)
+        request = RunOptions([], out=f"{scratch}/out", counts={"explore": count // 2, "optimize": 0, "confirm": 0})
+        resolved = resolve_study(load_study("sensitivity")[0], request, print)
+        store, rng = Store(resolved.folder, resolved.start().study), np.random.default_rng(0)
         store.save_study()
-        outcome = trial(prepared.dataset, {}, scratch)
-        for job in Plan(store.study, prepared.dataset.defaults, []).explore:
-            gain = 0.01 * np.log(job.settings.loss.concept) + rng.normal(0, 0.005)
+        outcome = trial(resolved.workload.dataset, {}, scratch)
+        for spec in Plan(store.study, resolved.workload, []).explore:
+            gain = 0.01 * np.log(spec.configuration.values["loss.concept"]) + rng.normal(0, 0.005)
             store.add(
-                job.row() | outcome.facts | {"status": "complete"} | {k: v + gain for k, v in outcome.metrics.items()},
+                spec.row() | outcome.facts | {"status": "complete"} | {k: v + gain for k, v in outcome.metrics.items()},
                 outcome,
             )
         unindexed = command("status", store.folder.location)[0]

@@ -8,14 +8,15 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from recem import Concepts
-from recem.interventions.realigners import Realigner
+from recem.evaluation.curves import trace
+from recem.interventions.realigners import build_realigner
 from recem.models.base import Batch, Encoding, Progress, Shape
-from recem.training import evaluation, hardware
+from recem.training import hardware
 from recem.training.configuration import resolve
+from recem.training.distributed import DistContext
 from recem.training.engines import Optimization, TorchEngine
 from recem.training.network import Objective, build_model
 from recem.training.realigner_stage import Samples, realigner_task
-from recem.training.team import Team
 
 CONCEPTS = Concepts([f"group{k // 4}::{k}" for k in range(112)])
 BATCH, TRAIN, TEST = 128, 4796, 5794
@@ -54,7 +55,7 @@ def make_samples(count, device, **values):
 def training_step(kind, device):
     samples = make_samples(BATCH, device, **{"model.kind": kind})
     engine = TorchEngine(
-        Objective(samples.model, None, Team(device)), Optimization("sgd", 1e-4, 4e-6, 0.9), Team(device)
+        Objective(samples.model, None, DistContext(device)), Optimization("sgd", 1e-4, 4e-6, 0.9), DistContext(device)
     )
     return samples, lambda: engine.step(samples.features, samples.truth, Progress(beta=0.2))
 
@@ -96,8 +97,8 @@ def recem_peak(device):
 def realigner_epoch(device, states=0):
     samples = make_samples(TRAIN, device, **{"realigner.states": states, "realigner.batch_size": BATCH})
     settings = samples.model.settings
-    task = realigner_task("", Realigner(112, settings.realigner).to(device), samples, samples, settings)
-    engine = TorchEngine(task.module, task.optimization, Team(device))
+    task = realigner_task("", build_realigner(112, settings).to(device), samples, samples, settings)
+    engine = TorchEngine(task.module, task.optimization, DistContext(device))
     theirs = plain.Realigner(112, settings.flat()).to(device)
     optimizer = torch.optim.Adam(theirs.parameters(), settings.realigner.lr)
 
@@ -126,6 +127,6 @@ def intervention_curve(device):
         for start in range(0, TEST, size := samples.at_once(model.shape.classes)):
             case = samples.case(rows := slice(start, start + size))
             case.encoding = Encoding(*(part[rows] for part in encoded))
-            evaluation.trace(case, case.answers, model.concept_weights, model.settings.intervention, None)
+            trace(case, case.answers, model.concept_weights, model.settings.intervention, None)
 
     return race(ours, lambda: plain.curve(model.head, encoded, truth.concepts, truth.labels, samples.membership), 3)

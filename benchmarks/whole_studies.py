@@ -12,16 +12,17 @@ import torch
 from steps import seconds
 
 from recem.cache import cache_root
-from recem.cli.scripts import load_study
+from recem.config.options import RunOptions
+from recem.config.space import Choice, Log
+from recem.execution.choice import open_executor
+from recem.execution.ray.connection import connected, environment
 from recem.models.base import imbalance_weights
-from recem.space import Choice, Log
-from recem.study.connection import connected, environment
-from recem.study.design import sobol_points
-from recem.study.driver import run_study
-from recem.study.preparation import prepare_study
-from recem.study.request import Request
+from recem.search.design import sobol_points
+from recem.search.driver import run_study
 from recem.training.configuration import resolve
 from recem.training.inputs import prepare, targets
+from recem.user_code.scripts import load_study
+from recem.workloads.choice import resolve_study
 
 
 class Silent:
@@ -43,22 +44,23 @@ def empty_stage_cache():
 
 
 def ours(study, count, fixed, watcher=None, **request):
-    """The prepared study, its trials, and the seconds from the first trial's launch to the end of the last."""
+    """The workload, its trials, and the seconds from the first trial's launch to the end of the last."""
     watcher = watcher or Silent()
     launched, progress = [], watcher.progress
     watcher.progress = lambda summary: (launched.append(time.time()), progress(summary))
     with empty_stage_cache() as scratch:
         counts = {"explore": count, "optimize": 0, "confirm": 0, "seeds": 1}
         fixed = {name: str(value) for name, value in fixed.items()}
-        prepared = prepare_study(study, Request([], out=f"{scratch}/out", counts=counts, fixed=fixed, **request), print)
-        trials = run_study(prepared, watcher).trials()
+        options = RunOptions([], out=f"{scratch}/out", counts=counts, fixed=fixed, **request)
+        resolved = resolve_study(study, options, print)
+        trials = run_study(resolved, watcher, lambda: open_executor(options, study.name, watcher)).trials()
     assert set(trials["status"]) <= {"complete", "diverged"}, trials["error"].dropna().iloc[0]
-    return prepared, trials, trials["finished"].max() - launched[0]
+    return resolved.workload, trials, trials["finished"].max() - launched[0]
 
 
-def stock_tune(prepared, count, shared_base):
-    settings = resolve(prepared.asked.fixed, prepared.dataset.defaults)
-    inputs, cpu = prepare(prepared.dataset, settings), torch.device("cpu")
+def stock_tune(workload, count, shared_base):
+    settings = resolve(workload.asked.fixed, workload.dataset.defaults)
+    inputs, cpu = prepare(workload.dataset, settings), torch.device("cpu")
     truths = {name: targets(inputs.splits[name], cpu) for name in ("train", "val")}
     data = {name: (torch.tensor(inputs.splits[name].inputs), t.concepts, t.labels) for name, t in truths.items()}
     data |= {
@@ -66,7 +68,7 @@ def stock_tune(prepared, count, shared_base):
         "membership": torch.tensor(inputs.concepts.membership("group")),
     }
     base = plain.train_base(settings.flat(), data) if shared_base else None
-    ranges = prepared.asked.ranges
+    ranges = workload.asked.ranges
     with connected(None, "baseline", "127.0.0.1"), tempfile.TemporaryDirectory() as scratch:
         import ray
         from ray import tune
@@ -96,8 +98,8 @@ def stock_tune(prepared, count, shared_base):
 def against_stock(declared, count, options, shared_base):
     fixed = {"train.epochs": options.epochs, "realigner.epochs": options.epochs}
     fixed |= {"train.patience": options.epochs, "realigner.patience": options.epochs}
-    prepared, _, taken = ours(declared, count, fixed, dataset="cub", data=options.cub, gpus=0.0)
-    baseline = stock_tune(prepared, count, shared_base)
+    workload, _, taken = ours(declared, count, fixed, dataset="cub", data=options.cub, gpus=0.0)
+    baseline = stock_tune(workload, count, shared_base)
     return {"ratio": baseline / taken, "seconds": taken, "baseline_seconds": baseline, "epochs": options.epochs}
 
 

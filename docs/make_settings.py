@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from recem.records import METRICS
-from recem.settings import DEFAULTS, Settings, paper_preset
-from recem.space import spell
+from recem.config.concept_metrics import CONCEPT_METRICS
+from recem.config.settings import DEFAULTS, Settings, paper_preset
+from recem.config.space import spell
 
 INTRO = """# Settings and metrics
 
@@ -44,7 +44,9 @@ def render():
         shown = [f"`{spell(value)}`" if value != "" else "" for value in (default, preset.get(name, default))]
         meaning = f"{field.description} ({allowed})" if allowed else field.description
         rows.append(f"| `{name}` | {shown[0]} | {meaning} | {shown[1] if shown[1] != shown[0] else ''} |\n")
-    metrics = [f"| `{name}` | {'lower' if m.minimize else 'higher'} | {m.meaning} |\n" for name, m in METRICS.items()]
+    metrics = [
+        f"| `{name}` | {'lower' if m.minimize else 'higher'} | {m.label} |\n" for name, m in CONCEPT_METRICS.items()
+    ]
     return INTRO + "".join(rows) + OUTRO + "".join(metrics)
 
 

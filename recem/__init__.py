@@ -1,36 +1,103 @@
-"""Hyperparameter studies for concept models.
+"""Hyperparameter studies for concept models, and for any training function.
 
 The names in ``__all__`` are the public interface; every submodule is private. Each name is imported
 on first use, so that ``import recem`` loads neither torch nor Ray.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # for editors and type checkers
+    from recem.api.results import Results
+    from recem.api.studies import open_study
+    from recem.api.tables import analyze
+    from recem.api.training import TrainResult, train
+    from recem.cli.run import run
+    from recem.concepts import Concepts
+    from recem.config.metrics import Metric
+    from recem.config.space import Choice, Log, Uniform
+    from recem.config.study import Claim, Study
+    from recem.data.dataset import Dataset, Split
+    from recem.data.registry import register_dataset
+    from recem.errors import InputError, StudyFailed, TrainingFailed
+    from recem.evaluation.outputs import Evaluation
+    from recem.evaluation.registry import register_metric
+    from recem.inference.predictor import load
+    from recem.interventions.policies import PolicyState, register_policy
+    from recem.interventions.realigners import Realigner, register_realigner
+    from recem.models.base import ConceptModel, Encoding
+    from recem.models.cem import CEM
+    from recem.models.registry import register_model
+    from recem.workloads.function.trial import Trial
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "Study": "definition",
-    "Claim": "definition",
-    "Log": "space",
-    "Uniform": "space",
-    "Choice": "space",
-    "InputError": "errors",
-    "run": "cli.run",
-    "load": "inference.predictor",
-    "Concepts": "concepts",
-    "Dataset": "data.dataset",
-    "Split": "data.dataset",
-    "register_dataset": "data.registry",
-    "CEM": "models.cem",
-    "ConceptModel": "models.base",
-    "Encoding": "models.base",
-    "register_model": "models.registry",
+__all__ = [
+    "CEM",
+    "Choice",
+    "Claim",
+    "ConceptModel",
+    "Concepts",
+    "Dataset",
+    "Encoding",
+    "Evaluation",
+    "InputError",
+    "Log",
+    "Metric",
+    "PolicyState",
+    "Realigner",
+    "Results",
+    "Split",
+    "Study",
+    "StudyFailed",
+    "TrainResult",
+    "TrainingFailed",
+    "Trial",
+    "Uniform",
+    "analyze",
+    "load",
+    "open_study",
+    "register_dataset",
+    "register_metric",
+    "register_model",
+    "register_policy",
+    "register_realigner",
+    "run",
+    "train",
+]
+
+_NAMES_BY_MODULE = {
+    "api.results": ["Results"],
+    "api.studies": ["open_study"],
+    "api.tables": ["analyze"],
+    "api.training": ["TrainResult", "train"],
+    "cli.run": ["run"],
+    "concepts": ["Concepts"],
+    "config.metrics": ["Metric"],
+    "config.space": ["Choice", "Log", "Uniform"],
+    "config.study": ["Claim", "Study"],
+    "data.dataset": ["Dataset", "Split"],
+    "data.registry": ["register_dataset"],
+    "errors": ["InputError", "StudyFailed", "TrainingFailed"],
+    "evaluation.outputs": ["Evaluation"],
+    "evaluation.registry": ["register_metric"],
+    "inference.predictor": ["load"],
+    "interventions.policies": ["PolicyState", "register_policy"],
+    "interventions.realigners": ["Realigner", "register_realigner"],
+    "models.base": ["ConceptModel", "Encoding"],
+    "models.cem": ["CEM"],
+    "models.registry": ["register_model"],
+    "workloads.function.trial": ["Trial"],
 }
-__all__ = list(_HOMES)
 
+if not TYPE_CHECKING:  # or a type checker would accept any name
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> Any:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(f"recem.{module}"), name)
         raise AttributeError(f"module 'recem' has no attribute {name!r}")
-    return getattr(import_module(f"recem.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

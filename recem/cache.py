@@ -14,7 +14,7 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "recem"
 
 
-class Shelf:
+class DiskCache:
     """Bytes by key. Files appear whole; past ``limit`` bytes, the least recently used go."""
 
     def __init__(self, folder: Path, limit: int = STAGE_BYTES) -> None:
@@ -29,8 +29,8 @@ class Shelf:
         except FileNotFoundError:
             return None
 
-    def claim(self, key: str) -> bytes | None:
-        """Like ``get``, where the caller computes what is missing. A shared shelf makes others wait."""
+    def reserve(self, key: str) -> bytes | None:
+        """Like ``get``, where the caller computes what is missing. A shared cache makes others wait for that."""
         return self.get(key)
 
     def put(self, key: str, content: bytes) -> None:

@@ -12,7 +12,13 @@ SEPARATOR = "::"
 class Concepts:
     """Binary concepts. Names that share a ``group::`` prefix form a group, which a person corrects whole.
 
-    ``exclusive`` names the groups in which exactly one concept holds, such as a categorical column's.
+    Args:
+        names: One for each concept.
+        exclusive: The groups in which exactly one concept holds, such as a categorical column's.
+
+    Example:
+        >>> Concepts(["wing::long", "wing::short", "crest"], exclusive=["wing"]).groups
+        ['wing', 'crest']
     """
 
     names: Sequence[str]

@@ -1,7 +1,11 @@
 """The errors that reach a user, and help in wording them."""
 
-from collections.abc import Iterable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
+
+Notify = Callable[[str], None]
+"""Tells the user something that is no error."""
 
 
 class InputError(ValueError):
@@ -16,6 +20,24 @@ class StudyFailed(RuntimeError):
     """A study cannot go on, through no mistake in its input. What is stored stays readable."""
 
 
+class TrainingFailed(RuntimeError):
+    """``recem.train`` ended without results. Its ``status`` is ``"failed"`` or ``"diverged"``."""
+
+    def __init__(self, status: str, error: str | None) -> None:
+        super().__init__(status, error)
+        self.status = status
+        self.error = error
+
+    def __str__(self) -> str:
+        return f"The trial {self.status}: {self.error}"
+
+
+def describe_error(error: BaseException) -> str:
+    """One line for a trial's row."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {str(error)[:2000]} (in {place.name}, line {place.lineno})"
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that does not exist, with the nearest one that does."""
     names = list(known)
@@ -28,3 +50,11 @@ def some(items: Sequence[object], most: int = 8, separator: str = ", ") -> str:
     """The first few items, and how many more there are."""
     shown = separator.join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"

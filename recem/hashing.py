@@ -24,8 +24,16 @@ def digest(*parts: object) -> str:
 
 
 @cache
-def code_digest(*names: str) -> str:
-    """A hash of the source of some of recem's packages or modules, so that no cache outlives its code."""
-    root = Path(__file__).parent
-    files = [file for name in names for file in sorted(root.glob(f"{name}/*.py")) or [root / f"{name}.py"]]
+def code_digest(*paths: str) -> str:
+    """A hash of some of recem's own files and folders, subfolders included, so that no cache outlives its code."""
+    files = []
+    for path in paths:
+        place = Path(__file__).parent / path
+        files += sorted(place.rglob("*.py")) if place.is_dir() else [place]
     return digest(*(file.read_text(encoding="utf-8") for file in files))
+
+
+def trial_code_digest() -> str:
+    """Of all of recem that a trial runs."""
+    packages = ("config", "data", "models", "interventions", "metrics", "training", "evaluation", "workloads")
+    return code_digest(*packages, "execution", "concepts.py", "devices.py", "records.py")

@@ -106,6 +106,15 @@ def read_table(path: Path, expect: Sequence[str], sheet: str = "") -> Table:
         raise InputError(f"{path} cannot be read as a table: {error}") from None
 
 
+def from_frame(frame: pd.DataFrame) -> Table:
+    """As text, like every other table, so that a frame and its saved file give the same results."""
+    name = "the DataFrame"
+    _check_size(name, frame.size)
+    texts = [column.astype(object).map(str).mask(column.isna(), "") for _, column in frame.items()]
+    columns = [pa.chunked_array([pa.array(text, pa.string())]) for text in texts]
+    return _assemble(name, [str(title) for title in frame.columns], columns, range(1, len(frame) + 1), False)
+
+
 def _parquet(path: Path) -> Table:
     if path.is_file():
         shape = pq.read_metadata(path)

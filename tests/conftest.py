@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -70,6 +71,21 @@ def _end_started_processes():
     yield
     while STARTED:
         STARTED.pop().kill()
+
+
+@pytest.fixture(autouse=True)
+def _forget_users_code():
+    """What one test registers or imports must not reach the next."""
+    from recem import registry
+
+    path = list(sys.path)
+    yield
+    for kind in registry._REGISTRIES:
+        kind.own = {}
+    sys.path[:] = path
+    for name, module in list(sys.modules.items()):
+        if "/pytest-of-" in str(getattr(module, "__dict__", {}).get("__file__")):
+            del sys.modules[name]
 
 
 @pytest.fixture

@@ -12,18 +12,24 @@ import numpy as np
 import pandas as pd
 import torch
 
-from recem.cache import Shelf
+from recem import Choice, Log, Study
+from recem.api.progress import LineWatcher
+from recem.cache import DiskCache
+from recem.config.options import RunOptions
+from recem.config.settings import Data
 from recem.data.registry import load_dataset
-from recem.models.registry import BUILT_IN
-from recem.settings import Data
+from recem.execution.choice import open_executor
+from recem.models.registry import MODELS
+from recem.search.driver import run_study
 from recem.training.configuration import resolve
+from recem.training.distributed import DistContext
 from recem.training.inputs import prepare
-from recem.training.team import Team
-from recem.training.trial import Trial
+from recem.workloads.choice import resolve_study
+from recem.workloads.concept.trial import ConceptTrial
 
 ROOT = Path(__file__).parents[1]
 STARTED = []
-VARIANTS = {kind: {"model.kind": kind} for kind in BUILT_IN} | {
+VARIANTS = {kind: {"model.kind": kind} for kind in MODELS.built_in} | {
     "fuzzy+losses": {"model.kind": "cbm_fuzzy", "model.mechanisms": True},
     "bool+losses": {"model.kind": "cbm_bool", "model.mechanisms": True},
     "intcem+all": {"model.kind": "intcem", "model.mechanisms": True, "realigner.fit_on": "joint"},
@@ -56,8 +62,10 @@ def make_trial(values=None, dataset=None, seed=0, folder=None, final=False, devi
     dataset = dataset or digits()
     settings = resolve(BRIEF | (values or {}), dataset.defaults)
     inputs = prepare(dataset, settings)
-    shelf = Shelf(folder or Path(tempfile.mkdtemp(dir=Path.home())))
-    return Trial(settings, seed, inputs if final else inputs.for_search(), Team(torch.device(device)), shelf, final)
+    cache = DiskCache(folder or Path(tempfile.mkdtemp(dir=Path.home())))
+    return ConceptTrial(
+        settings, seed, inputs if final else inputs.for_search(), DistContext(torch.device(device)), cache, final
+    )
 
 
 def train(*arguments, **options):
@@ -109,3 +117,33 @@ def wait_for(condition, process=None, timeout=180):
         assert time.monotonic() < until, "timed out"
         time.sleep(0.05)
     return result
+
+
+FEW = {"explore": 3, "seeds": 1, "optimize": 0, "confirm": 0}
+
+
+def bowl(config, trial):
+    """Best at a rate of 0.01. The width does nothing."""
+    accuracy = 0.9 - 0.05 * (np.log10(config["lr"]) + 2) ** 2 + np.random.default_rng(trial.seed).normal(0, 0.002)
+    for epoch in range(4):
+        trial.report(epoch, loss=(1 - accuracy) / (epoch + 1))
+    return {"val.accuracy": accuracy, "test.accuracy": accuracy - 0.01}
+
+
+def function_study(**changes):
+    fields = {
+        "train": bowl,
+        "space": {"lr": Log(1e-4, 1), "width": Choice(4, 8)},
+        "defaults": {"lr": 0.5, "width": 4},
+        "objective": "val.accuracy",
+    }
+    return Study("bowl", **fields | changes)
+
+
+def run_here(study, out, **keywords):
+    """A study's trials, without the seconds that its report would take."""
+    options = RunOptions.from_keywords({"out": out, "address": "none", **keywords}, command=[])
+    watcher = LineWatcher(print)
+    return run_study(
+        resolve_study(study, options, print), watcher, lambda: open_executor(options, "", watcher)
+    ).trials()

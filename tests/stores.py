@@ -1,33 +1,38 @@
 """Study folders filled by the real driver, in this process, with a formula standing in for training."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
 import numpy as np
 
 from recem import Choice, Log, Study
+from recem.config.options import RunOptions
+from recem.config.settings import parse_complete
 from recem.errors import StudyFailed
+from recem.execution.local import LocalExecutor
 from recem.records import Outcome
+from recem.search.driver import run_study
 from recem.store.store import Store
-from recem.study.driver import run_study
-from recem.study.local import LocalExecutor
-from recem.study.preparation import prepare_study
-from recem.study.request import Request
+from recem.workloads.choice import resolve_study
 
 WATCHER = SimpleNamespace(notify=print, progress=lambda summary: None)
 SPACE = {"loss.mixup": Log(0.01, 1), "realigner.kind": Choice("none", "mlp"), "realigner.lr": Log(1e-4, 0.1)}
 SEARCH = Study("search", space=SPACE, explore=24, optimize=2, confirm=2, seeds=2)
 
 
+def settings_of(spec):
+    return parse_complete(spec.configuration.values)
+
+
 def scored(gain):
     """Every metric is 0.8, plus ``gain(settings, split)``, plus seed noise."""
 
-    def outcome(job):
-        found, rng = Outcome(facts={"seconds": 1.0, "threads": 1, "world_size": 1}), np.random.default_rng(job.seed)
-        noise = rng.normal(0, 0.001) + np.random.default_rng(list(job.trial_id.encode())).normal(0, 0.001)
-        for split in ("val", "test")[: 1 + (job.phase == "confirm")]:
+    def outcome(spec):
+        found = Outcome(facts={"seconds": 1.0, "threads": 1, "world_size": 1})
+        noise = sum(np.random.default_rng(seed).normal(0, 0.001) for seed in (spec.seed, list(spec.trial_id.encode())))
+        for split in ("val", "test") if spec.final else ("val",):
             for name in ("task_accuracy", "concept_accuracy", "intervention_accuracy", "intervention_loss"):
-                found.metrics[f"{split}.{name}"] = 0.8 + gain(job.settings, split) + noise
+                found.metrics[f"{split}.{name}"] = 0.8 + gain(settings_of(spec), split) + noise
         return found
 
     return outcome
@@ -37,27 +42,28 @@ class Interrupted(Exception):
     pass
 
 
-class Scripted(LocalExecutor):
-    """Takes each trial's outcome from a function, and is interrupted after ``most`` of them."""
+def run_scripted(out, outcome, study=SEARCH, most=None, **options):
+    """Each trial's outcome comes from a function, and the study is interrupted after ``most`` of them."""
+    done = []
 
-    def __init__(self, prepared, outcome, most=None):
-        super().__init__(prepared, WATCHER)
-        self.outcome, self.left = outcome, most
-
-    def load(self, known):
-        stored = Store.find(self.prepared.folder)
-        return stored and stored.study.data.backbone  # a formula needs no features, nor a backbone's download
-
-    def train(self, job, may_prune):
-        if self.left == 0:
+    def run(spec, inputs, context):
+        if len(done) == most:
             raise Interrupted
-        if self.left:
-            self.left -= 1
-        return self.outcome(job)
+        done.append(spec)
+        return outcome(spec)
+
+    def settle(manifest, known, machines):
+        if manifest.defaults["train.precision"] == "auto":
+            manifest.fixed["train.precision"] = manifest.defaults["train.precision"] = "fp32"
+
+    options = RunOptions(["recem", "run", study.name], out=str(out), gpus=0, **options)
+    resolved = resolve_study(study, options, print)
+    # A formula needs no features, nor a backbone's download.
+    vars(resolved.workload).update(runner=lambda: SimpleNamespace(run=run), inputs=lambda spec: None, settle=settle)
+    run_study(resolved, WATCHER, lambda: nullcontext(LocalExecutor(options, WATCHER)))
 
 
-def fill(out, outcome, study=SEARCH, most=None, **request):
-    prepared = prepare_study(study, Request(["recem", "run", study.name], out=str(out), gpus=0, **request), print)
+def fill(out, *arguments, **options):
     with suppress(Interrupted, StudyFailed):
-        run_study(prepared, WATCHER, Scripted(prepared, outcome, most))
+        run_scripted(out, *arguments, **options)
     return Store.open(out)

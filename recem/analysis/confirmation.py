@@ -1,15 +1,21 @@
 """What the confirm phase shows: the recommendation, and the verdict on each claim."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from recem.analysis.measures import Measure
 from recem.analysis.paired import Difference, difference, holm
-from recem.records import PER_SAMPLE, metric
-from recem.store.description import Point, Round
+from recem.config.settings import Point
+from recem.store.manifest import Round
 from recem.store.store import Store
+
+_LEAST_SEEDS_IF_EXACT = 3
+"""On two seeds, equal differences in an accuracy are too often chance."""
 
 
 @dataclass
@@ -26,45 +32,43 @@ class Verdict:
 
 @dataclass
 class Confirmation:
-    """The latest round that has results. Its first configuration is the reference: the defaults, in a search."""
+    """One round. Its first configuration is the reference: the defaults, in a search."""
 
     store: Store
     round: Round
-    rows: pd.DataFrame
-
-    @staticmethod
-    def latest(store: Store, trials: pd.DataFrame) -> "Confirmation | None":
-        for candidate in reversed(store.study.rounds):
-            rows = trials[trials["round"] == candidate.number]
-            if (rows["status"] == "complete").any():
-                return Confirmation(store, candidate, rows)
-        return None
+    as_measured: pd.DataFrame
+    """The round's trials, as they are stored."""
+    complete: pd.DataFrame
+    """Its complete ones, with the declared stand-ins for undefined values."""
+    measure: Callable[[str], Measure]
 
     @property
     def reference(self) -> str:
         return next(iter(self.round.configurations))
 
     @property
-    def complete(self) -> pd.DataFrame:
-        return self.rows[self.rows["status"] == "complete"]
+    def labels(self) -> list[str]:
+        """Of the configurations that have results."""
+        return [label for label in self.round.configurations if len(self.of(label))]
 
     def of(self, label: str) -> pd.DataFrame:
         return self.complete[self.complete["label"] == label].set_index("seed").sort_index()
 
     def between(self, first: str, second: str, name: str) -> Difference:
         """``first`` less ``second``, on the seeds where both have the metric."""
-        if name not in self.rows:
+        if name not in self.complete:
             return difference(np.array([]))
-        a, b = self.of(first), self.of(second)
-        gaps = (a[name] - b[name]).dropna()
-        split, _, bare = name.partition(".")
-        pairs = [((a.at[seed, "trial_id"], split), (b.at[seed, "trial_id"], split)) for seed in gaps.index]
-        by_sample = None
-        if bare in PER_SAMPLE and pairs and all(key in self._samples for pair in pairs for key in pair):
-            by_sample = np.array(
-                [self._samples[x][bare].to_numpy() - self._samples[y][bare].to_numpy() for x, y in pairs]
-            )
-        return difference(gaps.to_numpy(), by_sample)
+        minuend, subtrahend = self.of(first), self.of(second)
+        gaps = (minuend[name] - subtrahend[name]).dropna()
+        if "samples" not in self.store.schemas:
+            return difference(gaps.to_numpy(), may_be_exact=len(gaps) >= _LEAST_SEEDS_IF_EXACT)
+        by_sample = []
+        for seed in gaps.index:
+            ours, theirs = (self._per_sample(rows.at[seed, "trial_id"], name) for rows in (minuend, subtrahend))
+            if ours is None or theirs is None:
+                return difference(gaps.to_numpy())
+            by_sample.append(ours - theirs)
+        return difference(gaps.to_numpy(), np.array(by_sample) if by_sample else None)
 
     def against_reference(self, name: str) -> dict[str, Difference]:
         found = {label: self.between(label, self.reference, name) for label in self._rivals}
@@ -73,39 +77,70 @@ class Confirmation:
 
     @cached_property
     def recommended(self) -> str:
-        """The best on validation of those shown to beat the reference; failing that, the reference."""
-        objective = self.store.study.objectives[0]
-        sign = metric(objective).sign
-        unstable = set(self.rows["label"][self.rows["status"] == "diverged"])
-        if self.of(self.reference).empty and self.reference in unstable:  # anything that trains beats it
-            means = self.complete[~self.complete["label"].isin(unstable)].groupby("label")[objective].mean().dropna()
-            return str((sign * means).idxmax()) if len(means) else self.reference
-        gains = self.against_reference(objective)
-        winners = {k: sign * d.mean for k, d in gains.items() if d.shown and sign * d.mean > 0 and k not in unstable}
+        """The best on validation of those shown to beat the reference; failing that, the reference.
+
+        If the reference has no score at all, any configuration that has one beats it.
+        """
+        objective = self.measure(self.store.study.objectives[0])
+        scores = {label: self.of(label)[objective.name] for label in self._rivals}
+        diverged = set(self.as_measured["label"][self.as_measured["status"] == "diverged"])
+        sound = [label for label, own in scores.items() if len(own) and own.notna().all() and label not in diverged]
+        if self.reference_lacks_score:
+            floor = -math.inf if math.isnan(objective.stand_in) else objective.sign * objective.stand_in
+            gains = {label: objective.sign * scores[label].mean() for label in sound}
+            winners = {label: gain for label, gain in gains.items() if gain > floor}
+        else:
+            gaps = self.against_reference(objective.name)
+            gains = {label: objective.sign * gaps[label].mean for label in sound if gaps[label].shown}
+            winners = {label: gain for label, gain in gains.items() if gain > 0}
         return max(winners, key=winners.__getitem__, default=self.reference)
 
-    def verdicts(self, margin: float) -> list[Verdict]:
-        """Holm's correction runs over all of the study's claims that this data can test."""
-        claims = [claim for claim in self.store.study.claims if claim["metric"] in self.rows]
-        found = [self.between(claim["better"], claim["worse"], claim["metric"]) for claim in claims]
-        holm(found)
-        verdicts = []
-        for claim, gap in zip(claims, found, strict=True):
-            measure = metric(claim["metric"])
-            word = "undecided" if not gap.shown else "supported" if measure.sign * gap.mean > 0 else "contradicted"
-            small = not gap.shown and measure.points and (-gap.low if measure.minimize else gap.high) < margin
-            verdicts.append(Verdict(**claim, verdict=word, difference=gap, below_margin=small))
-        return verdicts
+    @cached_property
+    def reference_lacks_score(self) -> str | None:
+        """If the reference has run and never got a value of the objective, why: a trial's status, or "undefined"."""
+        rows = self.as_measured[self.as_measured["label"] == self.reference]
+        if rows.empty or np.isfinite(rows[self.store.study.objectives[0]]).any():
+            return None
+        status = str(rows["status"].mode().iloc[0])
+        return "undefined" if status == "complete" else status
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        """Holm's correction runs over all of the study's claims that can be tested."""
+        claims = [claim for claim in self.store.study.claims if claim["metric"] in self.complete]
+        gaps = [self.between(claim["better"], claim["worse"], claim["metric"]) for claim in claims]
+        holm(gaps)
+        return [self._verdict(claim, gap) for claim, gap in zip(claims, gaps, strict=True)]
+
+    def _verdict(self, claim: dict[str, str], gap: Difference) -> Verdict:
+        measure = self.measure(claim["metric"])
+        if gap.shown:
+            word = "supported" if measure.sign * gap.mean > 0 else "contradicted"
+            return Verdict(**claim, verdict=word, difference=gap, below_margin=False)
+        largest_gain = gap.high if measure.sign > 0 else -gap.low
+        has_own_scale = measure.points or measure.declaration.margin is not None
+        return Verdict(
+            **claim, verdict="undecided", difference=gap, below_margin=has_own_scale and largest_gain < measure.margin
+        )
 
     @property
     def _rivals(self) -> list[str]:
         """A listed configuration that is scored under another intervention protocol is no rival."""
+        study = self.store.study
 
         def protocol(label: str) -> Point:
-            values = self.store.study.defaults | self.store.study.compare.get(label, {})
+            values = study.defaults | study.compare.get(label, {})
             return {name: value for name, value in values.items() if name.startswith("intervention.")}
 
-        return [label for label in list(self.round.configurations)[1:] if protocol(label) == protocol(self.reference)]
+        others = list(self.round.configurations)[1:]
+        if study.workload != "concept":
+            return others
+        return [label for label in others if protocol(label) == protocol(self.reference)]
+
+    def _per_sample(self, trial_id: str, name: str) -> np.ndarray | None:
+        split, _, bare = name.partition(".")
+        rows = self._samples.get((trial_id, split))
+        return rows[bare].to_numpy() if rows is not None and bare in rows and bare not in ("split", "sample") else None
 
     @cached_property
     def _samples(self) -> dict[tuple[str, str], pd.DataFrame]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from recem.analysis.factors import Factor
-from recem.space import Uniform
+from recem.config.space import Uniform
 
 SURE = 0.95
 

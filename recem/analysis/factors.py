@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from recem.space import Choice, Log, Range, Uniform
+from recem.config.space import Choice, Log, Range, Uniform
 
 CELLS = 64
 _LEAST_EVIDENCE = 3

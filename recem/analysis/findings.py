@@ -1,32 +1,143 @@
 """Everything that a study's store has to say, computed apart from how it is shown."""
 
-from dataclasses import dataclass
+import math
+from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from recem.analysis import health, symptoms
+from recem.analysis import health
 from recem.analysis.confirmation import Confirmation
-from recem.analysis.sensitivity import MOST_CONFIGURATIONS, Sensitivity, analyse
-from recem.records import metric, pareto_front
+from recem.analysis.measures import Measure, measure_of
+from recem.analysis.sensitivity import Sensitivity, analyse
+from recem.config.metrics import check_margin, on_test
+from recem.config.settings import Point
+from recem.config.study import DEFAULTS_LABEL
+from recem.records import pareto_front
+from recem.store.schemas import CONCEPT_FACTS, TRIAL_FACTS
 from recem.store.store import Store
 
-_ALWAYS = ("val.task_accuracy", "val.concept_accuracy", "val.intervention_loss")
-_HEALTH_TRIALS = 400
+HEALTH_TRIALS = 400
+"""The most trials whose epochs the health checks read."""
 
 
-@dataclass
 class Findings:
-    store: Store
-    margin: float
+    """What holds for any study. Each workload has a subclass that adds its own."""
 
-    def __post_init__(self) -> None:
-        self.study, self.trials = self.store.study, self.store.trials()
-        self.objective = self.study.objectives[0]
-        self.complete = self.trials[self.trials["status"] == "complete"]
+    def __init__(self, store: Store, margin: float | None = None) -> None:
+        check_margin(margin)
+        self.store = store
+        self.study = store.study
+        if margin is not None:
+            self.study = store.study.model_copy(update={"margin": margin, "margin_given": True})
+        self.trials = store.trials()
+        self._measures: dict[str, Measure] = {}
+        self.complete = self._with_stand_ins(self.trials[self.trials["status"] == "complete"])
         self.explored = self.complete[self.complete["phase"] == "explore"]
-        self.confirmation = Confirmation.latest(self.store, self.trials)
+        self.objective = self.measure(self.study.objectives[0])
+        self.confirmation = self._latest_confirmation()
+
+    def watched_metrics(self) -> list[str]:
+        """The validation metrics that are analysed beside the objectives."""
+        return []
+
+    def usually_shown(self) -> list[str]:
+        """The metrics in the confirmation's table, where the study names none."""
+        return []
+
+    def own_checks(self) -> Iterator[health.Check]:
+        return iter(())
+
+    def limits(self) -> list[str]:
+        """What the findings do not cover."""
+        return []
+
+    @property
+    def setting(self) -> str:
+        """What the findings hold for."""
+        return self.study.name
+
+    def train_command(self) -> str:
+        """What trains the recommended configuration."""
+        raise NotImplementedError
+
+    def recommended_settings(self) -> Point:
+        return self.study.chosen(self.recommended_point)
+
+    @property
+    def metric_columns(self) -> list[str]:
+        facts = TRIAL_FACTS | (CONCEPT_FACTS if self.study.workload == "concept" else {})
+        return [name for name in self.study.columns if name not in facts and name not in self.study.defaults]
+
+    def measure(self, name: str) -> Measure:
+        if name not in self._measures:
+            values = self.trials.get(name, pd.Series(dtype=float))
+            self._measures[name] = measure_of(self.study, name, values)
+        return self._measures[name]
+
+    def _with_stand_ins(self, complete: pd.DataFrame) -> pd.DataFrame:
+        """Search trials must have the objectives, and confirm trials every metric. Elsewhere a gap means no more."""
+        complete = complete.copy()
+        is_final = complete["phase"] == "confirm"
+        for name in self.metric_columns:
+            undefined = ~np.isfinite(complete[name]) & (is_final | (name in self.study.objectives))
+            complete[name] = complete[name].where(np.isfinite(complete[name]))
+            complete.loc[undefined, name] = self.measure(name).stand_in
+        return complete
+
+    def _latest_confirmation(self) -> Confirmation | None:
+        for candidate in reversed(self.study.rounds):
+            complete = self.complete[self.complete["round"] == candidate.number]
+            if len(complete):
+                as_measured = self.trials[self.trials["round"] == candidate.number]
+                return Confirmation(self.store, candidate, as_measured, complete, self.measure)
+        return None
+
+    @cached_property
+    def trials_left(self) -> int:
+        done = Counter(self.trials["phase"])
+        return sum(max(count - done[phase], 0) for phase, count in self.study.planned().items())
+
+    @property
+    def state(self) -> str:
+        if self.trials.empty:
+            return "empty"
+        if self.complete.empty:
+            return "failed"
+        return "unfinished" if self.trials_left else "finished"
+
+    @property
+    def core_hours(self) -> float:
+        return float((self.trials["seconds"] * self.trials["world_size"] * self.trials["threads"]).sum() / 3600)
+
+    @property
+    def damaged(self) -> list[str]:
+        """The files found so far that cannot be read."""
+        base = self.store.folder.location.partition("?")[0]
+        return sorted(file.partition("?")[0].removeprefix(f"{base}/") for file in self.store.damaged)
+
+    @property
+    def recommended(self) -> str:
+        return self.confirmation.recommended if self.confirmation else DEFAULTS_LABEL
+
+    @property
+    def recommended_point(self) -> Point:
+        return self.confirmation.round.configurations[self.recommended] if self.confirmation else {}
+
+    @cached_property
+    def shown_metrics(self) -> list[str]:
+        """The objectives, their test twins, and what the study asked for where the trials have it."""
+        study = self.study
+        names = [*study.objectives, *map(on_test, study.objectives), *(study.show or self.usually_shown())]
+        return [name for name in dict.fromkeys(names) if name in study.columns]
+
+    @cached_property
+    def confirmed_measures(self) -> list[Measure]:
+        if self.confirmation is None:
+            return []
+        return [self.measure(name) for name in self.shown_metrics if self.confirmation.complete[name].notna().any()]
 
     @cached_property
     def sensitivities(self) -> dict[str, Sensitivity]:
@@ -34,34 +145,24 @@ class Findings:
         study = self.study
         if study.tune_each or not study.space:
             return {}
-        names = [n for n in dict.fromkeys([*study.objectives, *_ALWAYS]) if study.affects[metric(n).stage]]
-        return {name: self._analyse(self.explored, self.explored[name], name) for name in names}
+        names = dict.fromkeys([*study.objectives, *self.watched_metrics()])
+        affected = [name for name in names if study.affects[study.metric(name).stage]]
+        return {name: self.analyse(self.explored, self.explored[name], name) for name in affected}
 
-    def _analyse(self, rows: pd.DataFrame, values: pd.Series, name: str, brief: bool = False) -> Sensitivity:
-        space = {setting: self.study.ranges[setting] for setting in self.study.affects[metric(name).stage]}
+    def analyse(self, rows: pd.DataFrame, values: pd.Series, name: str, brief: bool = False) -> Sensitivity:
+        measure = self.measure(name)
+        space = {setting: self.study.ranges[setting] for setting in self.study.affects[measure.declaration.stage]}
         # Trials that differ only in later stages share this stage: they are copies, not replicates.
         rows = rows[values.notna()].drop_duplicates([*space, "seed"])
-        options = {"margin": self.margin, "minimize": metric(name).minimize, "seeds": rows["seed"].to_numpy()}
-        return analyse(rows, values[rows.index].to_numpy(float), space, brief=brief, **options)
-
-    @cached_property
-    def along_curve(self) -> dict[int, Sensitivity]:
-        """The sensitivity of validation accuracy after a few numbers of corrections."""
-        first = self.sensitivities.get(self.objective)
-        if first is None or not first.indices:
-            return {}
-        rows = self.explored[self.explored["config_id"].isin(self.explored["config_id"].unique()[:MOST_CONFIGURATIONS])]
-        curves = self.store.details("curves", rows["trial_id"]).query("split == 'val'").sort_values("realigned")
-        accuracy = curves.groupby(["trial_id", "step"])["accuracy"].last().unstack().dropna(axis=1)
-        steps = np.unique((np.array([0, 0.15, 0.35, 0.6, 1]) * (accuracy.shape[1] - 1)).round()).astype(int)
-        found = {}
-        for step in steps[np.isin(steps, accuracy.columns)]:
-            # With every group corrected, the realigner has nothing left to do.
-            last = step == accuracy.columns[-1] and "intervention.error" not in self.study.space
-            name = "val.corrected_accuracy" if last else "val.intervention_accuracy"
-            if self.study.affects[metric(name).stage]:
-                found[int(step)] = self._analyse(rows, rows["trial_id"].map(accuracy[step]), name, brief=True)
-        return found
+        return analyse(
+            rows,
+            values[rows.index].to_numpy(float),
+            space,
+            margin=measure.margin,
+            minimize=measure.sign < 0,
+            seeds=rows["seed"].to_numpy(),
+            brief=brief,
+        )
 
     @cached_property
     def searched(self) -> pd.DataFrame:
@@ -69,40 +170,70 @@ class Findings:
         objectives = self.study.objectives
         groups = self.complete[self.complete["phase"] != "confirm"].groupby("config_id")
         table = groups[objectives].mean().join(groups[list(self.study.space)].first()).dropna(subset=objectives)
-        gains = table[objectives].to_numpy(float) * [metric(name).sign for name in objectives]
+        gains = table[objectives].to_numpy(float) * [self.measure(name).sign for name in objectives]
         return table.assign(pareto=pareto_front(gains)).iloc[np.argsort(-gains[:, 0], kind="stable")]
+
+    @property
+    def pareto_front(self) -> pd.DataFrame | None:
+        """With several objectives, the searched configurations that no other beats on all."""
+        if len(self.study.objectives) < 2 or self.searched.empty:
+            return None
+        searched = self.searched.reset_index()
+        return searched[searched["pareto"]].drop(columns="pareto")
+
+    @property
+    def counts_needed(self) -> dict[str, int] | None:
+        """The counts that should settle an inconclusive verdict on the objective, unless they are already planned."""
+        found = self.sensitivities.get(self.objective.name)
+        counts = self.study.counts
+        if self.complete.empty or not (found and found.verdict == "inconclusive" and found.needed):
+            return None
+        if found.needed <= counts.explore and self.state == "unfinished":
+            return None
+        return {"explore": max(found.needed, 2 * counts.explore), "seeds": max(counts.seeds, 2)}
 
     @cached_property
     def checks(self) -> list[health.Check]:
         found: list[health.Check] = []
-        study = self.study
-        if sensitivity := self.sensitivities.get(self.objective):
+        if sensitivity := self.sensitivities.get(self.objective.name):
             found += health.of_edges(sensitivity)
         ran = self.trials[self.trials["status"] != "failed"]
         if len(ran):
-            found += health.of_divergence(ran, (ran["status"] == "diverged").to_numpy(), study.ranges)
+            found += health.of_divergence(ran, (ran["status"] == "diverged").to_numpy(), self.study.ranges)
         for name, sensitivity in self.sensitivities.items():
             found += health.of_fit(name, sensitivity)
-        sampled = (self.explored if len(self.explored) else self.complete).head(_HEALTH_TRIALS)
-        epochs = self.store.details("epochs", sampled["trial_id"])
-        found += health.of_training(epochs, sampled.set_index("trial_id")["label"])
-        found += self._kept_epochs(epochs, sampled.set_index("trial_id"))
-        found += self._symptoms(epochs)
-        if len(self.explored) and not study.tune_each:
-            columns = ["trial_id", "train.epochs", self.objective]
-            found += health.of_pruning(epochs, sampled[columns], self.objective, metric(self.objective).minimize)
+        found += self.own_checks()
+        found += self._undefined_checks()
+        found += health.of_provenance(ran, self.study)
         return found
 
-    def _kept_epochs(self, epochs: pd.DataFrame, trials: pd.DataFrame) -> list[health.Check]:
-        if "train.keep" not in trials:  # the study is older than the setting
-            return list(health.of_warm_up(epochs))
-        waited = epochs["trial_id"].map(trials["train.keep"]) == "after_warmup"
-        return [*health.of_warm_up(epochs[waited]), *health.of_early_keep(epochs[~waited], trials["beta.max"])]
+    def _undefined_checks(self) -> Iterator[health.Check]:
+        measured = self.trials.loc[self.complete.index]
+        for name in dict.fromkeys([*self.shown_metrics, *(claim["metric"] for claim in self.study.claims)]):
+            is_objective = name in self.study.objectives
+            if name in measured and (is_objective or not math.isnan(self.measure(name).stand_in)):
+                rows = measured if is_objective else measured[measured["phase"] == "confirm"]
+                yield from health.of_undefined(self.measure(name), rows[name], rows["label"])
 
-    def _symptoms(self, sampled_epochs: pd.DataFrame) -> list[health.Check]:
-        """The confirmed trials' epochs are read too, since the recommendation rests on them."""
-        confirmed = self.complete["trial_id"][self.complete["phase"] == "confirm"]
-        unread = confirmed[~confirmed.isin(sampled_epochs["trial_id"])].tail(_HEALTH_TRIALS)
-        epochs = pd.concat([sampled_epochs, self.store.details("epochs", unread)], ignore_index=True)
-        data = self.study.data
-        return list(symptoms.of_study(self.complete, epochs, data.classes, data.splits["val"]))
+    @property
+    def sampled(self) -> pd.DataFrame:
+        """The trials whose epochs the health checks read, by their ids."""
+        return (self.explored if len(self.explored) else self.complete).head(HEALTH_TRIALS).set_index("trial_id")
+
+    def representatives(self) -> tuple[pd.DataFrame, list[str]]:
+        """The trials whose curves are shown, and their labels: confirmed ones, or else the best searched."""
+        if self.confirmation is not None:
+            labels = list(self.confirmation.round.configurations)
+            if not self.study.compare:
+                labels = list(dict.fromkeys([self.confirmation.reference, self.recommended]))
+            return self.confirmation.complete, labels
+        if self.searched.empty:
+            return self.complete, []
+        best = self.complete[self.complete["config_id"] == self.searched.index[0]]
+        return best.assign(label="best searched"), ["best searched"]
+
+    def details(self, table: str, rows: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
+        """A detail table for some configurations, in their order, with a ``configuration`` column."""
+        label_of = {trial: label for label in labels for trial in rows["trial_id"][rows["label"] == label]}
+        found = self.store.details(table, label_of)
+        return found.assign(configuration=found["trial_id"].map(label_of))

@@ -9,19 +9,14 @@ import pandas as pd
 from scipy import stats
 
 from recem.analysis.factors import Factor
+from recem.analysis.measures import Measure
 from recem.analysis.sensitivity import Sensitivity
-from recem.errors import some
-from recem.space import Range, spell
+from recem.config.space import Range, spell
+from recem.errors import listed, some
+from recem.store.manifest import StudyManifest
 
 _SAFE_TO_PRUNE = 0.7
-_LOSS_STEP = 0.01
-_FEW = 0.25
-_BASE_STAGES = ["joint", "concepts"]
-_STAGES = {
-    ("base model", "train.epochs"): _BASE_STAGES,
-    ("label predictor", "train.head_epochs"): ["labels"],
-    ("realigner", "realigner.epochs"): ["realigner"],
-}
+_LEAST_TO_CORRELATE = 8
 
 
 @dataclass(frozen=True)
@@ -84,58 +79,48 @@ def _regions(factor: Factor, column: pd.Series) -> Iterator[tuple[str, np.ndarra
         yield f"{factor.name} is above {edge:.3g}", (levels >= cut) & (levels < count)
 
 
-def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:
-    """Whether the validation loss was still falling when the epochs ran out. ``labels`` is by trial."""
-    epochs = epochs.sort_values(["trial_id", "epoch"])
-    for (model, setting), stages in _STAGES.items():
-        if (rows := epochs[epochs["stage"].isin(stages)]).empty:
-            continue
-        before = rows.groupby("trial_id")["monitor"].shift()
-        falling = (rows["kept"] & (rows["monitor"] < (1 - _LOSS_STEP) * before)).groupby(rows["trial_id"]).last()
-        text = f"The {model}'s validation loss was still falling at the last epoch in {falling.mean():.0%} of trials"
-        by_label = falling.groupby(labels, sort=False).mean()
-        if behind := by_label.index[by_label > 0.5].tolist():
-            text += f", and in most of those of {some(behind, 6, '; ')}"
-        ok = bool(falling.mean() <= _FEW) and not behind
-        advice = f" The findings hold for this budget; a higher {setting} may change them."
-        yield Check("convergence", ok, f"{text}.{'' if ok else advice}")
-
-
-def of_early_keep(epochs: pd.DataFrame, beta_max: pd.Series) -> Iterator[Check]:
-    """A model that is kept within β's warm-up has never trained at ``beta_max``, which is by trial."""
-    if (kept := epochs[epochs["beta"].notna() & epochs["kept"]]).empty:
+def of_pruning(early: pd.Series, final: pd.Series, objective: Measure, monitor: str) -> Iterator[Check]:
+    """Whether the monitor at the first rung, on which lower is better, ranks trials as the final objective does."""
+    both = pd.DataFrame({"early": early, "final": final}).dropna()
+    if len(both) < _LEAST_TO_CORRELATE or both["early"].nunique() < 4 or both["final"].nunique() < 2:
         return
-    early = (kept["beta"] < (1 - _LOSS_STEP) * kept["trial_id"].map(beta_max)).mean()
-    text = f"In {early:.0%} of the trials with a β, the kept epoch came before its warm-up ended."
-    advice = " Those models never trained at beta.max, so β may matter more than it seems. Try a lower beta.warmup."
-    ok = not early > _FEW
-    yield Check("warm-up", ok, text + ("" if ok else advice))
-
-
-def of_warm_up(epochs: pd.DataFrame) -> Iterator[Check]:
-    """Under ``train.keep=after_warmup``, a model that overfits within the warm-up is kept past its best."""
-    if (rows := epochs[epochs["beta"].notna()]).empty:
-        return
-    kept = rows[rows["kept"]].set_index("trial_id")["monitor"]
-    late = (kept > (1 + _LOSS_STEP) * rows.groupby("trial_id")["monitor"].min()[kept.index]).mean()
-    text = f"In {late:.0%} of the trials with a β, the validation loss was lowest before its warm-up ended."
-    advice = (
-        " They keep a later epoch, so what looks like an effect of beta.warmup, or of RECEM's losses against a model"
-        " without β, may be one of training longer. With train.keep=best every model keeps its best epoch."
-    )
-    ok = not late > _FEW
-    yield Check("warm-up", ok, text + ("" if ok else advice))
-
-
-def of_pruning(epochs: pd.DataFrame, trials: pd.DataFrame, objective: str, minimize: bool) -> Iterator[Check]:
-    """Whether the monitor at ASHA's first rung ranks trials as the final objective does."""
-    rows = epochs[epochs["stage"].isin(_BASE_STAGES)].merge(trials, on="trial_id").dropna(subset=objective)
-    early = rows[rows["epoch"] == (rows["train.epochs"] / 4).map(math.ceil)]
-    if len(early) < 8 or early["monitor"].nunique() < 4 or early[objective].nunique() < 2:
-        return
-    agreement = stats.spearmanr(early["monitor"], early[objective]).statistic * (1 if minimize else -1)
+    agreement = -objective.sign * stats.spearmanr(both["early"], both["final"]).statistic
     ok = bool(agreement >= _SAFE_TO_PRUNE)
     text = (
-        f"A quarter of the way through training, the validation loss ranks trials with a correlation of {agreement:.2f}"
+        f"A quarter of the way through training, {monitor} ranks trials with a correlation of {agreement:.2f} "
+        f"to the final {objective.name}, so --prune is {'safe' if ok else 'not safe'} here."
     )
-    yield Check("pruning", ok, f"{text} to the final {objective}, so --prune is {'safe' if ok else 'not safe'} here.")
+    yield Check("pruning", ok, text)
+
+
+def of_undefined(measure: Measure, values: pd.Series, labels: pd.Series) -> Iterator[Check]:
+    """``values`` are those of the complete trials that should have the metric, as they were measured."""
+    undefined = ~np.isfinite(values)
+    if not undefined.any():
+        return
+    fate = "are left out" if math.isnan(measure.stand_in) else f"count as {measure.stand_in:g}"
+    text = f"{measure.name} is undefined in {undefined.sum()} of {len(values)} complete trials, which {fate}."
+    if among := labels[undefined].dropna().unique().tolist():
+        text += f" Among them are trials of {some(among, 6, '; ')}."
+    yield Check("undefined", False, text, urgent=True)
+
+
+def of_provenance(trials: pd.DataFrame, study: StudyManifest) -> Iterator[Check]:
+    """Whether all trials ran the same code, of the user's and of each package."""
+    if "code" in trials and len(counts := trials["code"].dropna().value_counts(sort=False)) > 1:
+        text = (
+            f"The trials ran {len(counts)} versions of your code ({listed([str(count) for count in counts])} trials). "
+            "They are pooled, which is right only if the change cannot affect a result."
+        )
+        yield Check("code", False, text, urgent=True)
+    if "versions" in trials:
+        texts = trials["versions"].dropna().unique()
+        entries = [entry.rpartition(" ") for text in texts for entry in text.split(", ")]
+        by_package = pd.DataFrame(entries, columns=["package", "", "version"]).groupby("package")["version"].unique()
+        if differing := [f"{name} {listed(list(found))}" for name, found in by_package.items() if len(found) > 1]:
+            yield Check(
+                "versions", False, f"The trials ran on different versions: {'; '.join(differing)}.", urgent=True
+            )
+    elif study.resumed_with:
+        text = f"An earlier release began this study. Later trials ran on {'; and on '.join(study.resumed_with)}."
+        yield Check("versions", False, text, urgent=True)

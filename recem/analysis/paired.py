@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 
 LEVEL = 0.95
 _LEAST_LOG_P = -30.0
+_ROUNDING = 1e-12
 
 
 @dataclass
@@ -28,14 +29,17 @@ class Difference:
         return self.p_holm < 1 - LEVEL
 
 
-def difference(by_seed: np.ndarray, by_sample: np.ndarray | None = None) -> Difference:
+def difference(by_seed: np.ndarray, by_sample: np.ndarray | None = None, may_be_exact: bool = False) -> Difference:
     """From the (S,) differences of a metric and, where it is a mean over samples, the (S, N) ones behind them.
 
     Seeds and samples are crossed random effects, and each variance gets its own t quantile (Banerjee, 1961).
     Pooled degrees of freedom would be overconfident whenever a few seeds happen to agree. For the same reason the
     interval is never narrower than the samples alone make it.
+
+    With ``may_be_exact``, the same difference on every seed is taken as certain: training may be deterministic.
     """
-    seeds, mean = len(by_seed), float(by_seed.mean()) if len(by_seed) else math.nan
+    seeds = len(by_seed)
+    mean = float(by_seed.mean()) if seeds else math.nan
     if seeds < 2:
         return Difference(mean, math.nan, math.nan, math.nan, seeds, False)
     parts = [(float(by_seed.var(ddof=1)) / seeds, seeds - 1)]
@@ -52,8 +56,10 @@ def difference(by_seed: np.ndarray, by_sample: np.ndarray | None = None) -> Diff
         return max(math.hypot(*(v**0.5 * stats.t.isf(tail, degrees) for v, degrees in way)) for way in (parts, least))
 
     half = reach(math.log(1 - LEVEL))
-    if half <= 1e-12:  # the same difference every time: only the signs are evidence
-        p = 2.0 ** (1 - seeds) if abs(mean) > 1e-12 else 1.0
+    if half <= _ROUNDING and not may_be_exact:  # the same difference every time: only the signs are evidence
+        p = 2.0 ** (1 - seeds) if abs(mean) > _ROUNDING else 1.0
+    elif not mean:
+        p = 1.0
     elif reach(_LEAST_LOG_P) <= abs(mean):
         p = math.exp(_LEAST_LOG_P)
     else:

@@ -17,7 +17,7 @@ from recem.analysis.indices import Decomposition, decompose, joint_variance
 from recem.analysis.noise import Observations, observe
 from recem.analysis.posterior import Hyper, sample_hypers
 from recem.analysis.surrogate import Surrogate, held_out_r2
-from recem.space import Range
+from recem.config.space import Range
 
 MOST_CONFIGURATIONS = 1200
 MOST_SETTINGS = 60

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from recem.analysis.health import Check
+from recem.config.metrics import DEFAULT_MARGIN
 from recem.errors import some
-from recem.records import DEFAULT_MARGIN
 
 _RUNAWAY = 2
 """Times the adversary's loss at chance."""

@@ -43,8 +43,8 @@ def predict(
 ) -> None:
     """Predict the class and the concepts, and apply a person's corrections."""
     with terminal.quiet_stdout():
-        from recem.cli.scripts import load_scripts
         from recem.inference.predictor import load
+        from recem.user_code.scripts import load_scripts
 
         load_scripts(imports)
         predictions = load(model).predict(inputs, _said(correct or []))
@@ -72,9 +72,16 @@ def _lines(found: "Prediction") -> list[str]:
     width = max(len("concept"), *map(len, moved[:_SHOWN]))
     lines.append(f"  {'concept':<{width}}  probability  contribution")
     for name in moved[:_SHOWN]:
-        note = f"  {'corrected' if name in found.corrected else 'realigned'}" if found.corrected else ""
-        note = f"{note} from {found.changed[name]:.2f}" if name in found.changed else note * (name in found.corrected)
+        note = _note(found, name)
         lines.append(f"  {name:<{width}}  {found.concepts[name]:>11.2f}  {found.contributions[name]:>+12.2f}{note}")
     if len(moved) > _SHOWN:
         lines.append(f"  and {len(moved) - _SHOWN} more; --json has them all")
     return [*lines, f"  Ask next about: {found.ask_next or 'nothing; every concept is corrected'}"]
+
+
+def _note(found: "Prediction", concept: str) -> str:
+    """What the corrections did to a concept."""
+    before = f" from {found.changed[concept]:.2f}" if concept in found.changed else ""
+    if concept in found.corrected:
+        return f"  corrected{before}"
+    return f"  realigned{before}" if before else ""

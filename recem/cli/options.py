@@ -12,7 +12,7 @@ Data = Annotated[str | None, Option(metavar="PATH", help="The data set's folder,
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Fix a setting. Repeatable.")]
 Preset = Annotated[str | None, Option(help="`paper`: the papers' backbone, optimizer and epochs.")]
 Imports = Annotated[
-    list[Path] | None, Option("--import", metavar="FILE", help="Run a Python file that registers a model or data set.")
+    list[Path] | None, Option("--import", metavar="FILE", help="Run a Python file that registers your own parts.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 Out = Annotated[str, Argument(metavar="OUT", help="The study's folder or URI.")]

@@ -1,14 +1,15 @@
 """``recem status``, ``recem report``, ``recem pack`` and ``recem analyze``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from recem.api.progress import progress_line
 from recem.cli import options, terminal
 
 if TYPE_CHECKING:
-    from recem.store.store import Store
+    from recem.api.results import Results
 
 
 def status(out: options.Out, as_json: options.Json = False) -> None:
@@ -18,7 +19,7 @@ def status(out: options.Out, as_json: options.Json = False) -> None:
 
     found = progress.status(Store.open(out))
     state = "running" if found["running"] else "finished" if found["phase"] == "finished" else "not running"
-    lines = [f"{found['study']} ({state})", terminal.progress_line(found)]
+    lines = [f"{found['study']} ({state})", progress_line(found)]
     lines += [f"  {phase:<9}{counts['done']}/{counts['planned']}" for phase, counts in found["phases"].items()]
     lines += [f"Failed {failure['trials']} times: {failure['error']}" for failure in found["failures"]]
     lines += [f"Damaged, and left out: {file}" for file in found["damaged"]]
@@ -27,9 +28,9 @@ def status(out: options.Out, as_json: options.Json = False) -> None:
 
 def report(out: options.Out, margin: options.Margin = None, as_json: options.Json = False) -> None:
     """Build a study's report again from its store."""
-    from recem.store.store import Store
+    from recem.api.studies import open_study
 
-    terminal.show(*report_study(Store.open(out), margin), as_json)
+    _write_and_show(open_study(out, margin=margin), None, as_json)
 
 
 def pack(
@@ -38,21 +39,23 @@ def pack(
     as_json: options.Json = False,
 ) -> None:
     """Copy a study and its report for publishing: small, and without weights, images or host names."""
+    from recem.api.studies import open_study
     from recem.store import packing
     from recem.store.files import Folder
     from recem.store.store import Store
 
-    terminal.show(*report_study(packing.pack(Store.open(out), Folder(to))), as_json)
+    packing.pack(Store.open(out), Folder(to))
+    _write_and_show(open_study(to), None, as_json)
 
 
-def report_study(store: "Store", margin: float | None = None) -> tuple[dict[str, Any], list[str]]:
-    from recem.report.study_report import study_report
-    from recem.report.writing import write
+def report_lines(results: "Results", page: str) -> list[str]:
+    damaged = [f"Damaged, and left out: {file}" for file in results.summary.get("damaged", ())]
+    return [*damaged, *str(results).splitlines(), f"Report: {page}"]
 
-    document = study_report(store, margin)
-    write(document, store.folder, "report/")
-    lines = [f"Damaged, and left out: {file}" for file in sorted(store.damaged)]
-    return document.summary, [*lines, *document.headline, f"Report: {store.folder.name('report/index.html')}"]
+
+def _write_and_show(results: "Results", out: str | None, as_json: bool) -> None:
+    page = results.write_report(out)
+    terminal.show(results.summary, report_lines(results, page), as_json)
 
 
 def analyze(
@@ -68,19 +71,7 @@ def analyze(
     as_json: options.Json = False,
 ) -> None:
     """The same analysis and report for any table of trials."""
-    from recem.analysis.outside import read_trials
-    from recem.report.table_report import table_report
-    from recem.report.writing import write
-    from recem.store.files import Folder
+    from recem.api import tables
 
-    folder = Folder(out)
-    trials = read_trials(table, metric, _names([params]), _names(log or []))
-    document = table_report(trials, minimize, margin)
-    write(document, folder)
-    for warning in document.summary["warnings"]:
-        terminal.notify(f"Warning: {warning}")
-    terminal.show(document.summary, [*document.headline, f"Report: {folder.name('index.html')}"], as_json)
-
-
-def _names(lists: list[str]) -> list[str]:
-    return [name.strip() for names in lists for name in names.split(",") if name.strip()]
+    results = tables.analyze(table, metric, params, log=",".join(log or []), minimize=minimize, margin=margin)
+    _write_and_show(results, out, as_json)

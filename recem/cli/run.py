@@ -1,6 +1,8 @@
 """``recem run`` and ``python studies/NAME.py``."""
 
+import builtins
 import shlex
+import signal
 import sys
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -9,11 +11,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from recem.api.progress import duration, to_stderr
 from recem.cli import options, terminal
+from recem.credentials import without_credentials
+from recem.registry import own_entries
 
 if TYPE_CHECKING:
-    from recem.definition import Study
-    from recem.study.preparation import Prepared
+    from recem.api.results import Results
+    from recem.config.options import RunKeywords
+    from recem.config.study import Study
 
 
 def _count(text: str) -> Any:
@@ -48,108 +54,112 @@ def run_command(
     gpus_per_worker: Annotated[float | None, Option(metavar="X", help="0 to 1; a fraction shares a GPU.")] = None,
     dashboard_host: Annotated[str, Option(help="Where a local Ray's dashboard listens.")] = "127.0.0.1",
     retry_failed: Annotated[bool, Option("--retry-failed", help="Run the stored failed trials again.")] = False,
+    allow_code_change: Annotated[
+        bool, Option("--allow-code-change", help="Resume although your code has changed, since no result can.")
+    ] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print trials, stages, placement and time; run nothing.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Run a study, then write its report. The same command on the same --out resumes or extends it."""
-    from recem.cli.scripts import load_study
-    from recem.space import parse_assignments, parse_range
-    from recem.study.request import Request
+    from recem.config.options import RunOptions
+    from recem.user_code.scripts import load_study
 
-    counts = {
+    keywords: RunKeywords = {
+        "address": address,
+        "dataset": dataset,
+        "data": data,
+        "out": out,
         "explore": explore,
         "optimize": optimize,
         "confirm": confirm,
         "seeds": seeds,
         "confirm_seeds": confirm_seeds,
+        "set": fixed,
+        "vary": vary,
+        "preset": preset,
+        "objective": objective,
+        "margin": margin,
+        "prune": prune,
+        "workers_per_trial": workers_per_trial,
+        "cpus_per_worker": cpus_per_worker,
+        "gpus_per_worker": gpus_per_worker,
+        "dashboard_host": dashboard_host,
+        "retry_failed": retry_failed,
+        "allow_code_change": allow_code_change,
     }
-    script = context.obj
+    from_script = context.obj is not None
     with terminal.quiet_stdout():
-        declared, file = (script, Path(study)) if script else load_study(study)
-    request = Request(
-        command=["python", study] if script else ["recem", "run", study],
-        imports=[str(file)] if _registers() else [],
-        address=address,
-        dashboard_host=dashboard_host,
-        dataset=dataset,
-        data=data,
-        out=out,
-        counts={name: count for name, count in counts.items() if count is not None},
-        fixed=parse_assignments(fixed or []),
-        vary={name: parse_range(text) for name, text in parse_assignments(vary or [], "--vary").items()},
-        preset=preset,
-        objectives=objective or [],
-        margin=margin,
-        prune=prune,
-        workers=workers_per_trial,
-        cpus=cpus_per_worker,
-        gpus=gpus_per_worker,
-        retry_failed=retry_failed,
-    )
+        declared, file = (context.obj, Path(study)) if from_script else load_study(study)
+    command = ["python", study] if from_script else ["recem", "run", study]
+    run_options = RunOptions.from_keywords(keywords, command, imports=[str(file)] if own_entries() else [])
     signals = terminal.stop_on_signals()
-    with_bar = not request.in_process  # it would draw over a trial's prints and a debugger's prompt
+    with_bar = not run_options.in_process  # it would draw over a trial's prints and a debugger's prompt
     try:
         with terminal.quiet_stdout() if as_json else nullcontext(), closing(terminal.Screen(with_bar)) as screen:
-            from recem.study.preparation import prepare_study
+            from recem.api.studies import plan_of, run_and_report
+            from recem.cli.reports import report_lines
 
-            prepared = prepare_study(declared, request, screen.notify)
-            result, lines = _rehearse(prepared, screen) if dry_run else _execute(prepared, screen)
+            if dry_run:
+                result = plan_of(declared, run_options, screen)
+                lines = _plan_lines(result)
+            else:
+                results, page = run_and_report(declared, run_options, screen)
+                result = results.summary
+                lines = report_lines(results, page)
     except KeyboardInterrupt:
-        again = ["python", *sys.argv] if script else ["recem", *sys.argv[1:]]
-        terminal.notify(f"\nStopped. Finished trials are stored. To resume, run:\n  {shlex.join(again)}")
-        raise SystemExit(128 + signals[0]) from None
+        again = ["python", *sys.argv] if from_script else ["recem", *sys.argv[1:]]
+        resume = shlex.join(map(without_credentials, again))
+        to_stderr(f"\nStopped. Finished trials are stored. To resume, run:\n  {resume}")
+        raise SystemExit(128 + (signals[0] if signals else signal.SIGINT)) from None
     terminal.show(result, lines, as_json)
 
 
-def _registers() -> bool:
-    """Whether the study's file added a model or a data set, which other commands must then import too."""
-    registries = (sys.modules.get(f"recem.{package}.registry") for package in ("models", "data"))
-    return any(getattr(registry, "OWN", None) for registry in registries)
-
-
-def _execute(prepared: "Prepared", screen: terminal.Screen) -> tuple[dict[str, Any], list[str]]:
-    from recem.cli.reports import report_study
-    from recem.errors import StudyFailed
-    from recem.store.store import Store
-    from recem.study.driver import run_study
-
-    try:
-        store = run_study(prepared, screen)
-    except StudyFailed as error:
-        screen.close()
-        report_study(Store.open(prepared.folder.location))
-        terminal.fail(str(error), 1)
-    screen.close()
-    screen.notify("Analysing...")
-    return report_study(store)
-
-
-def _rehearse(prepared: "Prepared", screen: terminal.Screen) -> tuple[dict[str, Any], list[str]]:
-    from recem.study.rehearsal import rehearse
-
-    plan = rehearse(prepared, screen)
-    place, stages = plan["placement"], plan["stages"]
-    lines = [
-        f"Study:     {plan['study']}, into {plan['out']}",
-        f"Trials:    {', '.join(f'{n} {phase}' for phase, n in plan['trials'].items())}; {plan['trials_left']} to run",
-        f"Stages:    about {stages['base_models']} base models and {stages['realigners']} realigners",
+def _plan_lines(plan: dict[str, Any]) -> list[str]:
+    place = plan["placement"]
+    counts = ", ".join(f"{count} {phase}" for phase, count in plan["trials"].items())
+    lines = [f"Study:     {plan['study']}, into {plan['out']}", f"Trials:    {counts}; {plan['trials_left']} to run"]
+    if stages := plan.get("stages"):
+        lines.append(f"Stages:    about {stages['base_models']} base models and {stages['realigners']} realigners")
+    lines.append(
         f"Placement: {place['trials_at_once']} at a time on {place['nodes']} node(s); "
-        f"{place['workers']} worker(s) each, with {place['cpus']} CPU and {place['gpus']:g} GPU",
-        f"Time:      about {terminal.duration(plan['seconds'])} at this machine's speed, if no trial stops early",
-    ]
-    if plan["feature_seconds"]:
-        lines.append(f"           and {terminal.duration(plan['feature_seconds'])} for the features, unless cached")
-    return plan, lines
+        f"{place['workers']} worker(s) each, with {place['cpus']} CPU and {place['gpus']:g} GPU"
+    )
+    if plan["seconds"] is None:
+        lines.append("Time:      unknown until a trial has run")
+    else:
+        lines.append(f"Time:      about {duration(plan['seconds'])} at this machine's speed, if no trial stops early")
+    if plan.get("feature_seconds"):
+        lines.append(f"           and {duration(plan['feature_seconds'])} for the features, unless cached")
+    return lines
 
 
-def run(study: "Study") -> None:
-    """Run a study with the flags on the command line, write its report, and exit."""
-    from recem.cli.scripts import MODULE_PREFIX
+def run(study: "Study") -> "Results | None":
+    """Give a study's script the flags of ``recem run``: run it as they say, write its report, and exit.
 
-    if sys._getframe(1).f_globals["__name__"].startswith(MODULE_PREFIX):
-        return  # `recem run` or --import is reading a file that has no `__main__` guard
+    A notebook or a prompt has no such flags. There it is ``study.run()``, and returns the results.
+
+    Args:
+        study: The study that the script declares.
+
+    Example:
+        >>> if __name__ == "__main__":
+        ...     run(study)
+    """
+    from recem.user_code.scripts import is_being_loaded
+
+    if is_being_loaded():  # `recem run` or --import is reading a file that has no `__main__` guard
+        return None
+    if _is_interactive():
+        return study.run()
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command(help=study.question or None, context_settings={"obj": study})(run_command)
     terminal.invoke(app, "python", sys.argv)  # the script's own path stands where `recem run` takes a name
+    return None
+
+
+def _is_interactive() -> bool:
+    """IPython's ``%run FILE FLAGS`` is not: it gives the script a file and flags of its own."""
+    has_prompt = "ipykernel" in sys.modules or hasattr(builtins, "get_ipython") or hasattr(sys, "ps1")
+    return has_prompt and not hasattr(sys.modules["__main__"], "__file__")

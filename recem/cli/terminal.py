@@ -4,25 +4,18 @@ import json
 import os
 import signal
 import sys
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 import typer
 
-from recem.errors import InputError
-
-_LINE_SECONDS = 15
-
-
-def notify(text: str) -> None:
-    """Everything but a command's result goes to stderr."""
-    print(text, file=sys.stderr, flush=True)
+from recem.api.progress import LineWatcher, progress_line, to_stderr
+from recem.errors import InputError, StudyFailed
 
 
 def fail(text: str, code: int) -> NoReturn:
-    notify(f"Error: {text}")
+    to_stderr(f"Error: {text}")
     raise SystemExit(code)
 
 
@@ -31,6 +24,8 @@ def invoke(app: typer.Typer, name: str, arguments: list[str]) -> None:
         app(arguments, prog_name=name)
     except InputError as error:
         fail(str(error), 2)
+    except StudyFailed as error:
+        fail(str(error), 1)
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
 
@@ -55,22 +50,6 @@ def show(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
     print(json.dumps(strict_json(result)) if as_json else "\n".join(lines))
 
 
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def progress_line(summary: dict[str, Any]) -> str:
-    parts = [f"{summary['phase']}: {summary['done']}/{summary['total']} trials"]
-    parts += [f"{count} {status}" for status, count in summary["statuses"].items() if count and status != "complete"]
-    if best := summary["best"]:
-        parts.append(f"best {best['metric']} {best['value']:.4f}")
-    if summary["seconds_left"]:
-        parts.append(f"about {duration(summary['seconds_left'])} left")
-    return ", ".join(parts)
-
-
 class Screen:
     """Follows a study: a bar on a terminal, an occasional line in a log."""
 
@@ -81,36 +60,23 @@ class Screen:
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
         self.bar = Progress(*columns, console=Console(file=sys.stdout), redirect_stdout=False, transient=True)
         self.task = self.bar.add_task("")
-        self.with_bar = with_bar
-        self.printed, self.phase, self.line = 0.0, "", ""
+        self.with_bar = with_bar and self.bar.console.is_terminal
+        self.lines = LineWatcher(self.notify)
 
     def notify(self, text: str) -> None:
         self.bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def progress(self, summary: dict[str, Any]) -> None:
-        if self.with_bar and self.bar.console.is_terminal:
-            self.bar.start()
-            self.bar.update(
-                self.task, description=progress_line(summary), completed=summary["done"], total=summary["total"]
-            )
-        elif (line := progress_line(summary)) != self.line and (
-            summary["phase"] != self.phase or time.monotonic() - self.printed > _LINE_SECONDS
-        ):
-            self.printed, self.phase, self.line = time.monotonic(), summary["phase"], line
-            self.notify(line)
+        if not self.with_bar:
+            self.lines.progress(summary)
+            return
+        self.bar.start()
+        line = progress_line(summary)
+        self.bar.update(self.task, description=line, completed=summary["done"], total=summary["total"])
 
     def close(self) -> None:
         if self.bar.live.is_started:
             self.bar.stop()
-
-
-def follow(epochs: Iterable[tuple[str, float, float]]) -> None:
-    """Run a trial's epochs, with an occasional line if they take long."""
-    printed = time.monotonic()
-    for stage, progress, monitor in epochs:
-        if time.monotonic() - printed > _LINE_SECONDS:
-            printed = time.monotonic()
-            notify(f"{progress:.0%} of the {stage} stage's epochs are done; validation loss {monitor:.4f}")
 
 
 def stop_on_signals() -> list[int]:

@@ -1,33 +1,12 @@
 """``recem train`` and ``recem data``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from recem.cli import options, terminal
-from recem.errors import some
-
-if TYPE_CHECKING:
-    from recem.data.dataset import Dataset
-    from recem.settings import Value
-    from recem.training.trial import Trial
-
-
-def _read(
-    name: str | None, path: str | None, fixed: list[str] | None, preset: str | None, imports: list[Path] | None
-) -> tuple["Dataset", dict[str, "Value"]]:
-    from recem.cli.scripts import load_scripts
-    from recem.space import parse_assignments
-    from recem.training.configuration import chosen_values
-    from recem.training.inputs import read_data
-
-    load_scripts(imports)
-    chosen = chosen_values(name or "digits", preset, parse_assignments(fixed or []))
-    dataset = read_data(name or "digits", path, chosen)
-    for warning in dataset.warnings:
-        terminal.notify(f"Warning: {warning}")
-    return dataset, chosen
+from recem.errors import TrainingFailed, some
 
 
 def train(
@@ -44,33 +23,23 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train one configuration, without Ray, and print its metrics."""
-    with terminal.quiet_stdout():
-        from recem.inference.export import check_target, write_model
-        from recem.training.trial import local_trial
+    try:
+        with terminal.quiet_stdout():
+            from recem.api import training
+            from recem.user_code.scripts import load_scripts
 
-        if out:
-            check_target(out)
-        trial = local_trial(*_read(dataset, data, fixed, preset, imports), seed, threads, terminal.notify)
-        terminal.follow(trial.steps())
-        outcome = trial.outcome()
-        if out and outcome.model:
-            write_model(outcome.model, {"trial": outcome.metrics, "seed": seed}, out)
-    if outcome.status != "complete":
+            load_scripts(imports)
+            result = training.train(
+                dataset=dataset, data=data, set=fixed, preset=preset, seed=seed, out=out, threads=threads
+            )
+    except TrainingFailed as failure:
         if as_json:
-            terminal.show({"status": outcome.status, "error": outcome.error}, [], as_json)
-        terminal.fail(f"The trial {outcome.status}: {outcome.error}", 1)
-    _warn_of_symptoms(trial)
-    lines = [f"{name:<45}{value:.4f}" for name, value in outcome.metrics.items()]
-    terminal.show(outcome.metrics, [*lines, *([f"Model: {out}"] if out else [])], as_json)
-
-
-def _warn_of_symptoms(trial: "Trial") -> None:
-    from recem.analysis.symptoms import warnings_of_trial
-
-    outcome, inputs = trial.outcome(), trial.inputs
-    classes, samples = len(inputs.description["classes"]), len(inputs.splits["val"])
-    for warning in warnings_of_trial(outcome.metrics | outcome.facts, trial.context.history, classes, samples):
-        terminal.notify(f"Warning: {warning}")
+            terminal.show({"status": failure.status, "error": failure.error}, [], as_json)
+        terminal.fail(str(failure), 1)
+    lines = [f"{name:<45}{value:.4f}" for name, value in result.metrics.items()]
+    if out:
+        lines.append(f"Model: {out}")
+    terminal.show(result.metrics, lines, as_json)
 
 
 def data(
@@ -82,7 +51,11 @@ def data(
 ) -> None:
     """Check a data set, and show what was understood."""
     with terminal.quiet_stdout():
-        found, _ = _read(dataset, data, fixed, None, imports)
+        from recem.api.training import read_dataset
+        from recem.user_code.scripts import load_scripts
+
+        load_scripts(imports)
+        found, _ = read_dataset(dataset, data, fixed, preset=None)
     result = {
         "splits": {name: len(split) for name, split in found.splits.items()},
         "concepts": list(found.concepts.names),

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from recem.concepts import Concepts
+from recem.config.settings import Data
 from recem.data.dataset import Dataset, Split
 from recem.data.layout import Layout
 from recem.data.splitting import stratified
 from recem.errors import InputError
-from recem.settings import Data
 
 LAYOUT = Layout(
     "a folder with classes.txt, predicates.txt, predicate-matrix-binary.txt and JPEGImages/<class>/",

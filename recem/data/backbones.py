@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from recem import settings
+from recem.config import settings
 from recem.data.images import Preprocessing
 from recem.errors import InputError, unknown
 from recem.hashing import digest

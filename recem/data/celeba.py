@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from recem.concepts import Concepts
+from recem.config.settings import Data
 from recem.data.dataset import Dataset, Split
 from recem.data.layout import Layout
-from recem.settings import Data
 
 LAYOUT = Layout(
     "a folder with list_attr_celeba.txt (or Kaggle's list_attr_celeba.csv) and the images in img_align_celeba/",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recem.cache import Shelf, cache_root
+from recem.cache import DiskCache, cache_root
 from recem.data.dataset import Dataset, Split
 from recem.data.images import UNREADABLE, open_image
 from recem.errors import InputError, some
@@ -78,13 +78,13 @@ def hash_images(files: Sequence[Path], places: Sequence[str]) -> list[str]:
         return []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         hashes = [_hash_file(file) for file in files]
-        shelf, key = Shelf(cache_root() / "checked"), digest(sorted(hashes))
-        if shelf.get(key) is not None:
+        cache, key = DiskCache(cache_root() / "checked"), digest(sorted(hashes))
+        if cache.get(key) is not None:
             return hashes
         problems = [f"{at}: {p}" for at, p in zip(places, pool.map(_problem, files), strict=True) if p]
     if problems:
         raise InputError(f"{len(problems)} of the images cannot be used:\n  " + some(problems, 50, "\n  "))
-    shelf.put(key, b"")
+    cache.put(key, b"")
     return hashes
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from recem.concepts import Concepts
+from recem.config.settings import Data
 from recem.data.dataset import Dataset, Split
 from recem.data.layout import Layout
 from recem.data.pickles import load_plain
 from recem.data.splitting import stratified
-from recem.settings import Data
 
 LAYOUT = Layout(
     "a folder with attributes.txt and CUB_200_2011/ (images/, classes.txt), and either Koh et al.'s "

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from recem.concepts import Concepts
+from recem.config.settings import DEFAULTS, Value
 from recem.hashing import digest
-from recem.settings import DEFAULTS, Value
 from recem.tables import fold
 
 _LEAST_STEPS = 300
@@ -22,8 +22,14 @@ _FEW_CONCEPTS = 16
 class Split:
     """Samples of one split.
 
-    ``inputs``: image files, (N, H, W, 3) uint8 images, or (N, F) float features.
-    ``concepts``: (N, K) of 0 and 1, NaN where unlabelled. ``labels``: (N,) positions in the class list.
+    Args:
+        inputs: Image files, (N, H, W, 3) uint8 images, or (N, F) float features.
+        concepts: (N, K) of 0 and 1, NaN where unlabelled.
+        labels: (N,) positions in the class list.
+
+    Example:
+        >>> len(Split(np.zeros((2, 5)), concepts=[[0, 1], [1, 0]], labels=[0, 1]))
+        2
     """
 
     inputs: Sequence[Path] | np.ndarray
@@ -51,7 +57,17 @@ class Split:
 
 @dataclass
 class Dataset:
-    """Splits ``train``, ``val`` and ``test``, and shifted ones named ``val_*`` or ``test_*``."""
+    """What a loader returns.
+
+    Args:
+        concepts: Their names and groups.
+        classes: The classes' names.
+        splits: ``train``, ``val`` and ``test``, and shifted ones named ``val_*`` or ``test_*``.
+
+    Example:
+        >>> split = Split(np.zeros((2, 5)), concepts=[[0], [1]], labels=[0, 1])
+        >>> birds = Dataset(Concepts(["long wing"]), ["wren", "gull"], {"train": split, "val": split, "test": split})
+    """
 
     concepts: Concepts
     classes: Sequence[str]

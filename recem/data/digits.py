@@ -8,8 +8,8 @@ an image does not show every attribute, and the background gives the class away 
 import numpy as np
 
 from recem.concepts import Concepts
+from recem.config.settings import Data, Value
 from recem.data.dataset import Dataset, Split, realigner_defaults
-from recem.settings import Data, Value
 
 SIDE = 16
 _CORNERS = ("top_left", "top_right", "bottom_left", "bottom_right")

@@ -10,16 +10,15 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from recem.cache import Shelf, cache_root
+from recem.cache import DiskCache, cache_root
 from recem.data.backbones import Backbone
 from recem.data.dataset import Split
 from recem.data.images import Picture
 from recem.devices import CPU, exact_fp32, local_device
-from recem.hashing import digest
+from recem.hashing import code_digest, digest
 
-# Raise it when a change to the code changes the features. A hash of the source would make every
-# upgrade extract them again, which can take hours.
-_VERSION = 2
+# Only the files that features depend on, since extracting them again can take hours.
+_CODE = ("data/backbones.py", "data/features.py", "data/images.py")
 _CACHE_BYTES = 50 * 2**30
 _BATCH_PIXELS = 8 * 224**2
 
@@ -71,13 +70,13 @@ def cached_features(backbone: Backbone, split: Split, name: str, extractor: Extr
         return np.concatenate(list(extract(backbone, split.inputs)))
     # In the order of their hashes, so that the same images are found again in any order.
     hashes, first, position = np.unique(split.digests, return_index=True, return_inverse=True)
-    key = digest(_VERSION, hashes.tolist(), backbone.weights_digest(), astuple(backbone.preprocessing))
-    shelf = Shelf(cache_root() / "features", _CACHE_BYTES)
-    if stored := shelf.get(key):
+    key = digest(code_digest(*_CODE), hashes.tolist(), backbone.weights_digest(), astuple(backbone.preprocessing))
+    cache = DiskCache(cache_root() / "features", _CACHE_BYTES)
+    if stored := cache.get(key):
         try:
             return np.load(BytesIO(stored))[position]
         except (ValueError, EOFError):
-            shelf.delete(key)
+            cache.delete(key)
     batches = []
     with tqdm(total=len(first), desc=f"Features of {name}", unit="image", delay=1, mininterval=1) as bar:
         for batch in extractor(backbone, split.take(first).inputs):
@@ -85,5 +84,5 @@ def cached_features(backbone: Backbone, split: Split, name: str, extractor: Extr
             bar.update(len(batch))
     features, file = np.concatenate(batches), BytesIO()
     np.save(file, features)
-    shelf.put(key, file.getvalue())
+    cache.put(key, file.getvalue())
     return features[position]

@@ -3,25 +3,34 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from recem.config.settings import Data
 from recem.data import awa2, celeba, cub, digits, table, wbcatt
 from recem.data.checks import check
 from recem.data.dataset import Dataset, realigner_defaults, small_data_defaults
 from recem.errors import InputError, unknown
-from recem.settings import Data
+from recem.registry import Registry
 
 Loader = Callable[[Path | None, Data], Dataset]
 
 _FROM_FILES = {"cub": cub, "wbcatt": wbcatt, "celeba": celeba, "awa2": awa2, "table": table}
-OWN: dict[str, Loader] = {}
+DATASETS: Registry[Loader] = Registry("data set name", reserved=["digits", *_FROM_FILES])
 
 
 def register_dataset(name: str) -> Callable[[Loader], Loader]:
-    """Make ``--dataset name`` call the decorated ``load(path, data_settings)``."""
-    if name == "digits" or name in _FROM_FILES:
-        raise InputError(f"The data set name {name!r} is taken.")
+    """Make ``--dataset name`` call the decorated ``load(path, data_settings)``, which returns a ``Dataset``.
+
+    Args:
+        name: Its name in flags and studies.
+
+    Example:
+        >>> @register_dataset("birds")
+        ... def birds(path, options):
+        ...     return Dataset(concepts, classes, read_splits(path))
+    """
+    DATASETS.check_name(name)
 
     def register(loader: Loader) -> Loader:
-        OWN[name] = loader
+        DATASETS.add(name, loader)
         return loader
 
     return register
@@ -35,8 +44,8 @@ def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
 
 
 def _read(name: str, path: Path | None, options: Data) -> Dataset:
-    if name in OWN:
-        dataset = check(OWN[name](path, options))
+    if name in DATASETS:
+        dataset = check(DATASETS[name](path, options))
         dataset.defaults = small_data_defaults(len(dataset.splits["train"])) | dataset.defaults
         return dataset
     if name == "digits":
@@ -44,7 +53,7 @@ def _read(name: str, path: Path | None, options: Data) -> Dataset:
             raise InputError(f"--data {path} needs --dataset: one of {', '.join(_FROM_FILES)}.")
         return check(digits.load(options))
     if name not in _FROM_FILES:
-        raise unknown("data set", name, ["digits", *_FROM_FILES, *OWN])
+        raise unknown("data set", name, ["digits", *_FROM_FILES, *DATASETS])
     if path is None:
         raise InputError(f"--dataset {name} needs --data PATH. {_FROM_FILES[name].LAYOUT}")
     return check(_FROM_FILES[name].load(path.resolve(), options))

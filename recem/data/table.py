@@ -10,13 +10,13 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from recem.concepts import Concepts
+from recem.config.settings import Data
 from recem.data.checks import check_sizes, hash_images
 from recem.data.dataset import Dataset, Split, small_data_defaults
 from recem.data.splitting import stratified
 from recem.data.table_columns import categories, plain, read_concepts
 from recem.errors import InputError, some
 from recem.hashing import digest
-from recem.settings import Data
 from recem.tables import Table, fold, read_table
 
 LAYOUT = "Expected a CSV, TSV, xlsx or Parquet file with the columns path (or feature_*), label and concepts."

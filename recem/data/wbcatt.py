@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from recem.concepts import SEPARATOR, Concepts
+from recem.config.settings import Data
 from recem.data.checks import hash_images
 from recem.data.dataset import Dataset, Split
 from recem.data.layout import Layout
 from recem.data.table_columns import categories, one_hot
 from recem.errors import InputError
-from recem.settings import Data
 from recem.tables import read_table
 
 LAYOUT = Layout(

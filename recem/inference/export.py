@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import recem
+from recem.config.settings import Backbone
 from recem.data.backbones import load_backbone
 from recem.errors import InputError, unknown
 from recem.hashing import digest
-from recem.settings import Backbone
 from recem.store.files import Folder
-from recem.training.checkpoints import Bundle
+from recem.training.checkpoints import TensorFile
 
 if TYPE_CHECKING:
     from recem.store.store import Store
@@ -31,15 +31,18 @@ def check_target(folder: Path) -> None:
 
 def export_study(store: "Store", folder: Path, label: str | None = None) -> dict[str, Any]:
     """Export the first seed of a confirmed configuration: picking the best seed would flatter its score."""
-    from recem.analysis.confirmation import Confirmation
+    from recem.analysis.findings import Findings
 
+    if store.study.workload != "concept":
+        raise InputError(f"{store.folder.location} is a study of a training function, so it holds no model.")
     check_target(folder)
-    if (confirmation := Confirmation.latest(store, store.trials())) is None:
+    if (confirmation := Findings(store).confirmation) is None:
         raise InputError(f"{store.folder.location} has no confirmed model yet. Run the study with --confirm 1 or more.")
     label = label or confirmation.recommended
     if (rows := confirmation.of(label)).empty:
         raise unknown("confirmed configuration", label, confirmation.complete["label"].unique())
-    metrics = rows[[name for name in rows if name.startswith(("val", "test"))]].dropna(axis=1, how="all")
+    measured = confirmation.as_measured.loc[confirmation.as_measured["trial_id"].isin(rows["trial_id"])]
+    metrics = measured.sort_values("seed").filter(regex="^(val|test)").dropna(axis=1, how="all")
     scores = {
         "configuration": label,
         "trial_id": rows["trial_id"].iloc[0],
@@ -54,7 +57,7 @@ def export_study(store: "Store", folder: Path, label: str | None = None) -> dict
 
 def write_model(stored: bytes, scores: dict[str, Any], folder: Path) -> None:
     """From a final trial's stored model. A frozen backbone is not stored with each trial, so it is added here."""
-    bundle = Bundle.unpack(stored, "The stored model")
+    bundle = TensorFile.unpack(stored, "The stored model")
     notes, settings = bundle.notes, bundle.notes["settings"]
     if notes["backbone"] and not settings["backbone.finetune"]:
         options = {
@@ -64,7 +67,7 @@ def write_model(stored: bytes, scores: dict[str, Any], folder: Path) -> None:
         if backbone.weights_digest() != notes["backbone"]["weights"]:
             raise InputError(f"The weights of {backbone.name!r} are no longer those that the model was trained on.")
         bundle.parts["backbone"] = backbone.weights
-    weights = Bundle(bundle.parts, {}).pack()
+    weights = TensorFile(bundle.parts, {}).pack()
     description = {
         "format_version": FORMAT_VERSION,
         "recem_version": recem.__version__,

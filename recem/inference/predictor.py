@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from recem.concepts import Concepts
+from recem.config.settings import parse_complete
 from recem.data.backbones import Backbone
 from recem.data.features import extract
 from recem.data.images import Preprocessing
@@ -19,12 +20,11 @@ from recem.hashing import digest
 from recem.inference.corrections import read_corrections
 from recem.inference.export import DESCRIPTION, FORMAT_VERSION, WEIGHTS
 from recem.inference.samples import read_pictures, read_rows
-from recem.interventions.policies import POLICIES, Case, State
-from recem.interventions.realigners import Realigner
+from recem.interventions.policies import POLICIES, Case, Policy, PolicyState
+from recem.interventions.realigners import build_realigner
 from recem.interventions.rollout import rollout
 from recem.models.base import Batch, Shape
-from recem.settings import parse
-from recem.training.checkpoints import Bundle
+from recem.training.checkpoints import TensorFile
 from recem.training.configuration import trains_jointly
 from recem.training.inputs import standardise
 from recem.training.network import build_model, for_inference
@@ -61,14 +61,14 @@ class Model:
         self.classes: list[str] = description["classes"]
         self.settings: dict[str, Any] = description["settings"]
         self.scores: dict[str, Any] = description["scores"]
-        settings = parse(self.settings, {k: v for k, v in self.settings.items() if k.startswith("custom.")})
+        settings = parse_complete(self.settings)
         self._model = for_inference(
             build_model(Shape(description["features"], self._concepts, len(self.classes)), settings)
         )
         self._model.load_state_dict(parts["model"])
         self._realigner: Any = self._model.realigner if trains_jointly(settings) else None
         if "realigner" in parts:
-            self._realigner = Realigner(len(self.concepts), settings.realigner).eval()
+            self._realigner = build_realigner(len(self.concepts), settings).eval()
             self._realigner.load_state_dict(parts["realigner"])
         self._scaling = {name: tensor.numpy() for name, tensor in parts.get("scaling", {}).items()}
         self._backbone = None
@@ -76,8 +76,9 @@ class Model:
             preprocessing = Preprocessing(**description["preprocessing"])
             self._backbone = Backbone(description["backbone"]["name"], preprocessing, parts.get("backbone", {}))
         self._unit = settings.intervention.unit
-        # The oracle needs the answers, and a random question helps nobody.
-        self._policy = POLICIES[{"oracle": "ucp", "random": "ucp"}.get(policy := settings.intervention.policy, policy)]
+        self._policy = POLICIES.require(settings.intervention.policy)
+        if self._policy.needs_answers or self._policy.random:  # neither helps to choose a person's next question
+            self._policy = POLICIES["ucp"]
 
     @torch.no_grad()
     def predict(self, inputs: Any, correct: Mapping[str, object] | None = None) -> list[Prediction]:
@@ -109,7 +110,8 @@ class Model:
         labels = logits.argmax(-1)
         contributions = self._contributions(case, values, logits[:, 1])
         open_case = Case(before, Batch(answers, 1 - known, torch.zeros(0)), membership, self._model, lambda: encoding)
-        scores = self._policy(State(open_case, values, known, values)).masked_fill(open_case.sizes < 0.5, -torch.inf)
+        scores = self._policy(PolicyState(open_case, values, known, values))
+        scores = scores.masked_fill(open_case.sizes < 0.5, -torch.inf)
         units, corrected = self._concepts.units(self._unit), [self.concepts[index] for index in corrections]
         return [
             Prediction(
@@ -137,7 +139,7 @@ class Model:
         units = list(dict.fromkeys(case.membership.argmax(0)[order].tolist()))
         turn = torch.zeros(len(case.probabilities), len(case.membership))
         turn[:, units] = torch.arange(len(units), 0.0, -1)
-        return rollout(case, lambda state: turn, self._realigner, steps=len(units)).values[:, -1]
+        return rollout(case, Policy(lambda state: turn), self._realigner, steps=len(units)).values[:, -1]
 
     def _contributions(self, case: Case, values: Tensor, logits: Tensor) -> Tensor:
         each = torch.eye(values.shape[1])
@@ -149,7 +151,14 @@ class Model:
 
 
 def load(folder: str | Path) -> Model:
-    """Open a folder written by ``recem export``. No code in it is run: import a model class of your own first."""
+    """Open an exported model. No code in it is run, so import your own model, realigner or policy first.
+
+    Args:
+        folder: Written by ``recem export`` or ``recem train --out``.
+
+    Example:
+        >>> (found,) = load("runs/model").predict("bird.jpg", correct={"wing": "long"})  # doctest: +SKIP
+    """
     folder = Path(folder)
     for name in (DESCRIPTION, WEIGHTS):
         if not (folder / name).is_file():
@@ -161,7 +170,7 @@ def load(folder: str | Path) -> Model:
         if digest(weights) != description["weights_digest"]:
             raise InputError(f"{folder / WEIGHTS} is damaged, or belongs to another {DESCRIPTION}.")
         with torch.random.fork_rng(devices=[]):
-            return Model(description, Bundle.unpack(weights, str(folder / WEIGHTS)).parts)
+            return Model(description, TensorFile.unpack(weights, str(folder / WEIGHTS)).parts)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, RuntimeError) as error:

@@ -1,14 +1,16 @@
-"""Which group to correct next. Every policy maps a ``State`` to (B, G) scores; the highest free one is taken."""
+"""Which group to correct next. A policy scores the groups, and the highest that is still free is taken."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from recem.config.settings import Settings, Values, check_own_settings
 from recem.interventions.realigners import Memory, Realigner
 from recem.models.base import Batch, ConceptModel, Encoding, Predictor
+from recem.registry import Registry
 
 
 @dataclass
@@ -37,39 +39,137 @@ class Case:
 
 
 @dataclass
-class State:
+class PolicyState:
+    """What a policy sees of B samples, with K concepts in G groups. recem makes it.
+
+    Attributes:
+        values: (B, K), the concepts as they now stand, after realignment.
+        corrected: (B, K), 1 where a concept has been corrected.
+
+    Example:
+        >>> def doubt_per_group(state):
+        ...     return (state.values * (1 - state.values)) @ state.membership.T
+    """
+
     case: Case
     values: Tensor
-    """(B, K): the concepts as they now stand."""
     corrected: Tensor
     start: Tensor
     """(B, K): what the next correction is written into before it is realigned."""
     realigner: Realigner | None = None
     memory: Memory = ()
 
+    @property
+    def membership(self) -> Tensor:
+        """(G, K): 1 where the concept belongs to the group."""
+        return self.case.membership
 
-Policy = Callable[[State], Tensor]
+    @property
+    def known(self) -> Tensor:
+        """(B, K): 1 where the expert can answer."""
+        return self.case.answers.known
+
+    @property
+    def settings(self) -> Settings:
+        return self.case.model.settings
+
+    def predict(self, values: Tensor, corrected: Tensor) -> Tensor:
+        """The class logits (B, S, M) for S other states of each sample, both given as (B, S, K)."""
+        return self.case.predict(values, corrected)
 
 
-def ucp(state: State) -> Tensor:
+Scores = Callable[[PolicyState], Tensor]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """See ``register_policy`` for the fields."""
+
+    definition: Scores
+    defaults: Values = field(default_factory=dict)
+    independent: bool = False
+    random: bool = False
+    needs_answers: bool = False
+    needs_method: str = ""
+
+    def __call__(self, state: PolicyState) -> Tensor:
+        scores = self.definition(state)
+        expected = (len(state.values), len(state.membership))
+        if not isinstance(scores, Tensor) or scores.shape != expected:
+            found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+            raise TypeError(f"a policy must return a tensor of (samples, groups), here {expected}; got {found}")
+        return scores.float().nan_to_num()
+
+
+POLICIES: Registry[Policy] = Registry("policy", reserved=["same"])
+
+
+def register_policy(
+    name: str,
+    *,
+    defaults: Values | None = None,
+    independent: bool = False,
+    random: bool = False,
+    needs_answers: bool = False,
+    needs_method: str = "",
+) -> Callable[[Scores], Scores]:
+    """Make ``intervention.policy=name`` call the decorated function, which gives a ``PolicyState`` (B, G) scores.
+
+    Args:
+        name: Its name in settings.
+        defaults: Its own settings, named ``custom.*``, which it reads from ``state.settings.custom``.
+        independent: Whether a group's score depends on that group alone. Without a realigner, one call is then enough.
+        random: Whether it ignores the concepts' values. An exported model then suggests by ``ucp``.
+        needs_answers: Whether it looks at the truth. An exported model then suggests by ``ucp`` too.
+        needs_method: A method that the model must have.
+
+    Example:
+        >>> @register_policy("variance", independent=True)
+        ... def variance(state):
+        ...     return (state.values * (1 - state.values) * state.known) @ state.membership.T
+    """
+    POLICIES.check_name(name)
+    check_own_settings(f"The policy {name!r}", defaults or {})
+
+    def register(scores: Scores) -> Scores:
+        policy = Policy(
+            scores,
+            defaults=defaults or {},
+            independent=independent,
+            random=random,
+            needs_answers=needs_answers,
+            needs_method=needs_method,
+        )
+        POLICIES.add(name, policy)
+        return scores
+
+    return register
+
+
+@register_policy("ucp", independent=True)
+def ucp(state: PolicyState) -> Tensor:
     """The mean of 1 / |κ - 0.5| over a group's labelled concepts, so its least certain member dominates."""
-    known, membership = state.case.answers.known, state.case.membership
-    return (known / (state.values - 0.5).abs().add_(1e-8)) @ membership.T / state.case.sizes
+    uncertainty = state.known / (state.values - 0.5).abs().add_(1e-8)
+    return uncertainty @ state.membership.T / state.case.sizes
 
 
-def random(state: State) -> Tensor:
+@register_policy("random", independent=True, random=True)
+def at_random(state: PolicyState) -> Tensor:
     """Uniform over groups, whatever their sizes."""
     return torch.rand(len(state.values), len(state.case.membership), device=state.values.device)
 
 
-def learned(state: State) -> Tensor:
+@register_policy("learned", needs_method="policy_scores")
+def learned(state: PolicyState) -> Tensor:
     """IntCEM's own policy."""
     return state.case.model.policy_scores(state.case.encoding, state.values, state.corrected)  # type: ignore[operator]
 
 
-def expected_change(state: State) -> Tensor:
+@register_policy("expected_change")
+def expected_change(state: PolicyState) -> Tensor:
     """The expected KL divergence of the class prediction if a concept were revealed, summed over the group."""
-    case, values, corrected = state.case, state.values[:, None], state.corrected[:, None]
+    case = state.case
+    values, corrected = state.values[:, None], state.corrected[:, None]
     now = case.predict(values, corrected).log_softmax(-1)
     change = torch.zeros_like(state.values)
     for rows in torch.arange(values.shape[-1], device=values.device).split(128):
@@ -80,9 +180,11 @@ def expected_change(state: State) -> Tensor:
     return (change * case.answers.known) @ case.membership.T
 
 
-def oracle(state: State) -> Tensor:
+@register_policy("oracle", needs_answers=True)
+def oracle(state: PolicyState) -> Tensor:
     """The true class's log-probability after each group's correction and its realignment. Greedy: one step."""
-    case, groups = state.case, len(state.case.membership)
+    case = state.case
+    groups = len(case.membership)
     corrected = state.corrected[:, None].maximum(case.membership * case.answers.known[:, None])
     values = torch.lerp(state.start[:, None], case.answers.concepts[:, None], corrected)
     if state.realigner is not None:
@@ -93,6 +195,4 @@ def oracle(state: State) -> Tensor:
     return log_odds.gather(2, case.answers.labels.view(-1, 1, 1).expand(-1, groups, 1)).squeeze(2)
 
 
-POLICIES: dict[str, Policy] = {p.__name__: p for p in (ucp, random, learned, expected_change, oracle)}
-UNCHANGING = (ucp, random)
-"""Without a realigner, correcting one group does not change how these rank the others."""
+POLICIES.mark_built_in()

@@ -1,14 +1,97 @@
 """Networks that update the other concepts after a correction (Singhi et al., 2024, section 3.2)."""
 
+from collections.abc import Callable
 from itertools import pairwise
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from recem import settings
+from recem.config.settings import Settings, Value, check_own_settings
+from recem.errors import InputError
+from recem.registry import Registry
 
 Memory = tuple[Tensor, ...]
 """A recurrent network's state, each part (layers, B, width); empty at the start."""
+ARCHITECTURE = {"realigner.layers", "realigner.width", "realigner.dropout"}
+
+
+class Realigner(nn.Module):
+    """Reads the concepts with the corrections written in, and predicts them all anew.
+
+    A subclass gives ``logits``. One that remembers earlier corrections sets ``recurrent``, and gives ``forward``.
+
+    Args:
+        concepts: Their number, K.
+        settings: Every setting, as in ``settings.realigner.layers`` or ``settings.custom["heads"]``.
+
+    Example:
+        >>> class Linear(Realigner):
+        ...     def __init__(self, concepts, settings):
+        ...         super().__init__(concepts, settings)
+        ...         self.layer = nn.Linear(concepts, concepts)
+        ...
+        ...     def logits(self, values):
+        ...         return self.layer(values)
+    """
+
+    recurrent: ClassVar[bool] = False
+    """Whether it carries a memory from state to state. It is then trained on whole trajectories."""
+    uses: ClassVar[set[str]] = ARCHITECTURE
+    """Those of ``realigner.layers``, ``.width`` and ``.dropout`` that it reads. The others cannot be searched."""
+    defaults: ClassVar[dict[str, Value]] = {}
+    """Its own settings, named ``custom.*``."""
+
+    def __init__(self, concepts: int, settings: Settings) -> None:
+        super().__init__()
+        self.feeds_back = settings.realigner.input == "previous"
+
+    def logits(self, values: Tensor) -> Tensor:
+        """From (N, K) concept values between 0 and 1 to (N, K) logits."""
+        raise NotImplementedError(f"{type(self).__name__} must define logits(values)")
+
+    def forward(self, values: Tensor, memory: Memory = ()) -> tuple[Tensor, Memory]:
+        """From (B, S, K) values, one state after another, to as many logits and the memory after the last."""
+        return self.logits(values.flatten(0, 1)).reshape(values.shape), ()
+
+
+Kind = TypeVar("Kind", bound=type[Realigner])
+
+REALIGNERS: Registry[type[Realigner]] = Registry("realigner.kind", reserved=["none"])
+
+
+def register_realigner(kind: str) -> Callable[[Kind], Kind]:
+    """Make ``realigner.kind=kind`` build the decorated ``Realigner`` subclass.
+
+    Args:
+        kind: Its name in settings.
+
+    Example:
+        >>> @register_realigner("scale")
+        ... class Scale(Realigner):
+        ...     def __init__(self, concepts, settings):
+        ...         super().__init__(concepts, settings)
+        ...         self.gain = nn.Parameter(torch.ones(concepts))
+        ...
+        ...     def logits(self, values):
+        ...         return self.gain * (values - 0.5)
+    """
+    REALIGNERS.check_name(kind)
+
+    def register(realigner: Kind) -> Kind:
+        if not (isinstance(realigner, type) and issubclass(realigner, Realigner)):
+            raise InputError(f"The realigner {kind!r} must be a subclass of recem.Realigner.")
+        if not set(realigner.uses) <= ARCHITECTURE:
+            raise InputError(f"The realigner {kind!r} can list only {', '.join(sorted(ARCHITECTURE))} in uses.")
+        check_own_settings(f"The realigner {kind!r}", realigner.defaults)
+        REALIGNERS.add(kind, realigner)
+        return realigner
+
+    return register
+
+
+def build_realigner(concepts: int, settings: Settings) -> Realigner:
+    return REALIGNERS.require(settings.realigner.kind)(concepts, settings)
 
 
 class _Dropout(nn.Dropout):
@@ -22,33 +105,38 @@ class _Dropout(nn.Dropout):
         return input * kept.view(torch.uint8).to(input.dtype).div_(1 - self.p)
 
 
-class Realigner(nn.Module):
-    """From (B, S, K) concept values, one state after another, to as many logits."""
-
-    def __init__(self, concepts: int, options: settings.Realigner) -> None:
-        super().__init__()
-        self.feeds_back = options.input == "previous"
-        self.recurrent = options.kind != "mlp"
-        width = max(2, round(options.width * concepts))
-        self.body: nn.Module
-        if self.recurrent:
-            cell = nn.LSTM if options.kind == "lstm" else nn.GRU
-            self.body = cell(concepts, width, options.layers, batch_first=True)
-        else:
-            blocks = [
-                (nn.Linear(a, b, bias=False), nn.BatchNorm1d(b), nn.ReLU(inplace=True), _Dropout(options.dropout))
-                for a, b in pairwise([concepts] + [width] * options.layers)
-            ]
-            self.body = nn.Sequential(*[module for block in blocks for module in block])
+@register_realigner("mlp")
+class MlpRealigner(Realigner):
+    def __init__(self, concepts: int, settings: Settings) -> None:
+        super().__init__(concepts, settings)
+        options = settings.realigner
+        width = _width(concepts, settings)
+        layers: list[nn.Module] = []
+        for inputs, outputs in pairwise([concepts] + [width] * options.layers):
+            layers += [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs)]
+            layers += [nn.ReLU(inplace=True), _Dropout(options.dropout)]
+        self.body = nn.Sequential(*layers)
         self.out = nn.Linear(width, concepts)
-        for module in self.modules():
-            if isinstance(module, nn.Linear):
-                nn.init.xavier_uniform_(module.weight)
-        nn.init.zeros_(self.out.bias)
+        _initialise(self, self.out)
+
+    def logits(self, values: Tensor) -> Tensor:
+        return self.out(self.body(values))
+
+
+@register_realigner("lstm")
+class LstmRealigner(Realigner):
+    recurrent = True
+    uses: ClassVar[set[str]] = {"realigner.layers", "realigner.width"}
+    cell: ClassVar[type[nn.LSTM | nn.GRU]] = nn.LSTM
+
+    def __init__(self, concepts: int, settings: Settings) -> None:
+        super().__init__(concepts, settings)
+        width = _width(concepts, settings)
+        self.body = self.cell(concepts, width, settings.realigner.layers, batch_first=True)
+        self.out = nn.Linear(width, concepts)
+        _initialise(self, self.out)
 
     def forward(self, values: Tensor, memory: Memory = ()) -> tuple[Tensor, Memory]:
-        if not self.recurrent:
-            return self.out(self.body(values.flatten(0, 1))).view(values.shape), ()
         # Centred and widened: recurrent cells have no batch normalisation to do it, and learn slowly without.
         inputs = 4 * values.float() - 2
         # Always in fp32. Under any autocast cuDNN's cells run in fp16, where small gradients round to zero,
@@ -56,3 +144,22 @@ class Realigner(nn.Module):
         with torch.autocast(values.device.type, enabled=False):
             hidden, state = self.body(inputs, memory[0] if len(memory) == 1 else memory or None)
         return self.out(hidden), state if isinstance(state, tuple) else (state,)
+
+
+@register_realigner("gru")
+class GruRealigner(LstmRealigner):
+    cell = nn.GRU
+
+
+REALIGNERS.mark_built_in()
+
+
+def _width(concepts: int, settings: Settings) -> int:
+    return max(2, round(settings.realigner.width * concepts))
+
+
+def _initialise(network: nn.Module, out: nn.Linear) -> None:
+    for module in network.modules():
+        if isinstance(module, nn.Linear):
+            nn.init.xavier_uniform_(module.weight)
+    nn.init.zeros_(out.bias)

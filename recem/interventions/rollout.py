@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from recem.interventions.policies import UNCHANGING, Case, Policy, State
+from recem.interventions.policies import Case, Policy, PolicyState
 from recem.interventions.realigners import Realigner
 
 
@@ -29,11 +29,11 @@ def rollout(
     """Correct every group, or the first ``steps``. Unlabelled concepts are never corrected."""
     probabilities, answers = case.probabilities, case.answers
     steps = len(case.membership) if steps is None else steps
-    state = State(case, probabilities, torch.zeros_like(probabilities), probabilities, realigner)
+    state = PolicyState(case, probabilities, torch.zeros_like(probabilities), probabilities, realigner)
     # A group with nothing to correct waits until last; a used one is out for good.
     penalty = torch.where(case.sizes < 0.5, -1e30, 0.0)
-    if realigner is None and (not updated or policy in UNCHANGING):
-        ranking = (policy(state).nan_to_num_() + penalty).argsort(descending=True, stable=True)
+    if realigner is None and (not updated or policy.independent):
+        ranking = (policy(state) + penalty).argsort(descending=True, stable=True)
         return _in_one_order(case, ranking[:, :steps])
     inputs, values, corrected = (probabilities.new_empty(steps + 1, *probabilities.shape) for _ in range(3))
     order = torch.empty(steps, len(probabilities), dtype=torch.long, device=probabilities.device)
@@ -51,7 +51,7 @@ def rollout(
             state.values, state.corrected = values[step], corrected[step]
             state.start = values[step] if realigner is not None and realigner.feeds_back else probabilities
         if updated or step == 0:
-            scores = policy(state).nan_to_num_()
+            scores = policy(state)
         order[step] = (scores + penalty).argmax(1)
         penalty.scatter_(1, order[step].unsqueeze(1), -torch.inf)
         torch.addcmul(corrected[step], case.membership[order[step]], answers.known, out=corrected[step + 1])

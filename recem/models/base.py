@@ -6,17 +6,18 @@ Shapes: B samples, F features, K concepts, d entries per embedding, M classes, S
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from recem.concepts import Concepts
-from recem.settings import Settings, Value
+from recem.config.settings import Settings, Value
 
 Predictor = Callable[[Tensor, Tensor], Tensor]
 """From concept values and the mask of corrected ones, both (B, S, K), to class logits (B, S, M)."""
+NO_EMBEDDINGS: Any = None
 
 
 @dataclass(frozen=True)
@@ -27,19 +28,30 @@ class Shape:
 
 
 class Encoding(NamedTuple):
+    """What a model's ``encode`` returns. A model with one number per concept gives only the logits.
+
+    Args:
+        logits: (B, K), the log-odds of each concept.
+        positive: (B, K, d), each concept's embedding if it is present.
+        negative: (B, K, d), and if it is absent.
+
+    Example:
+        >>> Encoding(torch.zeros(1, 2)).probabilities
+        tensor([[0.5000, 0.5000]])
+    """
+
     logits: Tensor
-    """(B, K): the odds of each concept."""
-    positive: Tensor
-    """(B, K, d): each concept's embedding if it is present."""
-    negative: Tensor
-    """(B, K, d): and if it is absent."""
+    positive: Tensor = NO_EMBEDDINGS
+    negative: Tensor = NO_EMBEDDINGS
 
     @property
     def probabilities(self) -> Tensor:
         return self.logits.float().sigmoid()
 
     def mix(self, values: Tensor) -> Tensor:
-        """RECEM Eq. 1: (B, K) values to (B, K, d) embeddings."""
+        """RECEM Eq. 1: (B, K) values to (B, K, d) embeddings. Without embeddings, d is 1: the values themselves."""
+        if self.positive is NO_EMBEDDINGS:
+            return values.unsqueeze(-1)
         return torch.lerp(self.negative, self.positive, values.unsqueeze(-1).to(self.positive.dtype))
 
 
@@ -75,7 +87,22 @@ def imbalance_weights(batch: Batch) -> Tensor:
 
 
 class ConceptModel(nn.Module, ABC):
-    """Features to concepts to class. A subclass gives ``encode`` and a label predictor named ``head``."""
+    """Features to concepts to class. A subclass gives ``encode`` and a label predictor named ``head``.
+
+    Args:
+        shape: Has the number of ``features`` and ``classes``, and the ``concepts``.
+        settings: Every setting, as in ``settings.model.embedding``.
+
+    Example:
+        >>> class LinearCBM(ConceptModel):
+        ...     def __init__(self, shape, settings):
+        ...         super().__init__(shape, settings)
+        ...         self.encoder = nn.Linear(shape.features, len(shape.concepts))
+        ...         self.head = nn.Linear(len(shape.concepts), shape.classes)
+        ...
+        ...     def encode(self, features):
+        ...         return Encoding(self.encoder(features))
+    """
 
     stages: ClassVar[tuple[str, ...]] = ("joint",)
     """Or ``("concepts", "labels")``: first everything but ``head``, then ``head`` alone."""

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recem.config.settings import Settings, Value
 from recem.models.base import Batch, ConceptModel, Encoding, Predictor, Progress, Shape, concept_loss
 from recem.models.mechanisms import Mechanisms
-from recem.settings import Settings, Value
 
 
 class ScalarCBM(ConceptModel):
@@ -21,13 +21,7 @@ class ScalarCBM(ConceptModel):
         self.head = nn.Linear(len(shape.concepts), shape.classes)
 
     def encode(self, features: Tensor) -> Encoding:
-        """A concept's activation stands in for both of its embeddings (our reading of RECEM A.5)."""
-        logits = self.encoder(features)
-        activations = logits.float().sigmoid().unsqueeze(-1)
-        return Encoding(logits, activations, activations)
-
-    def embed(self, encoding: Encoding, values: Tensor, corrected: Tensor) -> Tensor:
-        return values.unsqueeze(-1)
+        return Encoding(self.encoder(features))
 
     def predictor(self, encoding: Encoding) -> Predictor:
         return lambda values, corrected: self.classify(self.embed(encoding, values, corrected))
@@ -52,7 +46,10 @@ class FuzzyCBM(ScalarCBM):
             "concept": concept_loss(encoding.logits, batch, self.concept_weights),
         }
         if self.mechanisms is not None:
-            losses |= self.mechanisms(features, encoding, batch, progress.beta, self.head)
+            # A concept's activation stands in for both of its embeddings (our reading of RECEM A.5).
+            activations = encoding.probabilities.unsqueeze(-1)
+            embedded = Encoding(encoding.logits, activations, activations)
+            losses |= self.mechanisms(features, embedded, batch, progress.beta, self.head)
         return losses
 
 

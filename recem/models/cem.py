@@ -4,11 +4,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recem.config.settings import Settings
 from recem.models.base import Batch, ConceptModel, Encoding, Predictor, Progress, Shape, concept_loss
-from recem.settings import Settings
 
 
 class CEM(ConceptModel):
+    """The concept embedding model, to build your own on.
+
+    Args:
+        shape: Has the number of ``features`` and ``classes``, and the ``concepts``.
+        settings: Every setting, as in ``settings.model.embedding``.
+
+    Example:
+        >>> class SparseCEM(CEM):
+        ...     def losses(self, features, batch, progress):
+        ...         return super().losses(features, batch, progress) | {"sparsity": self.head.weight.abs().mean()}
+    """
+
     def __init__(self, shape: Shape, settings: Settings) -> None:
         super().__init__(shape, settings)
         concepts, entries = len(shape.concepts), settings.model.embedding

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recem.config.settings import Settings, Value
 from recem.models.base import Batch, Encoding, Progress, Shape, concept_loss
 from recem.models.cbm import ScalarCBM
-from recem.settings import Settings, Value
 
 
 def orthogonal_loss(features: Tensor, labels: Tensor) -> Tensor:

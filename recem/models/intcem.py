@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recem.config.settings import Settings, Value
 from recem.models.base import Batch, Encoding, Progress, Shape, concept_loss
 from recem.models.cem import CEM
 from recem.models.mechanisms import Mechanisms
-from recem.settings import Settings, Value
 
 _POLICY_WIDTHS = (128, 128, 64, 64)
 _LIMIT_GROWTH = 1.005

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recem.config.settings import Settings
 from recem.models.base import Batch, Encoding, Shape
-from recem.settings import Settings
 
 Head = Callable[[Tensor], Tensor]
 """From (B, Kd) embeddings to (B, M) class logits."""

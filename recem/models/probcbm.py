@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recem.config.settings import Settings, Value
 from recem.models.base import Batch, ConceptModel, Encoding, Progress, Shape, concept_loss
-from recem.settings import Settings, Value
 
 _CLASS_ENTRIES = 128
 

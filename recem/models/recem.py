@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
+from recem.config.settings import Settings
 from recem.models.base import Batch, Encoding, Progress, Shape
 from recem.models.cem import CEM
 from recem.models.mechanisms import Mechanisms
-from recem.settings import Settings
 
 
 class RECEM(CEM):

@@ -36,6 +36,22 @@ def differences(table: pd.DataFrame, scales: Sequence[Scale], reference: str) ->
     return figure
 
 
+def learning_curves(table: pd.DataFrame) -> Figure:
+    """A panel for each reported value."""
+    labels = list(table["configuration"].unique())
+    groups = list(table.groupby("name", sort=False))
+    figure, axes = panels(len(groups), 3, 2.0 + 0.15 * math.ceil(len(labels) / 3))
+    for axis, (name, curves) in zip(axes, groups, strict=True):
+        for label, rows in curves.sort_values("epoch").groupby("configuration", sort=False):
+            look = line(labels.index(label))
+            axis.plot(rows["epoch"], rows["mean"], label=f" {short(label)}", **look)
+            axis.fill_between(rows["epoch"], rows["min"], rows["max"], color=look["color"], alpha=0.18, lw=0)
+        axis.set(xlabel="Epoch", ylabel=short(name))
+        axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    legend(figure, axes[0], 3)
+    return figure
+
+
 def overlaid_curves(table: pd.DataFrame) -> Figure:
     count = table["configuration"].nunique()
     figure, axes = panels(2, 2, 2.4 + 0.15 * math.ceil(count / 3))

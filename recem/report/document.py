@@ -1,12 +1,12 @@
 """A report before it is rendered. All text in it is plain: each format escapes it for itself."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure as Drawing
 
-SUMMARY_VERSION = 1
+FINDINGS = "Findings"
 
 
 @dataclass
@@ -39,8 +39,8 @@ class Table:
     caption: str
     data: pd.DataFrame
     """Unrounded, for the CSV file."""
-    shown: pd.DataFrame | None = None
-    """As people read it, where that differs."""
+    shown: pd.DataFrame
+    """As people read it."""
     interactive: bool = False
     kind = "table"
 
@@ -49,8 +49,13 @@ class Table:
 class Figure:
     name: str
     caption: str
-    drawing: Drawing
     data: pd.DataFrame
+    """For the CSV file."""
+    chart: str
+    """The kind of drawing; see ``drawing``."""
+    options: dict[str, Any] = field(default_factory=dict)
+    drawn: pd.DataFrame | None = None
+    """What is drawn, where that is not ``data``."""
     kind = "figure"
 
 
@@ -62,7 +67,7 @@ class Document:
     title: str
     subtitle: str
     sections: dict[str, list[Block]] = field(default_factory=dict)
-    summary: dict[str, Any] = field(default_factory=lambda: {"format_version": SUMMARY_VERSION})
+    summary: dict[str, Any] = field(default_factory=dict)
     headline: list[str] = field(default_factory=list)
     """What the terminal prints."""
 
@@ -71,4 +76,18 @@ class Document:
 
     def add_provenance(self, facts: dict[str, str]) -> None:
         table = pd.DataFrame(facts.items(), columns=["Item", "Value"])
-        self.add("Provenance", Table("provenance", "What this report rests on.", table))
+        self.add("Provenance", Table("provenance", "What this report rests on.", table, table))
+
+    def blocks(self) -> Iterator[Block]:
+        for blocks in self.sections.values():
+            yield from blocks
+
+    def files(self) -> list[str]:
+        """The figures and tables that are written beside the pages."""
+        names = []
+        for block in self.blocks():
+            if isinstance(block, Figure):
+                names += [f"figures/{block.name}.{kind}" for kind in ("csv", "pdf", "svg")]
+            elif isinstance(block, Table):
+                names += [f"tables/{block.name}.{kind}" for kind in ("csv", "tex")]
+        return sorted(names)

@@ -1,7 +1,6 @@
 """Numbers, ranges and lists as a report words them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from recem.analysis.effects import Effect
+from recem.analysis.measures import Measure
 from recem.analysis.paired import Difference
-from recem.records import metric
-from recem.space import Choice, Log, Range, spell
+from recem.config.space import Choice, Log, Range, spell
 
 MISSING = "–"
 
@@ -20,12 +19,23 @@ MISSING = "–"
 class Scale:
     """How a metric is shown: a fraction in percent and points, anything else as it is."""
 
-    name: str
-    points: bool
+    measure: Measure
 
-    @staticmethod
-    def of(name: str) -> "Scale":
-        return Scale(name, metric(name).points)
+    @property
+    def name(self) -> str:
+        return self.measure.name
+
+    @property
+    def points(self) -> bool:
+        return self.measure.points
+
+    @property
+    def margin(self) -> float:
+        return self.measure.margin
+
+    @property
+    def margin_text(self) -> str:
+        return self.amount(self.margin)
 
     @property
     def factor(self) -> int:
@@ -54,9 +64,9 @@ class Scale:
         return f"{100 * value:.2f} points" if self.points else f"{value:.3g}"
 
     def interval(self, gap: Difference) -> str:
-        return self.change(gap.mean) + (
-            "" if math.isnan(gap.low) else f" [{self.change(gap.low)}, {self.change(gap.high)}]"
-        )
+        if math.isnan(gap.low):
+            return self.change(gap.mean)
+        return f"{self.change(gap.mean)} [{self.change(gap.low)}, {self.change(gap.high)}]"
 
 
 def value_text(value: Any) -> str:
@@ -85,11 +95,3 @@ def safe_text(effect: Effect) -> str:
 
 def p_text(p: float) -> str:
     return MISSING if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def listed(items: Sequence[str]) -> str:
-    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,9 +9,9 @@ from io import BytesIO
 
 import jinja2
 
-from recem.records import strict_json
 from recem.report import escaping
 from recem.report.document import Document, Figure, Table
+from recem.report.drawing import draw
 from recem.report.style import styled
 from recem.store.files import Folder
 
@@ -21,13 +21,23 @@ _UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None
 def write(document: Document, folder: Folder, prefix: str = "") -> None:
     """``summary.json`` goes last. Figures and tables of an earlier report that this one lacks are removed."""
     files: dict[str, bytes] = {}
-    for block in (block for blocks in document.sections.values() for block in blocks):
+    for block in document.blocks():
         if isinstance(block, Figure):
-            files |= _drawn(block) | {f"figures/{block.name}.csv": escaping.csv(block.data).encode()}
+            files |= drawn(block)
+            files[f"figures/{block.name}.csv"] = escaping.csv(block.data).encode()
         elif isinstance(block, Table):
-            block.shown = block.data if block.shown is None else block.shown
             files[f"tables/{block.name}.csv"] = escaping.csv(block.data).encode()
             files[f"tables/{block.name}.tex"] = escaping.latex(block.shown).encode()
+    stale = _earlier_files(folder, prefix) - files.keys()
+    pages = {page: render(page, document=document, files=files).encode() for page in ("index.html", "report.md")}
+    pages["summary.json"] = json.dumps(document.summary, indent=1).encode()
+    for name, content in (files | pages).items():
+        folder.write(prefix + name, content)
+    for name in stale:
+        folder.delete(prefix + name)
+
+
+def render(template: str, **values: object) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("recem.report"),
         autoescape=jinja2.select_autoescape(["html"]),
@@ -40,26 +50,20 @@ def write(document: Document, folder: Folder, prefix: str = "") -> None:
         "fence": escaping.fence,
         "base64": lambda raw: base64.b64encode(raw).decode(),
     }
-    rendered = {
-        page: pages.get_template(page).render(document=document, files=files).encode()
-        for page in ("index.html", "report.md")
-    }
-    document.summary = strict_json(document.summary | {"files": sorted(files)})
-    stale = _earlier_files(folder, prefix) - files.keys()
-    for name, content in (files | rendered | {"summary.json": json.dumps(document.summary, indent=1).encode()}).items():
-        folder.write(prefix + name, content)
-    for name in stale:
-        folder.delete(prefix + name)
+    return pages.get_template(template).render(**values)
 
 
-def _drawn(figure: Figure) -> dict[str, bytes]:
+def drawn(figure: Figure) -> dict[str, bytes]:
+    """Its SVG and its PDF, by their names in a report."""
     files = {}
     with styled(), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks
+        drawing = draw(figure)
         for kind, metadata in _UNDATED.items():
-            figure.drawing.savefig(content := BytesIO(), format=kind, metadata=metadata)
+            content = BytesIO()
+            drawing.savefig(content, format=kind, metadata=metadata)
             files[f"figures/{figure.name}.{kind}"] = content.getvalue()
-            figure.drawing.set_layout_engine("none")  # laid out once, for both
+            drawing.set_layout_engine("none")  # laid out once, for both
     return files
 
 

@@ -5,7 +5,7 @@ A study records its edition. To add a setting, change a default or search more i
 
 from dataclasses import dataclass, field
 
-from recem.settings import Value
+from recem.config.settings import Value
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Change:
     """The settings whose default has changed, for any data set or model."""
     newly_searched: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The settings added to the space of each shipped study."""
+    redeclared: tuple[str, ...] = ()
+    """The shipped studies whose counts, margin or pruning have changed. That is then not taken for a user's edit."""
 
 
 CHANGES = [

@@ -7,17 +7,20 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import fs
 
+from recem.credentials import without_credentials
 from recem.errors import InputError
 
 
 class Folder:
     def __init__(self, location: str | Path) -> None:
-        self.location = str(location).rstrip("/") or "/"
-        if "://" in self.location:
+        given = str(location).rstrip("/") or "/"
+        self.location = without_credentials(given)
+        """For messages. It may lack what is needed to open the folder."""
+        if "://" in given:
             try:
-                self.fs, self.root = fs.FileSystem.from_uri(self.location)
+                self.fs, self.root = fs.FileSystem.from_uri(given)
             except (pa.ArrowException, OSError) as error:
-                raise InputError(f"{self.location} cannot be opened: {error}") from None
+                raise InputError(f"{self.location} cannot be opened: {without_credentials(str(error))}") from None
         else:
             self.fs, self.root = fs.LocalFileSystem(), str(Path(location).expanduser().resolve())
 

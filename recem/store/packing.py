@@ -3,9 +3,8 @@
 import pyarrow as pa
 
 from recem.errors import InputError, some
-from recem.store.description import PACKED_VERSION
 from recem.store.files import Folder
-from recem.store.schemas import DETAIL_TABLES
+from recem.store.manifest import PACKED_VERSION
 from recem.store.store import PACKED, Store, encode
 
 _PRIVATE = "heatmaps"  # it holds thumbnails of the data's images
@@ -16,7 +15,8 @@ def pack(store: Store, target: Folder) -> Store:
     if target.read("study.json") is not None or target.list("trials").keys() - {PACKED}:
         raise InputError(f"{target.location} already holds a study. Choose another folder.")
     trials = store.trials().assign(node=None)
-    tables = {name: store.details(name, trials["trial_id"]) for name in DETAIL_TABLES if name != _PRIVATE}
+    details = [name for name in store.schemas if name not in ("trials", _PRIVATE)]
+    tables = {name: store.details(name, trials["trial_id"]) for name in details}
     if store.damaged:
         raise InputError(f"These files are damaged, so the copy would not be whole: {some(sorted(store.damaged))}.")
     version = max(store.study.format_version, PACKED_VERSION)

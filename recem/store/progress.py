@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from recem.records import metric
-from recem.store.claim import driver
-from recem.store.description import Description
+from recem.config.metrics import sign
+from recem.store.lock import driver
+from recem.store.manifest import StudyManifest
 from recem.store.store import Store
 
 _FAILURES_SHOWN = 5
@@ -16,8 +16,9 @@ _FAILURES_SHOWN = 5
 class Tally:
     """Counts kept up to date a row at a time, at a cost that does not grow with the study."""
 
-    def __init__(self, study: Description) -> None:
+    def __init__(self, study: StudyManifest) -> None:
         self.study = study
+        self.sign = sign(study.metric(study.objectives[0]))
         self.phases: Counter[str] = Counter()
         self.statuses: Counter[str] = Counter()
         self.seconds: dict[str, float] = defaultdict(float)
@@ -31,13 +32,15 @@ class Tally:
         objective = self.study.objectives[0]
         if row["status"] == "failed":
             self.failures[row["error"]] += 1
-        if row["status"] == "complete" and not math.isnan(value := row.get(objective, math.nan)):
-            sign = metric(objective).sign
-            if self.best is None or sign * value > sign * self.best["value"]:
-                self.best = {"metric": objective, "value": value, "trial_id": row["trial_id"]}
+        value = row.get(objective, math.nan)
+        if row["status"] != "complete" or math.isnan(value):
+            return
+        if self.best is None or self.sign * value > self.sign * self.best["value"]:
+            self.best = {"metric": objective, "value": value, "trial_id": row["trial_id"]}
 
     def summary(self, slots: int) -> dict[str, Any]:
-        planned, done = self.study.planned(), self.statuses.total()
+        planned = self.study.planned()
+        done = self.statuses.total()
         left = {phase: max(count - self.phases[phase], 0) for phase, count in planned.items()}
         typical = sum(self.seconds.values()) / max(done, 1)
         work = sum(n * (self.seconds[p] / self.phases[p] if self.phases[p] else typical) for p, n in left.items())
@@ -55,7 +58,8 @@ class Tally:
 
 
 def status(store: Store) -> dict[str, Any]:
-    tally, beat = Tally(store.study), driver(store.folder)
+    tally = Tally(store.study)
+    beat = driver(store.folder)
     for row in store.trials(["phase", "status", "error", "seconds", store.study.objectives[0]]).to_dict("records"):
         tally.add(row)
     return tally.summary(beat.get("slots", 1)) | {"running": bool(beat), "damaged": sorted(store.damaged)}

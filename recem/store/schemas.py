@@ -1,10 +1,11 @@
 """The columns of every table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import pyarrow as pa
 
-from recem.settings import Values
+from recem.config.settings import Values
+from recem.store.manifest import StudyManifest
 
 TRIAL_FACTS = {
     "trial_id": "string",
@@ -15,18 +16,23 @@ TRIAL_FACTS = {
     "error": "string",
     "seconds": "double",
     "node": "string",
-    "engine": "string",
     "world_size": "int64",
     "label": "string",
     "round": "int64",
     "hardware": "string",
     "threads": "int64",
     "epochs_run": "int64",
-    "resumed_epochs": "int64",
-    "classes_predicted": "int64",
-    "majority_share": "double",
     "attempts": "int64",
     "finished": "double",
+    "code": "string",
+    "versions": "string",
+}
+CONCEPT_FACTS = {
+    "engine": "string",
+    "resumed_epochs": "int64",
+    "cached_stages": "int64",
+    "classes_predicted": "int64",
+    "majority_share": "double",
 }
 # Columns are spelled out, not taken from the settings or metrics: a new one of those must not change stored tables.
 _LOSSES = (
@@ -44,37 +50,44 @@ _LOSSES = (
 _TYPES = {bool: "bool", int: "int64", float: "double", str: "string"}
 
 
-def _floats(*names: str) -> dict[str, str]:
+def floats(*names: str) -> dict[str, str]:
     return dict.fromkeys(names, "double")
 
 
-_DETAILS = {
-    "epochs": {"stage": "string", "epoch": "int64", "kept": "bool"}
-    | _floats("lr", "beta", "monitor", "val_task", "val_concept", "seconds", *(f"loss_{name}" for name in _LOSSES)),
+CONCEPT_EPOCHS = {"stage": "string", "epoch": "int64", "kept": "bool"} | floats(
+    "lr", "beta", "monitor", "val_task", "val_concept", "seconds", *(f"loss_{name}" for name in _LOSSES)
+)
+FUNCTION_EPOCHS = {"epoch": "int64"}
+_CONCEPT_DETAILS = {
     "curves": {"split": "string", "realigned": "bool", "step": "int64"}
-    | _floats("accuracy", "loss", "weighted_loss", "worst_error"),
+    | floats("accuracy", "loss", "weighted_loss", "worst_error"),
     "samples": {"split": "string", "sample": "int64"}
-    | _floats("task_accuracy", "concept_accuracy", "corrected_accuracy", "intervention_accuracy", "intervention_loss"),
-    "concepts": {"split": "string", "concept": "string"} | _floats("accuracy", "auc", "f1"),
+    | floats("task_accuracy", "concept_accuracy", "corrected_accuracy", "intervention_accuracy", "intervention_loss"),
+    "concepts": {"split": "string", "concept": "string"} | floats("accuracy", "auc", "f1"),
     "similarities": {"split": "string", "across": "string", "shares": "doubles"},
     "heatmaps": {"sample": "int64", "concept": "string", "drops": "doubles", "thumbnail": "binary"},
 }
-DETAIL_TABLES = tuple(_DETAILS)
 
 
-def trial_columns(settings: Values, metrics: Iterable[str]) -> dict[str, str]:
-    # The data settings are left out: they hold paths, and the fingerprint stands for them.
-    typed = {name: _TYPES[type(value)] for name, value in settings.items() if not name.startswith("data.")}
-    return TRIAL_FACTS | typed | _floats(*metrics)
+def setting_columns(settings: Values) -> dict[str, str]:
+    return {name: _TYPES[type(value)] for name, value in settings.items()}
 
 
-def schema(table: str, columns: Mapping[str, str]) -> pa.Schema:
-    """The schema of a table, in a store whose trials have ``columns``."""
-    if table == "epochs":  # a user's model weights its loss NAME by custom.NAME
-        own = (f"loss_{name.removeprefix('custom.')}" for name in columns if name.startswith("custom."))
-        columns = {"trial_id": "string"} | _DETAILS[table] | _floats(*own)
-    elif table != "trials":
-        columns = {"trial_id": "string"} | _DETAILS[table]
-    return pa.schema(
-        {k: pa.list_(pa.float64()) if v == "doubles" else pa.type_for_alias(v) for k, v in columns.items()}
-    )
+def schemas(study: StudyManifest) -> dict[str, pa.Schema]:
+    """Of each table that a study has."""
+    details = {"epochs": epoch_columns(study)} | (_CONCEPT_DETAILS if study.workload == "concept" else {})
+    tables = {name: {"trial_id": "string"} | columns for name, columns in details.items()}
+    return {name: _schema(columns) for name, columns in ({"trials": study.columns} | tables).items()}
+
+
+def epoch_columns(study: StudyManifest) -> dict[str, str]:
+    if study.epoch_columns is not None:
+        return study.epoch_columns
+    # Format versions 1 and 2 have a loss for each of the user's settings, whether or not it weights one.
+    own = [name.removeprefix("custom.") for name in study.columns if name.startswith("custom.")]
+    return CONCEPT_EPOCHS | floats(*(f"loss_{name}" for name in own))
+
+
+def _schema(columns: Mapping[str, str]) -> pa.Schema:
+    types = {"doubles": pa.list_(pa.float64())}
+    return pa.schema({name: types.get(kind) or pa.type_for_alias(kind) for name, kind in columns.items()})

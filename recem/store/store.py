@@ -12,22 +12,25 @@ import pyarrow.parquet as pq
 
 from recem.errors import InputError
 from recem.records import Columns, Outcome
-from recem.store.description import FORMAT_VERSION, Description
 from recem.store.editions import EDITION
 from recem.store.files import Folder
-from recem.store.schemas import DETAIL_TABLES, schema
+from recem.store.manifest import FORMAT_VERSION, StudyManifest
+from recem.store.schemas import epoch_columns, floats, schemas
 
 PACKED = "packed.parquet"
 _INDEX = "trials-index.parquet"
 _READERS = 8
+_WORTH_COMPRESSING = 200
+"""Rows."""
 
 
 class Store:
-    def __init__(self, folder: Folder, study: Description) -> None:
-        self.folder, self.study = folder, study
+    def __init__(self, folder: Folder, study: StudyManifest) -> None:
+        self.folder = folder
+        self.study = study
         self.damaged: set[str] = set()
         """Files that could not be read. Every other row still is."""
-        self.schemas = {table: schema(table, study.columns) for table in ("trials", *DETAIL_TABLES)}
+        self.schemas = schemas(study)
 
     @staticmethod
     def find(folder: Folder) -> "Store | None":
@@ -37,7 +40,7 @@ class Store:
                 return None
             if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
                 raise InputError(f"{name} has format version {version}, which needs a newer recem.")
-            study = Description.model_validate_json(content)
+            study = StudyManifest.model_validate_json(content)
             if study.edition > EDITION:
                 raise InputError(f"{name} has settings of edition {study.edition}, which needs a newer recem.")
             return Store(folder, study)
@@ -60,14 +63,43 @@ class Store:
     def add(self, row: dict[str, Any], outcome: Outcome) -> None:
         """The trials row goes last, so a trial that is there has all its details."""
         trial = row["trial_id"]
+        self._make_room(outcome)
         for table, parts in outcome.tables.items():
             self._write(table, trial, parts)
         if outcome.model is not None:
             self.folder.write(f"models/{trial}.safetensors", outcome.model)
         self._write("trials", trial, [{name: [value] for name, value in row.items()}])
 
+    def _make_room(self, outcome: Outcome) -> None:
+        """Add a column for each metric or logged value that no earlier trial had. Only a trial can tell their names."""
+        logged = dict.fromkeys(name for part in outcome.tables.get("epochs", ()) for name in part)
+        new_metrics = [name for name in outcome.metrics if name not in self.study.columns]
+        new_logged = [name for name in logged if name not in self.schemas["epochs"].names]
+        if new_metrics:
+            self._widen("trials", new_metrics)
+            self.study.columns = self.study.columns | floats(*new_metrics)
+        if new_logged:
+            self._widen("epochs", new_logged)
+            self.study.epoch_columns = epoch_columns(self.study) | floats(*new_logged)
+        if new_metrics or new_logged:
+            self.schemas = schemas(self.study)
+            self.save_study()
+
+    def _widen(self, table: str, names: list[str]) -> None:
+        """Write the table's files again with empty columns, so that they keep sharing one schema.
+
+        ``study.json`` must be saved afterwards: a file may have more columns than it lists, and never fewer.
+        """
+        for file in self.folder.list(table):
+            rows = self._read(table, [file], None)
+            if self.folder.name(f"{table}/{file}") in self.damaged:
+                continue
+            for name in names:
+                rows = rows.append_column(name, pa.nulls(len(rows), pa.float64()))
+            self.folder.write(f"{table}/{file}", encode(rows))
+
     def remove(self, trial: str) -> None:
-        for table in ("trials", *DETAIL_TABLES):
+        for table in self.schemas:
             self.folder.delete(f"{table}/{trial}.parquet")
 
     def model(self, trial: str) -> bytes:
@@ -85,10 +117,9 @@ class Store:
     def details(self, table: str, trials: Iterable[str]) -> pd.DataFrame:
         """The rows of some trials, in the order given."""
         if self.study.packed:
-            rows, place = self._read(table, [PACKED], None).to_pandas(), {t: n for n, t in enumerate(trials)}
-            return rows.loc[rows["trial_id"].map(place).dropna().sort_values(kind="stable").index].reset_index(
-                drop=True
-            )
+            rows = self._read(table, [PACKED], None).to_pandas()
+            places = rows["trial_id"].map({trial: place for place, trial in enumerate(trials)})
+            return rows.loc[places.dropna().sort_values(kind="stable").index].reset_index(drop=True)
         present = self.folder.list(table)
         return self._read(table, [file for t in trials if (file := f"{t}.parquet") in present], None).to_pandas()
 
@@ -106,11 +137,11 @@ class Store:
         stamps = {file: f"{info.size}-{info.mtime_ns}" for file, info in listed if file.endswith(".parquet")}
         names = list(columns or self.study.columns)
         try:
-            known = pq.read_table(pa.BufferReader(self.folder.read(_INDEX) or b""), columns=[*names, "stamp"])
+            known = pq.ParquetFile(pa.BufferReader(self.folder.read(_INDEX) or b"")).read([*names, "stamp"])
             pairs = zip(known["trial_id"].to_pylist(), known["stamp"].to_pylist(), strict=True)
             fresh = pa.array([stamps.get(f"{trial}.parquet", "") == stamp for trial, stamp in pairs], pa.bool_())
             known = known.filter(fresh).select(names)
-        except (pa.ArrowException, OSError):
+        except (pa.ArrowException, OSError, KeyError):
             known = self._read("trials", [], names)
         rest = stamps.keys() - {f"{trial}.parquet" for trial in known["trial_id"].to_pylist()}
         return pa.concat_tables([known, self._read("trials", sorted(rest), names)]), stamps
@@ -123,9 +154,9 @@ class Store:
                 if (content := self.folder.read(f"{table}/{file}")) is None:
                     return empty
                 parquet = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-                found = parquet.read(columns, use_threads=False)
+                found = parquet.read(empty.schema.names, use_threads=False).select(empty.schema.names)
                 return found if found.schema == empty.schema else found.cast(empty.schema)
-            except (pa.ArrowException, OSError, ValueError):
+            except (pa.ArrowException, OSError, ValueError, KeyError):
                 self.damaged.add(self.folder.name(f"{table}/{file}"))
                 return empty
 
@@ -146,7 +177,8 @@ class Store:
 
 
 def encode(table: pa.Table) -> bytes:
-    sink, many = pa.BufferOutputStream(), len(table) > 200
+    sink = pa.BufferOutputStream()
+    many = len(table) > _WORTH_COMPRESSING
     pq.write_table(
         table,
         sink,

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recem.config.settings import Settings
 from recem.data.dataset import Split
 from recem.data.features import Pictures
 from recem.hashing import code_digest, digest
 from recem.models.base import Batch, ConceptModel, Progress, Shape, imbalance_weights
-from recem.models.registry import SOURCES
-from recem.settings import Settings
-from recem.training.checkpoints import Bundle
+from recem.training.checkpoints import TensorFile
 from recem.training.configuration import active, base_values, engine_name
 from recem.training.engines import Optimization
 from recem.training.image_batches import ImageBatches, encode_all
@@ -25,7 +24,7 @@ from recem.training.network import Objective, build_model, for_inference
 from recem.training.schedules import beta_at
 
 CHUNK = 1024
-_CODE = ("models", "interventions", "training", "devices")
+_CODE = ("data", "models", "interventions", "metrics", "training", "config/settings.py", "concepts.py", "devices.py")
 
 
 @dataclass
@@ -39,18 +38,18 @@ class Base:
     def encode(self, samples: Pictures) -> Tensor:
         """(N, F): what the concept model reads."""
         if self.backbone is None or self.inputs.backbone is None:
-            return torch.tensor(samples, device=self.context.team.device)
-        return encode_all(self.backbone, samples, self.inputs.backbone.preprocessing, self.context.team)
+            return torch.tensor(samples, device=self.context.dist.device)
+        return encode_all(self.backbone, samples, self.inputs.backbone.preprocessing, self.context.dist)
 
     def features(self, split: str) -> Tensor:
         """A fine-tuned backbone's are cached, for the other trials over this base model."""
         if self.backbone is None:
             return self.encode(self.inputs.splits[split].inputs)
         key = f"features-{digest(self.key, split)}"
-        if not (stored := self.context.claim(key)):
-            stored = Bundle({"split": {"features": self.encode(self.inputs.splits[split].inputs)}}, {})
+        if not (stored := self.context.reserve(key)):
+            stored = TensorFile({"split": {"features": self.encode(self.inputs.splits[split].inputs)}}, {})
             self.context.keep(key, stored)
-        return stored.parts["split"]["features"].to(self.context.team.device)
+        return stored.parts["split"]["features"].to(self.context.dist.device)
 
     @torch.no_grad()
     def probabilities(self, features: Tensor) -> Tensor:
@@ -64,34 +63,36 @@ def train_base(
     settings: Settings, inputs: Inputs, context: Context, rows: np.ndarray | None = None
 ) -> Generator[Epoch, None, Base]:
     """The base model for these settings, trained on the training split or on ``rows`` of it."""
-    team = context.team
-    how = [engine_name(settings, team.size), team.size, team.device.type, torch.__version__]
-    code = [code_digest(*_CODE), SOURCES.get(settings.model.kind)]
+    dist = context.dist
+    how = [engine_name(settings, dist.size), dist.size, dist.device.type, torch.__version__]
+    code = [code_digest(*_CODE), context.user_code]
     key = digest(inputs.key, base_values(settings), context.seed, rows, how, code)
     base = _untrained(key, settings, inputs, context)
-    if stored := context.claim(f"base-{key}"):
+    if stored := context.reserve(f"base-{key}"):
         for_inference(base.model).load_state_dict(stored.parts["model"])
         if base.backbone is not None:
             base.backbone.load_state_dict(stored.parts["backbone"])
         context.history += stored.notes["history"]
+        context.cached.append("base model")
         return base
 
     train = inputs.splits["train"] if rows is None else inputs.splits["train"].take(rows)
-    truth, start = targets(train, team.device), len(context.history)
+    truth = targets(train, dist.device)
+    start = len(context.history)
     if "model.imbalance" in active(settings) and settings.model.imbalance:
         base.model.concept_weights.copy_(imbalance_weights(truth))
     for stage in base.model.stages:
         yield from fit(_task(base, stage, train, truth), context)
     with torch.no_grad():
         for_inference(base.model).calibrate(lambda: base.encode(train.inputs), truth)
-    context.keep(f"base-{key}", Bundle(base.weights(), {"history": context.history[start:]}))
+    context.keep(f"base-{key}", TensorFile(base.weights(), {"history": context.history[start:]}))
     for stage in base.model.stages:
         drop_checkpoint(f"{key}-{stage}", context)
     return base
 
 
 def _untrained(key: str, settings: Settings, inputs: Inputs, context: Context) -> Base:
-    device, samples = context.team.device, inputs.splits["train"].inputs
+    device, samples = context.dist.device, inputs.splits["train"].inputs
     backbone = None
     if inputs.backbone is None:
         width = np.shape(samples)[1]  # type: ignore[arg-type]
@@ -105,16 +106,19 @@ def _untrained(key: str, settings: Settings, inputs: Inputs, context: Context) -
 
 
 def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
-    model, team = base.model, base.context.team
-    settings, options = model.settings, model.settings.train
-    labels_only, values = stage == "labels", active(settings)
+    model = base.model
+    dist = base.context.dist
+    settings = model.settings
+    options = settings.train
+    values = active(settings)
+    labels_only = stage == "labels"
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(stage == "joint" or name.startswith("head.") == labels_only)
     backbone = None if labels_only else base.backbone
     epochs = options.head_epochs if labels_only else options.epochs
     val = base.inputs.splits["val"]
     fixed = [base.encode(split.inputs) for split in (train, val)] if backbone is None else []
-    val_truth = targets(val, team.device)
+    val_truth = targets(val, dist.device)
 
     def beta(epochs_done: float) -> float:
         return beta_at(settings.beta, epochs_done / epochs) if "beta.max" in values else 0.0
@@ -123,7 +127,7 @@ def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
         order = batch_rows(len(train), options.batch_size)
         images = None if fixed else _image_batches(base, train, order)
         for step, rows in enumerate(order):
-            rows = rows.to(team.device, non_blocking=True)
+            rows = rows.to(dist.device, non_blocking=True)
             progress = Progress(stage, epoch * len(order) + step, beta(epoch + step / len(order)))
             yield fixed[0][rows] if images is None else next(images), truth.take(rows), progress
 
@@ -131,15 +135,30 @@ def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
         record = _monitor(model, fixed[1] if fixed else base.encode(val.inputs), val_truth, stage)
         return record | ({"beta": beta(epoch)} if "beta.max" in values else {})
 
-    lr, engine = options.head_lr if labels_only else options.lr, engine_name(settings, team.size)
     optimization = Optimization(
-        options.optimizer, lr, options.weight_decay, options.momentum, options.clip, engine, options.zero
+        optimizer=options.optimizer,
+        lr=options.head_lr if labels_only else options.lr,
+        weight_decay=options.weight_decay,
+        momentum=options.momentum,
+        clip=options.clip,
+        engine=engine_name(settings, dist.size),
+        zero=options.zero,
     )
     first_kept = 1
     if values.get("train.keep") == "after_warmup":
         first_kept = math.ceil(round(settings.beta.warmup * epochs, 6))
-    objective, patience = Objective(model, backbone, team), (options.patience, options.decay_patience)
-    return Task(stage, f"{base.key}-{stage}", objective, batches, validate, optimization, epochs, *patience, first_kept)
+    return Task(
+        stage=stage,
+        key=f"{base.key}-{stage}",
+        module=Objective(model, backbone, dist),
+        batches=batches,
+        validate=validate,
+        optimization=optimization,
+        epochs=epochs,
+        patience=options.patience,
+        decay_patience=options.decay_patience,
+        first_kept=first_kept,
+    )
 
 
 def _image_batches(base: Base, train: Split, order: tuple[Tensor, ...]) -> Iterator[Any]:
@@ -147,7 +166,7 @@ def _image_batches(base: Base, train: Split, order: tuple[Tensor, ...]) -> Itera
     settings, preprocessing = base.model.settings, base.inputs.backbone.preprocessing
     seed = int(torch.randint(2**30, ())) if settings.backbone.augment else None
     parts = settings.train.accumulation
-    return ImageBatches(train.inputs, preprocessing, order, base.context.team, parts, seed).stream()
+    return ImageBatches(train.inputs, preprocessing, order, base.context.dist, parts, seed).stream()
 
 
 def _monitor(model: ConceptModel, features: Tensor, truth: Batch, stage: str) -> Record:

@@ -15,7 +15,7 @@ Tensors = dict[str, Tensor]
 
 
 @dataclass
-class Bundle:
+class TensorFile:
     parts: dict[str, Tensors]
     notes: dict[str, Any]
 
@@ -28,7 +28,7 @@ class Bundle:
         return safetensors.torch.save(tensors, {"format_version": str(FORMAT_VERSION), "notes": json.dumps(self.notes)})
 
     @staticmethod
-    def unpack(content: bytes, name: str = "The weights file") -> "Bundle":
+    def unpack(content: bytes, name: str = "The weights file") -> "TensorFile":
         try:
             tensors = safetensors.torch.load(content)
             metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
@@ -41,12 +41,12 @@ class Bundle:
         for key, tensor in tensors.items():
             part, _, inner = key.partition("/")
             parts.setdefault(part, {})[inner] = tensor
-        return Bundle(parts, notes)
+        return TensorFile(parts, notes)
 
 
-def cached(content: bytes | None) -> Bundle | None:
+def cached(content: bytes | None) -> TensorFile | None:
     """What a cache held. A damaged entry counts as none: it is computed again."""
     try:
-        return Bundle.unpack(content) if content else None
+        return TensorFile.unpack(content) if content else None
     except InputError:
         return None

@@ -5,13 +5,15 @@ import logging
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
-from recem.training.team import Team
+from recem.training.distributed import DistContext
+
+_TESTED_DEEPSPEED = "0.20"
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,10 @@ class Optimization:
 class TorchEngine:
     """Trains a module whose ``forward`` returns named losses, ``total`` among them."""
 
-    def __init__(self, module: nn.Module, options: Optimization, team: Team) -> None:
-        self.module, self.options, self.team = module, options, team
+    def __init__(self, module: nn.Module, options: Optimization, dist: DistContext) -> None:
+        self.module = module
+        self.options = options
+        self.dist = dist
         self.optimizer = options.build(module.parameters())
 
     def step(self, *batch: Any) -> dict[str, Tensor]:
@@ -79,12 +83,12 @@ class TorchEngine:
 class DeepSpeedEngine(TorchEngine):
     """Trains a copy, because ZeRO takes over a module's parameters. The original stays plain."""
 
-    def __init__(self, module: nn.Module, options: Optimization, team: Team) -> None:
-        deepspeed = _import_deepspeed(team)
+    def __init__(self, module: nn.Module, options: Optimization, dist: DistContext) -> None:
+        deepspeed = _import_deepspeed(dist)
         self.original = module
         # ZeRO flattens parameters, and would mix up gradients that are laid out channels last.
         trained = copy.deepcopy(module).train().to(memory_format=torch.contiguous_format)
-        super().__init__(trained, options, team)
+        super().__init__(trained, options, dist)
         config = {
             "train_micro_batch_size_per_gpu": 1,  # only used for its throughput log
             "gradient_clipping": options.clip,  # its default of 1 would confound a study of loss weights
@@ -110,21 +114,31 @@ class DeepSpeedEngine(TorchEngine):
         self.engine.destroy()
 
     def _slots(self) -> list[Tensor]:
-        return self.engine.optimizer.fp32_partitioned_groups_flat if self.options.zero == 3 else super()._slots()
+        if self.options.zero < 3:
+            return super()._slots()
+        # ZeRO 3 takes its parameters out of the optimizer, and has no public way to list them.
+        if (slots := getattr(self.engine.optimizer, "fp32_partitioned_groups_flat", None)) is None:
+            raise RuntimeError(
+                f"recem cannot checkpoint train.zero=3 with DeepSpeed {version('deepspeed')}. "
+                f"It is tested with DeepSpeed {_TESTED_DEEPSPEED}: install that, or set train.zero=2."
+            )
+        return slots
 
 
-def _import_deepspeed(team: Team) -> Any:
-    os.environ["DS_ACCELERATOR"] = team.device.type
-    os.environ["LOCAL_RANK"] = str(team.device.index or 0)  # DeepSpeed takes it for the GPU's index
-    if not dist.is_initialized():
-        team.join(dist.HashStore())
+def _import_deepspeed(dist: DistContext) -> Any:
+    os.environ["DS_ACCELERATOR"] = dist.device.type
+    os.environ["LOCAL_RANK"] = str(dist.device.index or 0)  # DeepSpeed takes it for the GPU's index
+    if not distributed.is_initialized():
+        dist.join(distributed.HashStore())
+    disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         import deepspeed
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled)
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would compile for over a minute
+    # This operation would compile for over a minute, and DeepSpeed has no public switch for it.
+    getattr(deepspeed.ops, "__compatible_ops__", {})["deepspeed_shm_comm"] = False
     return deepspeed
 
 

@@ -16,7 +16,13 @@ def fast_precision(gpu: bool) -> str:
     """bf16 where the processor has instructions for it; emulated, it is slower than fp32."""
     if gpu:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+    return "bf16" if _cpu_has_bf16() else "fp32"
+
+
+def _cpu_has_bf16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())  # older versions have only this private call
 
 
 def describe(device: torch.device) -> str:
@@ -39,15 +45,22 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
+def limited_threads(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def tuned(threads: int) -> Iterator[None]:
     """Use ``threads`` cores, keep fp32 exact, and flush denormal numbers, which slow a converged model."""
     _keep_freed_memory()
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     try:
-        with exact_fp32():
+        with limited_threads(threads), exact_fp32():
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(before)

@@ -1,4 +1,4 @@
-"""Images on their way into a backbone that is being fine-tuned, shared out among a team's workers."""
+"""Images on their way into a backbone that is being fine-tuned, shared out among a trial's workers."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from recem.data.features import Pictures
 from recem.data.images import Preprocessing
-from recem.training.team import Team
+from recem.training.distributed import DistContext
 
 _EVALUATION_PIXELS = 32 * 224**2
 
@@ -31,19 +31,19 @@ class ImageBatches(torch.utils.data.Dataset[Images]):
         pictures: Pictures,
         preprocessing: Preprocessing,
         batches: Sequence[Tensor],
-        team: Team,
+        dist: DistContext,
         parts: int = 1,
         seed: int | None = None,
     ) -> None:
         self.pictures, self.preprocessing, self.batches = pictures, preprocessing, batches
-        self.team, self.parts, self.seed = team, parts, seed
+        self.dist, self.parts, self.seed = dist, parts, seed
 
     def __len__(self) -> int:
         return len(self.batches)
 
     def __getitem__(self, index: int) -> Images:
         rows = self.batches[index]
-        positions = [self.team.share(part) for part in torch.arange(len(rows)).tensor_split(self.parts)]
+        positions = [self.dist.shard(part) for part in torch.arange(len(rows)).tensor_split(self.parts)]
         return Images([self._load(rows[own].tolist()) for own in positions], torch.cat(positions))
 
     def _load(self, rows: list[int]) -> Tensor:
@@ -54,18 +54,18 @@ class ImageBatches(torch.utils.data.Dataset[Images]):
 
     def stream(self) -> Iterator[Images]:
         """On a GPU the spare cores decode ahead. A generator of its own keeps the loader off the trial's."""
-        gpu = self.team.device.type == "cuda"
-        workers = self.team.threads - 1 if gpu else 0
+        gpu = self.dist.device.type == "cuda"
+        workers = self.dist.threads - 1 if gpu else 0
         return iter(DataLoader(self, None, num_workers=workers, pin_memory=gpu, generator=torch.Generator()))
 
 
 @torch.no_grad()
-def encode_all(backbone: nn.Module, pictures: Pictures, preprocessing: Preprocessing, team: Team) -> Tensor:
+def encode_all(backbone: nn.Module, pictures: Pictures, preprocessing: Preprocessing, dist: DistContext) -> Tensor:
     """(N, F) in fp32. Workers share the pictures out without padding, so each is counted once."""
-    size = min(_EVALUATION_PIXELS // preprocessing.size**2 + 1, 256) * team.size
+    size = min(_EVALUATION_PIXELS // preprocessing.size**2 + 1, 256) * dist.size
     batches = torch.arange(len(pictures)).split(size)
-    shares = ImageBatches(pictures, preprocessing, batches, team).stream()
+    shares = ImageBatches(pictures, preprocessing, batches, dist).stream()
     features = []
     for rows, share in zip(batches, shares, strict=True):
-        features.append(team.gather(backbone.eval()(share.parts[0].to(team.device)), share.positions, len(rows)))
+        features.append(dist.gather(backbone.eval()(share.parts[0].to(dist.device)), share.positions, len(rows)))
     return torch.cat(features)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from recem.concepts import Concepts
+from recem.config.settings import Settings, Values, parse
 from recem.data.backbones import Backbone, load_backbone
 from recem.data.dataset import Dataset, Split
 from recem.data.features import Extractor, cached_features, extract
@@ -15,7 +16,6 @@ from recem.data.registry import load_dataset
 from recem.errors import InputError
 from recem.hashing import digest
 from recem.models.base import Batch
-from recem.settings import Settings, Values, parse
 from recem.training import heatmaps
 from recem.training.configuration import custom_defaults
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import nn
 
-from recem.cache import Shelf
+from recem.cache import DiskCache
 from recem.hashing import digest
-from recem.training.checkpoints import Bundle, Tensors, cached
+from recem.training.checkpoints import TensorFile, Tensors, cached
+from recem.training.distributed import DistContext
 from recem.training.engines import ENGINES, Optimization, TorchEngine
-from recem.training.team import Team
 
 Record = dict[str, Any]
 T = TypeVar("T")
@@ -28,15 +28,22 @@ class Epoch(NamedTuple):
     progress: float
     monitor: float
 
+    def describe(self) -> str:
+        return f"{self.progress:.0%} of the {self.stage} stage's epochs are done; validation loss {self.monitor:.4f}"
+
 
 @dataclass
 class Context:
     """What the stages of one trial share."""
 
     seed: int
-    team: Team
-    shelf: Shelf
+    dist: DistContext
+    cache: DiskCache
     checkpoint_seconds: float
+    user_code: str = ""
+    """A hash of the user's code, which keys every stage."""
+    cached: list[str] = field(default_factory=list)
+    """The stages that were taken from the cache."""
     history: list[Record] = field(default_factory=list)
     """A record per epoch of every stage so far."""
     resumed: int = 0
@@ -46,14 +53,14 @@ class Context:
         """Random state follows from the seed and the purpose, so a checkpoint restores it by its epoch alone."""
         seed = int(digest(self.seed, *purpose)[:15], 16)
         torch.default_generator.manual_seed(seed)
-        if self.team.device.type == "cuda":
+        if self.dist.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def claim(self, key: str) -> Bundle | None:
-        return cached(self.team.led(lambda: self.shelf.claim(key)))
+    def reserve(self, key: str) -> TensorFile | None:
+        return cached(self.dist.run_on_rank0(lambda: self.cache.reserve(key)))
 
-    def keep(self, key: str, bundle: Bundle) -> None:
-        self.team.led(lambda: self.shelf.put(key, bundle.pack()))
+    def keep(self, key: str, bundle: TensorFile) -> None:
+        self.dist.run_on_rank0(lambda: self.cache.put(key, bundle.pack()))
 
 
 @dataclass
@@ -84,16 +91,17 @@ class _State:
 
 def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
     """Train, yielding after each epoch, and leave the module with the weights of its best one."""
-    team, key = context.team, f"checkpoint-{task.key}"
-    stored = cached(team.led(lambda: context.shelf.get(key)))
+    dist = context.dist
+    key = f"checkpoint-{task.key}"
+    stored = cached(dist.run_on_rank0(lambda: context.cache.get(key)))
     state = _State(**stored.notes) if stored else _State(task.optimization.lr)
     best = stored.parts.get("best", {}) if stored else {}
     if stored:
         task.module.load_state_dict(stored.parts["weights"])
-    engine = ENGINES[task.optimization.engine](task.module, task.optimization, team)
+    engine = ENGINES[task.optimization.engine](task.module, task.optimization, dist)
     try:
         if stored:
-            engine.restore_optimizer(stored.parts.get(f"optimizer{team.rank}", {}))
+            engine.restore_optimizer(stored.parts.get(f"optimizer{dist.rank}", {}))
             context.resumed += state.epoch
         context.history += state.records
         saved = time.monotonic()
@@ -102,7 +110,7 @@ def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
             if _judge(task, state, record["monitor"]):
                 best = {name: tensor.clone() for name, tensor in task.module.state_dict().items()}
             due = time.monotonic() - saved >= context.checkpoint_seconds
-            if team.collect(due)[0]:  # the first worker's clock decides for all
+            if dist.all_gather_object(due)[0]:  # the first worker's clock decides for all
                 context.keep(key, _checkpoint(task, state, engine, best))
                 saved = time.monotonic()
             yield Epoch(task.stage, state.epoch / task.epochs, record["monitor"])
@@ -123,7 +131,7 @@ def to_end(epochs: Generator[Epoch, None, T]) -> T:
 
 
 def drop_checkpoint(key: str, context: Context) -> None:
-    context.team.led(lambda: context.shelf.delete(f"checkpoint-{key}"))
+    context.dist.run_on_rank0(lambda: context.cache.delete(f"checkpoint-{key}"))
 
 
 def _finished(task: Task, state: _State) -> bool:
@@ -166,9 +174,11 @@ def _judge(task: Task, state: _State, monitor: float) -> bool:
     return False
 
 
-def _checkpoint(task: Task, state: _State, engine: TorchEngine, best: Tensors) -> Bundle:
-    shards = {f"optimizer{rank}": shard for rank, shard in enumerate(engine.team.collect(engine.optimizer_state()))}
-    return Bundle({"weights": task.module.state_dict(), "best": best, **shards}, asdict(state))
+def _checkpoint(task: Task, state: _State, engine: TorchEngine, best: Tensors) -> TensorFile:
+    shards = {
+        f"optimizer{rank}": shard for rank, shard in enumerate(engine.dist.all_gather_object(engine.optimizer_state()))
+    }
+    return TensorFile({"weights": task.module.state_dict(), "best": best, **shards}, asdict(state))
 
 
 def batch_rows(count: int, most: int) -> tuple[torch.Tensor, ...]:

@@ -6,20 +6,20 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from recem.interventions.realigners import Realigner
+from recem.config.settings import Settings
+from recem.interventions.realigners import build_realigner
 from recem.models.base import Batch, ConceptModel, Progress, Shape
-from recem.models.registry import model_class
-from recem.settings import Settings
-from recem.training.configuration import active, trains_jointly
+from recem.models.registry import MODELS
+from recem.training.configuration import active, model_settings, trains_jointly
+from recem.training.distributed import DistContext, SynchronisedNorm
 from recem.training.hardware import autocast
 from recem.training.image_batches import Images
-from recem.training.team import SynchronisedNorm, Team
 
 
 def build_model(shape: Shape, settings: Settings) -> ConceptModel:
-    model = model_class(settings.model.kind)(shape, settings)
+    model = MODELS.require(settings.model.kind)(shape, settings)
     if trains_jointly(settings):
-        model.realigner = Realigner(len(shape.concepts), settings.realigner)
+        model.realigner = build_realigner(len(shape.concepts), settings)
     return model
 
 
@@ -31,15 +31,21 @@ def for_inference(model: ConceptModel) -> ConceptModel:
 
 
 class Objective(nn.Module):
-    def __init__(self, model: ConceptModel, backbone: nn.Module | None, team: Team) -> None:
+    def __init__(self, model: ConceptModel, backbone: nn.Module | None, dist: DistContext) -> None:
         super().__init__()
-        self.backbone, self.model, self.team = backbone, model, team
+        self.backbone = backbone
+        self.model = model
+        self.dist = dist
         self.precision = model.settings.train.precision
-        values = active(model.settings).items()
-        self.weights = {k.partition(".")[2]: v for k, v in values if k.startswith(("loss.", "custom."))}
+        own = model_settings(model.settings)
+        self.weights = {
+            name.partition(".")[2]: value
+            for name, value in active(model.settings).items()
+            if name.startswith("loss.") or name in own
+        }
 
     def forward(self, inputs: Tensor | Images, batch: Batch, progress: Progress) -> dict[str, Tensor]:
-        with autocast(self.team.device, self.precision):
+        with autocast(self.dist.device, self.precision):
             features = inputs if isinstance(inputs, Tensor) else self._features(inputs, len(batch.labels))
             losses = self.model(features, batch, progress)
         return {**losses, "total": sum(self.weights.get(name, 1.0) * loss for name, loss in losses.items())}
@@ -49,14 +55,14 @@ class Objective(nn.Module):
 
         Memory is then one part's, while the loss still sees the whole batch.
         """
-        parts = [part.to(self.team.device, non_blocking=True) for part in images.parts]
+        parts = [part.to(self.dist.device, non_blocking=True) for part in images.parts]
         if len(parts) == 1:
             own = self._encode(parts[0])
         else:
             own = torch.cat([checkpoint(self._encode, part, use_reentrant=False) for part in parts])
-        return self.team.gather(own.float(), images.positions, count)
+        return self.dist.gather(own.float(), images.positions, count)
 
     def _encode(self, images: Tensor) -> Tensor:
         assert self.backbone is not None
-        with SynchronisedNorm() if self.team.size > 1 else nullcontext():
+        with SynchronisedNorm() if self.dist.size > 1 else nullcontext():
             return self.backbone(images)

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recem.config.settings import Settings
 from recem.hashing import digest
 from recem.interventions.policies import POLICIES, Case
-from recem.interventions.realigners import Realigner
+from recem.interventions.realigners import Realigner, build_realigner
 from recem.interventions.rollout import Trajectory, rollout
 from recem.metrics.curves import concept_losses
 from recem.models.base import Batch, ConceptModel, Encoding
-from recem.settings import Settings
 from recem.training.base_stage import Base, train_base
-from recem.training.checkpoints import Bundle
+from recem.training.checkpoints import TensorFile
 from recem.training.configuration import realigner_values, training_policy, trains_jointly
 from recem.training.engines import Optimization
 from recem.training.hardware import autocast
@@ -39,7 +39,8 @@ class Samples:
 
     @staticmethod
     def of(base: Base, split: str) -> "Samples":
-        features, device = base.features(split), base.context.team.device
+        features = base.features(split)
+        device = base.context.dist.device
         membership = torch.tensor(base.inputs.concepts.membership(base.model.settings.intervention.unit), device=device)
         truth = targets(base.inputs.splits[split], device)
         return Samples(base.model, features, base.probabilities(features), truth, membership)
@@ -72,17 +73,19 @@ class RealignmentLoss(nn.Module):
 
 
 def train_realigner(base: Base) -> Realigner | None:
-    settings, context = base.model.settings, base.context
+    settings = base.model.settings
+    context = base.context
     if settings.realigner.kind == "none":
         return None
     if trains_jointly(settings):
         return base.model.realigner  # type: ignore[return-value]
     key = digest(base.key, realigner_values(settings))
     context.reseed("initial realigner")
-    realigner = Realigner(len(base.inputs.concepts), settings.realigner).to(context.team.device)
-    if stored := context.claim(f"realigner-{key}"):
+    realigner = build_realigner(len(base.inputs.concepts), settings).to(context.dist.device)
+    if stored := context.reserve(f"realigner-{key}"):
         realigner.load_state_dict(stored.parts["realigner"])
         context.history += stored.notes["history"]
+        context.cached.append("realigner")
         return realigner.eval()
 
     train = Samples.of(base, "train")
@@ -90,7 +93,7 @@ def train_realigner(base: Base) -> Realigner | None:
         train.probabilities = _out_of_fold(base)
     start = len(context.history)
     to_end(fit(realigner_task(key, realigner, train, Samples.of(base, "val"), settings), context))
-    trained = Bundle({"realigner": realigner.state_dict()}, {"history": context.history[start:]})
+    trained = TensorFile({"realigner": realigner.state_dict()}, {"history": context.history[start:]})
     context.keep(f"realigner-{key}", trained)
     drop_checkpoint(key, context)
     return realigner
@@ -101,7 +104,9 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
 
     So a few batches are rolled out together, and each batch's states then pass through the network in one call.
     """
-    options, policy, weights = settings.realigner, POLICIES[training_policy(settings)], train.model.concept_weights
+    options = settings.realigner
+    policy = POLICIES[training_policy(settings)]
+    weights = train.model.concept_weights
     device = weights.device
 
     def roll(samples: Samples, rows: Tensor | slice) -> Trajectory:
@@ -133,8 +138,17 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
 
     loss = RealignmentLoss(realigner, settings.train.precision)
     optimization = Optimization("adam", options.lr, options.weight_decay)
-    patience = (options.patience, max(options.patience // 2, 1))
-    return Task("realigner", key, loss, batches, validate, optimization, options.epochs, *patience)
+    return Task(
+        stage="realigner",
+        key=key,
+        module=loss,
+        batches=batches,
+        validate=validate,
+        optimization=optimization,
+        epochs=options.epochs,
+        patience=options.patience,
+        decay_patience=max(options.patience // 2, 1),
+    )
 
 
 def _sample_states(count: int, inputs: Tensor, corrected: Tensor) -> tuple[Tensor, Tensor]:
@@ -151,9 +165,9 @@ def _out_of_fold(base: Base) -> Tensor:
     settings, train = base.model.settings, base.inputs.splits["train"]
     order = np.lexsort((np.random.default_rng(base.context.seed).random(len(train)), train.labels))
     fold_of = np.argsort(order) % settings.realigner.folds
-    probabilities = torch.empty(train.concepts.shape, device=base.context.team.device)
+    probabilities = torch.empty(train.concepts.shape, device=base.context.dist.device)
     for fold in np.unique(fold_of):
-        context = replace(base.context, history=[])
+        context = replace(base.context, history=[], cached=[])
         other = to_end(train_base(settings, base.inputs, context, np.flatnonzero(fold_of != fold)))
         held = np.flatnonzero(fold_of == fold)
         probabilities[held] = other.probabilities(other.encode(train.take(held).inputs))

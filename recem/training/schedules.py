@@ -2,7 +2,7 @@
 
 import math
 
-from recem.settings import Beta
+from recem.config.settings import Beta
 
 _STEEPNESS = 10
 

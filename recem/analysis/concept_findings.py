@@ -1,0 +1,174 @@
+"""What a study of concept models has to say beyond any other: curves, concepts, embeddings and their checks."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from recem.analysis import concept_health, health, symptoms
+from recem.analysis.findings import HEALTH_TRIALS, Findings
+from recem.analysis.sensitivity import MOST_CONFIGURATIONS, Sensitivity
+from recem.config.space import spell
+from recem.credentials import without_credentials
+from recem.errors import counted
+
+_SHARES_OF_CURVE = (0, 0.15, 0.35, 0.6, 1)
+_CURVE_COLUMNS = ["accuracy", "loss", "weighted_loss", "worst_error"]
+
+
+class ConceptFindings(Findings):
+    def watched_metrics(self) -> list[str]:
+        return ["val.task_accuracy", "val.concept_accuracy", "val.intervention_loss"]
+
+    def usually_shown(self) -> list[str]:
+        return ["test.task_accuracy", "test.concept_accuracy"]
+
+    @property
+    def _backbone_training(self) -> str:
+        study = self.study
+        finetunes = {(study.defaults | values)["backbone.finetune"] for values in [*study.compare.values()] or [{}]}
+        if "backbone.finetune" in study.space or len(finetunes) > 1:
+            return "frozen or fine-tuned"
+        return "fine-tuned" if any(finetunes) else "frozen"
+
+    @property
+    def setting(self) -> str:
+        data = self.study.dataset
+        if data.backbone is None:
+            return f"{data.name} with given features and no backbone"
+        if data.backbone["name"] != "pixels":
+            return f"{data.name} with a {self._backbone_training} {data.backbone['name']}"
+        if self._backbone_training == "frozen":
+            return f"{data.name} with raw pixels and no backbone"
+        return f"{data.name} with a {self._backbone_training} backbone"
+
+    def limits(self) -> list[str]:
+        study = self.study
+        limits = []
+        if self._backbone_training == "frozen" and (study.claims or self.trials["loss.disentangle"].notna().any()):
+            limits.append(
+                "The features are frozen, so RECEM's losses cannot reshape them. The papers fine-tune their backbone: "
+                "nothing here can refute a claim about that setting."
+            )
+        if self.sensitivities and study.shares_base:
+            limits.append(
+                f"The explored configurations share {counted(study.counts.seeds, 'base model')}, one per seed. The "
+                "indices hold for those; only the confirmation is on new ones."
+            )
+        return limits + [f"Warning about the data: {warning}" for warning in study.dataset.warnings]
+
+    def train_command(self) -> str:
+        words = list(self.study.train_command)
+        for name, value in sorted(self.study.spelled_out(self.recommended_point).items()):
+            if not name.startswith("metrics."):
+                words += ["--set", without_credentials(f"{name}={spell(value)}")]
+        if self.confirmation and len(rows := self.confirmation.of(self.recommended)):  # to repeat its first trial
+            words += ["--seed", str(rows.index[0])]
+            if rows["backbone.finetune"].iloc[0]:
+                words += ["--threads", f"{rows['threads'].iloc[0]:.0f}"]
+        return shlex.join(words)
+
+    def own_checks(self) -> Iterator[health.Check]:
+        sampled = self.sampled
+        epochs = self.store.details("epochs", sampled.index)
+        yield from concept_health.of_training(epochs, sampled["label"])
+        if "train.keep" in sampled:
+            waited = epochs["trial_id"].map(sampled["train.keep"]) == "after_warmup"
+            yield from concept_health.of_warm_up(epochs[waited])
+            yield from concept_health.of_early_keep(epochs[~waited], sampled["beta.max"])
+        else:  # the study is older than the setting
+            yield from concept_health.of_warm_up(epochs)
+        yield from self._symptoms(epochs)
+        if len(self.explored) and not self.study.tune_each:
+            base = epochs[epochs["stage"].isin(concept_health.BASE_STAGES)]
+            first_rung = base["trial_id"].map((sampled["train.epochs"] / 4).map(math.ceil))
+            early = base[base["epoch"] == first_rung].set_index("trial_id")["monitor"]
+            yield from health.of_pruning(early, sampled[self.objective.name], self.objective, "the validation loss")
+
+    def _symptoms(self, sampled_epochs: pd.DataFrame) -> Iterator[health.Check]:
+        """The confirmed trials' epochs are read too, since the recommendation rests on them."""
+        confirmed = self.complete["trial_id"][self.complete["phase"] == "confirm"]
+        unread = confirmed[~confirmed.isin(sampled_epochs["trial_id"])].tail(HEALTH_TRIALS)
+        epochs = pd.concat([sampled_epochs, self.store.details("epochs", unread)], ignore_index=True)
+        data = self.study.dataset
+        return symptoms.of_study(self.complete, epochs, data.classes, data.splits["val"])
+
+    @cached_property
+    def along_curve(self) -> dict[int, Sensitivity]:
+        """The sensitivity of validation accuracy after a few numbers of corrections."""
+        first = self.sensitivities.get(self.objective.name)
+        if first is None or not first.indices:
+            return {}
+        rows = self.explored[self.explored["config_id"].isin(self.explored["config_id"].unique()[:MOST_CONFIGURATIONS])]
+        curves = self.store.details("curves", rows["trial_id"]).query("split == 'val'").sort_values("realigned")
+        accuracy = curves.groupby(["trial_id", "step"])["accuracy"].last().unstack().dropna(axis=1)
+        steps = np.unique((np.array(_SHARES_OF_CURVE) * (accuracy.shape[1] - 1)).round()).astype(int)
+        found = {}
+        for step in steps[np.isin(steps, accuracy.columns)]:
+            # With every group corrected, the realigner has nothing left to do.
+            last = step == accuracy.columns[-1] and "intervention.error" not in self.study.space
+            name = "val.corrected_accuracy" if last else "val.intervention_accuracy"
+            if self.study.affects[self.study.metric(name).stage]:
+                found[int(step)] = self.analyse(rows, rows["trial_id"].map(accuracy[step]), name, brief=True)
+        return found
+
+    @property
+    def along_curve_rows(self) -> list[dict[str, object]]:
+        return [
+            {"corrections": step, "setting": name, "deviation": index.deviation}
+            | {"total": index.total, "total_low": index.total_low, "total_high": index.total_high}
+            for step, found in self.along_curve.items()
+            if found.verdict == "ranked"
+            for name, index in found.indices.items()
+        ]
+
+    @property
+    def curve_split(self) -> str:
+        return "test" if self.confirmation else "val"
+
+    def mean_curves(self) -> pd.DataFrame:
+        """The intervention curves of the representative configurations: the mean, least and most over seeds."""
+        curves = self.details("curves", *self.representatives())
+        curves = curves[curves["split"] == self.curve_split]
+        groups = curves.groupby(["configuration", "realigned", "step"], sort=False)
+        table = groups[_CURVE_COLUMNS].agg(["mean", "min", "max"])
+        names = [name if how == "mean" else f"{name}_{how}" for name, how in table.columns]
+        return table.set_axis(names, axis=1).reset_index()
+
+    def realignment_gain(self) -> dict[str, tuple[float, float]]:
+        """The recommended configuration's test scores without and with its realigner, if it has one."""
+        rows = self.confirmation.of(self.recommended) if self.confirmation else pd.DataFrame()
+        if rows.empty or rows["realigner.kind"].iloc[0] == "none":
+            return {}
+        names = ("intervention_accuracy", "intervention_loss")
+        return {f"test.{name}": (rows[f"test.plain_{name}"].mean(), rows[f"test.{name}"].mean()) for name in names}
+
+    def _confirmed(self, table: str, labels: list[str] | None = None, one_seed: bool = False) -> pd.DataFrame:
+        assert self.confirmation is not None
+        rows = self.confirmation.complete
+        labels = labels or list(self.confirmation.round.configurations)
+        return self.details(table, rows.drop_duplicates("label") if one_seed else rows, labels)
+
+    def concept_scores(self) -> pd.DataFrame:
+        """Of the recommended configuration on the test split, as means over seeds."""
+        concepts = self._confirmed("concepts", [self.recommended])
+        concepts = concepts[concepts["split"] == "test"]
+        return concepts.groupby("concept", sort=False)[["accuracy", "auc", "f1"]].mean().reset_index()
+
+    def similarity_histograms(self) -> pd.DataFrame:
+        found = self._confirmed("similarities")
+        across_backgrounds = found["split"].str.startswith("test") & (found["across"] == "background")
+        found = found[(found["split"] == "test") | across_backgrounds]
+        if found.empty:
+            return found
+        edges = np.linspace(-1, 1, len(found["shares"].iloc[0]) + 1)
+        centres = (edges[1:] + edges[:-1]) / 2
+        long = found.explode("shares").assign(cosine=np.tile(centres, len(found))).astype({"shares": float})
+        groups = long.groupby(["across", "split", "configuration", "cosine"], sort=False)
+        return groups["shares"].mean().reset_index(name="share")
+
+    def heatmaps(self) -> pd.DataFrame:
+        return self._confirmed("heatmaps", one_seed=True)

@@ -1,0 +1,95 @@
+"""What a study of a training function has to say beyond any other: its learning curves, and their checks."""
+
+import math
+from collections.abc import Iterator
+
+import pandas as pd
+
+from recem.analysis import health
+from recem.analysis.findings import Findings
+from recem.config.metrics import is_on_test, lower_is_better, monitored
+from recem.config.settings import Point
+from recem.errors import listed
+
+_MOST_WATCHED = 3
+_MOST_SHOWN = 4
+_MOST_CURVES = 6
+
+
+class FunctionFindings(Findings):
+    def watched_metrics(self) -> list[str]:
+        """Those that the study declares or shows come first. One whose direction is unclear is not analysed."""
+        named = [*(metric.name for metric in self.study.metrics), *self.study.show]
+        returned = [name for name in self.metric_columns if name not in self.study.objectives and not is_on_test(name)]
+        usable = [name for name in returned if lower_is_better(self.study.metric(name)) is not None]
+        usable = [name for name in usable if self.explored[name].notna().any()]
+        return [name for name in usable if name in named] or usable[:_MOST_WATCHED]
+
+    def usually_shown(self) -> list[str]:
+        return sorted(self.metric_columns, key=lambda name: not is_on_test(name))[:_MOST_SHOWN]
+
+    @property
+    def setting(self) -> str:
+        return "this training function and its data"
+
+    def limits(self) -> list[str]:
+        limits = []
+        if self.confirmation:
+            limits.append(
+                "The intervals reflect only the variation between seeds, and not that between samples of data."
+            )
+        measures = [self.measure(name) for name in self.sensitivities]
+        if guessed := [f"{m.margin:g} for {m.name}" for m in measures if not m.margin_is_chosen]:
+            limits.append(
+                f"The smallest difference that matters is taken from the spread of the values: {listed(guessed)}. "
+                "Give your own with recem.Metric(name, margin=...)."
+            )
+        if absent := [name for name in self.study.show if name not in self.study.columns]:
+            limits.append(f"No trial has returned {listed(absent)}.")
+        return limits
+
+    def recommended_settings(self) -> Point:
+        return self.study.values(self.recommended_point)
+
+    def train_command(self) -> str:
+        assert self.study.function is not None
+        return f"config = {self.study.function.as_given(self.recommended_settings())!r}"
+
+    def own_checks(self) -> Iterator[health.Check]:
+        yield from self._seed_check()
+        if self.explored.empty or self.study.tune_each:
+            return
+        sampled = self.sampled
+        epochs = self.store.details("epochs", sampled.index)
+        monitor, sign = monitored(list(epochs.columns[2:]), self.objective.declaration)
+        if monitor is None or epochs.empty:
+            if self.study.prune:
+                text = "No trial can be pruned: give trial.report the objective, or a value named like a loss."
+                yield health.Check("pruning", False, text)
+            return
+        position = epochs.groupby("trial_id").cumcount() + 1
+        first_rung = math.ceil(sampled["epochs_run"].median() / 4)
+        early = epochs[position == first_rung].set_index("trial_id")[monitor]
+        yield from health.of_pruning(-sign * early, sampled[self.objective.name], self.objective, monitor)
+
+    def _seed_check(self) -> Iterator[health.Check]:
+        by_configuration = self.complete.groupby("config_id")[self.objective.name]
+        repeated = by_configuration.nunique()[by_configuration.count() > 1]
+        if len(repeated) > 1 and (repeated == 1).all():
+            text = (
+                f"Every seed gave the same {self.objective.name}, so the intervals have no width. That is right for "
+                "deterministic training. Otherwise, pass trial.seed to whatever is random."
+            )
+            yield health.Check("seeds", False, text, urgent=True)
+
+    def learning_curves(self) -> pd.DataFrame:
+        """Of the representative configurations: each reported value's mean, least and most over seeds."""
+        rows, labels = self.representatives()
+        label_of = {trial: label for label in labels for trial in rows["trial_id"][rows["label"] == label]}
+        epochs = self.store.details("epochs", label_of)
+        parts = []
+        for name in [name for name in epochs.columns[2:] if not is_on_test(name)][:_MOST_CURVES]:
+            keys = [epochs["trial_id"].map(label_of).rename("configuration"), "epoch"]
+            curves = epochs.groupby(keys, sort=False)[name].agg(["mean", "min", "max"]).dropna()
+            parts.append(curves.reset_index().assign(name=name))
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()

@@ -1,0 +1,117 @@
+"""``summary.json``: a report's findings as plain values. Nothing is drawn for it."""
+
+import shlex
+from collections import Counter, defaultdict
+from dataclasses import asdict
+from typing import Any
+
+from recem.analysis import confirmation_tables
+from recem.analysis.concept_findings import ConceptFindings
+from recem.analysis.confirmation import Confirmation
+from recem.analysis.findings import Findings
+from recem.analysis.function_findings import FunctionFindings
+from recem.analysis.sensitivity import Sensitivity
+from recem.analysis.table_findings import TableFindings
+from recem.records import strict_json
+from recem.store.manifest import StudyManifest
+from recem.store.store import Store
+
+SUMMARY_VERSION = 1
+_REPEATABLE = ("set", "vary", "objective")
+
+
+def findings_of(store: Store, margin: float | None = None) -> Findings:
+    kind = ConceptFindings if store.study.workload == "concept" else FunctionFindings
+    return kind(store, margin)
+
+
+def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
+    summary: dict[str, Any] = {"format_version": SUMMARY_VERSION}
+    if isinstance(findings, TableFindings):
+        summary["warnings"] = findings.table.warnings
+    else:
+        summary |= _study(findings)
+    summary["metrics"] = {
+        name: _metric(found, findings.measure(name).margin) for name, found in findings.sensitivities.items()
+    }
+    summary["health"] = [{"name": check.name, "ok": check.ok, "text": check.text} for check in findings.checks]
+    if isinstance(findings, ConceptFindings):
+        summary["along_curve"] = findings.along_curve_rows
+    if isinstance(findings, Findings):  # last, since damage shows only as files are read
+        summary["damaged"] = findings.damaged
+    return strict_json(summary)
+
+
+def rerun_command(study: StudyManifest, counts: dict[str, int]) -> str:
+    """What runs the study again with other counts: a command or, if it was started from Python, a call."""
+    if study.command and not study.command[0].startswith("--"):
+        flags = [word for name, count in counts.items() for word in (f"--{name.replace('_', '-')}", str(count))]
+        return shlex.join([*study.command, *flags])
+    given: dict[str, list[str]] = defaultdict(list)
+    for flag, value in zip(study.command[::2], study.command[1::2], strict=True):
+        given[flag.removeprefix("--")].append(value)
+    keywords = {name: values if name in _REPEATABLE else values[0] for name, values in given.items()} | counts
+    return f"study.run({', '.join(f'{name}={value!r}' for name, value in keywords.items())})"
+
+
+def _study(findings: Findings) -> dict[str, Any]:
+    study = findings.study
+    trials = findings.trials
+    provenance = {"versions": study.versions, "core_hours": findings.core_hours}
+    summary: dict[str, Any] = {
+        "study": study.name,
+        "objectives": study.objectives,
+        "state": findings.state,
+        "trials": {"planned": study.planned(), "done": Counter(trials["phase"]), "statuses": Counter(trials["status"])},
+        "recommendation": None,
+        "provenance": ({"data": study.data.model_dump()} if study.data else {}) | provenance,
+    }
+    if len(findings.complete):
+        verdicts = findings.confirmation.verdicts if findings.confirmation else []
+        summary["claims"] = [asdict(verdict) | {"holds_for": findings.setting} for verdict in verdicts]
+        summary["recommendation"] = {
+            "label": findings.recommended,
+            "confirmed": findings.confirmation is not None,
+            "settings": findings.recommended_settings(),
+            "command": findings.train_command(),
+        }
+    if findings.counts_needed:
+        summary["next_command"] = rerun_command(study, findings.counts_needed)
+    if findings.pareto_front is not None:
+        summary["pareto"] = findings.pareto_front.to_dict("records")
+    if findings.confirmation:
+        summary["confirmation"] = _confirmation(findings, findings.confirmation)
+    return summary
+
+
+def _confirmation(findings: Findings, confirmation: Confirmation) -> dict[str, Any]:
+    names = [measure.name for measure in findings.confirmed_measures]
+    scores = confirmation_tables.scores(findings, confirmation).set_index("configuration")
+    return {
+        "round": confirmation.round.number,
+        "rounds": len(findings.study.rounds),
+        "scores": scores[names].to_dict("index"),
+        "reference": confirmation.reference,
+        "differences": confirmation_tables.differences(findings, confirmation),
+    }
+
+
+def _metric(found: Sensitivity, margin: float) -> dict[str, Any]:
+    keys = ("verdict", "reason", "noise_share", "noise_deviation", "fit_r2", "fit_ceiling", "configurations", "rows")
+    result = {key: getattr(found, key) for key in keys} | {"margin": margin, "variance_shares": found.shares}
+    result["effects"] = {
+        name: {
+            "size": effect.size,
+            "at_most": effect.at_most,
+            "best": effect.factor.values[effect.best],
+            "safe_range": effect.safe_range(),
+            "edge": effect.edge,
+        }
+        for name, effect in found.effects.items()
+    }
+    if found.verdict == "ranked":
+        result["parameters"] = {name: asdict(index) for name, index in found.indices.items()}
+        result["interactions"] = [{"between": [a, b], "share": share} for a, b, share in found.pairs]
+    if found.verdict == "inconclusive":
+        result["configurations_needed"] = found.needed
+    return result

@@ -1,0 +1,49 @@
+"""The built-in metrics of concept models. They are declared here so that reports need no torch to know them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from recem.config.metrics import Metric, Stage
+
+
+def _fraction(name: str, label: str, stage: Stage = "base", minimize: bool = False) -> Metric:
+    return Metric(name, label=label, stage=stage, minimize=minimize, fraction=True)
+
+
+def _number(name: str, label: str, stage: Stage = "base", minimize: bool = False) -> Metric:
+    return Metric(name, label=label, stage=stage, minimize=minimize, fraction=False)
+
+
+_DECLARED = [
+    _fraction("task_accuracy", "class accuracy with no corrections"),
+    _fraction("concept_accuracy", "concept accuracy at a threshold of 0.5"),
+    _fraction("concept_auc", "mean area under each concept's ROC curve"),
+    _fraction("concept_f1", "mean F1 of the concepts"),
+    _fraction("corrected_accuracy", "class accuracy with every concept corrected"),
+    _fraction("intervention_accuracy", "mean class accuracy along the intervention curve", "realigner"),
+    _number("intervention_loss", "mean concept loss along the intervention curve", "realigner", minimize=True),
+    _fraction("plain_intervention_accuracy", "intervention_accuracy without the realigner", "policy"),
+    _number("plain_intervention_loss", "intervention_loss without the realigner", "policy", minimize=True),
+    _number("accuracy_area", "area under the accuracy curve in percent, unnormalised", "realigner"),
+    _number("loss_area", "area under the imbalance-weighted concept loss, unnormalised", "realigner", minimize=True),
+    Metric(
+        "corrections_needed",
+        label="corrections until the accuracy reaches the target",
+        minimize=True,
+        fraction=False,
+        undefined="unreached",
+    ),
+    _fraction("cas", "concept alignment score"),
+    _fraction("ois", "oracle impurity score", minimize=True),
+    _number("sample_similarity", "mean cosine of a present concept's embeddings in two samples"),
+    _number("background_similarity", "mean cosine of embeddings before and after the shift"),
+]
+CONCEPT_METRICS = {metric.name: metric for metric in _DECLARED}
+
+
+def for_data(metrics: Iterable[Metric], most_corrections: int) -> list[Metric]:
+    """The same declarations, with a number in place of ``"unreached"``."""
+    return [
+        replace(metric, undefined=most_corrections + 1) if metric.undefined == "unreached" else metric
+        for metric in metrics
+    ]

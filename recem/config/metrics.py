@@ -1,0 +1,142 @@
+"""What a metric's values mean, and what its name says about it."""
+
+import math
+import re
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from recem.errors import InputError
+
+Stage = Literal["base", "policy", "realigner"]
+
+_VALIDATION = ("val", "valid", "validation", "dev")
+_FRACTIONS = {"acc", "accuracy", "auc", "auroc", "auprc", "f1", "precision", "recall", "iou", "miou", "dice"}
+_HIGHER = _FRACTIONS | {"r2", "mcc", "kappa", "ndcg", "map", "bleu", "rouge", "psnr", "ssim", "correlation"}
+_HIGHER |= {"reward", "return", "fitness", "quality", "utility", "gain", "profit", "throughput", "likelihood", "elbo"}
+_RESOURCES = {"time", "seconds", "latency", "memory"}
+_LOWER = {"loss", "logloss", "error", "err", "mse", "rmse", "mae", "mape", "nll", "perplexity", "ppl", "brier", "ece"}
+_LOWER |= {"wer", "cer", "fid", "regret", "cost", "distance", "deviance"} | _RESOURCES
+
+
+class _DefaultMargin(float):
+    """Tells the default from the same number, typed by a user."""
+
+
+DEFAULT_MARGIN: float = _DefaultMargin(0.005)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Declares how a metric is judged and shown.
+
+    Args:
+        name: As the training function returns it. A validation metric's declaration covers its test twin too.
+        minimize: Whether lower is better. By default the name decides, if it has a word like "loss" or "accuracy".
+        margin: The smallest difference that matters, in the metric's units.
+        label: What it measures, in words, for the report.
+        fraction: Whether it runs from 0 to 1, and is shown in percent. By default its name and values decide.
+        undefined: What a trial without a value counts as. ``"missing"`` leaves the trial out, and a number stands in
+            for the value. ``"unreached"`` is for a count of corrections: one more than can be made.
+        stage: For concept models, the last part whose settings can affect it: ``"base"``, ``"policy"`` or
+            ``"realigner"``. Later parts' settings are left out of its analysis.
+
+    Example:
+        >>> steps = Metric("val.steps", minimize=True, margin=10, label="steps to the goal", undefined=1000)
+    """
+
+    name: str
+    _: KW_ONLY
+    minimize: bool | None = None
+    margin: float | None = None
+    label: str = ""
+    fraction: bool | None = None
+    undefined: int | float | Literal["missing", "unreached"] = "missing"
+    stage: Stage = "realigner"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise InputError(f"A metric's name is text; got {self.name!r}.")
+        if self.minimize not in (None, True, False):
+            raise InputError(f"{self.name}: minimize is True or False; got {self.minimize!r}.")
+        check_margin(self.margin)
+        is_number = isinstance(self.undefined, int | float) and math.isfinite(self.undefined)
+        if not is_number and self.undefined not in ("missing", "unreached"):
+            raise InputError(f"{self.name}: undefined is a number, 'missing' or 'unreached'; got {self.undefined!r}.")
+        if self.stage not in ("base", "policy", "realigner"):
+            raise InputError(f"{self.name}: stage is 'base', 'policy' or 'realigner'; got {self.stage!r}.")
+
+
+def sign(metric: Metric) -> int:
+    """1 if higher is better, and -1 if lower is. Times a value, it gives a score on which higher is better."""
+    minimize = lower_is_better(metric)
+    if minimize is None:
+        raise InputError(
+            f"Is a lower or a higher {metric.name} better? Its name does not say. "
+            f"Declare it with recem.Metric({metric.name!r}, minimize=True), or with minimize=False."
+        )
+    return -1 if minimize else 1
+
+
+def lower_is_better(metric: Metric) -> bool | None:
+    """As declared, or as the name says. None if it is unclear."""
+    if metric.minimize is not None:
+        return metric.minimize
+    words = set(_words(metric.name))
+    lower = bool(words & _LOWER)
+    higher = bool(words & _HIGHER) or ("score" in words and not lower)
+    if lower == higher:
+        return None
+    negated = bool(words & {"neg", "negative"})  # as in scikit-learn's neg_log_loss
+    return lower != negated
+
+
+def counted_as(metric: Metric, value: float | None) -> float:
+    """A complete trial's value, or what stands in for an undefined one. NaN if nothing does."""
+    if value is not None and math.isfinite(value):
+        return value
+    return math.nan if isinstance(metric.undefined, str) else float(metric.undefined)
+
+
+def monitored(logged: Collection[str], objective: Metric) -> tuple[str | None, int]:
+    """Which of a function's reported values shows how a trial is doing, and its ``sign``.
+
+    That is the objective, under any spelling. Failing that it is a validation metric, and then any other.
+    """
+    wanted = set(_words(objective.name))
+    for words in (wanted, wanted - set(_VALIDATION)):
+        for name in logged:
+            if set(_words(name)) == words:
+                return name, sign(objective)
+    clear = [name for name in logged if lower_is_better(Metric(name)) is not None and not is_on_test(name)]
+    clear = [name for name in clear if not set(_words(name)) & _RESOURCES]
+    on_validation = [name for name in clear if set(_words(name)) & set(_VALIDATION)]
+    for name in on_validation + clear:
+        return name, sign(Metric(name))
+    return None, 1
+
+
+def named_like_a_fraction(name: str) -> bool:
+    return bool(set(_words(name)) & _FRACTIONS)
+
+
+def is_on_test(name: str) -> bool:
+    """``test.accuracy``, and also ``test_accuracy`` or ``eval/accuracy_test``."""
+    words = _words(name)
+    return "test" in words and words[0] not in _VALIDATION
+
+
+def on_test(name: str) -> str:
+    """The name of a validation metric's test twin."""
+    twin, found = re.subn(rf"(?<![^\W_])({'|'.join(_VALIDATION)})(?![^\W_])", "test", name, count=1)
+    return twin if found else f"test.{name}"
+
+
+def check_margin(margin: float | None) -> None:
+    if margin is not None and not (isinstance(margin, int | float) and 0 < margin < math.inf):
+        raise InputError(f"The margin must be above 0; got {margin!r}.")
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name)
+    return re.findall(r"[^\W_]+", spaced.lower())

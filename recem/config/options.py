@@ -1,0 +1,131 @@
+"""What the flags, or the keywords of ``Study.run``, add to a study's declaration."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import Any, TypedDict
+
+from recem.config.metrics import Metric, check_margin
+from recem.config.space import Choice, Range, Uniform, parse_assignments, parse_range
+from recem.errors import InputError, unknown
+
+MOST_TRIALS = 200_000
+_MOST = {"explore": MOST_TRIALS, "optimize": MOST_TRIALS, "confirm": 1000, "seeds": 1000, "confirm_seeds": 1000}
+
+Assignments = Mapping[str, Any] | Sequence[str]
+"""A dict, or texts of the form ``KEY=VALUE``."""
+
+
+class RunKeywords(TypedDict, total=False):
+    address: str | None
+    dataset: str | None
+    data: str | Path | None
+    out: str | Path | None
+    explore: int | None
+    optimize: int | None
+    confirm: int | None
+    seeds: int | None
+    confirm_seeds: int | None
+    set: Assignments | None
+    vary: Assignments | None
+    preset: str | None
+    objective: str | Metric | Sequence[str | Metric] | None
+    margin: float | None
+    prune: bool | None
+    workers_per_trial: int
+    cpus_per_worker: int | None
+    gpus_per_worker: float | None
+    dashboard_host: str
+    retry_failed: bool
+    allow_code_change: bool
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """A field that is None leaves the choice to the stored study, or to the declaration."""
+
+    command: list[str]
+    """How the study was started, without flags. Empty if it was started from Python."""
+    imports: list[str] = field(default_factory=list)
+    """The files that another command must import to know what the user registered."""
+    address: str | None = None
+    dashboard_host: str = "127.0.0.1"
+    dataset: str | None = None
+    data: str | None = None
+    out: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    fixed: dict[str, Any] = field(default_factory=dict)
+    vary: dict[str, Range] = field(default_factory=dict)
+    preset: str | None = None
+    objectives: list[str | Metric] = field(default_factory=list)
+    margin: float | None = None
+    prune: bool | None = None
+    workers: int = 1
+    cpus: int | None = None
+    gpus: float | None = None
+    retry_failed: bool = False
+    allow_code_change: bool = False
+
+    @property
+    def in_process(self) -> bool:
+        return self.address == "none"
+
+    def __post_init__(self) -> None:
+        check_counts(self.counts)
+        check_margin(self.margin)
+        if both := self.fixed.keys() & self.vary.keys():
+            raise InputError(f"{both.pop()} is given to both --set and --vary.")
+        for flag, count in (("--workers-per-trial", self.workers), ("--cpus-per-worker", self.cpus)):
+            if count is not None and not (isinstance(count, Integral) and count >= 1):
+                raise InputError(f"{flag} takes a whole number from 1; got {count!r}.")
+
+    @staticmethod
+    def from_keywords(keywords: RunKeywords, command: list[str], imports: Sequence[str] = ()) -> "RunOptions":
+        for name in keywords:
+            if name not in RunKeywords.__annotations__:
+                raise unknown("keyword", name, RunKeywords.__annotations__)
+        given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
+        objectives = given.get("objective", [])
+        return RunOptions(
+            command=command,
+            imports=list(imports),
+            address=given.get("address"),
+            dashboard_host=given.get("dashboard_host", "127.0.0.1"),
+            dataset=given.get("dataset"),
+            data=str(given["data"]) if "data" in given else None,
+            out=str(given["out"]) if "out" in given else None,
+            counts={name: given[name] for name in _MOST if name in given},
+            fixed=assignments(given.get("set"), "--set"),
+            vary={name: _range(name, span) for name, span in assignments(given.get("vary"), "--vary").items()},
+            preset=given.get("preset"),
+            objectives=[objectives] if isinstance(objectives, str | Metric) else list(objectives),
+            margin=given.get("margin"),
+            prune=given.get("prune"),
+            workers=given.get("workers_per_trial", 1),
+            cpus=given.get("cpus_per_worker"),
+            gpus=given.get("gpus_per_worker"),
+            retry_failed=given.get("retry_failed", False),
+            allow_code_change=given.get("allow_code_change", False),
+        )
+
+
+def assignments(given: Assignments | None, flag: str) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        return dict(given)
+    return parse_assignments([given] if isinstance(given, str) else given or [], flag)
+
+
+def check_counts(counts: dict[str, int]) -> None:
+    for name, count in counts.items():
+        least = 1 if "seeds" in name else 0
+        if not (isinstance(count, Integral) and least <= count <= _MOST[name]):
+            raise InputError(f"--{name.replace('_', '-')} takes {least} to {_MOST[name]:,}; got {count!r}.")
+
+
+def _range(name: str, span: object) -> Range:
+    if isinstance(span, str):
+        return parse_range(span)
+    if not isinstance(span, Uniform | Choice):
+        raise InputError(f"The range of {name} must be Uniform(...), Log(...) or Choice(...); got {span!r}.")
+    return span

@@ -1,0 +1,157 @@
+"""Search ranges, and the ``--set`` and ``--vary`` notations."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from recem.config.settings import Value
+from recem.errors import InputError
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """A range in which every value is equally likely. An integer setting takes whole numbers only.
+
+    Args:
+        low: The least value.
+        high: The greatest value.
+
+    Example:
+        >>> space = {"dropout": Uniform(0.0, 0.5), "layers": Uniform(1, 4)}
+    """
+
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.high - self.low) and self.low < self.high):
+            raise InputError(f"The range {self.low}..{self.high} must rise between two finite numbers.")
+
+    def at(self, unit: float) -> Value:
+        """The value at ``unit``, from 0 to 1."""
+        # An integer owns the half step on either side of it, so that the ends are as likely as the rest.
+        pad = 0.5 if self.whole else 0.0
+        return self.rounded(self._between(self.low - pad, self.high + pad, unit))
+
+    def rounded(self, value: float) -> float:
+        """To four digits, or more in a narrow range, so that a command with the exact value stays readable."""
+        narrowness = max(abs(self.low), abs(self.high)) / (self.high - self.low)
+        digits = 4 + max(int(math.log10(narrowness)), 0)
+        return min(max(round(value) if self.whole else float(f"{value:.{digits}g}"), self.low), self.high)
+
+    @property
+    def whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
+    def _between(self, low: float, high: float, unit: float) -> float:
+        return low + unit * (high - low)
+
+    def __str__(self) -> str:
+        return f"{self.low}..{self.high}"
+
+
+@dataclass(frozen=True)
+class Log(Uniform):
+    """A range in which every order of magnitude is equally likely.
+
+    Args:
+        low: The least value, above 0.
+        high: The greatest value.
+
+    Example:
+        >>> space = {"lr": Log(1e-4, 0.1)}
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.low <= 0:
+            raise InputError(f"The log range {self.low}..{self.high} must start above 0.")
+
+    def _between(self, low: float, high: float, unit: float) -> float:
+        return math.exp(super()._between(math.log(low), math.log(high), unit))
+
+    def __str__(self) -> str:
+        return f"log:{super().__str__()}"
+
+
+@dataclass(frozen=True, init=False)
+class Choice:
+    """One of a few values, each equally likely.
+
+    Args:
+        *values: Two or more. For a training function they may be anything, such as None, tuples or classes.
+
+    Example:
+        >>> space = {"optimizer": Choice("sgd", "adam"), "hidden": Choice((64,), (64, 64))}
+    """
+
+    values: tuple[Any, ...]
+
+    def __init__(self, *values: Any) -> None:
+        if len(values) < 2 or any(value in values[:index] for index, value in enumerate(values)):
+            raise InputError(f"A choice needs two or more values, all different; got {list(values)}.")
+        object.__setattr__(self, "values", values)
+
+    def at(self, unit: float) -> Value:
+        return self.values[min(int(unit * len(self.values)), len(self.values) - 1)]
+
+    def __str__(self) -> str:
+        return ",".join(map(spell, self.values))
+
+
+Range = Uniform | Choice
+
+
+def corners(span: Range) -> tuple[Value, ...]:
+    """The values that, if allowed, make the whole range allowed."""
+    return span.values if isinstance(span, Choice) else (span.low, span.high)
+
+
+def with_corners(span: Range, values: list[Any]) -> Range:
+    return Choice(*values) if isinstance(span, Choice) else replace(span, low=values[0], high=values[1])
+
+
+def spell(value: Value) -> str:
+    """A value as ``--set`` reads it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def parse_assignments(texts: Iterable[str], flag: str = "--set") -> dict[str, str]:
+    """``KEY=VALUE`` pairs. Of two for one key, the later holds."""
+    pairs = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"{flag} takes KEY=VALUE; got {text!r}.")
+        pairs[key.strip()] = value.strip()
+    return pairs
+
+
+def parse_range(text: str) -> Range:
+    """``LOW..HIGH``, ``log:LOW..HIGH`` or ``A,B,C``."""
+    log = text.lower().startswith("log:")
+    if "," in text and not log and ".." not in text:
+        values = [value.strip() for value in text.split(",")]
+        if all(values):
+            return Choice(*values)
+    try:
+        bounds = text.partition(":")[2] if log else text
+        low, high = map(float, bounds.split(".."))
+        if "..." in text:  # 0...5 could end at 5 or at .5
+            raise ValueError(text)
+    except ValueError:
+        raise InputError(f"A range is LOW..HIGH, log:LOW..HIGH or A,B,C; got {text!r}.") from None
+    return Log(low, high) if log else Uniform(low, high)
+
+
+def to_json(span: Range) -> dict[str, Any]:
+    if isinstance(span, Choice):
+        return {"values": list(span.values)}
+    return {"low": span.low, "high": span.high, "log": isinstance(span, Log)}
+
+
+def from_json(stored: dict[str, Any]) -> Range:
+    if "values" in stored:
+        return Choice(*stored["values"])
+    return (Log if stored["log"] else Uniform)(stored["low"], stored["high"])

@@ -1,0 +1,74 @@
+"""What each trial reserves, and whether a cluster can ever give it."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from recem.config.options import RunOptions
+from recem.data.features import usable_cpus
+from recem.errors import InputError, counted
+
+Resources = dict[str, float]
+_SHARED_GPU = 0.25
+_MOST_LOADER_CPUS = 8
+
+
+def this_machine() -> list[Resources]:
+    return [{"CPU": usable_cpus(), "GPU": torch.cuda.device_count()}]
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int
+    cpus: int
+    gpus: float
+
+    @staticmethod
+    def that_fits(options: RunOptions, nodes: list[Resources], whole_gpu: bool) -> "Placement":
+        placement = Placement.choose(options, nodes, whole_gpu)
+        if not placement.slots(nodes):
+            raise InputError(placement.shortfall(nodes))
+        return placement
+
+    @staticmethod
+    def choose(options: RunOptions, nodes: list[Resources], whole_gpu: bool) -> "Placement":
+        """Small trials share a GPU. One that needs a whole GPU also gets that GPU's share of the cores, to feed it."""
+        with_gpu = [node for node in nodes if node.get("GPU")]
+        if options.gpus is not None:
+            gpus = options.gpus
+        elif not with_gpu:
+            gpus = 0.0
+        else:
+            gpus = 1.0 if whole_gpu or options.workers > 1 else _SHARED_GPU
+        if not 0 <= gpus <= 1:
+            raise InputError(f"--gpus-per-worker takes 0 to 1; got {gpus:g}. For more, raise --workers-per-trial.")
+        if options.workers > 1 and 0 < gpus < 1:
+            raise InputError("The workers of one trial cannot share a GPU: give --gpus-per-worker 1 or 0.")
+        spare = min((int(node.get("CPU", 0) * gpus / node["GPU"]) for node in with_gpu), default=1)
+        cpus = options.cpus or (min(max(spare, 1), _MOST_LOADER_CPUS) if whole_gpu else 1)
+        return Placement(options.workers, cpus, gpus)
+
+    @property
+    def bundle(self) -> Resources:
+        return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
+    def workers_on(self, node: Resources) -> int:
+        by_gpu = node.get("GPU", 0) * math.floor(1 / self.gpus + 1e-9) if self.gpus else math.inf
+        return int(min(node.get("CPU", 0) // self.cpus, by_gpu))
+
+    def slots(self, nodes: list[Resources]) -> int:
+        """How many trials run at once."""
+        return sum(map(self.workers_on, nodes)) // self.workers
+
+    def shortfall(self, nodes: list[Resources]) -> str:
+        cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+        return (
+            f"A trial needs {self.workers * self.cpus} CPUs and {self.workers * self.gpus:g} GPUs ({self}), "
+            f"and the cluster has {cpus:g} CPUs and {gpus:g} GPUs: "
+            f"room for {sum(map(self.workers_on, nodes))} such workers."
+        )
+
+    def __str__(self) -> str:
+        gpus = f" and {self.gpus:g} GPU" if self.gpus else ""
+        return f"{counted(self.workers, 'worker')} with {counted(self.cpus, 'CPU')}{gpus}"

@@ -1,0 +1,48 @@
+"""The cluster's nodes and their resources."""
+
+from typing import Any
+
+import ray
+
+from recem.errors import InputError
+from recem.execution.placement import Resources
+
+_MOST_NODES = 1000
+START_SECONDS = 90
+
+
+def resources() -> list[Resources]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def why_idle() -> str:
+    """For a study that nothing has started for. Ray itself would wait without a word."""
+    free = ray.available_resources()
+    return (
+        f"No trial has started in {START_SECONDS} s. The cluster has {free.get('CPU', 0):g} CPUs and "
+        f"{free.get('GPU', 0):g} GPUs free. If no other job holds the rest, Ray's workers may be failing to start: "
+        "see raylet.err under Logs in the dashboard. Still waiting."
+    )
+
+
+def potential() -> list[Resources]:
+    """The nodes there would be if the autoscaler added all it may; the present ones if there is none."""
+    try:  # Ray has no public way to read the autoscaler's limits
+        config = ray._private.state.state.get_cluster_config()
+        groups = [(dict(group.resources), group.max_count) for group in config.node_group_configs] if config else []
+    except AttributeError:
+        groups = []
+    grown = []
+    for node, most in groups:
+        grown += [node] * (_MOST_NODES if most < 0 else min(most, _MOST_NODES))  # below 0 means no limit
+    return grown if len(grown) > len(resources()) else resources()
+
+
+def result(references: Any) -> Any:
+    """``ray.get``, but a mistake in the input comes back as it was raised, without Ray's traceback in its message."""
+    try:
+        return ray.get(references)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, InputError):
+            raise error.cause from None
+        raise

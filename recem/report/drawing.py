@@ -1,0 +1,28 @@
+"""Turns a document's figures into matplotlib's. Nothing before this step draws, or imports matplotlib."""
+
+from collections.abc import Callable
+
+from matplotlib.figure import Figure as Drawing
+
+from recem.report import comparison_figures, sensitivity_figures
+from recem.report.document import Figure
+from recem.report.style import styled
+
+_CHARTS: dict[str, Callable[..., Drawing]] = {
+    "indices": sensitivity_figures.indices,
+    "shares": sensitivity_figures.shares,
+    "effects": sensitivity_figures.effects,
+    "along_curve": sensitivity_figures.along_curve,
+    "pareto": sensitivity_figures.pareto,
+    "differences": comparison_figures.differences,
+    "learning_curves": comparison_figures.learning_curves,
+    "overlaid_curves": comparison_figures.overlaid_curves,
+    "realigned_curves": comparison_figures.realigned_curves,
+    "similarities": comparison_figures.similarities,
+    "heatmaps": comparison_figures.heatmaps,
+}
+
+
+def draw(figure: Figure) -> Drawing:
+    with styled():
+        return _CHARTS[figure.chart](figure.data if figure.drawn is None else figure.drawn, **figure.options)

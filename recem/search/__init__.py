@@ -1,0 +1,1 @@
+"""Planning a study's trials and recording their results. It knows neither what they train nor where."""

@@ -1,0 +1,115 @@
+"""Hands out a study's trials and records their results. It knows nothing of what they train, or where."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from recem.errors import InputError, StudyFailed
+from recem.search.plan import Plan
+from recem.search.protocols import Watcher
+from recem.search.sampler import Sampler
+from recem.search.trials import TrialResult, TrialSpec
+from recem.store.lock import Heartbeat
+from recem.store.progress import Tally
+from recem.store.store import Store
+
+MOST_COLUMNS = 500
+_HOPELESS_AFTER = 4
+_INDEX_EVERY = 500
+
+
+@dataclass
+class Coordinator:
+    store: Store
+    plan: Plan
+    tally: Tally
+    sampler: Sampler
+    heartbeat: Heartbeat
+    watcher: Watcher
+
+    def __post_init__(self) -> None:
+        self._told = 0
+        self._from_cache = 0
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether every trial has been handed out. Some may still be running."""
+        return self.plan.exhausted
+
+    @property
+    def slots(self) -> int:
+        """How many trials the executor can run at once. It keeps this up to date."""
+        return self.heartbeat.slots
+
+    @slots.setter
+    def slots(self, count: int) -> None:
+        self.heartbeat.slots = count
+
+    def ask(self) -> TrialSpec | None:
+        """The next trial, or None if there is none or it depends on trials still running."""
+        spec = self.plan.next(self.sampler.ask, self.store.save_study, self.slots)
+        if spec and spec.phase == "optimize" and self.store.study.prune:
+            return replace(spec, may_prune=True, usual_epochs=self.plan.usual_epochs())
+        return spec
+
+    def tell(self, result: TrialResult) -> None:
+        """Store an ended trial. Raises ``StudyFailed`` or ``InputError`` if the study must not go on."""
+        outcome = result.outcome
+        if self.heartbeat.usurped:
+            raise StudyFailed(f"Another driver has taken over {self.store.folder.location}.")
+        if outcome.misused and not self.tally.statuses["complete"]:
+            raise InputError(str(outcome.error))
+        self._check_width(result)
+        row = _row(result)
+        self.store.add(row, outcome)
+        self.plan.record(row)
+        self.tally.add(row)
+        self.sampler.tell(row)
+        self._told += 1
+        self._from_cache += bool(row.get("cached_stages"))
+        if self._told % _INDEX_EVERY == 0:
+            self.store.index()
+        self.watcher.progress(self.progress())
+        if self._told >= _HOPELESS_AFTER:
+            self._stop_if_all_failed()
+
+    def progress(self) -> dict[str, Any]:
+        return self.tally.summary(self.slots)
+
+    def finish(self) -> None:
+        self.store.save_study()
+        self.store.index()
+        if self._from_cache:
+            self.watcher.notify(f"{self._from_cache} of {self._told} trials took a trained stage from the cache.")
+        self._stop_if_all_failed()
+
+    def _check_width(self, result: TrialResult) -> None:
+        logged = {name for part in result.outcome.tables.get("epochs", ()) for name in part}
+        for table, names in (("trials", result.outcome.metrics), ("epochs", logged)):
+            if len({*self.store.schemas[table].names, *names}) > MOST_COLUMNS:
+                raise InputError(
+                    f"With trial {result.spec.trial_id}, the {table} table would pass its limit of {MOST_COLUMNS} "
+                    "columns. Give a metric the same name in every trial and epoch."
+                )
+
+    def _stop_if_all_failed(self) -> None:
+        failed = self.tally.statuses["failed"]
+        if failed and failed == self.tally.statuses.total():
+            ((error, _),) = self.tally.failures.most_common(1)
+            raise StudyFailed(
+                f"The first {failed} trials all failed: {error}\nOnce that is mended, add --retry-failed."
+            )
+
+
+def _row(result: TrialResult) -> dict[str, Any]:
+    outcome = result.outcome
+    return {
+        **result.spec.row(),
+        "seconds": 0.0,  # a trial whose worker was lost has no facts
+        **outcome.facts,
+        **outcome.metrics,
+        "status": outcome.status,
+        "error": outcome.error,
+        "attempts": result.attempts,
+        "finished": time.time(),
+    }

@@ -1,0 +1,88 @@
+"""Runs a resolved study to its end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import Any
+
+from recem.errors import InputError
+from recem.search.coordinator import Coordinator
+from recem.search.plan import Plan
+from recem.search.protocols import Executor, Watcher
+from recem.search.resolved import ResolvedStudy
+from recem.search.sampler import Sampler
+from recem.store.lock import Heartbeat, locked
+from recem.store.progress import Tally
+from recem.store.store import Store
+from recem.user_code.fingerprint import CHANGES_ITSELF, UserCode, versions_text
+
+OpenExecutor = Callable[[], AbstractContextManager[Executor]]
+
+
+def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExecutor) -> Store:
+    """The executor is opened only if there is a trial to run."""
+    workload = resolved.workload
+    workload.check(resolved.known(resolved.start().study))  # refuse before anything is written
+    with locked(resolved.folder) as heartbeat:
+        start = resolved.start(watcher.notify)  # again, since another driver may have extended it until now
+        study = start.study
+        if not start.resumes and resolved.folder.list("trials"):
+            raise InputError(f"{resolved.folder.location} holds trials but no study.json. Choose another --out.")
+        store = Store(resolved.folder, study)
+        mended = start.code_changed and not resolved.options.allow_code_change  # so no trial has succeeded yet
+        rows = _stored_rows(store, resolved.options.retry_failed or mended, watcher)
+        tally = _tally(store, rows)
+        progress = tally.summary(slots=1)
+        if start.resumes:
+            watcher.notify(f"Resuming {resolved.folder.location}: {len(rows)} of {progress['total']} trials are done.")
+            for note in workload.notes_on_resuming(study):
+                watcher.notify(note)
+        if progress["phase"] == "finished":
+            store.save_study()
+            return store
+        if "versions" not in study.columns:
+            now = versions_text(study.versions.keys() - {"recem"})
+            study.resumed_with = list(dict.fromkeys([*study.resumed_with, now]))
+        known = resolved.known(study)
+        with open_executor() as executor:
+            workload.settle(study, known, executor.prepare(workload.check(known)))
+            store.save_study()
+            with closing(Sampler(store, rows)) as sampler, _noting_changed_variables(store, workload.code, heartbeat):
+                coordinator = Coordinator(store, Plan(study, workload, rows), tally, sampler, heartbeat, watcher)
+                executor.run(coordinator, workload)
+            coordinator.finish()
+    return store
+
+
+def _stored_rows(store: Store, retry_failed: bool, watcher: Watcher) -> list[dict[str, Any]]:
+    trials = store.trials()
+    for file in sorted(store.damaged):
+        watcher.notify(f"{file} is damaged; its trial runs again.")
+    store.damaged.clear()
+    again = trials["status"].eq("failed") & retry_failed
+    for trial in trials["trial_id"][again]:
+        store.remove(trial)
+    if len(trials) and again.all():  # its finalists were chosen from nothing
+        store.study.rounds = []
+    return trials[~again].sort_values("finished").to_dict("records")
+
+
+def _tally(store: Store, rows: list[dict[str, Any]]) -> Tally:
+    study = store.study
+    for confirmation in study.rounds:
+        if confirmation is not study.open_round:
+            confirmation.closed_with = sum(row["round"] == confirmation.number for row in rows)
+    tally = Tally(study)
+    for row in rows:
+        tally.add(row)
+    return tally
+
+
+@contextmanager
+def _noting_changed_variables(store: Store, code: UserCode, heartbeat: Heartbeat) -> Iterator[None]:
+    """Trials in this process may change the user's variables. The next run must not take that for an edit."""
+    try:
+        yield
+    finally:
+        if not heartbeat.usurped and (changed := code.changed_since_recorded()):
+            store.study.code = (store.study.code or {}) | dict.fromkeys(changed, CHANGES_ITSELF)
+            store.save_study()

@@ -1,0 +1,54 @@
+"""Everything about a study that can be settled, or refused, before any trial runs."""
+
+from dataclasses import dataclass
+
+from recem.config.options import RunOptions
+from recem.errors import InputError, Notify
+from recem.search.counts import idle_phases, new_counts, set_counts
+from recem.search.plan import Plan
+from recem.search.protocols import Workload
+from recem.search.resuming import check_code, record_code, resumed
+from recem.search.trials import Configuration
+from recem.store.files import Folder
+from recem.store.manifest import StudyManifest
+from recem.store.store import Store
+
+
+@dataclass(frozen=True)
+class Start:
+    study: StudyManifest
+    resumes: bool
+    code_changed: bool
+
+
+@dataclass
+class ResolvedStudy:
+    options: RunOptions
+    folder: Folder
+    workload: Workload
+
+    def start(self, notify: Notify = lambda text: None) -> Start:
+        """The stored study with the counts asked for, or a new one. Nothing is written."""
+        asked = self.workload.asked
+        store = Store.find(self.folder)
+        code_changed = False
+        if store is None:
+            study = asked.model_copy(deep=True)
+            set_counts(study, new_counts(study, self.options.counts))
+        else:
+            study = resumed(store, asked, self.options, notify)
+            code_changed = check_code(store, self.workload.code, self.options.allow_code_change, notify)
+        record_code(study, self.workload.code)
+        if self.options.vary and not study.counts.explore + study.counts.optimize:
+            raise InputError("--vary has no effect without trials to search on. Add --explore N.")
+        wanted = self.options.counts | ({"optimize": 1} if asked.tune_each and asked.counts.optimize else {})
+        if skipped := [f"--{phase}" for phase in idle_phases(study) if wanted.get(phase)]:
+            notify(f"This study has no use for {' or '.join(skipped)}, and skips that phase.")
+        return Start(study, resumes=store is not None, code_changed=code_changed)
+
+    def known(self, study: StudyManifest) -> list[Configuration]:
+        """The reference first, then every configuration that no search result decides."""
+        plan = Plan(study, self.workload, [])
+        listed = list(study.compare.values()) if study.tune_each else [{}, *study.compare.values()]
+        explored = [spec.configuration for spec in plan.explore if spec.trial_id.endswith("-s0")]
+        return [*map(plan.configure, listed), *explored]

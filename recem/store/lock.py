@@ -1,0 +1,97 @@
+"""One driver per store. A dead driver's lock ends by itself."""
+
+import json
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from recem.errors import InputError
+from recem.store.files import Folder
+
+_FILE = "driver.json"
+_BEAT_SECONDS = 2.0
+_DEAD_SECONDS = 12.0
+
+
+class Heartbeat:
+    """Says every few seconds that the driver lives, and how many trials it can run at once."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.owner = uuid.uuid4().hex
+        self.slots = 1
+        self.usurped = False
+        self.stopped = threading.Event()
+
+    def beat(self) -> None:
+        self.folder.write(_FILE, json.dumps({"owner": self.owner, "time": time.time(), "slots": self.slots}).encode())
+
+    def keep_beating(self) -> None:
+        while not self.stopped.wait(_BEAT_SECONDS):
+            with suppress(OSError):  # a failed write of a trial is what stops the study
+                self.usurped = _read(self.folder).get("owner", self.owner) != self.owner
+                if self.usurped:
+                    return
+                self.beat()
+
+
+def driver(folder: Folder) -> dict[str, Any]:
+    """The living driver's last heartbeat; empty if there is none."""
+    beat = _read(folder)
+    return beat if time.time() - beat.get("time", 0) < _DEAD_SECONDS else {}
+
+
+@contextmanager
+def locked(folder: Folder) -> Iterator[Heartbeat]:
+    """A local folder is locked, which the system undoes on any death. A remote one is watched for heartbeats."""
+    busy = InputError(f"Another driver is running a study in {folder.location}. Stop it, or choose another --out.")
+    heartbeat = Heartbeat(folder)
+    with ExitStack() as stack:
+        try:
+            if folder.local:
+                folder.local.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(folder.local / ".lock", blocking=False))
+            elif _still_beating(folder):
+                raise busy
+            heartbeat.beat()
+        except Timeout:
+            raise busy from None
+        except OSError as error:
+            raise InputError(f"{folder.location} cannot be written to: {error.strerror or error}") from None
+        if not folder.local:
+            time.sleep(1)  # of two drivers that start together, the later write wins
+            if _read(folder).get("owner") != heartbeat.owner:
+                raise busy
+        thread = threading.Thread(target=heartbeat.keep_beating, daemon=True)
+        thread.start()
+        try:
+            yield heartbeat
+        finally:
+            heartbeat.stopped.set()
+            thread.join()
+            if not heartbeat.usurped:
+                with suppress(OSError):
+                    folder.delete(_FILE)
+
+
+def _still_beating(folder: Folder) -> bool:
+    """Watches for a change, since the clocks of two machines need not agree."""
+    last = _read(folder)
+    until = time.monotonic() + _DEAD_SECONDS
+    while last and time.monotonic() < until:
+        time.sleep(0.5)
+        if (now := _read(folder)) != last:
+            return bool(now)
+    return False
+
+
+def _read(folder: Folder) -> dict[str, Any]:
+    try:
+        return dict(json.loads(folder.read(_FILE) or b"{}"))
+    except (ValueError, TypeError):
+        return {}

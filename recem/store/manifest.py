@@ -1,0 +1,239 @@
+"""``study.json``: the resolved study, its data, and the confirmation rounds opened so far."""
+
+import ast
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from recem.config.concept_metrics import CONCEPT_METRICS, for_data
+from recem.config.metrics import Metric, on_test
+from recem.config.settings import Point
+from recem.config.space import Range, from_json
+from recem.credentials import without_credentials
+from recem.store.editions import changes_since, old_behaviour
+
+FORMAT_VERSION = 3
+PACKED_VERSION = 2
+"""The first version that can be packed."""
+
+
+class Inherited(BaseModel):
+    """The defaults as they stood when a study began, so that a later release's do not reach it."""
+
+    defaults: Point
+    """The general ones, under the data set's."""
+    by_model: dict[str, Point]
+    """Each kind of model's own."""
+
+    def kind(self, chosen: Point) -> str:
+        return str(chosen.get("model.kind", self.defaults["model.kind"]))
+
+    def under(self, chosen: Point) -> Point:
+        return self.defaults | self.by_model.get(self.kind(chosen), {}) | chosen
+
+
+class Counts(BaseModel):
+    explore: int
+    optimize: int
+    confirm: int
+    seeds: int
+    confirm_seeds: int
+
+
+class Declared(BaseModel):
+    """What the study's file said at the last run. It tells an edit from the flags that were laid over it."""
+
+    edition: int
+    counts: Counts
+    margin: float | None
+    prune: bool
+
+
+class FunctionFacts(BaseModel):
+    """How a training function's settings are stored."""
+
+    names: dict[str, str]
+    """The function's own name for each column of a setting."""
+    literals: dict[str, list[str]]
+    """For each column, the texts that stand for a Python literal, such as None or a tuple."""
+
+    def as_given(self, point: Point) -> dict[str, Any]:
+        """Under the function's own names. A value that is no literal, such as a class, stays its text."""
+        return {
+            self.names[column]: ast.literal_eval(str(value)) if value in self.literals.get(column, ()) else value
+            for column, value in point.items()
+        }
+
+
+class DataFacts(BaseModel):
+    name: str
+    path: str | None
+    fingerprint: str
+    splits: dict[str, int]
+    concepts: int
+    groups: int
+    classes: int
+    warnings: list[str]
+    backbone: dict[str, str] | None = None
+
+
+class Round(BaseModel):
+    """One confirmation. It is closed by a search that grows beyond ``after``."""
+
+    number: int
+    after: list[int]
+    configurations: dict[str, Point]
+    seeds: int
+    closed_with: int | None = None
+    """The trials it had when it was closed. What it still lacked then is not run."""
+
+    @property
+    def trials(self) -> int:
+        return len(self.configurations) * self.seeds if self.closed_with is None else self.closed_with
+
+
+class Suggestion(BaseModel):
+    point: Point
+    seed: int
+
+
+class StudyManifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    edition: int = 1
+    """Of recem's settings, defaults and shipped studies, when this study began; see ``editions``."""
+    packed: bool = False
+    workload: Literal["concept", "function"] = "concept"
+    name: str
+    question: str
+    data: DataFacts | None = None
+    """For a study of concept models."""
+    function: FunctionFacts | None = None
+    """For a study of a training function."""
+    fixed: Point
+    """What the study file, the preset and ``--set`` chose."""
+    fixed_by_model: dict[str, Point] = Field(default_factory=dict)
+    """What the preset gives some kinds of model in place of ``fixed``."""
+    inherited: Inherited | None = None
+    """A study from before format version 3 gets it when it is resumed."""
+    defaults: Point
+    """Every setting that the study knows, for the configuration that searches and compares nothing."""
+    space: dict[str, dict[str, Any]]
+    compare: dict[str, Point]
+    tune_each: bool
+    """Whether ``space`` is searched once for each compared configuration."""
+    objectives: list[str]
+    metrics: list[Metric] = Field(default_factory=list)
+    """Their declarations, so that a report needs none of the user's code."""
+    affects: dict[str, list[str]]
+    """For each stage of a metric, the searched settings that can bear on it."""
+    claims: list[dict[str, str]]
+    show: list[str]
+    published: list[dict[str, Any]] = Field(default_factory=list)
+    margin: float
+    margin_given: bool = False
+    """Whether the user chose the margin."""
+    prune: bool
+    counts: Counts
+    declared: Declared | None = None
+    columns: dict[str, str]
+    """The trials table's columns and types. Every file of the store has exactly these."""
+    epoch_columns: dict[str, str] | None = None
+    """The same for the epochs table. Format versions 1 and 2 derive them from ``columns``."""
+    command: list[str]
+    """What runs this study again, less the counts. Only the flags, if it was started from Python."""
+    train_command: list[str] = Field(default_factory=list)
+    """What trains on the same data, less the settings."""
+    versions: dict[str, str]
+    """Of the packages, when the study began."""
+    resumed_with: list[str] = Field(default_factory=list)
+    """The versions that have added trials since, where the trials table is too old to say."""
+    code: dict[str, str] | None = None
+    """Hashes of the user's code; see ``user_code``."""
+    rounds: list[Round] = Field(default_factory=list)
+    suggested: dict[str, Suggestion] = Field(default_factory=dict)
+    """Optimize trials under way, kept so that a resumed one finds its checkpoint."""
+
+    @model_validator(mode="after")
+    def _bring_up_to_date(self) -> Self:
+        if self.data is not None and not self.metrics:  # format versions 1 and 2 had only the built-in ones
+            self.metrics = for_data(CONCEPT_METRICS.values(), self.most_corrections)
+        self.command = [without_credentials(word) for word in self.command]
+        self.train_command = [without_credentials(word) for word in self.train_command]
+        if self.data is not None and self.data.path:
+            self.data.path = without_credentials(self.data.path)
+        return self
+
+    @property
+    def dataset(self) -> DataFacts:
+        assert self.data is not None, "only a study of concept models has a data set"
+        return self.data
+
+    @property
+    def most_corrections(self) -> int:
+        """The length of the longest intervention curve in a study of concept models."""
+        units = [values.get("intervention.unit") for values in (self.defaults, *self.compare.values())]
+        one_by_one = "concept" in units or "intervention.unit" in self.space
+        return self.dataset.concepts if one_by_one else self.dataset.groups
+
+    def metric(self, name: str) -> Metric:
+        """The declaration behind a column. Without one, there is only its name to go by."""
+        exact = [metric for metric in self.metrics if metric.name == name]
+        twins = [metric for metric in self.metrics if on_test(metric.name) == name]
+        for_any_split = [metric for metric in self.metrics if metric.name == name.partition(".")[2]]
+        found = exact + twins + for_any_split
+        return replace(found[0], name=name) if found else Metric(name)
+
+    @property
+    def old_behaviour(self) -> Point:
+        """The settings added since the study began, at the values that train as it did."""
+        return old_behaviour(self.edition) if self.workload == "concept" else {}
+
+    def chosen(self, point: Point) -> Point:
+        """The settings of a configuration that are not left to the defaults."""
+        kind = str((self.defaults | point).get("model.kind"))
+        return self.fixed | self.fixed_by_model.get(kind, {}) | point
+
+    def values(self, point: Point) -> Point:
+        """The settings of a configuration, with the defaults that the study began with."""
+        chosen = self.chosen(point)
+        inherited = self.inherited.under(chosen) if self.inherited else self.defaults | chosen
+        return self.old_behaviour | inherited
+
+    def spelled_out(self, point: Point) -> Point:
+        """What today's ``recem train`` must be told, to train a configuration as this study does."""
+        values = self.values(point)
+        changes = changes_since(self.edition)
+        moved = [name for change in changes for name in (*change.new_settings, *change.new_defaults)]
+        return {name: values[name] for name in moved} | self.chosen(point)
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return {name: from_json(span) for name, span in self.space.items()}
+
+    @property
+    def shares_base(self) -> bool:
+        """Whether the search leaves the base model alone, so that one per seed serves every trial."""
+        return not self.affects["base"]
+
+    @property
+    def searched(self) -> list[int]:
+        """The counts that a confirmation round rests on."""
+        counts = self.counts
+        return [counts.explore, counts.optimize, counts.seeds if counts.explore else 0, counts.confirm]
+
+    @property
+    def open_round(self) -> Round | None:
+        return self.rounds[-1] if self.rounds and self.rounds[-1].after == self.searched else None
+
+    def planned(self) -> dict[str, int]:
+        """Trials in each phase. Until its round opens, confirm's count is an upper bound."""
+        counts = self.counts
+        confirm = sum(confirmation.trials for confirmation in self.rounds if confirmation is not self.open_round)
+        if self.open_round is not None:
+            confirm += len(self.open_round.configurations) * counts.confirm_seeds
+        if counts.confirm and self.open_round is None:
+            finalists = counts.confirm if counts.explore + counts.optimize else 0
+            confirm += (len(self.compare) + (0 if self.tune_each else 1 + finalists)) * counts.confirm_seeds
+        arms = len(self.compare) if self.tune_each else 1
+        return {"explore": counts.explore * counts.seeds * arms, "optimize": counts.optimize, "confirm": confirm}

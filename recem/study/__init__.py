@@ -1,1 +1,0 @@
-"""Studies: resolving a declaration, planning its trials, and running them on Ray Tune."""

@@ -1,0 +1,114 @@
+"""The workers that train one trial together.
+
+Only the backbone's work is divided. Its features are gathered, and every worker runs the small concept
+model on the whole batch with the same random numbers. So HSIC, mixup's means and RandInt span the global
+batch, and no model needs to know how many workers there are.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+T = TypeVar("T")
+_PATIENCE = timedelta(days=7)  # followers wait here while another trial trains a shared stage
+
+
+@dataclass(frozen=True)
+class DistContext:
+    device: torch.device
+    threads: int = 1
+    rank: int = 0
+    size: int = 1
+
+    def join(self, store: distributed.Store) -> None:
+        backend = "nccl" if self.device.type == "cuda" else "gloo"
+        # NCCL's workers meet in the store at their first collective, and a store keeps a timeout of its own.
+        store.set_timeout(_PATIENCE)
+        distributed.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=_PATIENCE)
+
+    def run_on_rank0(self, action: Callable[[], T]) -> T:
+        """Run ``action`` on the first worker alone, and give every worker its result."""
+        if self.size == 1:
+            return action()
+        box: list[Any] = [action() if self.rank == 0 else None]
+        distributed.broadcast_object_list(box)
+        return box[0]
+
+    def all_gather_object(self, value: T) -> list[T]:
+        """Each worker's value, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def shard(self, rows: Tensor) -> Tensor:
+        """This worker's part of some rows."""
+        return rows.tensor_split(self.size)[self.rank]
+
+    def gather(self, own: Tensor, positions: Tensor, count: int) -> Tensor:
+        """(count, F) from each worker's rows, with gradients to this worker's own.
+
+        Every worker then computes the same loss and the engine averages their gradients, so the gradient
+        into a worker's rows is scaled by their number.
+        """
+        if self.size == 1:
+            return own
+        positions = positions.to(own.device)
+        whole = own.new_zeros(count, own.shape[1]).index_copy_(0, positions, own.detach())
+        distributed.all_reduce(whole)
+        return whole.index_add(0, positions, (own - own.detach()) * self.size)
+
+
+class _SumOverWorkers(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        total = values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _SumOverWorkers.forward(ctx, gradient)
+
+
+class SynchronisedNorm(TorchFunctionMode):
+    """Within this, batch normalisation takes its statistics over all workers.
+
+    torch's SyncBatchNorm needs CUDA, and swapping modules would miss timm's fused norm-and-activation layers.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.batch_norm and kwargs["training"]:
+            return _shared_norm(*args, **kwargs)
+        return func(*args, **(kwargs or {}))
+
+
+def _shared_norm(
+    values: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    axes, exact = [0, *range(2, values.dim())], values.float()
+    shape = [1, -1] + [1] * (values.dim() - 2)
+    own = exact.new_full((1,), exact.numel() // exact.shape[1])
+    sums = _SumOverWorkers.apply(torch.cat([exact.sum(axes), own]))
+    count = sums[-1].detach()
+    mean = sums[:-1] / count
+    centred = exact - mean.view(shape)
+    variance = _SumOverWorkers.apply(centred.square().sum(axes)) / count
+    if running_mean is not None and running_var is not None:
+        running_mean.lerp_(mean.detach(), momentum)
+        running_var.lerp_(variance.detach() * count / (count - 1), momentum)
+    scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
+    return (centred * scale.view(shape) + (0 if bias is None else bias.view(shape))).to(values.dtype)

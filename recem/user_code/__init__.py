@@ -1,0 +1,1 @@
+"""The user's own code: finding it, and noticing when it has changed."""

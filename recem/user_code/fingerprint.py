@@ -1,0 +1,93 @@
+"""A record of the user's code, which keys cached stages and tells whether a stored study may be resumed."""
+
+import platform
+import sys
+from collections.abc import Iterable, Mapping
+from functools import cache, partial
+from importlib.metadata import PackageNotFoundError, packages_distributions, version
+
+import recem
+from recem.hashing import digest, trial_code_digest
+from recem.user_code.files import user_files
+from recem.user_code.objects import ObjectHashes
+from recem.user_code.statements import file_hash
+
+CHANGES_ITSELF = "changes while trials run"
+"""In place of the hash of a counter, a log or a cache, whose value says nothing about an edit."""
+_NOTHING = digest([])
+
+
+class UserCode:
+    """``roots`` are the functions and classes that trials run, by what they are to the study."""
+
+    def __init__(self, roots: Mapping[str, object]) -> None:
+        self.roots = dict(roots)
+        own_packages = {_package(root) for root in roots.values()} - {"__main__", *sys.stdlib_module_names}
+        self.files = user_files(own_packages)
+        objects = ObjectHashes(roots, self.files)
+        if objects.imports - sys.modules.keys() - self.files.keys():  # what a notebook's function imports when it runs
+            self.files = user_files(own_packages, objects.imports)
+        self._values = _joined(objects.values)
+        self._imports = objects.imports
+        self.hashes = {file.label: file_hash(file) for file in self.files.values()}
+        """By label: each file, and each function, class and variable that the roots can reach."""
+        self.hashes |= self._values | _joined(objects.code)
+
+    @property
+    def digest(self) -> str:
+        return code_id(self.hashes)
+
+    def changed_since_recorded(self) -> set[str]:
+        """The variables whose values differ by now. Only the trials can have changed them."""
+        now = _joined(ObjectHashes(self.roots, self.files).values)
+        return {label for label, value in self._values.items() if now.get(label) != value}
+
+    def libraries(self) -> list[str]:
+        """The installed packages that the roots use."""
+        modules = {name.partition(".")[0] for name in self._imports}
+        modules -= {"", "recem", *sys.stdlib_module_names, *self.files}
+        if not modules:  # the look-up takes a second
+            return []
+        return sorted({name for module in modules for name in _distributions().get(module, ())})
+
+
+def code_id(hashes: Mapping[str, str]) -> str:
+    """One short hash of them all. A script that only declares a study adds nothing to it."""
+    return digest({label: value for label, value in hashes.items() if value not in (_NOTHING, CHANGES_ITSELF)})[:16]
+
+
+def edited(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """The labels whose hashes differ. What was added or removed shows in the hash of whatever refers to it."""
+    return [label for label in now if before.get(label, now[label]) not in (now[label], CHANGES_ITSELF)]
+
+
+def package_versions(packages: Iterable[str]) -> dict[str, str]:
+    return {"recem": recem.__version__} | {package: _version(package) for package in sorted(packages)}
+
+
+def versions_text(packages: Iterable[str]) -> str:
+    """For a trial's row. recem's own code can change between its releases, so its hash is given too."""
+    versions = package_versions(packages) | {"python": platform.python_version()}
+    versions["recem"] += f"+{trial_code_digest()[:8]}"
+    return ", ".join(f"{name} {number}" for name, number in versions.items())
+
+
+@cache
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "absent"
+
+
+_distributions = cache(packages_distributions)
+
+
+def _package(root: object) -> str:
+    while isinstance(root, partial):
+        root = root.func
+    return str(getattr(root, "__module__", "")).partition(".")[0]
+
+
+def _joined(hashes: Mapping[str, list[str]]) -> dict[str, str]:
+    return {label: digest(parts) for label, parts in hashes.items()}

@@ -1,0 +1,198 @@
+"""Hashes of the user's functions and classes as they are loaded, and of the values that they read.
+
+Files alone would not do: a notebook has none, and a module's file may have changed since it was imported.
+"""
+
+import dis
+import sys
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recem.hashing import digest
+from recem.user_code.files import SourceFile
+
+_PLAIN = (type(None), bool, int, float, complex, str)
+_MOST_DEPTH = 60
+_BOOKKEEPING = ("_abc_impl", "__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "__slotnames__")
+
+
+class ObjectHashes:
+    """Follows what some objects refer to, as far as the user's own code reaches."""
+
+    def __init__(self, roots: Mapping[str, object], files: Mapping[str, SourceFile]) -> None:
+        self.files = files
+        self.code: dict[str, list[str]] = defaultdict(list)
+        """By label: the hash of each function or class of that name."""
+        self.values: dict[str, list[str]] = defaultdict(list)
+        """By label: the hash of each variable of that name."""
+        self.imports: set[str] = set()
+        """The modules that the code uses, or imports when it runs."""
+        self._seen: dict[object, object] = {}
+        self._open: set[int] = set()
+        self._waiting: deque[Any] = deque()
+        for label, root in roots.items():
+            self.code[label].append(self._hash(root))
+        while self._waiting:
+            definition = self._waiting.popleft()
+            parts = self._class(definition) if isinstance(definition, type) else self._function(definition)
+            self.code[self._label(definition)].append(digest(parts))
+
+    def _hash(self, value: Any) -> str:
+        if type(value) in _PLAIN:
+            return digest(repr(value))
+        if isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType):
+            return digest(self._reference(value))
+        if id(value) in self._open or len(self._open) > _MOST_DEPTH:
+            return "again"
+        self._open.add(id(value))
+        try:
+            return digest(type(value).__name__, *self._contents(value))
+        except Exception:  # a lock, a connection or the like, which has no value to compare
+            return digest(type(value).__name__)
+        finally:
+            self._open.remove(id(value))
+
+    def _contents(self, value: Any) -> list[Any]:
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor):
+            raw = value.detach().cpu().contiguous().flatten().view(torch.uint8)
+            return [str(value.dtype), list(value.shape), raw.numpy()]
+        if isinstance(value, pd.DataFrame):  # by column, since pandas regroups them in memory as it likes
+            return [self._hash(value.index), *(self._hash(column) for column in value.items())]
+        if isinstance(value, pd.Series | pd.Index):
+            return [self._hash(value.to_numpy())]
+        if isinstance(value, np.ndarray):
+            if value.dtype.hasobject:
+                return [self._hash(value.tolist())]
+            return [str(value.dtype), value.shape, np.ascontiguousarray(value).reshape(-1).view(np.uint8)]
+        if isinstance(value, bytes | bytearray):
+            return [bytes(value)]
+        if isinstance(value, list | tuple | deque):
+            return [repr(item) if type(item) in _PLAIN else self._hash(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(map(self._hash, value))
+        if isinstance(value, dict):
+            return sorted(digest(self._hash(key), self._hash(item)) for key, item in value.items())
+        if isinstance(value, CodeType):
+            return [(step.opname, self._hash(step.argval)) for step in _instructions(value)]
+        if isinstance(value, property):
+            return [self._hash([value.fget, value.fset])]
+        if isinstance(value, Mapping) and type(value).__module__ == "os":  # the environment differs in every shell
+            return []
+        if self._is_own(type(value)) and hasattr(value, "__dict__"):
+            for name, attribute in vars(value).items():
+                self._variable(self._label(type(value), f".{name}"), attribute, id(value))
+            return [self._hash(type(value))]
+        if (wrapped := getattr(value, "__wrapped__", None)) is not None:  # a cached function, or a static method
+            return [self._hash(wrapped)]
+        reduced = value.__reduce_ex__(4)
+        if isinstance(reduced, str):
+            return [reduced]
+        return [self._hash(list(part) if isinstance(part, Iterator) else part) for part in reduced]
+
+    def _reference(self, definition: Any) -> object:
+        """Its name. The user's own definitions are then hashed under that name."""
+        if isinstance(definition, ModuleType):
+            self.imports.add(definition.__name__)
+            return definition.__name__
+        if self._is_own(definition):
+            if id(definition) not in self._seen:
+                self._seen[id(definition)] = definition
+                self._waiting.append(definition)
+            return self._label(definition)
+        self.imports.add(getattr(definition, "__module__", None) or "")
+        if isinstance(definition, FunctionType) and hasattr(definition, "__wrapped__"):  # under a library's decorator
+            return self._hash(definition.__wrapped__)
+        package = (getattr(definition, "__module__", None) or "").partition(".")[0]  # an upgrade may move it within
+        return [package, definition.__qualname__]
+
+    def _function(self, function: FunctionType) -> list[str]:
+        steps = list(_nested_instructions(function.__code__))
+        self.imports |= {step.argval for step in steps if step.opname == "IMPORT_NAME"}
+        names = list(dict.fromkeys(step.argval for step in steps if step.opcode in dis.hasname))
+        read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        place = self._place(function.__globals__.get("__name__"))
+        variables = {f"{name}{place}": function.__globals__.get(name) for name in names if name in read}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            try:
+                variables[f"{name}{place}"] = cell.cell_contents
+            except ValueError:  # not yet assigned
+                continue
+        parts = [self._hash(function.__code__), self._hash([function.__defaults__, function.__kwdefaults__])]
+        for label, value in variables.items():
+            if not label.startswith(("__file__", "__name__")):
+                parts += self._variable(label, value, id(value))
+                parts += self._attributes(value, names, set())
+        return parts
+
+    def _attributes(self, module: object, names: list[str], visited: set[str]) -> list[str]:
+        """What a function may read from one of the user's modules, as ``module.name``."""
+        if not isinstance(module, ModuleType) or module.__name__ in visited or module.__name__ not in self.files:
+            return []
+        visited.add(module.__name__)
+        parts = []
+        for name in names:
+            if name in vars(module) and not name.startswith("__"):
+                value = vars(module)[name]
+                if not isinstance(value, ModuleType):  # a submodule is there only once something has imported it
+                    parts += self._variable(f"{name}{self._place(module.__name__)}", value, id(value))
+                parts += self._attributes(value, names, visited)
+        return parts
+
+    def _class(self, definition: type) -> list[str]:
+        parts = [self._hash(definition.__bases__)]
+        for name, member in sorted(vars(definition).items()):
+            if isinstance(member, FunctionType | staticmethod | classmethod | property):
+                parts += [name, self._hash(member)]
+            elif name not in _BOOKKEEPING and not name.startswith("__"):
+                parts += [name, *self._variable(self._label(definition, f".{name}"), member, id(definition))]
+        return parts
+
+    def _variable(self, label: str, value: Any, owner: int) -> list[str]:
+        """A definition's name goes into the hash of what refers to it. Any other value is hashed under its label."""
+        if isinstance(value, type | FunctionType | ModuleType):
+            return [self._hash(value)]
+        if (label, owner) not in self._seen:
+            self._seen[label, owner] = value
+            self.values[label].append(self._hash(value))
+        return []
+
+    def _is_own(self, definition: Any) -> bool:
+        if isinstance(definition, FunctionType):
+            module = definition.__globals__.get("__name__")
+        elif isinstance(definition, type):
+            module = definition.__module__
+        else:
+            return False
+        is_loaded_module = module in sys.modules and module != "__main__"
+        return module in self.files or not (is_loaded_module or _is_generated(definition))
+
+    def _label(self, definition: Any, suffix: str = "") -> str:
+        if isinstance(definition, FunctionType):
+            return f"{definition.__code__.co_qualname}{suffix}{self._place(definition.__globals__.get('__name__'))}"
+        return f"{definition.__qualname__}{suffix}{self._place(definition.__module__)}"
+
+    def _place(self, module: str | None) -> str:
+        return f" in {self.files[module].label}" if module and module in self.files else ""
+
+
+def _is_generated(definition: Any) -> bool:
+    """A method that a library wrote for a class, as for a named tuple."""
+    return isinstance(definition, FunctionType) and definition.__globals__.get("__name__", "").startswith("namedtuple")
+
+
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    """Without line numbers, comments and docstrings, which change nothing."""
+    return [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
+
+
+def _nested_instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from _instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested_instructions(constant)

@@ -1,0 +1,1 @@
+"""What a trial trains: a concept model, or a user's function."""

@@ -1,0 +1,62 @@
+"""Runs a concept model's trial on a worker, with whatever the user has registered."""
+
+from contextlib import closing
+from typing import Any
+
+from recem.config.settings import parse_complete
+from recem.evaluation.registry import METRICS
+from recem.interventions.policies import POLICIES
+from recem.interventions.realigners import REALIGNERS
+from recem.models.registry import MODELS
+from recem.records import Outcome
+from recem.registry import Registry
+from recem.search.protocols import TrialContext
+from recem.search.pruning import Ladder
+from recem.search.trials import TrialSpec
+from recem.training.inputs import Inputs
+from recem.workloads.concept.trial import ConceptTrial
+from recem.workloads.facts import Provenance
+
+REGISTRIES: list[Registry[Any]] = [MODELS, REALIGNERS, POLICIES, METRICS]
+
+
+def registered_code() -> dict[str, object]:
+    """The user's classes and functions that trials may run, by what they are."""
+    found: dict[str, object] = {}
+    found |= {f"the model {name!r}": model for name, model in MODELS.own.items()}
+    found |= {f"the realigner {name!r}": realigner for name, realigner in REALIGNERS.own.items()}
+    found |= {f"the policy {name!r}": policy for name, policy in POLICIES.own.items()}
+    found |= {f"the metric {name!r}": metric.definition for name, metric in METRICS.own.items()}
+    return found
+
+
+class ConceptRunner:
+    def __init__(self, provenance: Provenance) -> None:
+        self.provenance = provenance
+        self.registered = [dict(registry.own) for registry in REGISTRIES]
+
+    def run(self, spec: TrialSpec, inputs: Inputs, context: TrialContext) -> Outcome:
+        for registry, own in zip(REGISTRIES, self.registered, strict=True):
+            registry.own = dict(own)
+        trial = ConceptTrial(
+            settings=parse_complete(spec.configuration.values),
+            seed=spec.seed,
+            inputs=inputs,
+            dist=context.dist,
+            cache=context.cache,
+            final=spec.final,
+            user_code=self.provenance.code,
+        )
+        ladder = Ladder(context.should_stop, spec.may_prune)
+        pruned = False
+        with closing(trial.steps()) as epochs:
+            for epoch in epochs:
+                context.on_epoch(epoch.describe())
+                if epoch.stage != "labels" and ladder.stops_at(epoch.progress, epoch.monitor):
+                    pruned = True
+                    break
+        outcome = trial.outcome()
+        outcome.facts |= self.provenance.facts()
+        if pruned:
+            outcome.status = "pruned"
+        return outcome

@@ -1,0 +1,31 @@
+"""What every trial's row says of where and how it ran."""
+
+import socket
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from recem.training import hardware
+from recem.training.distributed import DistContext
+from recem.user_code.fingerprint import versions_text
+
+
+@dataclass(frozen=True)
+class Provenance:
+    code: str
+    """A hash of the user's code."""
+    packages: list[str]
+
+    def facts(self) -> dict[str, str]:
+        """The versions are those of the process that asks, which is the one that ran the trial."""
+        return {"code": self.code, "versions": versions_text(self.packages)}
+
+
+def machine_facts(dist: DistContext, started: float) -> dict[str, Any]:
+    return {
+        "seconds": time.monotonic() - started,
+        "node": socket.gethostname(),
+        "hardware": hardware.describe(dist.device),
+        "world_size": dist.size,
+        "threads": dist.threads,
+    }

@@ -1,0 +1,1 @@
+"""Studies of any ``train(config, trial)`` function."""

@@ -1,0 +1,189 @@
+"""One call of the user's training function."""
+
+import copy
+import math
+import random
+import time
+from bdb import BdbQuit
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from recem.config.metrics import Metric, counted_as, is_on_test, monitored
+from recem.errors import describe_error, some
+from recem.records import Outcome
+from recem.search.protocols import TrialContext
+from recem.search.pruning import Ladder
+from recem.search.trials import TrialSpec
+from recem.training.hardware import limited_threads
+from recem.workloads.facts import Provenance, machine_facts
+from recem.workloads.function.settings import RESERVED, Setting
+
+_MOST_REPORTS = 1_000_000
+
+
+class _Pruned(BaseException):
+    """It is no ``Exception``, so that the function's own ``except Exception`` lets it through."""
+
+
+class _Misuse(TypeError):
+    """The function does not keep to the interface."""
+
+
+class Trial:
+    """What a training function is told about its trial, beside its settings. recem makes it.
+
+    Attributes:
+        seed: For everything random in training. Python's, NumPy's and torch's global generators start from it.
+        device: The ``torch.device`` that the trial has been given.
+        final: Whether it is a confirm trial. Only those keep their ``test.*`` metrics.
+
+    Example:
+        >>> def train(config, trial):
+        ...     model = build(config, seed=trial.seed).to(trial.device)
+        ...     for epoch in range(10):
+        ...         trial.report(epoch, loss=one_epoch(model))
+        ...     return {"val.accuracy": score(model, "val"), "test.accuracy": score(model, "test")}
+    """
+
+    def __init__(self, spec: TrialSpec, context: TrialContext, objective: Metric) -> None:
+        self.seed: int = spec.seed
+        self.device: torch.device = context.dist.device
+        self.final: bool = spec.final
+        self._spec = spec
+        self._context = context
+        self._objective = objective
+        self._ladder = Ladder(context.should_stop, spec.may_prune and bool(spec.usual_epochs))
+        self._epochs: dict[int, dict[str, float]] = {}
+        self._monitor = 0.0
+        self._pruned = False
+
+    def report(self, epoch: int, **values: float) -> None:
+        """Record a point of the learning curves. If the trial is pruned, this call does not return.
+
+        Args:
+            epoch: Any whole number that counts the steps of training.
+            **values: Numbers by name. Pruning goes by the objective if it is among them, and else by a loss.
+        """
+        if not isinstance(epoch, Integral) or len(self._epochs) >= _MOST_REPORTS:
+            raise _Misuse(f"trial.report takes a whole number first, at most {_MOST_REPORTS:,} times; got {epoch!r}.")
+        numbers = _numbers(values, "trial.report was given", self.final, taken=("trial_id", "epoch"))
+        self._epochs.setdefault(int(epoch), {}).update(numbers)
+        self._context.on_epoch(", ".join([f"epoch {epoch}", *(f"{k} {value:.4g}" for k, value in numbers.items())]))
+        name, sign = monitored(self._epochs[int(epoch)], self._objective)
+        if name not in numbers:
+            return
+        self._monitor = -sign * numbers[name]
+        progress = len(self._epochs) / (self._spec.usual_epochs or 1)
+        if math.isfinite(self._monitor) and self._ladder.stops_at(progress, self._monitor):
+            self._pruned = True
+            raise _Pruned
+
+
+@dataclass(frozen=True)
+class FunctionRunner:
+    train: Callable[[dict[str, Any], Trial], Any]
+    settings: list[Setting]
+    objectives: list[Metric]
+    provenance: Provenance
+
+    def run(self, spec: TrialSpec, inputs: None, context: TrialContext) -> Outcome:
+        started = time.monotonic()
+        trial = Trial(spec, context, self.objectives[0])
+        try:
+            threads = context.dist.threads
+            with _seeded(spec.seed, trial.device), limited_threads(threads), threadpool_limits(threads):
+                returned = self.train(self._config(spec), trial)
+            outcome = Outcome("pruned") if trial._pruned else self._judge(returned, trial)
+        except _Pruned:
+            outcome = Outcome("pruned")
+        except _Misuse as error:
+            outcome = Outcome("failed", str(error), misused=True)
+        except BdbQuit:  # leaving a debugger is no result of the trial
+            raise
+        except (Exception, SystemExit) as error:
+            outcome = Outcome("failed", describe_error(error))
+        _add_epochs(trial._epochs, outcome)
+        outcome.facts = machine_facts(context.dist, started) | self.provenance.facts()
+        outcome.facts["epochs_run"] = len(trial._epochs)
+        return outcome
+
+    def _config(self, spec: TrialSpec) -> dict[str, Any]:
+        """Lists and dicts are copied, so that what one trial does to them cannot reach the next."""
+        config = {setting.name: setting.given(spec.configuration.values[setting.column]) for setting in self.settings}
+        return {name: copy.copy(value) if isinstance(value, list | dict) else value for name, value in config.items()}
+
+    def _judge(self, returned: Any, trial: Trial) -> Outcome:
+        example = f"{{{self.objectives[0].name!r}: 0.93}}"
+        if isinstance(returned, float) and math.isnan(returned):
+            return Outcome("diverged", "the function returned NaN")
+        if not isinstance(returned, Mapping):
+            raise _Misuse(f"The train function must return a dict of metrics, such as {example}; got {returned!r:.80}.")
+        taken = RESERVED | {setting.column for setting in self.settings}
+        metrics = _numbers(returned, "The train function returned", trial.final, taken)
+        for objective in self.objectives:
+            if objective.name not in metrics:
+                found = some([repr(name) for name in returned]) or "nothing"
+                raise _Misuse(f"The train function must return the objective {objective.name!r}; it returned {found}.")
+            if math.isnan(counted_as(objective, metrics[objective.name])):
+                return Outcome("diverged", f"{objective.name} is not finite")
+        if not math.isfinite(trial._monitor):
+            return Outcome("diverged", "the last value given to trial.report is not finite")
+        return Outcome(metrics=metrics)
+
+
+def metric_column(name: str, taken: Collection[str]) -> str:
+    return f"metric.{name}" if name in taken else name
+
+
+def _numbers(values: Mapping[Any, Any], source: str, final: bool, taken: Collection[str]) -> dict[str, float]:
+    """By column. Outside confirm, nothing about the test data is kept."""
+    numbers = {}
+    for name, value in values.items():
+        if not isinstance(name, str) or not name.strip():
+            raise _Misuse(f"{source} a metric named {name!r}. A metric's name is text.")
+        if final or not is_on_test(name):
+            numbers[metric_column(name, taken)] = _number(value, f"{source} {value!r:.80} for {name!r}")
+    return numbers
+
+
+def _number(value: Any, what: str) -> float:
+    """NaN for what is undefined or infinite."""
+    if isinstance(value, torch.Tensor | np.ndarray) and math.prod(value.shape) == 1:
+        value = value.item()
+    if value is None:
+        return math.nan
+    if not isinstance(value, int | float | np.integer | np.floating | np.bool_):
+        raise _Misuse(f"{what}. A metric is one number.")
+    return float(value) if math.isfinite(value) else math.nan
+
+
+def _add_epochs(epochs: dict[int, dict[str, float]], outcome: Outcome) -> None:
+    if epochs:
+        names = dict.fromkeys(name for values in epochs.values() for name in values)
+        columns = {name: [values.get(name) for values in epochs.values()] for name in names}
+        outcome.add("epochs", len(epochs), epoch=list(epochs), **columns)
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """A trial then draws the same numbers whichever trials its process has run before."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

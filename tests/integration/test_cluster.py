@@ -1,0 +1,334 @@
+"""Studies on a real head and two worker nodes, each with one CPU."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import boto3
+import optuna
+import pandas as pd
+import psutil
+import pytest
+from helpers import TINY, finish, sets, start, table, train, wait_for
+from moto.server import ThreadedMotoServer
+from optuna_dashboard._storage_url import get_storage
+
+from recem.config.settings import Data
+from recem.data.registry import load_dataset
+
+pytestmark = pytest.mark.ray
+ONE_TRIAL = ["--explore", 1, "--seeds", 1, "--optimize", 0, "--confirm", 0]
+FINETUNE = {"backbone.finetune": True, "backbone.augment": True, "train.optimizer": "sgd", "train.lr": 0.01}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from ray.cluster_utils import Cluster
+
+    nodes = Cluster()
+    nodes.metrics_port = free_port()
+    try:
+        nodes.add_node(
+            num_cpus=0, include_dashboard=True, dashboard_port=free_port(), metrics_export_port=nodes.metrics_port
+        )
+        for _ in range(2):
+            nodes.add_node(num_cpus=1)
+        yield nodes
+    finally:
+        nodes.shutdown()
+
+
+def study(cluster, out, *flags, name="sensitivity", **options):
+    return start("run", name, "--address", cluster.address, "--out", out, *TINY, *flags, **options)
+
+
+def rows(out):
+    return pd.read_parquet(out / "trials") if list(out.glob("trials/*.parquet")) else pd.DataFrame()
+
+
+def fetch(url, token=True):
+    headers = {"Authorization": f"Bearer {Path('~/.ray/auth_token').expanduser().read_text().strip()}"} if token else {}
+    with urllib.request.urlopen(urllib.request.Request(url, headers=headers)) as reply:
+        return reply.read().decode()
+
+
+def api(cluster, path, token=True):
+    return json.loads(fetch(f"http://{cluster.webui_url}{path}", token))
+
+
+def living(cluster, kind):
+    found = api(cluster, f"/api/v0/{kind}?detail=true&limit=1000")["data"]["result"]["result"]
+    return [item for item in found if item["state"] not in ("DEAD", "REMOVED")]
+
+
+def nothing_is_left(cluster):
+    return wait_for(lambda: not living(cluster, "actors") and not living(cluster, "placement_groups"), timeout=30)
+
+
+def test_a_killed_driver_resumes_and_the_study_extends(cluster, tmp_path, cli):
+    flags = ["--explore", 8, "--seeds", 2, "--optimize", 2, "--confirm", 1, "--confirm-seeds", 2]
+    driver = study(cluster, tmp_path, *flags)
+    wait_for(lambda: len(rows(tmp_path)) >= 3, driver)
+    driver.send_signal(signal.SIGSTOP)  # holds the study still while it is looked at
+    jobs = api(cluster, "/api/jobs/")
+    assert [job["metadata"]["job_name"] for job in jobs if job["status"] == "RUNNING"] == ["recem sensitivity"]
+    actors = {actor["class_name"]: actor["name"] or actor["repr_name"] for actor in living(cluster, "actors")}
+    assert actors["CacheActor"].startswith("recem-sensitivity-")
+    assert actors["RecemTrial"].startswith("recem")
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        api(cluster, "/api/jobs/", token=False)
+    assert json.loads(cli("status", tmp_path, "--json")[1])["phase"] == "explore"
+    assert "Another driver" in finish(study(cluster, tmp_path, *flags), 2)
+    driver.kill(), driver.communicate()
+    before = rows(tmp_path)
+    assert 3 <= len(before) < 22
+
+    finish(study(cluster, tmp_path, *flags))
+    after = rows(tmp_path).set_index("trial_id")
+    assert after.loc[before["trial_id"]].reset_index().equals(before)
+    assert after["phase"].value_counts().to_dict() == {"explore": 16, "confirm": 4, "optimize": 2}
+    assert (after["status"] == "complete").all()
+    assert after["node"].nunique() == 2
+    assert (after["test.task_accuracy"].notna() == (after["phase"] == "confirm")).all()
+    assert not set(after.query("phase == 'confirm'")["seed"]) & set(after.query("phase != 'confirm'")["seed"])
+    assert nothing_is_left(cluster)
+
+    finish(study(cluster, tmp_path, "--explore", 9))
+    extended = rows(tmp_path).set_index("trial_id")
+    assert extended.loc[after.index].equals(after)
+    assert extended.drop(after.index).groupby("phase").size().to_dict() == {"explore": 2, "confirm": 4}
+    assert extended["round"].max() == 2
+
+    code, _, error = cli("run", "sensitivity", "--out", tmp_path, *TINY, "--set", "train.lr=0.5")
+    assert (code, "train.lr was 0.004, and is now 0.5" in error) == (2, True)
+    assert "fingerprint" in cli("run", "sensitivity", "--out", tmp_path, *TINY, "--set", "data.seed=1")[2]
+
+    # The report's command, with an empty cache, gives the stored metrics again.
+    recommendation = json.loads((tmp_path / "report/summary.json").read_text())["recommendation"]
+    command = [sys.executable, "-m", *recommendation["command"].split(), "--json"]
+    again = subprocess.run(command, capture_output=True, env=os.environ | {"RECEM_CACHE": str(tmp_path / "empty")})
+    stored = extended[(extended["label"] == recommendation["label"]) & (extended["seed"] == 2000)].iloc[0]
+    stored = stored.filter(regex=r"^(val|test)").dropna().to_dict()
+    assert stored == {name: json.loads(again.stdout)[name] for name in stored}
+
+
+def test_two_ranks_on_two_nodes_train_as_one_worker_does(cluster, tmp_path):
+    values = FINETUNE | {"train.epochs": 3, "train.batch_size": 33, "train.accumulation": 2}
+    values |= {"loss.mixup": 0.5, "loss.disentangle": 0.5, "beta.max": 1, "train.checkpoint_seconds": 0}
+    (tmp_path / "zero.py").write_text(
+        "import recem\nstudy = recem.Study('zero', compare={str(z): {'train.zero': z} for z in range(4)}, seeds=1)"
+    )
+    finish(study(cluster, tmp_path, "--workers-per-trial", 2, *sets(values), name=tmp_path / "zero.py"))
+    trials, epochs = rows(tmp_path), pd.read_parquet(tmp_path / "epochs").query("stage == 'joint'")
+    assert trials[["status", "engine", "world_size"]].to_numpy().tolist() == [["complete", "deepspeed", 2]] * 4
+    assert trials["node"].str.count(",").tolist() == [1] * 4
+    dataset = load_dataset("digits", None, Data(samples=96))
+    alone = table(train(values | {"train.engine": "torch"}, dataset, seed=1000), "epochs").query("stage == 'joint'")
+    for _, curve in epochs.groupby("trial_id"):
+        for column in ("monitor", "loss_task", "loss_concept", "loss_mixup", "loss_disentangle", "loss_reconstruct"):
+            assert curve[column].tolist() == pytest.approx(alone[column].tolist(), rel=1e-3)
+    assert nothing_is_left(cluster)
+
+
+def test_a_trial_outlives_its_node(cluster, tmp_path):
+    values = FINETUNE | {"train.epochs": 12, "train.patience": 12, "train.zero": 2, "train.checkpoint_seconds": 0}
+    cache = tmp_path / "cache"
+    driver = study(
+        cluster,
+        tmp_path,
+        *ONE_TRIAL,
+        "--workers-per-trial",
+        2,
+        *sets(values),
+        env=os.environ | {"RECEM_CACHE": str(cache)},
+    )
+    checkpoint = wait_for(lambda: next(cache.glob("stages/checkpoint-*"), None), driver).read_bytes()
+    victim = next(iter(cluster.worker_nodes))
+    raylet = psutil.Process(victim.all_processes["raylet"][0].process.pid)
+    for process in [raylet, *raylet.children(recursive=True)]:
+        process.kill()
+    cluster.remove_node(victim, allow_graceful=False)
+    cluster.add_node(num_cpus=1, wait=False)
+    assert "lost a worker" in finish(driver)
+    (trial,) = rows(tmp_path).itertuples()
+    assert (trial.status, trial.attempts > 1, 0 < trial.resumed_epochs < 12) == ("complete", True, True)
+    assert pd.read_parquet(tmp_path / "epochs").query("stage == 'joint'")["epoch"].tolist() == list(range(1, 13))
+
+    (tmp_path / "checkpoint").write_bytes(checkpoint)
+    program = "import sys, safetensors.torch as s; sys.modules['deepspeed'] = None; print(*s.load_file('checkpoint'))"
+    names = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True).stdout.split()
+    assert {"weights/model.head.weight", "weights/backbone.0.weight"} <= set(names)
+    assert {name.partition("/")[0] for name in names} >= {"optimizer0", "optimizer1"}
+
+
+def test_features_are_extracted_across_the_nodes(cluster, tmp_path):
+    values = {"backbone.name": "cnn", "data.samples": 2100, "train.epochs": 1, "realigner.kind": "none"}
+    finish(study(cluster, tmp_path, *ONE_TRIAL, *sets(values), env=os.environ | {"RECEM_CACHE": str(tmp_path / "c")}))
+    tasks = api(cluster, "/api/v0/tasks?filter_keys=name&filter_predicates=%3D&filter_values=_extract_chunk")
+    assert len({task["node_id"] for task in tasks["data"]["result"]["result"]}) == 2
+    (trial,) = rows(tmp_path).to_dict("records")
+    searched = {name: value for name, value in trial.items() if name.startswith(("loss.", "beta.")) and value == value}
+    alone = train(values | searched, load_dataset("digits", None, Data(samples=2100)), seed=trial["seed"])
+    assert trial["val.concept_auc"] == pytest.approx(alone.metrics["val.concept_auc"], abs=1e-4)
+
+
+def test_a_study_lives_on_s3(cluster, tmp_path):
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    server.start()
+    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
+    environment = os.environ | keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+    try:
+        client = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=environment["AWS_ENDPOINT_URL"],
+            aws_access_key_id="test",
+            aws_secret_access_key="test",
+        )
+        client.create_bucket(Bucket="lab")
+        client.put_object(Bucket="lab", Key="run/driver.json", Body=json.dumps({"owner": "dead", "time": time.time()}))
+        output = finish(study(cluster, "s3://lab/run", *ONE_TRIAL, "--explore", 2, env=environment, cwd=tmp_path))
+        assert "s3://lab/run/report/index.html" in output
+        assert json.loads(finish(start("status", "s3://lab/run", "--json", env=environment)))["done"] == 2
+        client.delete_object(Bucket="lab", Key="run/report/summary.json")
+        finish(start("report", "s3://lab/run", env=environment))
+        assert json.load(client.get_object(Bucket="lab", Key="run/report/summary.json")["Body"])["state"] == "finished"
+    finally:
+        server.stop()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "numbers"),
+    [(["--gpus-per-worker", 1], ["1 GPUs", "0 GPUs"]), (["--workers-per-trial", 64], ["64 CPUs", "2 CPUs"])],
+)
+def test_an_impossible_request_is_refused_at_once(cluster, tmp_path, flags, numbers):
+    output = finish(study(cluster, tmp_path, *flags), 2, timeout=60)
+    assert all(number in output for number in numbers)
+    assert not (tmp_path / "study.json").exists()
+
+
+OWN_STUDY = """
+import torch
+import recem
+from scaled import Scaled
+
+@recem.register_dataset("corners")
+def corners(path, options):
+    bits = torch.randint(2, (300, 2), generator=torch.Generator().manual_seed(0)).numpy()
+    whole = bits + 0.3 * torch.randn(300, 2, generator=torch.Generator().manual_seed(1)).numpy(), bits, bits.sum(1)
+    splits = {name: recem.Split(*(part[i::3] for part in whole)) for i, name in enumerate(["train", "val", "test"])}
+    return recem.Dataset(recem.Concepts(["left", "top"]), ["none", "one", "both"], splits)
+
+study = recem.Study(
+    "own",
+    dataset="corners",
+    fixed={"model.kind": "scaled"},
+    space={"custom.gain": recem.Log(0.01, 3), "custom.fate": recem.Choice(*"abcdef", "nan", "raise")},
+    objective="val.task_accuracy",
+)
+"""
+OWN_MODEL = """
+import recem
+
+@recem.register_model("scaled")
+class Scaled(recem.CEM):
+    defaults = {"custom.gain": 1.0, "custom.fate": "a"}
+
+    def encode(self, features):
+        own = self.settings.custom
+        if own["fate"] == "raise":
+            raise RuntimeError("told to fail")
+        return super().encode(features * (float("nan") if own["fate"] == "nan" else own["gain"]))
+"""
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "own.py").write_text(OWN_STUDY)
+    (tmp_path / "scaled.py").write_text(OWN_MODEL)
+    return tmp_path / "own.py"
+
+
+def test_a_users_model_runs_on_the_cluster_and_every_fate_is_a_row(cluster, own, tmp_path, cli):
+    out, flags = tmp_path / "out", ["--explore", 8, "--seeds", 1, "--optimize", 14, "--confirm", 1, "--prune"]
+    finish(study(cluster, out, *flags, "--set", "train.epochs=8", name=own))
+    trials = rows(out).set_index("trial_id")
+    assert set(trials["status"]) == {"complete", "pruned", "diverged", "failed"}
+    assert set(trials.query("status == 'pruned'")["phase"]) == {"optimize"}
+    assert trials.query("status == 'pruned'")["epochs_run"].isin([2, 4]).all()
+    assert trials.query("status == 'failed'")["error"].str.contains("told to fail").all()
+    assert trials.query("status != 'complete'")["val.task_accuracy"].isna().all()
+    told = optuna.load_study(study_name="own", storage=get_storage(str(out / "optuna.log"))).trials
+    searched = trials.query("phase != 'confirm'")["status"]
+    states = {"complete": "COMPLETE", "pruned": "PRUNED", "diverged": "FAIL", "failed": "FAIL"}
+    assert {trial.user_attrs["trial_id"]: trial.state.name for trial in told} == searched.map(states).to_dict()
+
+    assert cli("export", out, "--to", tmp_path / "model")[0] == 0
+    code, _, error = cli("predict", tmp_path / "model", "x.csv")
+    assert (code, "--import" in error) == (2, True)
+    program = "import scaled, recem; print(recem.load('model').predict([[1, 1]], {'top': 1})[0].concepts['top'])"
+    assert (
+        subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True).stdout == "1.0\n"
+    )
+
+
+def test_a_study_whose_first_trials_fail_stops_early(cluster, own, tmp_path):
+    output = finish(study(cluster, tmp_path / "out", "--set", "custom.fate=raise", name=own), 1)
+    assert "all failed: RuntimeError: told to fail" in output
+    assert len(rows(tmp_path / "out")) == 4
+    assert json.loads((tmp_path / "out/report/summary.json").read_text())["state"] == "failed"
+
+
+IMPATIENT = """
+import recem.execution.ray.nodes
+
+recem.execution.ray.nodes.START_SECONDS = 3
+study = recem.Study("next")
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_study_cleanly(cluster, tmp_path, number):
+    def exported():
+        return fetch(f"http://127.0.0.1:{cluster.metrics_port}/metrics")
+
+    driver = study(cluster, tmp_path, "--explore", 2000)
+    wait_for(lambda: len(rows(tmp_path)), driver)
+    if number == signal.SIGINT:
+        wait_for(lambda: all(f"ray_recem_{name}{{" in exported() for name in ("trials", "best_score")), driver, 60)
+    else:
+        # Both nodes get to work, though trials end faster than a worker starts. Then a second study says why it waits.
+        wait_for(lambda: time.sleep(1) or rows(tmp_path)["node"].nunique() == 2, driver)
+        (tmp_path / "next.py").write_text(IMPATIENT)
+        waiting = study(cluster, tmp_path / "next", name=tmp_path / "next.py")
+        assert "0 CPUs and 0 GPUs free" in next(line for line in waiting.stdout if "No trial has started" in line)
+        waiting.terminate()
+        finish(waiting, 128 + signal.SIGTERM, timeout=60)
+    driver.send_signal(number)
+    assert "To resume, run:\n  recem run sensitivity" in finish(driver, 128 + number, timeout=60)
+    assert nothing_is_left(cluster)
+
+
+def test_a_study_gives_the_same_rows_here_and_in_one_process(cluster, tmp_path):
+    flags = ["--explore", 3, "--seeds", 1, "--optimize", 0, "--confirm", 1, "--confirm-seeds", 1]
+    found = []
+    for address in (cluster.address, "none"):
+        folder = tmp_path / str(len(found))
+        environment = os.environ | {"RECEM_CACHE": str(folder / "cache")}
+        finish(study(cluster, folder / "out", *flags, "--address", address, env=environment))
+        found.append(rows(folder / "out").drop(columns=["node", "seconds", "finished"]))
+    assert len(found[0]) == 5
+    pd.testing.assert_frame_equal(*found, check_exact=True)

@@ -1,0 +1,292 @@
+import csv
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import optuna
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+from stores import SEARCH, fill, scored
+
+from recem import Choice, Claim, Study, Uniform
+from recem.analysis import concept_health
+from recem.records import Outcome
+from recem.report import escaping
+
+BY_MIXUP = scored(lambda settings, split: 0.02 * np.log10(settings.loss.mixup))
+
+
+@pytest.fixture
+def report(cli):
+    def build(out):
+        code, output, error = cli("report", out, "--json")
+        assert code == 0, error
+        return json.loads(output)
+
+    return build
+
+
+def test_a_search_is_ranked_confirmed_and_reproducible(tmp_path, report):
+    fill(tmp_path / "a", BY_MIXUP)
+    summary = report(tmp_path / "a")
+    main = summary["metrics"]["val.intervention_accuracy"]
+    assert (main["verdict"], next(iter(main["parameters"]))) == ("ranked", "loss.mixup")
+    assert list(summary["metrics"]["val.concept_accuracy"]["parameters"]) == ["loss.mixup"]
+    assert summary["recommendation"]["settings"]["loss.mixup"] > 0.7
+    page = (tmp_path / "a/report/report.md").read_text()
+    # The loss rises by 0.04 over the range where the accuracies do, so only it is at odds with the objective.
+    ((other, cost),) = re.findall(r"Those values leave (\S+) up to (\S+)", page)
+    assert (other, float(cost)) == ("val.intervention_loss", pytest.approx(0.04, abs=0.003))
+    shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=shutil.ignore_patterns("report"))
+    program = (
+        "import sys, recem.cli.app as a; a.app(standalone_mode=False); assert not {'torch', 'ray'} & {*sys.modules}"
+    )
+    subprocess.run([sys.executable, "-c", program, "report", tmp_path / "b"], check=True)
+    for file in (tmp_path / "a/report").rglob("*.*"):
+        assert file.read_bytes() == (tmp_path / "b" / file.relative_to(tmp_path / "a")).read_bytes(), file
+
+
+def test_settings_that_only_one_model_reads_are_searched_with_it(tmp_path, report):
+    vary = {
+        "model.kind": Choice("cem", "recem"),
+        "model.imbalance": Choice("true", "false"),
+        "train.epochs": Uniform(2, 9),
+    }
+    gain = scored(lambda s, split: (s.model.kind == "recem") * 0.02 * np.log10(s.loss.mixup))
+    fill(tmp_path, gain, vary=vary, counts={"explore": 32, "confirm": 0})
+    found = report(tmp_path)["metrics"]["val.task_accuracy"]["parameters"]
+    # The parent's halves differ by 1, and its child varies by 1/3 in one of them.
+    assert [found[name]["first_order"] for name in ("model.kind", "loss.mixup")] == pytest.approx([0.6, 0.2], abs=0.04)
+
+
+def test_the_defaults_stand_when_only_test_favours_another(tmp_path, report):
+    fill(tmp_path, scored(lambda s, split: 0.1 * (split == "test" and s.loss.mixup != 0.1)), counts={"explore": 4})
+    summary = report(tmp_path)
+    assert summary["recommendation"]["label"] == "defaults"
+    assert summary["metrics"]["val.intervention_accuracy"]["verdict"] == "inconclusive"
+    assert "parameters" not in summary["metrics"]["val.intervention_accuracy"]
+    assert summary["next_command"].endswith(f"--out {tmp_path} --explore 32 --seeds 2")
+
+
+def test_several_objectives_have_a_pareto_front(tmp_path, report):
+    fill(
+        tmp_path,
+        BY_MIXUP,
+        objectives=["val.task_accuracy", "val.intervention_loss"],
+        counts={"explore": 6, "optimize": 2},
+    )
+    assert len(report(tmp_path)["pareto"]) == 8  # one is maximised and its twin minimised, so none is beaten
+
+
+def test_claims_are_judged_on_paired_seeds(tmp_path, report):
+    compare = {"a": {"loss.mixup": 1}, "b": {"loss.mixup": 0.1}, "c": {"loss.mixup": 0.1, "beta.max": 0}}
+    claims = [
+        Claim("", "a", "b"),
+        Claim("", "b", "a"),
+        Claim("", "b", "c"),
+        Claim("", "b", "a", "test.intervention_loss"),
+    ]
+    fill(tmp_path, BY_MIXUP, Study("claims", compare=compare, claims=claims))
+    assert [claim["verdict"] for claim in report(tmp_path)["claims"]] == [
+        "supported",
+        "contradicted",
+        "undecided",
+        "supported",
+    ]
+    assert "nothing here can refute" in (tmp_path / "report/report.md").read_text()
+
+
+def test_a_comparison_of_frozen_and_fine_tuned_is_not_called_frozen(tmp_path, report):
+    compare = {"a": {}, "b": {"backbone.finetune": True}}
+    store = fill(tmp_path, BY_MIXUP, Study("mixed", compare=compare, claims=[Claim("", "b", "a")], seeds=1))
+    store.study.data.backbone = {"name": "resnet18"}
+    store.save_study()
+    assert report(tmp_path)["claims"][0]["holds_for"] == "digits with a frozen or fine-tuned resnet18"
+    assert "features are frozen" not in (tmp_path / "report/report.md").read_text()
+
+
+@pytest.mark.parametrize(("margin", "below"), [(0.0001, False), (0.01, True)])
+def test_an_undecided_claim_is_bounded_or_gets_more_seeds(tmp_path, report, margin, below):
+    claims = [Claim("", "b", "a")]
+    study = Study("tie", compare={"a": {}, "b": {"model.kind": "cbm_fuzzy"}}, claims=claims, margin=margin)
+    fill(tmp_path, scored(lambda settings, split: 0), study)
+    (claim,) = report(tmp_path)["claims"]
+    assert (claim["verdict"], claim["below_margin"]) == ("undecided", below)
+    page = (tmp_path / "report/report.md").read_text()
+    assert ("--confirm-seeds 10" in page) != below
+    assert "| train.epochs | 8 | 40 |" in page  # a difference that the study never declared
+
+
+@pytest.mark.parametrize(("early", "ok"), [(0.5, False), (0.599, True), (0.7, True)])
+def test_weights_kept_past_their_best_are_flagged(early, ok):
+    epochs = pd.DataFrame({"trial_id": "a", "beta": [0.1, 0.2], "monitor": [early, 0.6], "kept": [False, True]})
+    assert [check.ok for check in concept_health.of_warm_up(epochs)] == [ok]
+    assert not list(concept_health.of_warm_up(epochs.assign(beta=np.nan)))
+
+
+@pytest.mark.parametrize(("kept", "ok"), [([True, False], False), ([False, True], True)])
+def test_weights_kept_within_the_warm_up_are_flagged(kept, ok):
+    epochs = pd.DataFrame({"trial_id": "a", "beta": [0.1, 0.2], "kept": kept})
+    assert [check.ok for check in concept_health.of_early_keep(epochs, pd.Series({"a": 0.2}))] == [ok]
+
+
+def test_the_convergence_check_names_the_configurations_behind():
+    monitors = {"a": ("joint", [1, 0.5]), "b": ("concepts", [1, 0.999]), "c": ("joint", [1, 0.999])}
+    epochs = pd.DataFrame(
+        {"trial_id": trial, "stage": stage, "epoch": epoch, "monitor": value, "kept": epoch == 1}
+        for trial, (stage, values) in monitors.items()
+        for epoch, value in enumerate(values)
+    )
+    (check,) = concept_health.of_training(epochs, pd.Series({"a": "slow", "b": "quick", "c": "quick"}))
+    assert not check.ok
+    assert "in 33% of trials, and in most of those of slow." in check.text
+
+
+@pytest.mark.parametrize(
+    ("outcome", "most", "state", "words"),
+    [
+        (BY_MIXUP, 0, "empty", "no trial has finished"),
+        (BY_MIXUP, 5, "unfinished", "5 of 65 trials are done"),
+        (BY_MIXUP, 51, "unfinished", "51 of 65 trials are done"),
+        (lambda spec: Outcome("failed", "out of <b>memory"), None, "failed", "out of &lt;b&gt;memory"),
+    ],
+)
+def test_a_study_without_findings_says_so(tmp_path, report, outcome, most, state, words):
+    fill(tmp_path, outcome, SEARCH, most)
+    assert report(tmp_path)["state"] == state
+    assert all(words in (tmp_path / "report" / page).read_text() for page in ("index.html", "report.md"))
+
+
+@pytest.fixture
+def analyze(cli, tmp_path):
+    def run(table, *flags, **options):
+        table.to_csv(tmp_path / "trials.csv", **options)
+        code, output, error = cli("analyze", tmp_path / "trials.csv", "--out", tmp_path / "report", "--json", *flags)
+        return json.loads(output) if code == 0 else (code, error)
+
+    return run
+
+
+def objective(trial):
+    depth = trial.suggest_int("depth", 1, 3) if trial.suggest_categorical("kind", ["net", "line"]) == "net" else 0
+    loss = (np.log10(trial.suggest_float("lr", 1e-5, 1e-1, log=True)) + 3.5) ** 2 + 0.3 * depth
+    if trial.number == 5:
+        raise optuna.TrialPruned
+    return loss
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_optunas_table(analyze, adaptive):
+    study = optuna.create_study(
+        sampler=(optuna.samplers.TPESampler if adaptive else optuna.samplers.RandomSampler)(seed=0)
+    )
+    study.optimize(objective, 80)
+    summary = analyze(
+        study.trials_dataframe(), "--metric", "value", "--params", "lr,kind,depth", "--log", "lr", "--minimize"
+    )
+    assert summary["metrics"]["value"]["parameters"]["lr"]["total"] > 0.85
+    assert summary["metrics"]["value"]["effects"]["lr"]["best"] == pytest.approx(10**-3.5, rel=0.3)
+    assert summary["metrics"]["value"]["rows"] == 79
+    assert any("adaptively" in warning for warning in summary["warnings"]) == adaptive
+
+
+def trials(rows=48):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"lr": np.repeat(10 ** rng.uniform(-5, -1, rows // 2), 2), "kind": ["a", "a", "b", "b"] * (rows // 4)}
+    )
+    return table.assign(acc=0.9 + 0.01 * np.log10(table["lr"]) + rng.normal(0, 0.002, rows))
+
+
+def test_ray_tunes_and_wandbs_tables_give_the_same_answer(analyze):
+    flags = ["--metric", "acc", "--params", "lr,kind", "--log", "lr"]
+    tune = analyze(trials().rename(columns={"lr": "config/lr", "kind": "config/kind"}), *flags)
+    exported = pd.concat([trials().assign(State="finished"), trials(4).assign(State="crashed", acc=0.1)])[::-1]
+    exported = exported.assign(Runtime=3, _runtime=2.5)
+    assert analyze(exported, *flags, quoting=csv.QUOTE_ALL, index=False)["metrics"]["acc"]["parameters"] == {
+        name: pytest.approx(index) for name, index in tune["metrics"]["acc"]["parameters"].items()
+    }
+    assert tune["metrics"]["acc"]["configurations"] == 24
+    assert 0 < tune["metrics"]["acc"]["noise_share"] < 0.1
+
+
+def test_an_empty_cell_that_nothing_explains_is_a_choice_of_its_own(analyze):
+    table = trials().assign(depth=[None, None, 3, 3, 5, 5] * 8)
+    summary = analyze(
+        table.assign(acc=table["acc"] + 0.1 * table["depth"].isna()),
+        "--metric",
+        "acc",
+        "--params",
+        "lr,depth",
+        "--log",
+        "lr",
+    )
+    assert summary["metrics"]["acc"]["effects"]["depth"]["safe_range"] == ["(empty)"]
+
+
+def test_a_forgotten_log_scale_is_pointed_out(analyze):
+    assert "--log" in analyze(trials(), "--metric", "acc", "--params", "lr,kind")["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("metric", "words"), [("accuracy", "Unknown column 'accuracy'"), ("kind", "column 'kind': 'a' is not")]
+)
+def test_a_bad_metric_column_is_named(analyze, metric, words):
+    code, error = analyze(trials(), "--metric", metric, "--params", "lr")
+    assert (code, words in error) == (2, True)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_the_page_works_offline_and_names_stay_text(analyze, tmp_path):
+    names = ["<script>", "=1+1", "$x_{$"]
+    table = (
+        trials()
+        .rename(columns={"lr": names[0], "kind": names[1]})
+        .replace({"a": "<img src=x onerror=alert(1)>", "b": "@b|c"})
+    )
+    analyze(
+        table.assign(**{names[2]: [0] * 24 + [1] * 24}),
+        "--metric",
+        "acc",
+        "--params",
+        ",".join(names),
+        "--log",
+        names[0],
+    )
+    alone = shutil.copy(tmp_path / "report/index.html", tmp_path / "alone.html")
+    with sync_playwright() as playwright:
+        flags = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--host-resolver-rules=MAP * ~NOTFOUND",
+        ]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page(offline=True)
+        events = []
+        for kind in ("console", "pageerror", "dialog", "requestfailed"):
+            page.on(kind, lambda event: events.append(event))
+        page.goto(alone.as_uri())
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 100)") == [True] * 3
+        assert page.locator("script").count() == 1
+        assert page.locator("#trials th").all_inner_texts() == ["acc", *names]
+        for descending in (False, True):
+            page.locator("#trials th").nth(1).click()
+            column = list(map(float, page.locator("#trials td:nth-child(2)").all_inner_texts()))
+            assert column == sorted(column, reverse=descending)
+        page.locator("input").fill("onerror")
+        assert page.locator("#trials tbody tr:visible").count() == 24
+        assert not events
+    cells = {cell for file in (tmp_path / "report").rglob("*.csv") for row in csv.reader(file.open()) for cell in row}
+    assert {"<script>", "'=1+1", "'@b|c"} <= cells
+    assert not [cell for cell in cells if cell.startswith(("=", "@"))]
+    assert "<" not in (tmp_path / "report/report.md").read_text()
+
+
+def test_escaping():
+    assert escaping.markdown("a_b | *c* [d](e) _f_\n# g") == r"a_b \| \*c\* \[d\](e) \_f\_ \# g"
+    assert r"50\% \textbackslash{}input\{a\_b\}" in escaping.latex(pd.DataFrame({"x": [r"50% \input{a_b}"]}))
+    assert escaping.csv(pd.DataFrame({"-x": [-1.5], "y": ["-a"]})) == "'-x,y\n-1.5,'-a\n"
+    assert escaping.fence("a ``` b") == "````"

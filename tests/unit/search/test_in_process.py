@@ -1,0 +1,142 @@
+"""`--address none`, and what the coordinator does whichever executor runs the trials."""
+
+import errno
+import json
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+from helpers import TINY, sets
+from stores import fill, run_scripted, scored
+
+from recem import Study
+from recem.cache import DiskCache
+from recem.errors import StudyFailed
+from recem.records import Outcome
+from recem.search.pruning import MedianPruner, Rung
+from recem.store import lock
+from recem.store.store import Store
+
+FLAT = scored(lambda settings, split: 0)
+FEW = {"explore": 3, "seeds": 1, "optimize": 0, "confirm": 0}
+DEBUGGED = """
+import recem
+
+@recem.register_model("debugged")
+class Debugged(recem.CEM):
+    def __init__(self, shape, settings):
+        super().__init__(shape, settings)
+        print("building the model")
+        breakpoint()
+
+study = recem.Study("debug", compare={"only": {"model.kind": "debugged"}}, seeds=1)
+"""
+
+
+def run(cli, name, out, *flags):
+    code, output, error = cli("run", name, "--address", "none", "--out", out, *TINY, *flags)
+    assert code == 0, error
+    return output
+
+
+@pytest.mark.parametrize(("last_command", "stored"), [("continue", 1), ("quit", 0)])
+def test_prints_and_breakpoints_work_without_ray(tmp_path, last_command, stored):
+    (tmp_path / "debug.py").write_text(DEBUGGED)
+    program = "import sys; sys.modules['ray'] = None; from recem.cli import main; main()"
+    command = [sys.executable, "-c", program, "run", "debug.py", "--address", "none", "--out", "out", *TINY]
+    typed = f"p 'classes', shape.classes\n{last_command}\ny\n"
+    done = subprocess.run(command, input=typed, cwd=tmp_path, capture_output=True, text=True)
+    assert "building the model" in done.stdout
+    assert "('classes', 24)" in done.stdout
+    assert (done.returncode == 0, len(Store.open(tmp_path / "out").trials())) == (bool(stored), stored), done.stderr
+
+
+def test_only_confirm_sees_test_data_and_only_optimize_is_pruned(tmp_path, cli):
+    counts = ["--explore", 2, "--seeds", 1, "--optimize", 8, "--confirm", 1, "--confirm-seeds", 1]
+    run(
+        cli, "sensitivity", tmp_path, *counts, "--prune", "--set", "train.epochs=8", "--vary", "train.lr=log:1e-4..0.01"
+    )
+    trials = pd.read_parquet(tmp_path / "trials")
+    assert (trials["test.task_accuracy"].notna() == (trials["phase"] == "confirm")).all()
+    pruned = trials.query("status == 'pruned'")
+    assert set(pruned["phase"]) == {"optimize"}
+    assert pruned["epochs_run"].isin([2, 4]).all()
+
+
+def test_a_trial_is_pruned_if_it_is_worse_than_the_median_at_its_rung():
+    pruner = MedianPruner()
+    assert [pruner.should_stop(Rung(25, monitor)) for monitor in (3, 1, 2.5, 2.5)] == [False, False, True, False]
+    assert not pruner.should_stop(Rung(50, 9))
+
+
+def test_a_full_cache_is_one_warning(tmp_path, cli, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setenv("RECEM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(DiskCache, "put", full)
+    output = run(cli, "sensitivity", tmp_path, "--explore", 1, "--optimize", 0, "--confirm", 0)
+    assert output.count("No space left on device") == 1
+    assert pd.read_parquet(tmp_path / "trials")["status"].tolist() == ["complete"] * 2
+
+
+def test_a_failed_trial_runs_again_only_when_asked(tmp_path):
+    def one_fails(spec):
+        return Outcome("failed", "out of luck") if spec.trial_id == "explore-00001-s0" else FLAT(spec)
+
+    before = fill(tmp_path, one_fails, counts=FEW).trials()
+    assert before["status"].tolist() == ["complete", "failed", "complete"]
+    assert fill(tmp_path, FLAT).trials().equals(before)
+    after = fill(tmp_path, FLAT, retry_failed=True).trials()
+    assert after["status"].tolist() == ["complete"] * 3
+    assert (after["finished"] == before["finished"]).tolist() == [True, False, True]
+
+
+def test_a_usurped_driver_stops_and_writes_no_more(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.02)
+    other = json.dumps({"owner": "another driver", "time": time.time()})
+
+    def taken_over(spec):
+        if spec.trial_id == "explore-00001-s0":
+            for _ in range(20):  # several times, since a heartbeat under way would write over one
+                (tmp_path / "driver.json").write_text(other)
+                time.sleep(0.03)
+        return FLAT(spec)
+
+    with pytest.raises(StudyFailed, match="Another driver has taken over"):
+        run_scripted(tmp_path, taken_over, counts=FEW)
+    assert len(Store.open(tmp_path).trials()) == 1
+    assert (tmp_path / "driver.json").read_text() == other
+
+
+def test_published_figures_can_be_named_by_text(tmp_path):
+    (tmp_path / "published.csv").write_text("data,configuration,source,test.task_accuracy\ndigits,a,Table 1,0.5\n")
+    study = Study("pair", compare={"a": {}}, seeds=1, published=str(tmp_path / "published.csv"))
+    assert [row["value"] for row in fill(tmp_path / "out", FLAT, study).study.published] == [0.5]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("baselines", ["--explore", 1, *sets({"metrics.representation": "confirm", "metrics.samples": 16})]),
+        ("ablation", []),
+        ("loss_weights", []),
+        ("background_shift", []),
+        ("realignment", []),
+        ("realigner", ["--explore", 2, "--optimize", 1, "--confirm", 1, "--confirm-seeds", 2]),
+    ],
+)
+def test_the_papers_studies_run_to_their_reports(tmp_path, cli, name, flags):
+    run(cli, name, tmp_path, "--seeds", 2, *sets({"train.epochs": 1, "train.head_epochs": 1}), *flags)
+    summary = json.loads((tmp_path / "report/summary.json").read_text())
+    assert summary["state"] == "finished"
+    assert set(summary["trials"]["statuses"]) == {"complete"}
+    assert len(summary["claims"]) == len(Store.open(tmp_path).study.claims) > 0
+    assert all(claim["difference"]["seeds"] == 2 and "digits" in claim["holds_for"] for claim in summary["claims"])
+    if name == "background_shift":
+        assert {"heatmaps.svg", "similarity.pdf"} <= {file.name for file in (tmp_path / "report/figures").iterdir()}
+    if name == "baselines":
+        tuned = pd.read_parquet(tmp_path / "trials").query("phase == 'explore'")
+        assert tuned.groupby("label").size().tolist() == [2] * 6
