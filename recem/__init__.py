@@ -4,8 +4,11 @@ The names in ``__all__`` are the public interface; every submodule is private. E
 on first use, so that ``import recem`` loads neither torch nor Ray.
 """
 
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from recem.isolation import process_preserved
 
 if TYPE_CHECKING:  # for editors and type checkers
     from recem.api.results import Results
@@ -95,7 +98,9 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
     def __getattr__(name: str) -> Any:
         for module, names in _NAMES_BY_MODULE.items():
             if name in names:
-                return getattr(import_module(f"recem.{module}"), name)
+                # Some of the libraries behind the functions set environment variables as they load.
+                with process_preserved() if module.startswith("api.") else nullcontext():
+                    return getattr(import_module(f"recem.{module}"), name)
         raise AttributeError(f"module 'recem' has no attribute {name!r}")
 
 

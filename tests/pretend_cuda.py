@@ -171,7 +171,7 @@ def pretend_cuda():
         "get_device_name": NAME,
         "device_count": 1,
         "current_device": 0,
-        **dict.fromkeys(["_lazy_init", "manual_seed", "manual_seed_all"]),
+        **dict.fromkeys(["_lazy_init", "manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state"]),
     }
     replacements = [
         *((torch.cuda, name, lambda *_, answer=answer, **__: answer) for name, answer in answers.items()),

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from recem import Choice, Log, Study
+from recem.api.progress import LineWatcher
 from recem.config.options import RunOptions
 from recem.config.settings import parse_complete
 from recem.errors import StudyFailed
@@ -15,7 +16,7 @@ from recem.search.driver import run_study
 from recem.store.store import Store
 from recem.workloads.choice import resolve_study
 
-WATCHER = SimpleNamespace(notify=print, progress=lambda summary: None)
+WATCHER = LineWatcher()
 SPACE = {"loss.mixup": Log(0.01, 1), "realigner.kind": Choice("none", "mlp"), "realigner.lr": Log(1e-4, 0.1)}
 SEARCH = Study("search", space=SPACE, explore=24, optimize=2, confirm=2, seeds=2)
 

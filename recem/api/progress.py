@@ -5,8 +5,7 @@ import time
 from typing import Any
 
 from recem.errors import Notify
-
-_LINE_SECONDS = 15
+from recem.throttle import SILENT_SECONDS
 
 
 def to_stderr(text: str) -> None:
@@ -46,7 +45,7 @@ class LineWatcher:
 
     def progress(self, summary: dict[str, Any]) -> None:
         line = progress_line(summary)
-        is_due = summary["phase"] != self._phase or time.monotonic() - self._written_at > _LINE_SECONDS
+        is_due = summary["phase"] != self._phase or time.monotonic() - self._written_at > SILENT_SECONDS
         if is_due and line != self._line:
             self._written_at = time.monotonic()
             self._phase = summary["phase"]

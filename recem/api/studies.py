@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from recem.analysis.summary import findings_of
-from recem.api.isolation import process_preserved
 from recem.api.progress import LineWatcher
 from recem.api.results import Results
 from recem.config.options import RunKeywords, RunOptions
@@ -35,14 +34,13 @@ def open_study(out: str | Path, *, margin: float | None = None) -> Results:
 def run_with_keywords(study: Study, is_dry: bool, keywords: RunKeywords) -> Results | dict[str, Any]:
     if is_being_loaded():
         raise InputError('The file runs its study while it is loaded. Put that under `if __name__ == "__main__":`.')
-    with process_preserved():
-        options = RunOptions.from_keywords(keywords, command=[], imports=_registering_files())
-        watcher = LineWatcher()
-        if is_dry:
-            return plan_of(study, options, watcher)
-        results, page = run_and_report(study, options, watcher)
-        watcher.notify(f"Report: {page}")
-        return results
+    options = RunOptions.from_keywords(keywords, command=[], imports=_registering_files())
+    watcher = LineWatcher()
+    if is_dry:
+        return plan_of(study, options, watcher)
+    results, page = run_and_report(study, options, watcher)
+    watcher.notify(f"Report: {page}")
+    return results
 
 
 def plan_of(study: Study, options: RunOptions, watcher: Watcher) -> dict[str, Any]:

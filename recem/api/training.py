@@ -10,16 +10,16 @@ import pandas as pd
 import torch
 
 from recem.analysis.symptoms import warnings_of_trial
-from recem.api.isolation import process_preserved
 from recem.api.progress import to_stderr
 from recem.config.options import Assignments, assignments
 from recem.config.settings import Point
 from recem.data.dataset import Dataset
 from recem.errors import InputError, TrainingFailed, listed
-from recem.execution.local import occasionally
 from recem.inference.export import check_target, write_model
 from recem.inference.predictor import Model, load
+from recem.isolation import process_preserved
 from recem.records import Outcome
+from recem.throttle import occasionally
 from recem.training.configuration import chosen_values
 from recem.training.inputs import read_data
 from recem.user_code.fingerprint import UserCode
@@ -125,7 +125,7 @@ def train(
     if not isinstance(seed, int) or seed < 0 or (threads is not None and threads < 1):
         raise InputError(f"seed is a whole number from 0, and threads one from 1; got {seed!r} and {threads!r}.")
     gpus = [0] if torch.cuda.is_available() and torch.cuda.is_initialized() else []
-    with process_preserved(), torch.random.fork_rng(devices=gpus):
+    with process_preserved(), torch.random.fork_rng(devices=gpus, device_type="cuda"):
         if out is not None:
             check_target(Path(out))
         found, chosen = read_dataset(dataset, data, set, preset)

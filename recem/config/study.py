@@ -10,6 +10,7 @@ from recem.config.metrics import DEFAULT_MARGIN, Metric, check_margin
 from recem.config.options import RunKeywords
 from recem.config.space import Choice, Range, Uniform
 from recem.errors import InputError, unknown
+from recem.isolation import process_preserved
 
 if TYPE_CHECKING:
     from recem.api.results import Results
@@ -135,9 +136,10 @@ class Study:
             >>> results.recommendation  # doctest: +SKIP
             {'x': 0.9981}
         """
-        from recem.api.studies import run_with_keywords
+        with process_preserved():  # around the import too, since some libraries set variables as they load
+            from recem.api.studies import run_with_keywords
 
-        return run_with_keywords(self, dry_run, keywords)
+            return run_with_keywords(self, dry_run, keywords)
 
 
 def is_comparison(study: Study) -> bool:

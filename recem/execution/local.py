@@ -1,6 +1,5 @@
 """``--address none``: trials run one by one in this process, where prints and breakpoints work."""
 
-import time
 from functools import partial
 from typing import Any
 
@@ -14,11 +13,9 @@ from recem.search.coordinator import Coordinator
 from recem.search.protocols import Machines, Needs, TrialContext, Watcher, Workload
 from recem.search.pruning import MedianPruner
 from recem.search.trials import TrialResult, TrialSpec
+from recem.throttle import occasionally
 from recem.training.distributed import DistContext
 from recem.training.hardware import fast_precision
-
-SILENT_SECONDS = 15
-"""After so long without a word, a trial says how far it has come."""
 
 
 def local_placement(options: RunOptions, needs: Needs) -> Placement:
@@ -60,19 +57,6 @@ class LocalExecutor:
 
     def _epoch_printer(self, spec: TrialSpec) -> Notify:
         return occasionally(lambda line: self.watcher.notify(f"{spec.trial_id}: {line}"))
-
-
-def occasionally(notify: Notify) -> Notify:
-    """Passes a line on only if none has been for a while."""
-    last = time.monotonic()
-
-    def pass_on(line: str) -> None:
-        nonlocal last
-        if time.monotonic() - last > SILENT_SECONDS:
-            last = time.monotonic()
-            notify(line)
-
-    return pass_on
 
 
 class _OptionalCache(DiskCache):

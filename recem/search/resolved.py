@@ -31,6 +31,8 @@ class ResolvedStudy:
         """The stored study with the counts asked for, or a new one. Nothing is written."""
         asked = self.workload.asked
         store = Store.find(self.folder)
+        if store is not None and self._is_false_start(store):
+            store = None
         code_changed = False
         if store is None:
             study = asked.model_copy(deep=True)
@@ -45,6 +47,11 @@ class ResolvedStudy:
         if skipped := [f"--{phase}" for phase in idle_phases(study) if wanted.get(phase)]:
             notify(f"This study has no use for {' or '.join(skipped)}, and skips that phase.")
         return Start(study, resumes=store is not None, code_changed=code_changed)
+
+    def _is_false_start(self, store: Store) -> bool:
+        """A function's study that stopped at its first trial has nothing to lose, and may need another objective."""
+        is_function = store.study.workload == self.workload.asked.workload == "function"
+        return is_function and not self.folder.list("trials")
 
     def known(self, study: StudyManifest) -> list[Configuration]:
         """The reference first, then every configuration that no search result decides."""

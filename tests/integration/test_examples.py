@@ -10,7 +10,8 @@ import threading
 import nbformat
 import pandas as pd
 import pytest
-from helpers import FEW, ROOT, TINY, function_study, run_here, wait_for
+from functions import FEW, function_study, run_here
+from helpers import ROOT, TINY, wait_for
 from nbclient import NotebookClient
 
 import recem

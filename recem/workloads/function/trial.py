@@ -176,7 +176,7 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     """A trial then draws the same numbers whichever trials its process has run before."""
     python_state = random.getstate()
     numpy_state = np.random.get_state()
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else [], device_type="cuda"):
         random.seed(seed)
         np.random.seed(seed)
         torch.default_generator.manual_seed(seed)

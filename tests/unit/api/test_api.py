@@ -16,7 +16,8 @@ import optuna
 import pandas as pd
 import pytest
 import torch
-from helpers import BRIEF, FEW, ROOT, digits, function_study, run_here
+from functions import FEW, function_study, run_here
+from helpers import BRIEF, ROOT, digits
 
 import recem
 
@@ -88,10 +89,12 @@ def test_a_file_that_runs_its_study_on_import_is_refused(tmp_path, cli):
 def test_results_need_no_drawing_and_write_nothing(tmp_path):
     run_here(function_study(), tmp_path, **FEW | {"confirm": 1})
     program = (
-        "import sys, recem; results = recem.open_study(sys.argv[1]); results.indices, results.effects;"
+        "import os, sys, recem; before = dict(os.environ); results = recem.open_study(sys.argv[1]);"
+        "results.indices, results.effects; assert os.environ == before;"
         "print(results.summary['state'], *{'matplotlib', 'torch', 'ray'} & set(sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True) == "finished\n"
+    bare = {name: value for name, value in os.environ.items() if not name.startswith("KMP_")}
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True, env=bare) == "finished\n"
     assert not (tmp_path / "report").exists()
 
 

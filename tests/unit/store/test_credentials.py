@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import FEW, function_study, run_here
+from functions import FEW, function_study, run_here
 
 from recem.credentials import without_credentials
 from recem.store.files import Folder

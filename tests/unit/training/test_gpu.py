@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from helpers import BRIEF, VARIANTS, digits, make_trial, table
+from helpers import BRIEF, ROOT, VARIANTS, digits, make_trial, table
 
 import recem
 from recem.config.settings import Backbone, paper_preset, parse
@@ -18,9 +18,16 @@ from recem.evaluation.registry import metric_names
 from recem.inference.export import write_model
 from recem.interventions.policies import POLICIES
 from recem.interventions.realigners import build_realigner
+from recem.search.protocols import TrialContext
+from recem.search.trials import Configuration, TrialSpec
 from recem.training import hardware
+from recem.training.distributed import DistContext
 from recem.training.engines import TorchEngine
+from recem.user_code.scripts import load_study
 from recem.workloads.concept.trial import local_trial
+from recem.workloads.facts import Provenance
+from recem.workloads.function.settings import Setting
+from recem.workloads.function.trial import FunctionRunner
 
 pytestmark = pytest.mark.gpu
 # `auto` is what a user gets: bf16, but for GPUs older than Ampere.
@@ -196,3 +203,15 @@ def test_features_match_the_cpus_and_their_memory_is_given_back(monkeypatch):
     on_cpu = np.concatenate(list(extract(backbone, pictures, device=CPU)))
     assert np.abs(on_gpu - on_cpu).max() < 1e-4 * np.abs(on_cpu).max()  # TF32 keeps only three digits
     assert emptied == [True]
+
+
+def test_a_users_function_trains_on_the_device_that_it_is_given():
+    study = load_study(str(ROOT / "examples/pytorch_cbm.py"))[0]
+    values = study.defaults | {"epochs": 2}
+    settings = [Setting(name, [value], None) for name, value in values.items()]
+    runner = FunctionRunner(study.train, settings, [recem.Metric("val.accuracy")], Provenance("", []))
+    spec = TrialSpec("one", "", "explore", Configuration(values, values), seed=0)
+    outcome = runner.run(spec, None, TrialContext(DistContext(torch.device("cuda", 0)), None, None, print))
+    assert outcome.status == "complete", outcome.error
+    assert outcome.facts["hardware"] == torch.cuda.get_device_name()
+    assert outcome.metrics["val.concept_accuracy"] > 0.7

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, digits, feature_table, make_trial, sets, table, train
+from helpers import ROOT, TINY, digits, feature_table, make_trial, table, train
 
 from recem.cache import DiskCache
 from recem.config.settings import Data
@@ -162,12 +162,6 @@ def test_the_default_realigner_helps_on_a_small_table_of_few_concepts(cli, tmp_p
     assert metrics["val.intervention_loss"] < metrics["val.plain_intervention_loss"]
 
 
-def test_the_paper_preset_learns(cli):
-    small = {"backbone.name": "cnn", "backbone.image_size": 16, "backbone.augment": False, "train.epochs": 20}
-    quick = {"realigner.kind": "none", "metrics.representation": "never"}
-    assert json.loads(cli("train", "--preset", "paper", *sets(small | quick), "--json")[1])["test.task_accuracy"] > 0.85
-
-
 def test_training_and_predicting_need_neither_ray_nor_deepspeed(tmp_path):
     program = f"""
 import sys
@@ -184,7 +178,7 @@ assert recem.load({str(tmp_path)!r}).predict(digits().splits["val"].inputs[0])
 
 
 def test_a_long_trial_shows_its_progress_beside_its_result(cli, monkeypatch):
-    monkeypatch.setattr("recem.execution.local.SILENT_SECONDS", 0)
+    monkeypatch.setattr("recem.throttle.SILENT_SECONDS", 0)
     _, output, error = cli("train", "--json", "--seed", 11, *TINY)
     assert "50% of the joint stage's epochs are done" in error
     assert "test.task_accuracy" in json.loads(output)

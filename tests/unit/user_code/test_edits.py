@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from helpers import BRIEF, FEW, function_study, run_here
+from functions import FEW, function_study, run_here
+from helpers import BRIEF
 
 import recem
 from recem import Claim, InputError, hashing

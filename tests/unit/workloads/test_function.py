@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import FEW, bowl, function_study, run_here
+from functions import FEW, bowl, function_study, run_here
 from optuna_dashboard._storage_url import get_storage
 
 import recem
@@ -85,7 +85,8 @@ def test_a_wrong_return_value_stops_the_first_trial_and_stores_nothing(tmp_path,
     with pytest.raises(InputError, match=re.escape(words)):
         run_here(study, tmp_path, **FEW)
     assert len(calls) == 1
-    assert run_here(function_study(), tmp_path, **FEW)["status"].tolist() == ["complete"] * 3
+    mended = function_study(train=lambda config, trial: {"accuracy": 1}, objective="accuracy")
+    assert run_here(mended, tmp_path, **FEW)["status"].tolist() == ["complete"] * 3
 
 
 def test_a_study_whose_trials_all_fail_goes_on_once_the_code_is_mended(tmp_path):

@@ -5,7 +5,8 @@ from typing import ClassVar
 import pandas as pd
 import pytest
 import torch
-from helpers import BRIEF, FEW, make_trial, run_here, train
+from functions import FEW, run_here
+from helpers import BRIEF, make_trial, train
 from stores import fill, scored, settings_of
 
 import recem

@@ -2,13 +2,11 @@
 
 import errno
 import json
-import subprocess
-import sys
 import time
 
 import pandas as pd
 import pytest
-from helpers import TINY, sets
+from helpers import TINY
 from stores import fill, run_scripted, scored
 
 from recem import Study
@@ -21,36 +19,12 @@ from recem.store.store import Store
 
 FLAT = scored(lambda settings, split: 0)
 FEW = {"explore": 3, "seeds": 1, "optimize": 0, "confirm": 0}
-DEBUGGED = """
-import recem
-
-@recem.register_model("debugged")
-class Debugged(recem.CEM):
-    def __init__(self, shape, settings):
-        super().__init__(shape, settings)
-        print("building the model")
-        breakpoint()
-
-study = recem.Study("debug", compare={"only": {"model.kind": "debugged"}}, seeds=1)
-"""
 
 
 def run(cli, name, out, *flags):
     code, output, error = cli("run", name, "--address", "none", "--out", out, *TINY, *flags)
     assert code == 0, error
     return output
-
-
-@pytest.mark.parametrize(("last_command", "stored"), [("continue", 1), ("quit", 0)])
-def test_prints_and_breakpoints_work_without_ray(tmp_path, last_command, stored):
-    (tmp_path / "debug.py").write_text(DEBUGGED)
-    program = "import sys; sys.modules['ray'] = None; from recem.cli import main; main()"
-    command = [sys.executable, "-c", program, "run", "debug.py", "--address", "none", "--out", "out", *TINY]
-    typed = f"p 'classes', shape.classes\n{last_command}\ny\n"
-    done = subprocess.run(command, input=typed, cwd=tmp_path, capture_output=True, text=True)
-    assert "building the model" in done.stdout
-    assert "('classes', 24)" in done.stdout
-    assert (done.returncode == 0, len(Store.open(tmp_path / "out").trials())) == (bool(stored), stored), done.stderr
 
 
 def test_only_confirm_sees_test_data_and_only_optimize_is_pruned(tmp_path, cli):
@@ -115,28 +89,3 @@ def test_published_figures_can_be_named_by_text(tmp_path):
     (tmp_path / "published.csv").write_text("data,configuration,source,test.task_accuracy\ndigits,a,Table 1,0.5\n")
     study = Study("pair", compare={"a": {}}, seeds=1, published=str(tmp_path / "published.csv"))
     assert [row["value"] for row in fill(tmp_path / "out", FLAT, study).study.published] == [0.5]
-
-
-@pytest.mark.parametrize(
-    ("name", "flags"),
-    [
-        ("baselines", ["--explore", 1, *sets({"metrics.representation": "confirm", "metrics.samples": 16})]),
-        ("ablation", []),
-        ("loss_weights", []),
-        ("background_shift", []),
-        ("realignment", []),
-        ("realigner", ["--explore", 2, "--optimize", 1, "--confirm", 1, "--confirm-seeds", 2]),
-    ],
-)
-def test_the_papers_studies_run_to_their_reports(tmp_path, cli, name, flags):
-    run(cli, name, tmp_path, "--seeds", 2, *sets({"train.epochs": 1, "train.head_epochs": 1}), *flags)
-    summary = json.loads((tmp_path / "report/summary.json").read_text())
-    assert summary["state"] == "finished"
-    assert set(summary["trials"]["statuses"]) == {"complete"}
-    assert len(summary["claims"]) == len(Store.open(tmp_path).study.claims) > 0
-    assert all(claim["difference"]["seeds"] == 2 and "digits" in claim["holds_for"] for claim in summary["claims"])
-    if name == "background_shift":
-        assert {"heatmaps.svg", "similarity.pdf"} <= {file.name for file in (tmp_path / "report/figures").iterdir()}
-    if name == "baselines":
-        tuned = pd.read_parquet(tmp_path / "trials").query("phase == 'explore'")
-        assert tuned.groupby("label").size().tolist() == [2] * 6
