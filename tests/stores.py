@@ -60,7 +60,7 @@ def run_scripted(out, outcome, study=SEARCH, most=None, **options):
     options = RunOptions(["recem", "run", study.name], out=str(out), gpus=0, **options)
     resolved = resolve_study(study, options, print)
     # A formula needs no features, nor a backbone's download.
-    vars(resolved.workload).update(runner=lambda: SimpleNamespace(run=run), inputs=lambda spec: None, settle=settle)
+    vars(resolved.workload).update(runner=lambda _: SimpleNamespace(run=run), inputs=lambda spec: None, settle=settle)
     run_study(resolved, WATCHER, lambda: nullcontext(LocalExecutor(options, WATCHER)))
 
 

@@ -40,7 +40,7 @@ class LocalExecutor:
         return Machines(fast_precision(gpu=bool(placement.gpus)), partial(extract, device=self.dist.device))
 
     def run(self, coordinator: Coordinator, workload: Workload) -> None:
-        runner = workload.runner()
+        runner = workload.runner(coordinator.store.study)
         cache = _OptionalCache(self.watcher.notify)
         pruner = MedianPruner()
         inputs: dict[str, Any] = {}

@@ -30,6 +30,7 @@ class Coordinator:
     def __post_init__(self) -> None:
         self._told = 0
         self._from_cache = 0
+        self._configurations: set[str] = set()
 
     @property
     def exhausted(self) -> bool:
@@ -66,11 +67,12 @@ class Coordinator:
         self.tally.add(row)
         self.sampler.tell(row)
         self._told += 1
+        self._configurations.add(result.spec.config_id)
         self._from_cache += bool(row.get("cached_stages"))
         if self._told % _INDEX_EVERY == 0:
             self.store.index()
         self.watcher.progress(self.progress())
-        if self._told >= _HOPELESS_AFTER:
+        if self._told >= _HOPELESS_AFTER and len(self._configurations) > 1:  # one alone may just be a bad one
             self._stop_if_all_failed()
 
     def progress(self) -> dict[str, Any]:

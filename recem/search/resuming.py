@@ -97,6 +97,8 @@ def check_code(store: Store, code: UserCode, allow_change: bool, notify: Notify)
 
 def record_code(study: StudyManifest, code: UserCode) -> None:
     before = study.code or {}
+    if not study.code_id or edited(before, code.hashes):
+        study.code_id = code.digest
     study.code = before | {label: new for label, new in code.hashes.items() if before.get(label) != CHANGES_ITSELF}
 
 

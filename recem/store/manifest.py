@@ -150,6 +150,8 @@ class StudyManifest(BaseModel):
     """The versions that have added trials since, where the trials table is too old to say."""
     code: dict[str, str] | None = None
     """Hashes of the user's code; see ``user_code``."""
+    code_id: str = ""
+    """What new rows record as their ``code``. It changes only with an edit, and not with what else is loaded."""
     rounds: list[Round] = Field(default_factory=list)
     suggested: dict[str, Suggestion] = Field(default_factory=dict)
     """Optimize trials under way, kept so that a resumed one finds its checkpoint."""

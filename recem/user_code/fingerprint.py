@@ -35,7 +35,8 @@ class UserCode:
 
     @property
     def digest(self) -> str:
-        return code_id(self.hashes)
+        """One short hash of them all. A script that only declares a study adds nothing to it."""
+        return digest({label: value for label, value in self.hashes.items() if value != _NOTHING})[:16]
 
     def changed_since_recorded(self) -> set[str]:
         """The variables whose values differ by now. Only the trials can have changed them."""
@@ -49,11 +50,6 @@ class UserCode:
         if not modules:  # the look-up takes a second
             return []
         return sorted({name for module in modules for name in _distributions().get(module, ())})
-
-
-def code_id(hashes: Mapping[str, str]) -> str:
-    """One short hash of them all. A script that only declares a study adds nothing to it."""
-    return digest({label: value for label, value in hashes.items() if value not in (_NOTHING, CHANGES_ITSELF)})[:16]
 
 
 def edited(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -84,6 +80,7 @@ _distributions = cache(packages_distributions)
 
 
 def _package(root: object) -> str:
+    root = getattr(root, "definition", root)  # of a policy
     while isinstance(root, partial):
         root = root.func
     return str(getattr(root, "__module__", "")).partition(".")[0]

@@ -7,12 +7,14 @@ import dis
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from recem.config.study import Study
 from recem.hashing import digest
 from recem.user_code.files import SourceFile
 
@@ -84,6 +86,8 @@ class ObjectHashes:
             return [self._hash([value.fget, value.fset])]
         if isinstance(value, Mapping) and type(value).__module__ == "os":  # the environment differs in every shell
             return []
+        if is_dataclass(value) and type(value).__module__.startswith("recem."):
+            return [self._hash(_chosen_fields(value))]
         if self._is_own(type(value)) and hasattr(value, "__dict__"):
             for name, attribute in vars(value).items():
                 self._variable(self._label(type(value), f".{name}"), attribute, id(value))
@@ -179,6 +183,13 @@ class ObjectHashes:
 
     def _place(self, module: str | None) -> str:
         return f" in {self.files[module].label}" if module and module in self.files else ""
+
+
+def _chosen_fields(value: Any) -> dict[str, Any]:
+    """Of one of recem's own objects. A field that an upgrade adds is at its default, and so is left out."""
+    if isinstance(value, Study):  # its counts and claims may be edited, and the rest is compared on resuming
+        return {}
+    return {f.name: getattr(value, f.name) for f in fields(value) if getattr(value, f.name) is not f.default}
 
 
 def _is_generated(definition: Any) -> bool:

@@ -96,14 +96,16 @@ def test_a_wrong_return_value_is_a_message_from_ray_too(session, tmp_path):
     assert all_is_free(session)
 
 
-def test_an_interrupt_frees_the_workers_and_the_session_goes_on(session, tmp_path):
+def test_an_interrupt_frees_the_workers_and_the_session_goes_on(session, tmp_path, request):
     def interrupt():
         wait_for(lambda: list(tmp_path.glob("trials/*.parquet")))
         os.kill(os.getpid(), signal.SIGINT)
 
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        function_study().run(out=tmp_path, explore=5000)
+        function_study().run(out=tmp_path, explore=500)
     assert all_is_free(session)
     with pytest.raises(recem.InputError, match="already connected"):
         function_study().run(out=tmp_path, address="local")

@@ -26,7 +26,7 @@ class SharedInputs:
         self.name = f"recem-{re.sub(r'[^A-Za-z0-9_]+', '-', study.name)}-{uuid.uuid4().hex[:6]}"
         self._notify = notify
         self._shared: set[str] = set()
-        shipment = ray.put(Shipment.pack(workload.runner(), workload.code))
+        shipment = ray.put(Shipment.pack(workload.runner(study), workload.code))
         self.cache = self._start(CacheActor, "cache", _MOST_WAITING_CALLS, cache_root() / "stages")
         self._pruner = self._start(MedianPruner, "pruner", 1) if study.prune else None
         self._shipped = self.cache.share.remote("shipment", [shipment])

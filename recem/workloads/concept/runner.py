@@ -31,8 +31,9 @@ def registered_code() -> dict[str, object]:
 
 
 class ConceptRunner:
-    def __init__(self, provenance: Provenance) -> None:
+    def __init__(self, provenance: Provenance, user_code: str) -> None:
         self.provenance = provenance
+        self.user_code = user_code
         self.registered = [dict(registry.own) for registry in REGISTRIES]
 
     def run(self, spec: TrialSpec, inputs: Inputs, context: TrialContext) -> Outcome:
@@ -45,7 +46,7 @@ class ConceptRunner:
             dist=context.dist,
             cache=context.cache,
             final=spec.final,
-            user_code=self.provenance.code,
+            user_code=self.user_code,
         )
         ladder = Ladder(context.should_stop, spec.may_prune)
         pruned = False

@@ -100,8 +100,8 @@ class ConceptWorkload:
             self._latest = key, prepare(self.dataset, settings, self._extractor)
         return self._latest[1]
 
-    def runner(self) -> ConceptRunner:
-        return ConceptRunner(Provenance(self.code.digest, self._packages))
+    def runner(self, study: StudyManifest) -> ConceptRunner:
+        return ConceptRunner(Provenance(study.code_id, self._packages), self.code.digest)
 
     def notes_on_resuming(self, study: StudyManifest) -> list[str]:
         kept = kept_defaults(study, self.dataset.defaults)

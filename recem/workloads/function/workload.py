@@ -119,9 +119,9 @@ class FunctionWorkload:
     def inputs(self, spec: TrialSpec) -> None:
         return None
 
-    def runner(self) -> FunctionRunner:
-        objectives = [self.asked.metric(name) for name in self.asked.objectives]
-        provenance = Provenance(self.code.digest, self._packages)
+    def runner(self, study: StudyManifest) -> FunctionRunner:
+        objectives = [study.metric(name) for name in study.objectives]
+        provenance = Provenance(study.code_id, self._packages)
         return FunctionRunner(self._train, list(self._settings.values()), objectives, provenance)
 
     def notes_on_resuming(self, study: StudyManifest) -> list[str]:

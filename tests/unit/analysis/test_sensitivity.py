@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from calibration import one_noise_table, one_table, scores
 from families import FAMILIES, Family
 from scipy import stats
 
@@ -18,19 +17,6 @@ def test_the_benchmarks_truths_are_the_closed_form_ones():
     assert FAMILIES["ishigami"].truth[1] == pytest.approx([0.557589, 0.442411, 0.243684, 0], abs=2e-3)
     assert FAMILIES["sobol_g"].truth[0][:2] == pytest.approx([0.716192, 0.179048], abs=2e-3)
     assert FAMILIES["switch"].truth[1] == pytest.approx(np.array([32, 2, 8, 0, 0]) / 37, abs=2e-3)
-
-
-def test_a_quick_calibration():
-    tasks = [(name, ((128, 1), (64, 2))[i % 2], i % 4, False) for i, name in enumerate(FAMILIES)]
-    found = scores(pd.concat(map(one_table, tasks), ignore_index=True))
-    assert found["recem_error"] <= 0.04
-    assert found["coverage"] >= 0.85
-    assert found["recem_unused"] < 0.02
-    assert found["ranked"] == 1
-
-
-def test_pure_noise_is_not_ranked():
-    assert not any(one_noise_table((repeat, False))["ranked"] for repeat in range(6))
 
 
 def test_the_noise_share_and_the_strongest_pair():

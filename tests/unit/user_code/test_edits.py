@@ -146,7 +146,8 @@ def test_a_notebooks_function_is_known_by_its_code_and_values(tmp_path):
     text = "def train(config, trial):\n    calls.append(config)\n    return {'val.accuracy': table['a'].sum() * SCALE}"
     notebook = {"__name__": "__main__", "SCALE": 1, "calls": [], "table": pd.DataFrame({"a": [1], "b": ["x"]})}
     run_here(cell(text, notebook), tmp_path, **FEW)
-    assert len(run_here(cell(f"\n\n{text}", notebook), tmp_path, explore=4)) == len(notebook["calls"]) == 4
+    trials = run_here(cell(f"\n\n{text}", notebook), tmp_path, explore=4)
+    assert (len(trials), len(notebook["calls"]), trials["code"].nunique()) == (4, 4, 1)
     changes = {"SCALE": 2, "table": pd.DataFrame({"a": [1], "b": ["y"]})}
     for name, value in changes.items():
         with pytest.raises(InputError, match=f"ran: {name}\\."):
@@ -157,11 +158,12 @@ def test_a_notebooks_function_is_known_by_its_code_and_values(tmp_path):
 
 def test_closures_and_decorated_functions_are_followed():
     def hashes(text):
-        exec(f"import functools, torch\n{text}", notebook := {"__name__": "__main__"})
+        exec(f"import functools, recem, torch\n{text}", notebook := {"__name__": "__main__"})
         return UserCode({"train": notebook["train"]}).hashes
 
     for text in (
         "def make(k):\n    return lambda: k\ntrain = make(1)",
+        "train = recem.Uniform(0, 1)",
         "train = functools.partial(lambda k: k, 1)",
         "@torch.no_grad()\ndef train():\n    return 1",
         "@functools.cache\ndef load():\n    return 1\ntrain = lambda: load()",
