@@ -178,7 +178,8 @@ def _from_rows(name: str, rows: Iterator[list[str]], expect: Sequence[str], deci
     (_, filled), position = _header(top, expect)
     if not filled:
         raise InputError(f"{name} is empty.")
-    header, width = top[position], len(top[position])
+    header = top[position]
+    width = len(top[position])
     body = enumerate(chain(top[position + 1 :], rows), start=position + 2)
     chunks: list[list[pa.Array]] = [[] for _ in header]
     numbers: list[int] = []

@@ -58,7 +58,8 @@ class Confirmation:
         """``first`` less ``second``, on the seeds where both have the metric."""
         if name not in self.complete:
             return difference(np.array([]))
-        minuend, subtrahend = self.of(first), self.of(second)
+        minuend = self.of(first)
+        subtrahend = self.of(second)
         gaps = (minuend[name] - subtrahend[name]).dropna()
         if "samples" not in self.store.schemas:
             return difference(gaps.to_numpy(), may_be_exact=len(gaps) >= _LEAST_SEEDS_IF_EXACT)

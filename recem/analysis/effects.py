@@ -36,12 +36,14 @@ class Effect:
         """From (draws, L) curves. The band is for the curve's shape, so the uncertain overall level is taken out."""
         curves = curves - curves.mean(1, keepdims=True) + curves.mean()
         gains = -curves if minimize else curves
-        regret, best = gains.max(1, keepdims=True) - gains, int(gains.mean(0).argmax())
+        regret = gains.max(1, keepdims=True) - gains
+        best = int(gains.mean(0).argmax())
         inward = max(len(factor.values) // 5, 1)
         neighbour = {0: inward, len(factor.values) - 1: -1 - inward}.get(best)
         rising = neighbour is not None and (gains[:, best] > gains[:, neighbour]).mean() >= SURE
         low, high = np.quantile(curves, [0.05, 0.95], axis=0)
-        safe, size = _safe(regret, margin, factor.continuous), float(np.ptp(curves.mean(0)))
+        safe = _safe(regret, margin, factor.continuous)
+        size = float(np.ptp(curves.mean(0)))
         edge = bool(rising and factor.ordered and size > margin)
         return Effect(
             factor, curves.mean(0), low, high, safe, best, size, float(np.quantile(regret.max(1), SURE)), edge
@@ -49,17 +51,20 @@ class Effect:
 
     def safe_range(self) -> list[Any]:
         """The safe choices; or, for a numeric range, its safe stretches as [low, high]."""
-        values, span = list(self.factor.values), self.factor.span
+        values = list(self.factor.values)
+        span = self.factor.span
         if not isinstance(span, Uniform):
             return [value for value, safe in zip(values, self.safe, strict=True) if safe]
-        starts, ends = [span.low, *values[1:]], [*values[:-1], span.high]
+        starts = [span.low, *values[1:]]
+        ends = [*values[:-1], span.high]
         runs = [list(run) for safe, run in groupby(range(len(values)), key=lambda level: self.safe[level]) if safe]
         return [[starts[run[0]], ends[run[-1]]] for run in runs]
 
 
 def _safe(regret: np.ndarray, margin: float, continuous: bool) -> np.ndarray:
     """A quantile of a hundred draws jitters from cell to cell, which would break a safe range into crumbs."""
-    mean, bound = regret.mean(0), np.quantile(regret, SURE, axis=0)
+    mean = regret.mean(0)
+    bound = np.quantile(regret, SURE, axis=0)
     if not continuous:
         return bound <= margin
     safe = mean + ndimage.gaussian_filter1d(bound - mean, 3, mode="nearest") <= margin

@@ -57,7 +57,8 @@ class Factor:
         if isinstance(self.span, Choice):
             position = {value: level for level, value in enumerate(self.values)}
             return np.array([position.get(value, len(self.values)) for value in column], np.intp)
-        scale, pad = np.log if self.log else np.asarray, 0.5 * self.span.whole
+        scale = np.log if self.log else np.asarray
+        pad = 0.5 * self.span.whole
         low, high = scale([self.span.low - pad, self.span.high + pad])
         unit = (scale(column.to_numpy(float, na_value=np.nan)) - low) / (high - low)
         return np.nan_to_num((unit * CELLS).clip(0, CELLS - 1), nan=CELLS).astype(np.intp)
@@ -76,7 +77,8 @@ def with_gates(factors: Sequence[Factor], levels: np.ndarray) -> list[Factor]:
         # A parent is empty less often than its child, which rules out cycles.
         parents = np.flatnonzero(empty.sum(0) < empty[:, child].sum()).tolist()
         found = [Gate(p, _open_levels(factors[p], levels[:, p], empty[:, child])) for p in parents]
-        gates, explained = [], np.zeros(len(levels), bool)
+        gates = []
+        explained = np.zeros(len(levels), bool)
         for gate in sorted(found, key=lambda gate: gate.open[levels[:, gate.parent]].sum()):
             if ((closed := ~gate.open[levels[:, gate.parent]]) & ~explained).any():
                 gates.append(gate)
@@ -88,12 +90,15 @@ def with_gates(factors: Sequence[Factor], levels: np.ndarray) -> list[Factor]:
 
 def _open_levels(parent: Factor, levels: np.ndarray, off: np.ndarray) -> np.ndarray:
     count = len(parent.values) + 1
-    seen, on = np.bincount(levels, minlength=count), np.bincount(levels[~off], minlength=count)
+    seen = np.bincount(levels, minlength=count)
+    on = np.bincount(levels[~off], minlength=count)
     if not parent.continuous:
         return (on > 0) | (seen < min(_LEAST_EVIDENCE, off.sum()))
     opened = np.ones(count, bool)
     opened[-1] = on[-1] > 0 or not seen[-1]
-    cells, on_at, off_at = np.arange(CELLS), levels[~off & (levels < CELLS)], levels[off & (levels < CELLS)]
+    cells = np.arange(CELLS)
+    on_at = levels[~off & (levels < CELLS)]
+    off_at = levels[off & (levels < CELLS)]
     if min(len(on_at), len(off_at)) >= _LEAST_EVIDENCE:  # a threshold, perhaps
         if on_at.max() < off_at.min():
             opened[:-1] = cells <= (on_at.max() + off_at.min() - 1) / 2
@@ -104,7 +109,8 @@ def _open_levels(parent: Factor, levels: np.ndarray, off: np.ndarray) -> np.ndar
 
 def switch_off(factors: Sequence[Factor], levels: np.ndarray) -> np.ndarray:
     """The same points, with every factor whose gate is closed made inactive."""
-    levels, changed = levels.copy(), True
+    levels = levels.copy()
+    changed = True
     while changed:
         changed = False
         for index, factor in enumerate(factors):

@@ -69,7 +69,8 @@ def of_divergence(
 
 
 def _regions(factor: Factor, column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
-    levels, count = factor.levels(column), len(factor.values)
+    levels = factor.levels(column)
+    count = len(factor.values)
     if not factor.continuous:
         yield from ((f"{factor.name} is {spell(value)}", levels == level) for level, value in enumerate(factor.values))
         return

@@ -23,7 +23,10 @@ class Decomposition:
 def decompose(factors: list[Factor], draw: Draw, points: np.ndarray) -> Decomposition:
     """Each factor is swept through all its levels from every point, so only the others are sampled."""
     here = draw.at(switch_off(factors, points))
-    first, total, curves, interactions = [], [], [], here.values
+    first = []
+    total = []
+    curves = []
+    interactions = here.values
     for index, factor in enumerate(factors):
         sweep = _sweep(factors, here, points, index)
         main = sweep.mean(0)
@@ -54,7 +57,8 @@ def _sweep(factors: list[Factor], here: Points, points: np.ndarray, index: int) 
     if gates:
         _, first, pattern = np.unique(np.array(gates), axis=1, return_index=True, return_inverse=True)
         for which, level in enumerate(first):
-            moved, columns = points.copy(), np.flatnonzero(pattern == which)
+            moved = points.copy()
+            columns = np.flatnonzero(pattern == which)
             moved[:, index] = level
             sweep[:, columns] = here.draw.at(switch_off(factors, moved)).along(index)[:, columns]
     return np.where((here.levels[:, index] < count)[:, None], sweep[:, :count], here.values[:, None])

@@ -36,7 +36,8 @@ def observe(settings: pd.DataFrame, levels: np.ndarray, values: np.ndarray, seed
     """Rows with equal settings are replicates. Configurations come out sorted, so row order changes nothing."""
     config = settings.groupby(list(settings), dropna=False, sort=True).ngroup().to_numpy()
     _, first, counts = np.unique(config, return_index=True, return_counts=True)
-    degrees, shared = len(values) - len(counts), 0.0
+    degrees = len(values) - len(counts)
+    shared = 0.0
     residuals = values - (np.bincount(config, values) / counts)[config]
     if seeds is not None and degrees:
         replicated = pd.Series(residuals[counts[config] > 1]).groupby(seeds[counts[config] > 1])

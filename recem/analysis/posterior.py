@@ -22,8 +22,11 @@ from recem.analysis.noise import Observations
 INTERCEPT = 1.0
 _LEAST_NOISE = 2e-4
 # Normal priors (mean, deviation) on logs or logits, for a response of variance 1. Most settings matter little.
-_MAIN, _MIXING, _JOINT = (-5.0, 2.5), (-2.5, 2.2), (-0.7, 1.8)
-_NOISE, _REMAINDER = (-2.5, 2.5), (-6.0, 2.0)
+_MAIN = (-5.0, 2.5)
+_MIXING = (-2.5, 2.2)
+_JOINT = (-0.7, 1.8)
+_NOISE = (-2.5, 2.5)
+_REMAINDER = (-6.0, 2.0)
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,15 @@ class _Chain:
     product: np.ndarray
 
     def __init__(self, factors: list[Factor], data: Observations, rng: np.random.Generator) -> None:
-        self.data, self.rng, count = data, rng, len(factors)
+        self.data = data
+        self.rng = rng
+        count = len(factors)
         self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
         self._grams: dict[tuple[int, int], np.ndarray] = {}
         # From a noisy start the chain takes up the strong effects first, and so avoids poor modes.
         self.shape = np.array([rng.choice(len(weights), p=weights) for _, _, weights in self.shapes])
-        self.main, self.mixing = np.full(count, math.log(0.3 / count)), np.full(count, -1.5)
+        self.main = np.full(count, math.log(0.3 / count))
+        self.mixing = np.full(count, -1.5)
         self.scales = np.array([_JOINT[0], math.log(0.3), _REMAINDER[0]])
         self._rebuild()
 
@@ -78,9 +84,11 @@ class _Chain:
         weights = self.shapes[factor][2]
         state = int(self.shape[factor]), float(self.main[factor]), float(self.mixing[factor])
         added, multiplied = self._terms(factor, *state)
-        other_sum, other_product = self.sum - added, self.product / multiplied
+        other_sum = self.sum - added
+        other_product = self.product / multiplied
         for move in range(3 if len(weights) > 1 else 2):
-            (shape, main, mixing), odds = state, 0.0
+            (shape, main, mixing) = state
+            odds = 0.0
             if move == 0:
                 main, odds = self._propose(main, _MAIN)
             elif move == 1:
@@ -92,17 +100,21 @@ class _Chain:
             added += other_sum
             multiplied *= other_product
             if self._accept(added, multiplied, self.scales, odds):
-                state, self.sum, self.product = (shape, main, mixing), added, multiplied
+                state = (shape, main, mixing)
+                self.sum = added
+                self.product = multiplied
         self.shape[factor], self.main[factor], self.mixing[factor] = state
 
     def _terms(self, factor: int, shape: int, main: float, mixing: float) -> tuple[np.ndarray, np.ndarray]:
-        gram, share = self.gram(factor, shape), 1 / (1 + math.exp(-mixing))
+        gram = self.gram(factor, shape)
+        share = 1 / (1 + math.exp(-mixing))
         multiplied = share * gram
         multiplied += 1 - share
         return math.exp(main) * gram, multiplied
 
     def _rebuild(self) -> None:
-        self.sum, self.product = np.full((len(self.data),) * 2, INTERCEPT), np.ones((len(self.data),) * 2)
+        self.sum = np.full((len(self.data),) * 2, INTERCEPT)
+        self.product = np.ones((len(self.data),) * 2)
         for factor, state in enumerate(zip(self.shape, self.main, self.mixing, strict=True)):
             added, multiplied = self._terms(factor, *state)
             self.sum += added
@@ -130,7 +142,8 @@ class _Chain:
         return Hyper(self.shape, self.main, self.mixing, joint, noise, remainder if self.data.degrees else 0.0)
 
     def _likelihood(self, summed: np.ndarray, product: np.ndarray, scales: np.ndarray) -> float:
-        hyper, data = self._noise(scales), self.data
+        hyper = self._noise(scales)
+        data = self.data
         covariance = hyper.joint * product
         covariance += summed
         covariance.flat[:: len(data) + 1] += hyper.variances(data)

@@ -117,13 +117,17 @@ def _fit(
     found: Sensitivity, factors: list[Factor], data: Observations, margin: float, minimize: bool, brief: bool
 ) -> float:
     """Fill in the estimates. Returns a bound on the largest effect."""
-    rng, centre = np.random.default_rng(0), data.means.mean()
+    rng = np.random.default_rng(0)
+    centre = data.means.mean()
     scale = math.sqrt(data.means.var() + data.within / found.rows) or math.sqrt(data.shared_noise)
     unit = replace(data, means=(data.means - centre) / scale, within=data.within / scale**2).subset(MOST_CONFIGURATIONS)
     hypers = sample_hypers(factors, unit.subset(_MOST_IN_CHAIN), 1 if brief else 3, 60 if brief else 80, rng)
     # A large table makes each set of hyperparameters costly, and needs few: it pins the response down.
     every = 1 if len(unit) <= _MOST_IN_CHAIN else 10
-    plain, wary, held_out, used = [], [], [], []
+    plain = []
+    wary = []
+    held_out = []
+    used = []
     for hyper in hypers[::every]:
         surrogate = Surrogate(factors, unit, hyper)
         held_out.append(surrogate.held_out())
@@ -162,9 +166,11 @@ def _summarise(
 ) -> None:
     remainder, noise = np.array([(hyper.remainder, hyper.noise) for hyper in hypers]).T
     modelled = np.array([part.variance for part in parts])
-    first, total = np.array([part.first for part in parts]), np.array([part.total for part in parts])
+    first = np.array([part.first for part in parts])
+    total = np.array([part.total for part in parts])
     response = (modelled + remainder)[:, None]
-    firsts, totals = first / response, (total / response).clip(max=1)
+    firsts = first / response
+    totals = (total / response).clip(max=1)
     # What the surrogate misses may be owed to any setting, so it counts towards every upper bound.
     uppers = np.quantile((total + remainder[:, None]) / response, 0.95, axis=0).clip(max=1)
     for i in np.argsort(-totals.mean(0), kind="stable"):
@@ -212,7 +218,8 @@ def _pairs(
 def _judge(
     found: Sensitivity, data: Observations, settings: int, bound: float, margin: float, whole_grid: bool
 ) -> None:
-    count, r2 = min(len(data), MOST_CONFIGURATIONS), found.fit_r2 or 0.0
+    count = min(len(data), MOST_CONFIGURATIONS)
+    r2 = found.fit_r2 or 0.0
     # Replicates can show that configurations differ, even where no surrogate can say how.
     between = (
         np.average((data.means - np.average(data.means, weights=data.counts)) ** 2, weights=data.counts) * found.rows
@@ -221,14 +228,18 @@ def _judge(
     differ = bool(data.degrees) and stats.f.sf(ratio, len(data) - 1, data.degrees) < 0.01
     evidence = -count * math.log(max(1 - r2, 1e-12))
     if whole_grid:  # every cell was measured, so nothing needs predicting
-        found.fit_r2, detected, fits = found.fit_ceiling, differ, True
+        found.fit_r2 = found.fit_ceiling
+        detected = differ
+        fits = True
     else:
         detected = evidence > _EVIDENCE and (count >= 24 or r2 > 0.7)
         fits = r2 >= _LEAST_EXPLAINED * (0.4 if found.fit_ceiling is None else found.fit_ceiling)
     if bound < margin:
-        found.verdict, found.reason = "no_effect", "every effect is shown to be smaller than the margin"
+        found.verdict = "no_effect"
+        found.reason = "every effect is shown to be smaller than the margin"
     elif detected and fits:
-        found.verdict, found.reason = "ranked", "the settings predict configurations that were held out"
+        found.verdict = "ranked"
+        found.reason = "the settings predict configurations that were held out"
     else:
         found.reason = "an effect as large as the margin is neither shown nor ruled out"
         if detected or differ:

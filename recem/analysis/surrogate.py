@@ -23,7 +23,8 @@ class Draw:
     weights: np.ndarray
 
     def at(self, levels: np.ndarray) -> "Points":
-        products, sums = np.tile(self.weights, (len(levels), 1)), np.full(len(levels), self.offset)
+        products = np.tile(self.weights, (len(levels), 1))
+        sums = np.full(len(levels), self.offset)
         for curve, term, column in zip(self.curves, self.terms, levels.T, strict=True):
             products *= term[column]
             sums += curve[column]
@@ -43,7 +44,9 @@ class Points:
 
     def along(self, factor: int) -> np.ndarray:
         """(points, L + 1): the response as one factor takes each of its levels and the others stay."""
-        curve, term, column = self.draw.curves[factor], self.draw.terms[factor], self.levels[:, factor]
+        curve = self.draw.curves[factor]
+        term = self.draw.terms[factor]
+        column = self.levels[:, factor]
         return (self.sums - curve[column])[:, None] + curve + (self.products / term[column]) @ term.T
 
 
@@ -55,10 +58,14 @@ class Surrogate:
     """
 
     def __init__(self, factors: list[Factor], data: Observations, hyper: Hyper, wariness: float = 0.0) -> None:
-        self.data, self.hyper, self.wariness = data, hyper, wariness
+        self.data = data
+        self.hyper = hyper
+        self.wariness = wariness
         self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
-        self._added, self._multiplied = [], []
-        summed, product = np.diag(hyper.variances(data)) + INTERCEPT, np.full((len(data),) * 2, hyper.joint)
+        self._added = []
+        self._multiplied = []
+        summed = np.diag(hyper.variances(data)) + INTERCEPT
+        product = np.full((len(data),) * 2, hyper.joint)
         for index, ((kernels, _, _), levels) in enumerate(zip(self.shapes, data.levels.T, strict=True)):
             kernel = kernels[hyper.shape[index]]
             self._added.append((hyper.main[index] * kernel + self.wariness * kernels[0])[:, levels])
@@ -74,7 +81,8 @@ class Surrogate:
 
     def draw(self, rng: np.random.Generator) -> Draw:
         """A prior draw, moved to agree with the data (Matheron's rule)."""
-        prior, hyper = self._prior(rng), self.hyper
+        prior = self._prior(rng)
+        hyper = self.hyper
         noise = np.sqrt(hyper.variances(self.data)) * rng.standard_normal(len(self.data))
         pulls = cho_solve(self._root, self.data.means - prior.at(self.data.levels).values - noise, check_finite=False)
         return Draw(
@@ -85,10 +93,14 @@ class Surrogate:
         )
 
     def _prior(self, rng: np.random.Generator) -> Draw:
-        hyper, curves, terms = self.hyper, [], []
+        hyper = self.hyper
+        curves = []
+        terms = []
         for index, (_, roots, _) in enumerate(self.shapes):
-            root, mixing = roots[hyper.shape[index]], hyper.mixing[index]
-            own, plain = root @ rng.standard_normal(len(root)), roots[0] @ rng.standard_normal(len(root))
+            root = roots[hyper.shape[index]]
+            mixing = hyper.mixing[index]
+            own = root @ rng.standard_normal(len(root))
+            plain = roots[0] @ rng.standard_normal(len(root))
             curves.append(np.sqrt(hyper.main[index]) * own + np.sqrt(self.wariness) * plain)
             terms.append(np.sqrt(1 - mixing) + np.sqrt(mixing) * root @ rng.standard_normal((len(root), _PRIOR_TERMS)))
         weights = np.sqrt(hyper.joint / _PRIOR_TERMS) * rng.standard_normal(_PRIOR_TERMS)

@@ -35,7 +35,8 @@ class Trials:
 
 
 def read_trials(source: Path | pd.DataFrame, metrics: list[str], params: list[str], logs: list[str]) -> Trials:
-    params, metrics = list(dict.fromkeys(params)), list(dict.fromkeys(metrics))
+    params = list(dict.fromkeys(params))
+    metrics = list(dict.fromkeys(metrics))
     if not 0 < len(params) <= MOST_SETTINGS:
         raise InputError(f"--params takes 1 to {MOST_SETTINGS} columns; got {len(params)}.")
     if not metrics:
@@ -47,7 +48,8 @@ def read_trials(source: Path | pd.DataFrame, metrics: list[str], params: list[st
     warnings: list[str] = []
     table = _explored(table, warnings)
     columns = {name: _column(table, name) for name in (*metrics, *params, *logs)}
-    searched, logged = {columns[name] for name in params}, {columns[name] for name in logs}
+    searched = {columns[name] for name in params}
+    logged = {columns[name] for name in logs}
     for name in metrics:
         if columns[name] in searched:
             raise InputError(f"{name!r} is both the metric and one of --params.")
@@ -131,7 +133,8 @@ def _name_gaps(settings: pd.DataFrame, space: dict[str, Range], warnings: list[s
     """An empty cell that no other setting explains is a choice of its own, or an unknown number."""
     factors = [Factor.of(name, span) for name, span in space.items()]
     for factor in with_gates(factors, encode(factors, settings)):
-        name, span = factor.name, factor.span
+        name = factor.name
+        span = factor.span
         if not settings[name].isna().any() or (factor.gates and _EMPTY not in factor.values):
             continue
         if isinstance(span, Choice):
@@ -145,7 +148,8 @@ def _name_gaps(settings: pd.DataFrame, space: dict[str, Range], warnings: list[s
 
 def _sampling(settings: pd.DataFrame, space: dict[str, Range]) -> list[str]:
     """The indices weigh the whole range alike, so the points must cover it alike."""
-    points, level = settings.drop_duplicates(), 0.01 / len(space)
+    points = settings.drop_duplicates()
+    level = 0.01 / len(space)
     crowded: list[str] = []
     unflagged: list[str] = []
     for name, span in space.items():
@@ -166,7 +170,8 @@ def _sampling(settings: pd.DataFrame, space: dict[str, Range]) -> list[str]:
 
 def _evenness(factor: Factor, column: pd.Series) -> float:
     """The p-value of an even spread over the factor's levels."""
-    levels, count = factor.levels(column), len(factor.values)
+    levels = factor.levels(column)
+    count = len(factor.values)
     levels = levels[levels < count]
     if not factor.continuous:
         return float(stats.chisquare(np.bincount(levels, minlength=count)).pvalue)

@@ -107,9 +107,11 @@ class Results:
         from recem.report.writing import write
 
         if out is not None:
-            folder, prefix = Folder(out), ""
+            folder = Folder(out)
+            prefix = ""
         elif isinstance(self._findings, Findings):
-            folder, prefix = self._findings.store.folder, "report/"
+            folder = self._findings.store.folder
+            prefix = "report/"
         else:
             raise InputError("A table's report needs a folder: write_report(out).")
         write(self._document, folder, prefix)

@@ -48,7 +48,8 @@ def load_backbone(options: settings.Backbone, download: bool = True) -> Backbone
     statistics = getattr(network, "pretrained_cfg", {"mean": (0.5,) * 3, "std": (0.5,) * 3})
     if options.transform in _PAPER_DEVIATIONS:
         statistics = {"mean": (0.5,) * 3, "std": (_PAPER_DEVIATIONS[options.transform],) * 3}
-    mean, std = tuple(statistics["mean"]), tuple(statistics["std"])
+    mean = tuple(statistics["mean"])
+    std = tuple(statistics["std"])
     return Backbone(name, Preprocessing(options.image_size, mean, std, options.transform), network.state_dict())
 
 

@@ -78,7 +78,8 @@ def hash_images(files: Sequence[Path], places: Sequence[str]) -> list[str]:
         return []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         hashes = [_hash_file(file) for file in files]
-        cache, key = DiskCache(cache_root() / "checked"), digest(sorted(hashes))
+        cache = DiskCache(cache_root() / "checked")
+        key = digest(sorted(hashes))
         if cache.get(key) is not None:
             return hashes
         problems = [f"{at}: {p}" for at, p in zip(places, pool.map(_problem, files), strict=True) if p]
@@ -106,7 +107,8 @@ def _problem(file: Path) -> str:
 
 
 def _warnings(dataset: Dataset) -> list[str]:
-    train, found = dataset.splits["train"], []
+    train = dataset.splits["train"]
+    found = []
     varies = (train.concepts == 1).any(axis=0) & (train.concepts == 0).any(axis=0)
     if constant := [name for name, ok in zip(dataset.concepts.names, varies, strict=True) if not ok]:
         found.append(f"Concepts that are constant or unlabelled in training: {some(constant)}.")

@@ -37,7 +37,8 @@ def load(root: Path, options: Data) -> Dataset:
     home = root if (root / "images").is_dir() else LAYOUT.find(root, "CUB_200_2011")
     images = LAYOUT.find(home, "images")
     names_file = LAYOUT.find(home, "../attributes.txt", "attributes.txt", "attributes/attributes.txt")
-    attributes, classes_file = LAYOUT.numbered(names_file), LAYOUT.find(home, "classes.txt")
+    attributes = LAYOUT.numbered(names_file)
+    classes_file = LAYOUT.find(home, "classes.txt")
     with LAYOUT.reading(names_file):
         concepts = Concepts([attributes[index + 1] for index in ATTRIBUTES])
     pickles = LAYOUT.look(home, "../class_attr_data_10", "class_attr_data_10", "../CUB_processed/class_attr_data_10")

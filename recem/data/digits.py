@@ -15,7 +15,8 @@ SIDE = 16
 _CORNERS = ("top_left", "top_right", "bottom_left", "bottom_right")
 _VALUES = np.array([[0, 1, 2, 3, 4], [5, 6, 7, 8, 9], [0, 2, 4, 6, 8], [1, 3, 5, 7, 9]])
 _INKS = {"red": (255, 70, 60), "green": (70, 255, 90), "blue": (90, 130, 255)}
-_FAMILIES, _SIBLINGS = 6, 4
+_FAMILIES = 6
+_SIBLINGS = 4
 _CLASSES = _FAMILIES * _SIBLINGS
 _HIDDEN = 0.1
 _AT_HOME = 0.6
@@ -93,14 +94,17 @@ def _foregrounds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """How much ink covers each pixel, (N, 16, 16, 1), and its colour, (N, 16, 16, 3)."""
     count = len(traits)
-    cover, ink = np.zeros((count, SIDE, SIDE, 1)), np.zeros((count, SIDE, SIDE, 3))
-    order, starts = np.argsort(values, kind="stable"), np.searchsorted(np.sort(values), np.arange(11))
+    cover = np.zeros((count, SIDE, SIDE, 1))
+    ink = np.zeros((count, SIDE, SIDE, 3))
+    order = np.argsort(values, kind="stable")
+    starts = np.searchsorted(np.sort(values), np.arange(11))
     for corner in range(len(_CORNERS)):
         digit = _VALUES[corner, traits[:, 2 * corner]]
         drawn = glyphs[order[rng.integers(starts[digit], starts[digit + 1])]].reshape(count, 8, 8, 1) / 16
         strength = rng.uniform(0.6, 1, count) * (rng.random(count) > _HIDDEN)
         colour = np.array(list(_INKS.values()))[traits[:, 2 * corner + 1]] + rng.normal(0, 40, (count, 3))
-        top, left = 8 * (corner // 2), 8 * (corner % 2)
+        top = 8 * (corner // 2)
+        left = 8 * (corner % 2)
         cover[:, top : top + 8, left : left + 8] = drawn * strength[:, None, None, None]
         ink[:, top : top + 8, left : left + 8] = colour.clip(0, 255)[:, None, None]
     return cover, ink

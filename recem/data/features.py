@@ -82,7 +82,8 @@ def cached_features(backbone: Backbone, split: Split, name: str, extractor: Extr
         for batch in extractor(backbone, split.take(first).inputs):
             batches.append(batch)
             bar.update(len(batch))
-    features, file = np.concatenate(batches), BytesIO()
+    features = np.concatenate(batches)
+    file = BytesIO()
     np.save(file, features)
     cache.put(key, file.getvalue())
     return features[position]

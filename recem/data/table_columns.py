@@ -67,7 +67,8 @@ def read_concepts(
 ) -> tuple[Concepts, np.ndarray]:
     """The concepts in ``columns``, and their (rows, K) values. Columns that look like ids are left out."""
     names: list[str] = []
-    exclusive, blocks = [], [np.empty((len(table.cells), 0), np.float32)]
+    exclusive = []
+    blocks = [np.empty((len(table.cells), 0), np.float32)]
     groups: dict[str, str] = {}
     for column in columns:
         cells = table.cells[column]
@@ -96,7 +97,9 @@ def _binary(table: Table, column: str, warnings: list[str]) -> np.ndarray | None
     """The column as 0, 1 and NaN, or None where it holds categories."""
     cells = table.cells[column]
     words = cells.map({text: plain(text).casefold() for text in cells.unique()})
-    yes, no, gap = words.isin(TRUE), words.isin(FALSE), words.isin(_UNLABELLED)
+    yes = words.isin(TRUE)
+    no = words.isin(FALSE)
+    gap = words.isin(_UNLABELLED)
     other = ~(yes | no | gap | (words == ""))
     fix = f"Mend or empty it, or read the column as categories with --set 'data.categorical={column}'"
     if other.any():

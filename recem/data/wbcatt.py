@@ -38,7 +38,8 @@ def load(root: Path, options: Data) -> Dataset:
     rows = pd.concat([_read(root, split) for split in ("train", "val", "test")], ignore_index=True)
     LAYOUT.find(root, "PBC_dataset_normal_DIB")
     warnings: list[str] = []
-    names, blocks = [], []
+    names = []
+    blocks = []
     for attribute in _ATTRIBUTES:
         values, codes = categories(rows[attribute], warnings)
         names += [f"{attribute}{SEPARATOR}{value}" for value in values]
@@ -52,7 +53,8 @@ def load(root: Path, options: Data) -> Dataset:
 
 
 def _read(root: Path, split: str) -> pd.DataFrame:
-    file, wanted = LAYOUT.find(root, f"pbc_attr_v1_{split}.csv"), ["path", "label", *_ATTRIBUTES]
+    file = LAYOUT.find(root, f"pbc_attr_v1_{split}.csv")
+    wanted = ["path", "label", *_ATTRIBUTES]
     try:
         table = read_table(file, wanted)
         rows = pd.DataFrame({name: table.cells[table.require(name)] for name in wanted})

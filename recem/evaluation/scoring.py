@@ -73,7 +73,8 @@ def _add_curves(evaluation: Evaluation, outcome: Outcome) -> None:
 
 def _add_details(evaluation: Evaluation, concept_names: list[str], outcome: Outcome) -> None:
     split = evaluation.split
-    predicted, truth = evaluation.concept_probabilities, evaluation.concepts
+    predicted = evaluation.concept_probabilities
+    truth = evaluation.concepts
     outcome.add(
         "samples",
         len(truth),

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from recem.store.store import Store
 
 FORMAT_VERSION = 1
-DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
+DESCRIPTION = "model.json"
+WEIGHTS = "model.safetensors"
 
 
 def check_target(folder: Path) -> None:
@@ -57,8 +58,9 @@ def export_study(store: "Store", folder: Path, label: str | None = None) -> dict
 
 def write_model(stored: bytes, scores: dict[str, Any], folder: Path) -> None:
     """From a final trial's stored model. A frozen backbone is not stored with each trial, so it is added here."""
-    bundle = TensorFile.unpack(stored, "The stored model")
-    notes, settings = bundle.notes, bundle.notes["settings"]
+    file = TensorFile.unpack(stored, "The stored model")
+    notes = file.notes
+    settings = file.notes["settings"]
     if notes["backbone"] and not settings["backbone.finetune"]:
         options = {
             name.removeprefix("backbone."): value for name, value in settings.items() if name.startswith("backbone.")
@@ -66,8 +68,8 @@ def write_model(stored: bytes, scores: dict[str, Any], folder: Path) -> None:
         backbone = load_backbone(Backbone(**options))
         if backbone.weights_digest() != notes["backbone"]["weights"]:
             raise InputError(f"The weights of {backbone.name!r} are no longer those that the model was trained on.")
-        bundle.parts["backbone"] = backbone.weights
-    weights = TensorFile(bundle.parts, {}).pack()
+        file.parts["backbone"] = backbone.weights
+    weights = TensorFile(file.parts, {}).pack()
     description = {
         "format_version": FORMAT_VERSION,
         "recem_version": recem.__version__,

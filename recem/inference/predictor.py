@@ -57,7 +57,8 @@ class Model:
     def __init__(self, description: dict[str, Any], parts: dict[str, dict[str, Tensor]]) -> None:
         self._description = description
         self._concepts = Concepts(description["concepts"], description["exclusive"])
-        self.concepts, self.groups = list(self._concepts.names), self._concepts.groups
+        self.concepts = list(self._concepts.names)
+        self.groups = self._concepts.groups
         self.classes: list[str] = description["classes"]
         self.settings: dict[str, Any] = description["settings"]
         self.scores: dict[str, Any] = description["scores"]
@@ -100,10 +101,13 @@ class Model:
         return names, torch.tensor(standardise(features, self._scaling)).contiguous()
 
     def _predict(self, names: list[str], features: Tensor, corrections: dict[int, float]) -> list[Prediction]:
-        encoding, membership = self._model.encode(features), torch.tensor(self._concepts.membership(self._unit))
+        encoding = self._model.encode(features)
+        membership = torch.tensor(self._concepts.membership(self._unit))
         before = encoding.probabilities
-        answers, known = torch.zeros_like(before), torch.zeros_like(before)
-        answers[:, list(corrections)], known[:, list(corrections)] = torch.tensor(list(corrections.values())), 1.0
+        answers = torch.zeros_like(before)
+        known = torch.zeros_like(before)
+        answers[:, list(corrections)] = torch.tensor(list(corrections.values()))
+        known[:, list(corrections)] = 1.0
         case = Case(before, Batch(answers, known, torch.zeros(0)), membership, self._model, lambda: encoding)
         values = self._apply(case, list(corrections))
         logits = case.predict(torch.stack([before, values], 1), torch.stack([0 * known, known], 1))
@@ -112,7 +116,8 @@ class Model:
         open_case = Case(before, Batch(answers, 1 - known, torch.zeros(0)), membership, self._model, lambda: encoding)
         scores = self._policy(PolicyState(open_case, values, known, values))
         scores = scores.masked_fill(open_case.sizes < 0.5, -torch.inf)
-        units, corrected = self._concepts.units(self._unit), [self.concepts[index] for index in corrections]
+        units = self._concepts.units(self._unit)
+        corrected = [self.concepts[index] for index in corrections]
         return [
             Prediction(
                 input=name,
@@ -164,7 +169,8 @@ def load(folder: str | Path) -> Model:
         if not (folder / name).is_file():
             raise InputError(f"{folder} is not an exported model: {name} is missing. `recem export` writes one.")
     try:
-        description, weights = json.loads((folder / DESCRIPTION).read_bytes()), (folder / WEIGHTS).read_bytes()
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        weights = (folder / WEIGHTS).read_bytes()
         if description["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} has format version {description['format_version']}, which needs a newer recem.")
         if digest(weights) != description["weights_digest"]:

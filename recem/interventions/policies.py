@@ -169,7 +169,8 @@ def learned(state: PolicyState) -> Tensor:
 def expected_change(state: PolicyState) -> Tensor:
     """The expected KL divergence of the class prediction if a concept were revealed, summed over the group."""
     case = state.case
-    values, corrected = state.values[:, None], state.corrected[:, None]
+    values = state.values[:, None]
+    corrected = state.corrected[:, None]
     now = case.predict(values, corrected).log_softmax(-1)
     change = torch.zeros_like(state.values)
     for rows in torch.arange(values.shape[-1], device=values.device).split(128):

@@ -27,7 +27,8 @@ def rollout(
     case: Case, policy: Policy, realigner: Realigner | None = None, updated: bool = True, steps: int | None = None
 ) -> Trajectory:
     """Correct every group, or the first ``steps``. Unlabelled concepts are never corrected."""
-    probabilities, answers = case.probabilities, case.answers
+    probabilities = case.probabilities
+    answers = case.answers
     steps = len(case.membership) if steps is None else steps
     state = PolicyState(case, probabilities, torch.zeros_like(probabilities), probabilities, realigner)
     # A group with nothing to correct waits until last; a used one is out for good.
@@ -48,7 +49,8 @@ def rollout(
         if step == steps:
             break
         if step > 0:  # the first choice, and the first input, are the base model's
-            state.values, state.corrected = values[step], corrected[step]
+            state.values = values[step]
+            state.corrected = corrected[step]
             state.start = values[step] if realigner is not None and realigner.feeds_back else probabilities
         if updated or step == 0:
             scores = policy(state)

@@ -19,7 +19,8 @@ def accuracy(probabilities: np.ndarray, truth: np.ndarray, axis: int = 0) -> np.
 
 
 def f1(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    predicted, present = (probabilities > 0.5) & ~np.isnan(truth), truth == 1
+    predicted = (probabilities > 0.5) & ~np.isnan(truth)
+    present = truth == 1
     return ratio(2 * (predicted & present).sum(0), predicted.sum(0) + present.sum(0))
 
 
@@ -27,5 +28,6 @@ def auc(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Area under the ROC curve, by ranks. ``scores`` may have more axes in front: (..., N, K)."""
     # Unlabelled samples rank last, so they move no labelled one.
     ranks = rankdata(np.where(np.isnan(truth), np.inf, scores), axis=-2)
-    positives, negatives = (truth == 1).sum(0), (truth == 0).sum(0)
+    positives = (truth == 1).sum(0)
+    negatives = (truth == 0).sum(0)
     return ratio((ranks * (truth == 1)).sum(-2) - positives * (positives + 1) / 2, positives * negatives)

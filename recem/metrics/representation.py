@@ -13,7 +13,10 @@ from recem.metrics.accuracy import auc, defined_mean, ratio
 
 MOST_SAMPLES = 20_000
 _CLUSTERINGS = 50
-_PROBE_WIDTH, _PROBE_STEPS, _PROBE_BATCH, _PROBE_RATE = 32, 80, 128, 0.03
+_PROBE_WIDTH = 32
+_PROBE_STEPS = 80
+_PROBE_BATCH = 128
+_PROBE_RATE = 0.03
 
 
 def cas(embeddings: np.ndarray, truth: np.ndarray) -> float:
@@ -35,7 +38,8 @@ def _alignment(points: np.ndarray, values: np.ndarray) -> float:
     # all of a Bool CBM's medoids would be the same point.
     copies = np.tril(distances < 1e-6, -1).any(1)
     central = np.lexsort((distances.sum(1), copies))
-    whole, homogeneity = _entropy(np.zeros(len(values), np.int64), values), []
+    whole = _entropy(np.zeros(len(values), np.int64), values)
+    homogeneity = []
     for count in np.linspace(2, len(points), _CLUSTERINGS).astype(int):
         clusters = kmedoids.alternating(distances, central[:count].copy(), max_iter=300).labels
         homogeneity.append(1 - _entropy(clusters.astype(np.int64), values) / whole)
@@ -44,7 +48,8 @@ def _alignment(points: np.ndarray, values: np.ndarray) -> float:
 
 def _entropy(clusters: np.ndarray, values: np.ndarray) -> float:
     """N times the entropy of the binary values within their clusters."""
-    sizes, ones = np.bincount(clusters), np.bincount(clusters, values)
+    sizes = np.bincount(clusters)
+    ones = np.bincount(clusters, values)
     return float((xlogy(sizes, sizes) - xlogy(ones, ones) - xlogy(sizes - ones, sizes - ones)).sum())
 
 
@@ -55,7 +60,8 @@ def ois(embeddings: np.ndarray, truth: np.ndarray) -> float:
     """
     generator = torch.Generator().manual_seed(0)
     order = torch.randperm(len(truth), generator=generator).numpy()
-    fit, held = order[len(order) // 5 :], order[: len(order) // 5]
+    fit = order[len(order) // 5 :]
+    held = order[: len(order) // 5]
     if len(held) < 2:
         return np.nan
     differences = []
@@ -68,7 +74,8 @@ def ois(embeddings: np.ndarray, truth: np.ndarray) -> float:
 
 def _oracle(sources: np.ndarray, truth: np.ndarray, fit: np.ndarray, held: np.ndarray) -> np.ndarray:
     """(sources, held, K). From one bit, the best probe is the rate of each target given that bit."""
-    present, known = (truth[fit] == 1).astype(float), (~np.isnan(truth[fit])).astype(float)
+    present = (truth[fit] == 1).astype(float)
+    known = (~np.isnan(truth[fit])).astype(float)
     scores = np.broadcast_to(ratio(present.sum(0), known.sum(0)), (sources.shape[1], len(held), truth.shape[1]))
     for value in (0, 1):
         given = (sources[fit] == value).T
@@ -83,7 +90,8 @@ def _probe(
     """(sources, held, K): one small network per source concept, all trained in one batched product."""
     inputs = torch.from_numpy(embeddings).transpose(0, 1)
     inputs = (inputs - inputs[:, fit].mean(1, keepdim=True)) / (inputs[:, fit].std(1, keepdim=True) + 1e-6)
-    targets, known = torch.from_numpy(np.nan_to_num(truth)), torch.from_numpy(~np.isnan(truth))
+    targets = torch.from_numpy(np.nan_to_num(truth))
+    known = torch.from_numpy(~np.isnan(truth))
     sources, _, entries = inputs.shape
     shapes = [(entries, _PROBE_WIDTH), (1, _PROBE_WIDTH), (_PROBE_WIDTH, truth.shape[1]), (1, truth.shape[1])]
     scales = [entries**-0.5, 0.1, 0.01, 0.0]

@@ -23,7 +23,8 @@ class CEM(ConceptModel):
 
     def __init__(self, shape: Shape, settings: Settings) -> None:
         super().__init__(shape, settings)
-        concepts, entries = len(shape.concepts), settings.model.embedding
+        concepts = len(shape.concepts)
+        entries = settings.model.embedding
         # One layer gives both embeddings of every concept.
         self.embedder = nn.Linear(shape.features, 2 * concepts * entries)
         self.scorer = nn.Linear(2 * entries, 1)

@@ -15,7 +15,8 @@ from recem.models.cbm import ScalarCBM
 def orthogonal_loss(features: Tensor, labels: Tensor) -> Tensor:
     """1 - mean cosine within classes + half the mean cosine between them, over distinct samples."""
     unit = F.normalize(features.float(), dim=1)
-    cosines, same = unit @ unit.T, labels[:, None] == labels
+    cosines = unit @ unit.T
+    same = labels[:, None] == labels
     within = same & ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     means = [(cosines * pairs).sum() / (pairs.sum() + 1e-6) for pairs in (within, ~same)]
     return 1 - means[0] + 0.5 * means[1]
@@ -41,9 +42,11 @@ class CoopCBM(ScalarCBM):
         return super().uses(settings) | added
 
     def embed(self, encoding: Encoding, values: Tensor, corrected: Tensor) -> Tensor:
-        logits, probabilities = encoding.logits.float(), encoding.probabilities
+        logits = encoding.logits.float()
+        probabilities = encoding.probabilities
         if values.dim() == 3:
-            logits, probabilities = logits[:, None], probabilities[:, None]
+            logits = logits[:, None]
+            probabilities = probabilities[:, None]
         absent, present = self.corrections
         # A realigner's logits are far surer than any the head has seen, so they say no more than a correction.
         free = torch.where(values == probabilities, logits, values.logit(1e-6).clamp(absent, present))

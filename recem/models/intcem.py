@@ -50,7 +50,8 @@ class IntCEM(CEM):
     ) -> dict[str, Tensor]:
         randint, used, steps = self._start(len(features), progress.step, features.device)
         policy_loss, used = self._rollout(encoding, batch, used, steps)
-        before, (after, corrected) = self._correct(encoding, batch, randint)[0], self._correct(encoding, batch, used)
+        before = self._correct(encoding, batch, randint)[0]
+        (after, corrected) = self._correct(encoding, batch, used)
         late = self.settings.model.discount**steps / (1 + self.settings.model.discount**steps)
         concept = concept_loss(encoding.logits, batch, self.concept_weights)
         if self.realigner is not None:  # Eq. 3

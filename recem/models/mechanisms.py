@@ -50,7 +50,8 @@ def _gaussian_kernel(rows: Tensor) -> Tensor:
 def hsic(first: Tensor, second: Tensor) -> Tensor:
     """trace(KHLH) / (B - 1)² for two (B, n) samples, in fp32: bf16 loses the distances to cancellation."""
     with torch.autocast(first.device.type, enabled=False):
-        k, other = _gaussian_kernel(first.float()), _gaussian_kernel(second.float())
+        k = _gaussian_kernel(first.float())
+        other = _gaussian_kernel(second.float())
         centred = k - k.mean(0) - k.mean(1, keepdim=True) + k.mean()
         return (centred * other).sum() / (len(k) - 1) ** 2
 
@@ -93,7 +94,8 @@ class Mechanisms(nn.Module):
 
     def __init__(self, shape: Shape, entries: int, settings: Settings) -> None:
         super().__init__()
-        self.options, self.weights = settings.model, settings.loss
+        self.options = settings.model
+        self.weights = settings.loss
         width = len(shape.concepts) * entries
         if self.weights.disentangle or self.weights.reconstruct:
             self.disentangler = nn.Linear(shape.features, width)

@@ -35,7 +35,8 @@ class ProbCBM(ConceptModel):
 
     def __init__(self, shape: Shape, settings: Settings) -> None:
         super().__init__(shape, settings)
-        concepts, entries = len(shape.concepts), settings.model.embedding
+        concepts = len(shape.concepts)
+        entries = settings.model.embedding
         self.gaussians = nn.Linear(shape.features, 2 * concepts * entries)
         self.anchors = nn.Parameter(torch.randn(2, concepts, entries))
         self.scale = nn.Parameter(torch.tensor([5.0]))

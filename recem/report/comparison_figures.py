@@ -87,7 +87,8 @@ def realigned_curves(table: pd.DataFrame) -> Figure:
 
 
 def similarities(table: pd.DataFrame) -> Figure:
-    groups, labels = list(table.groupby(["across", "split"], sort=False)), list(table["configuration"].unique())
+    groups = list(table.groupby(["across", "split"], sort=False))
+    labels = list(table["configuration"].unique())
     figure, axes = panels(len(groups), 2, 1.9)
     for axis, ((across, split), rows) in zip(axes, groups, strict=True):
         for label, own in rows.groupby("configuration", sort=False):
@@ -109,7 +110,8 @@ def similarities(table: pd.DataFrame) -> Figure:
 
 def heatmaps(table: pd.DataFrame) -> Figure:
     """A column per image and concept; the image on top, then a row per configuration."""
-    cases, labels = list(table.groupby(["sample", "concept"], sort=False)), list(table["configuration"].unique())
+    cases = list(table.groupby(["sample", "concept"], sort=False))
+    labels = list(table["configuration"].unique())
     figure, axes = panels(len(cases) * (len(labels) + 1), len(cases), min(7.2 / len(cases), 1.3))
     for column, ((_, concept), rows) in enumerate(cases):
         pixels = np.frombuffer(rows["thumbnail"].iloc[0], np.uint8)

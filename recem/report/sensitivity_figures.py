@@ -29,7 +29,8 @@ def indices(table: pd.DataFrame) -> Figure:
 
 def shares(table: pd.DataFrame) -> Figure:
     figure, (axis,) = panels(1, 1, 0.65 + 0.27 * len(table))
-    rows, left = np.arange(len(table)), np.zeros(len(table))
+    rows = np.arange(len(table))
+    left = np.zeros(len(table))
     for part, colour in zip(table.columns[1:], (BLUE, SKY, ORANGE, GREY), strict=True):
         if table[part].any():
             axis.barh(rows, 100 * table[part], left=left, color=colour, height=0.65, label=part)
@@ -58,9 +59,11 @@ def effects(table: pd.DataFrame, factors: Mapping[str, Factor], scale: Scale) ->
 
 def _effect(axis: Axes, curve: pd.DataFrame, trials: pd.DataFrame, factor: Factor, times: int) -> None:
     mean, low, high = (times * curve[column].to_numpy(float) for column in ("mean", "low", "high"))
-    safe, foot = curve["safe"].to_numpy(bool), axis.get_xaxis_transform()
+    safe = curve["safe"].to_numpy(bool)
+    foot = axis.get_xaxis_transform()
     if factor.continuous:
-        at, dots = np.array(factor.values, float), trials["value"].to_numpy(float)
+        at = np.array(factor.values, float)
+        dots = trials["value"].to_numpy(float)
         axis.fill_between(at, low, high, color=BLUE, alpha=0.25, lw=0, zorder=2)
         axis.plot(at, mean, color=BLUE, zorder=3)
         axis.plot(at, np.where(safe, 0.03, np.nan), color=GREEN, lw=4, solid_capstyle="projecting", transform=foot)

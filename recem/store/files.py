@@ -22,7 +22,8 @@ class Folder:
             except (pa.ArrowException, OSError) as error:
                 raise InputError(f"{self.location} cannot be opened: {without_credentials(str(error))}") from None
         else:
-            self.fs, self.root = fs.LocalFileSystem(), str(Path(location).expanduser().resolve())
+            self.fs = fs.LocalFileSystem()
+            self.root = str(Path(location).expanduser().resolve())
 
     @property
     def local(self) -> Path | None:
@@ -54,7 +55,8 @@ class Folder:
             with self.fs.open_output_stream(path, compression=None) as stream:
                 stream.write(content)
             return
-        folder, partial = path.rpartition("/")[0], f".{uuid.uuid4().hex}"
+        folder = path.rpartition("/")[0]
+        partial = f".{uuid.uuid4().hex}"
         self.fs.create_dir(folder)
         with self.fs.open_output_stream(f"{folder}/{partial}", compression=None) as stream:
             stream.write(content)

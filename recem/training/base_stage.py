@@ -92,12 +92,14 @@ def train_base(
 
 
 def _untrained(key: str, settings: Settings, inputs: Inputs, context: Context) -> Base:
-    device, samples = context.dist.device, inputs.splits["train"].inputs
+    device = context.dist.device
+    samples = inputs.splits["train"].inputs
     backbone = None
     if inputs.backbone is None:
         width = np.shape(samples)[1]  # type: ignore[arg-type]
     else:
-        backbone, side = inputs.backbone.build().to(device), inputs.backbone.preprocessing.size
+        backbone = inputs.backbone.build().to(device)
+        side = inputs.backbone.preprocessing.size
         with torch.no_grad():
             width = backbone(torch.zeros(1, 3, side, side, device=device)).shape[1]
     context.reseed("initial weights")
@@ -163,7 +165,8 @@ def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
 
 def _image_batches(base: Base, train: Split, order: tuple[Tensor, ...]) -> Iterator[Any]:
     assert base.inputs.backbone is not None
-    settings, preprocessing = base.model.settings, base.inputs.backbone.preprocessing
+    settings = base.model.settings
+    preprocessing = base.inputs.backbone.preprocessing
     seed = int(torch.randint(2**30, ())) if settings.backbone.augment else None
     parts = settings.train.accumulation
     return ImageBatches(train.inputs, preprocessing, order, base.context.dist, parts, seed).stream()

@@ -32,7 +32,8 @@ class TensorFile:
         try:
             tensors = safetensors.torch.load(content)
             metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-            version, notes = int(metadata["format_version"]), json.loads(metadata["notes"])
+            version = int(metadata["format_version"])
+            notes = json.loads(metadata["notes"])
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
             raise InputError(f"{name} is damaged: {error}") from None
         if version > FORMAT_VERSION:

@@ -99,7 +99,8 @@ def _shared_norm(
     momentum: float,
     eps: float,
 ) -> Tensor:
-    axes, exact = [0, *range(2, values.dim())], values.float()
+    axes = [0, *range(2, values.dim())]
+    exact = values.float()
     shape = [1, -1] + [1] * (values.dim() - 2)
     own = exact.new_full((1,), exact.numel() // exact.shape[1])
     sums = _SumOverWorkers.apply(torch.cat([exact.sum(axes), own]))

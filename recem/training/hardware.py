@@ -9,7 +9,8 @@ import torch
 
 from recem.devices import exact_fp32
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def fast_precision(gpu: bool) -> str:

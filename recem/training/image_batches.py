@@ -35,8 +35,12 @@ class ImageBatches(torch.utils.data.Dataset[Images]):
         parts: int = 1,
         seed: int | None = None,
     ) -> None:
-        self.pictures, self.preprocessing, self.batches = pictures, preprocessing, batches
-        self.dist, self.parts, self.seed = dist, parts, seed
+        self.pictures = pictures
+        self.preprocessing = preprocessing
+        self.batches = batches
+        self.dist = dist
+        self.parts = parts
+        self.seed = seed
 
     def __len__(self) -> int:
         return len(self.batches)

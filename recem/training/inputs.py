@@ -62,7 +62,9 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
         "feature_names": list(dataset.features),
         "backbone": None,
     }
-    splits, backbone, probes = dict(dataset.splits), None, None
+    splits = dict(dataset.splits)
+    backbone = None
+    probes = None
     if splits["train"].has_images:
         backbone = load_backbone(settings.backbone, download)
         description["backbone"] = {"name": backbone.name, "weights": backbone.weights_digest()}
@@ -77,12 +79,14 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
 
 
 def _frozen(inputs: Inputs, extractor: Extractor) -> Inputs:
-    backbone, probes = inputs.backbone, inputs.probes
+    backbone = inputs.backbone
+    probes = inputs.probes
     features = {
         name: cached_features(backbone, split, name, extractor) if backbone else np.asarray(split.inputs, np.float32)
         for name, split in inputs.splits.items()
     }
-    mean, spread = features["train"].mean(0, dtype=np.float64), features["train"].std(0, dtype=np.float64)
+    mean = features["train"].mean(0, dtype=np.float64)
+    spread = features["train"].std(0, dtype=np.float64)
     # A feature that is constant in training would blow up wherever it does vary.
     spread = np.where(spread > 1e-6 * np.abs(mean) + 1e-30, spread, 1)
     scaling = {"mean": mean.astype(np.float32), "spread": spread.astype(np.float32)}

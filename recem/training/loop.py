@@ -59,8 +59,8 @@ class Context:
     def reserve(self, key: str) -> TensorFile | None:
         return cached(self.dist.run_on_rank0(lambda: self.cache.reserve(key)))
 
-    def keep(self, key: str, bundle: TensorFile) -> None:
-        self.dist.run_on_rank0(lambda: self.cache.put(key, bundle.pack()))
+    def keep(self, key: str, stage: TensorFile) -> None:
+        self.dist.run_on_rank0(lambda: self.cache.put(key, stage.pack()))
 
 
 @dataclass
@@ -167,7 +167,8 @@ def _judge(task: Task, state: _State, monitor: float) -> bool:
     if state.epoch < task.first_kept:
         return False
     if state.best is None or monitor < state.best:
-        state.best, state.best_epoch = monitor, state.epoch
+        state.best = monitor
+        state.best_epoch = state.epoch
         return True
     if (state.epoch - state.best_epoch) % task.decay_patience == 0:
         state.lr *= 0.1

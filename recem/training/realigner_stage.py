@@ -62,7 +62,8 @@ class RealignmentLoss(nn.Module):
 
     def __init__(self, realigner: Realigner, precision: str) -> None:
         super().__init__()
-        self.realigner, self.precision = realigner, precision
+        self.realigner = realigner
+        self.precision = precision
 
     def forward(self, inputs: Tensor, concepts: Tensor, weights: Tensor) -> dict[str, Tensor]:
         with autocast(inputs.device, self.precision):
@@ -129,7 +130,8 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
             yield from zip(*(part.split(sizes) for part in (inputs, truth.concepts, scaled)), strict=True)
 
     def validate(epoch: int) -> Record:
-        total, size = 0.0, val.at_once()
+        total = 0.0
+        size = val.at_once()
         for start in range(0, len(val.features), size):
             truth = val.truth.take(rows := slice(start, start + size))
             losses = concept_losses(roll(val, rows).values, truth.concepts, truth.known, weights)
@@ -162,7 +164,8 @@ def _sample_states(count: int, inputs: Tensor, corrected: Tensor) -> tuple[Tenso
 
 def _out_of_fold(base: Base) -> Tensor:
     """Each training sample's concepts, as predicted by a base model that did not train on it."""
-    settings, train = base.model.settings, base.inputs.splits["train"]
+    settings = base.model.settings
+    train = base.inputs.splits["train"]
     order = np.lexsort((np.random.default_rng(base.context.seed).random(len(train)), train.labels))
     fold_of = np.argsort(order) % settings.realigner.folds
     probabilities = torch.empty(train.concepts.shape, device=base.context.dist.device)

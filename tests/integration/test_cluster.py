@@ -16,12 +16,14 @@ import optuna
 import pandas as pd
 import psutil
 import pytest
+from functions import FEW, run_here
 from helpers import TINY, finish, sets, start, table, train, wait_for
 from moto.server import ThreadedMotoServer
 from optuna_dashboard._storage_url import get_storage
 
 from recem.config.settings import Data
 from recem.data.registry import load_dataset
+from recem.user_code.scripts import load_study
 
 pytestmark = pytest.mark.ray
 ONE_TRIAL = ["--explore", 1, "--seeds", 1, "--optimize", 0, "--confirm", 0]
@@ -77,7 +79,7 @@ def nothing_is_left(cluster):
     return wait_for(lambda: not living(cluster, "actors") and not living(cluster, "placement_groups"), timeout=30)
 
 
-def test_a_killed_driver_resumes_and_the_study_extends(cluster, tmp_path, cli):
+def test_a_killed_driver_resumes_and_the_study_extends(cluster, tmp_path, cli, monkeypatch):
     flags = ["--explore", 8, "--seeds", 2, "--optimize", 2, "--confirm", 1, "--confirm-seeds", 2]
     driver = study(cluster, tmp_path, *flags)
     wait_for(lambda: len(rows(tmp_path)) >= 3, driver)
@@ -111,17 +113,24 @@ def test_a_killed_driver_resumes_and_the_study_extends(cluster, tmp_path, cli):
     assert extended.drop(after.index).groupby("phase").size().to_dict() == {"explore": 2, "confirm": 4}
     assert extended["round"].max() == 2
 
+    # One process, with an empty cache, gives the same rows.
+    with monkeypatch.context() as patched:
+        patched.setenv("RECEM_CACHE", str(tmp_path / "unused"))
+        here = run_here(load_study("sensitivity")[0], tmp_path / "here", set=TINY[1::2], **FEW | {"seeds": 2})
+    alike = here.set_index("trial_id").drop(columns=["node", "seconds", "finished", "code", "cached_stages"])
+    pd.testing.assert_frame_equal(alike, extended.loc[alike.index, alike.columns], check_exact=True, check_dtype=False)
+
     code, _, error = cli("run", "sensitivity", "--out", tmp_path, *TINY, "--set", "train.lr=0.5")
     assert (code, "train.lr was 0.004, and is now 0.5" in error) == (2, True)
     assert "fingerprint" in cli("run", "sensitivity", "--out", tmp_path, *TINY, "--set", "data.seed=1")[2]
 
     # The report's command, with an empty cache, gives the stored metrics again.
     recommendation = json.loads((tmp_path / "report/summary.json").read_text())["recommendation"]
-    command = [sys.executable, "-m", *recommendation["command"].split(), "--json"]
-    again = subprocess.run(command, capture_output=True, env=os.environ | {"RECEM_CACHE": str(tmp_path / "empty")})
+    monkeypatch.setenv("RECEM_CACHE", str(tmp_path / "empty"))
+    again = json.loads(cli(*recommendation["command"].split()[1:], "--json")[1])
     stored = extended[(extended["label"] == recommendation["label"]) & (extended["seed"] == 2000)].iloc[0]
     stored = stored.filter(regex=r"^(val|test)").dropna().to_dict()
-    assert stored == {name: json.loads(again.stdout)[name] for name in stored}
+    assert stored == {name: again[name] for name in stored}
 
 
 def test_two_ranks_on_two_nodes_train_as_one_worker_does(cluster, tmp_path):
@@ -285,9 +294,10 @@ def test_a_users_model_runs_on_the_cluster_and_every_fate_is_a_row(cluster, own,
     )
 
 
-def test_a_study_whose_first_trials_fail_stops_early(cluster, own, tmp_path):
-    output = finish(study(cluster, tmp_path / "out", "--set", "custom.fate=raise", name=own), 1)
-    assert "all failed: RuntimeError: told to fail" in output
+def test_a_study_whose_first_trials_fail_stops_early(own, tmp_path, cli):
+    flags = ["--address", "none", "--out", tmp_path / "out", *TINY, "--set", "custom.fate=raise"]
+    code, _, error = cli("run", own, *flags)
+    assert (code, "all failed: RuntimeError: told to fail" in error) == (1, True)
     assert len(rows(tmp_path / "out")) == 4
     assert json.loads((tmp_path / "out/report/summary.json").read_text())["state"] == "failed"
 
@@ -320,15 +330,3 @@ def test_a_signal_stops_the_study_cleanly(cluster, tmp_path, number):
     driver.send_signal(number)
     assert "To resume, run:\n  recem run sensitivity" in finish(driver, 128 + number, timeout=60)
     assert nothing_is_left(cluster)
-
-
-def test_a_study_gives_the_same_rows_here_and_in_one_process(cluster, tmp_path):
-    flags = ["--explore", 3, "--seeds", 1, "--optimize", 0, "--confirm", 1, "--confirm-seeds", 1]
-    found = []
-    for address in (cluster.address, "none"):
-        folder = tmp_path / str(len(found))
-        environment = os.environ | {"RECEM_CACHE": str(folder / "cache")}
-        finish(study(cluster, folder / "out", *flags, "--address", address, env=environment))
-        found.append(rows(folder / "out").drop(columns=["node", "seconds", "finished"]))
-    assert len(found[0]) == 5
-    pd.testing.assert_frame_equal(*found, check_exact=True)

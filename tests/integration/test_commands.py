@@ -66,4 +66,5 @@ def test_the_papers_studies_run_to_their_reports(tmp_path, cli, name, flags):
 def test_the_paper_preset_learns(cli):
     small = {"backbone.name": "cnn", "backbone.image_size": 16, "backbone.augment": False, "train.epochs": 20}
     quick = {"realigner.kind": "none", "metrics.representation": "never"}
-    assert json.loads(cli("train", "--preset", "paper", *sets(small | quick), "--json")[1])["test.task_accuracy"] > 0.85
+    _, output, _ = cli("train", "--preset", "paper", *sets(small | quick), "--threads", 1, "--json")
+    assert json.loads(output)["test.task_accuracy"] > 0.85

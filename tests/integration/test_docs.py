@@ -87,3 +87,9 @@ def test_the_wheel_holds_the_studies_and_templates(tmp_path):
         "recem/report/templates/index.html",
         "recem/py.typed",
     } <= names
+
+
+def test_the_first_function_study_in_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(blocks("python.md", "python")[0])
+    assert runpy.run_path("mine.py")["results"].recommendation["lr"] > 0.05

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import threading
+from pathlib import Path
 
 import nbformat
 import pandas as pd
@@ -15,6 +16,7 @@ from helpers import ROOT, TINY, wait_for
 from nbclient import NotebookClient
 
 import recem
+from recem.isolation import process_preserved
 from recem.user_code.scripts import load_study
 
 pytestmark = pytest.mark.ray
@@ -32,8 +34,9 @@ def session():
     try:
         for _ in range(2):
             nodes.add_node(num_cpus=1, include_dashboard=False)
-        ray.init(nodes.address, log_to_driver=False)
-        yield ray
+        with process_preserved():  # Ray sets PYTHONBREAKPOINT, which later tests would inherit
+            ray.init(nodes.address, log_to_driver=False)
+            yield ray
     finally:
         ray.shutdown()
         nodes.shutdown()
@@ -87,6 +90,15 @@ def test_the_transformer_example_runs_on_ray_and_is_exported(session, tmp_path, 
     assert "transformer_realigner.py" in results.summary["recommendation"]["command"]
     assert cli("export", tmp_path, "--to", tmp_path / "model")[0] == 0
     assert recem.load(tmp_path / "model").settings["realigner.kind"] == "transformer"
+
+
+def test_a_function_finds_the_drivers_relative_paths_in_every_trial(session, tmp_path, monkeypatch):
+    def train(config, trial):
+        return {"val.accuracy": float(Path("score.txt").read_text())}
+
+    (tmp_path / "score.txt").write_text("0.25")
+    monkeypatch.chdir(tmp_path)
+    assert function_study(train=train).run(**FEW | {"explore": 5}).trials["val.accuracy"].tolist() == [0.25] * 5
 
 
 def test_a_wrong_return_value_is_a_message_from_ray_too(session, tmp_path):

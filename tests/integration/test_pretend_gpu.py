@@ -10,6 +10,10 @@ import pytest
 import torch
 from helpers import ROOT
 
+pytestmark = pytest.mark.xdist_group(
+    "pretend"
+)  # groups start first, so that the long one does not run alone at the end
+
 
 def run_gpu_tests(folder, *options):
     """In a process of their own, where Ray and Optuna cannot be imported, as on a bare GPU machine."""

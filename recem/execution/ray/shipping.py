@@ -45,10 +45,13 @@ class Shipment:
         sources = {name: (file.path, file.text) for name, file in code.files.items() if name != "__main__"}
         return Shipment(pickled, sources, Path.cwd())
 
-    def unpack(self) -> TrialRunner:
+    def enter_folder(self) -> None:
         """On a node that has the driver's working folder, relative paths then mean the same."""
         if self.folder.is_dir():
             os.chdir(self.folder)
+
+    def unpack(self) -> TrialRunner:
+        self.enter_folder()
         sys.meta_path.insert(0, _ShippedModules(self.sources))
         return cloudpickle.loads(self.runner)
 

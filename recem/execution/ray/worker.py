@@ -13,6 +13,7 @@ from recem.devices import CPU, checked_gpu
 from recem.errors import InputError
 from recem.execution.placement import Placement
 from recem.execution.ray.cache_actor import RemoteCache
+from recem.execution.ray.shipping import Shipment
 from recem.records import Outcome
 from recem.search.protocols import TrialContext, TrialRunner
 from recem.search.pruning import Rung
@@ -49,6 +50,7 @@ class TrialWorker:
         self.cache = ray.get_actor(f"{first.study}-cache")
         self.dist = DistContext(CPU, first.placement.cpus, rank, first.placement.workers)
         self._on_gpu = bool(first.placement.gpus)
+        self._shipment: Shipment = self._fetch("shipment")
         self._runner: TrialRunner | None = None
         self._inputs_key = ""
         self._inputs: Any = None
@@ -72,9 +74,8 @@ class TrialWorker:
             device = checked_gpu(visible.index(own.gpus[0]))
             torch.cuda.set_device(device)
             self.dist = replace(self.dist, device=device)
-        shipment = self._fetch("shipment")
         try:
-            self._runner = shipment.unpack()
+            self._runner = self._shipment.unpack()
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
             raise InputError(f"Node {socket.gethostname()} cannot load your code: {problem}") from None
@@ -99,6 +100,7 @@ class TrialWorker:
         if self._inputs_key != assignment.inputs_key:
             self._inputs = self._fetch(assignment.inputs_key)
             self._inputs_key = assignment.inputs_key
+        self._shipment.enter_folder()  # Tune, or the last trial, may have left it
         cache = RemoteCache(self.cache, assignment.spec.trial_id)
         context = TrialContext(self.dist, cache, self._should_stop, on_epoch=lambda line: None)
         outcome = self._runner.run(assignment.spec, self._inputs, context)
