@@ -41,13 +41,13 @@ class FuzzyCBM(ScalarCBM):
 
     def losses(self, features: Tensor, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         encoding = self.encode(features)
+        # For RECEM's losses, a concept's activation stands in for both of its embeddings (our reading of A.5).
+        activations = encoding.probabilities.unsqueeze(-1)
         losses = {
             "task": F.cross_entropy(self.classify(self.uncorrected(encoding)), batch.labels),
             "concept": concept_loss(encoding.logits, batch, self.concept_weights),
         }
         if self.mechanisms is not None:
-            # A concept's activation stands in for both of its embeddings (our reading of RECEM A.5).
-            activations = encoding.probabilities.unsqueeze(-1)
             embedded = Encoding(encoding.logits, activations, activations)
             losses |= self.mechanisms(features, embedded, batch, progress.beta, self.head)
         return losses

@@ -4,6 +4,7 @@ Files alone would not do: a notebook has none, and a module's file may have chan
 """
 
 import dis
+import inspect
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
@@ -35,7 +36,8 @@ class ObjectHashes:
         self.imports: set[str] = set()
         """The modules that the code uses, or imports when it runs."""
         self._seen: dict[object, object] = {}
-        self._open: set[int] = set()
+        self._hashed: dict[int, tuple[object, str]] = {}
+        self._depth = 0
         self._waiting: deque[Any] = deque()
         for label, root in roots.items():
             self.code[label].append(self._hash(root))
@@ -49,15 +51,22 @@ class ObjectHashes:
             return digest(repr(value))
         if isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType):
             return digest(self._reference(value))
-        if id(value) in self._open or len(self._open) > _MOST_DEPTH:
-            return "again"
-        self._open.add(id(value))
+        if id(value) in self._hashed:
+            return self._hashed[id(value)][1]
+        if self._depth > _MOST_DEPTH:
+            return "too deep"
+        self._hashed[id(value)] = value, "a cycle"  # holding the value keeps its id from being used again
+        self._depth += 1
+        kind = self._hash(type(value)) if self._is_own(type(value)) else type(value).__name__
         try:
-            return digest(type(value).__name__, *self._contents(value))
+            found = digest(kind, *self._contents(value))
         except Exception:  # a lock, a connection or the like, which has no value to compare
-            return digest(type(value).__name__)
-        finally:
-            self._open.remove(id(value))
+            found = digest(kind)
+        self._depth -= 1
+        self._hashed[id(value)] = value, found
+        if not self._depth:
+            self._hashed.clear()
+        return found
 
     def _contents(self, value: Any) -> list[Any]:
         torch = sys.modules.get("torch")
@@ -68,6 +77,8 @@ class ObjectHashes:
             return [self._hash(value.index), *(self._hash(column) for column in value.items())]
         if isinstance(value, pd.Series | pd.Index):
             return [self._hash(value.to_numpy())]
+        if isinstance(value, np.memmap):  # a file, which may be far larger than the memory
+            return [str(value.dtype), value.shape]
         if isinstance(value, np.ndarray):
             if value.dtype.hasobject:
                 return [self._hash(value.tolist())]
@@ -79,9 +90,11 @@ class ObjectHashes:
         if isinstance(value, set | frozenset):
             return sorted(map(self._hash, value))
         if isinstance(value, dict):
-            return sorted(digest(self._hash(key), self._hash(item)) for key, item in value.items())
+            return [self._hash(list(value)), self._hash(list(value.values()))]
         if isinstance(value, CodeType):
-            return [(step.opname, self._hash(step.argval)) for step in _instructions(value)]
+            steps = [(step.opname, self._hash(_argument(step, value))) for step in _instructions(value)]
+            parameters = inspect.getargs(value)
+            return [steps, parameters, value.co_argcount, value.co_exceptiontable]
         if isinstance(value, property):
             return [self._hash([value.fget, value.fset])]
         if isinstance(value, Mapping) and type(value).__module__ == "os":  # the environment differs in every shell
@@ -89,9 +102,10 @@ class ObjectHashes:
         if is_dataclass(value) and type(value).__module__.startswith("recem."):
             return [self._hash(_chosen_fields(value))]
         if self._is_own(type(value)) and hasattr(value, "__dict__"):
-            for name, attribute in vars(value).items():
-                self._variable(self._label(type(value), f".{name}"), attribute, id(value))
-            return [self._hash(type(value))]
+            labelled = {self._label(type(value), f".{name}"): attribute for name, attribute in vars(value).items()}
+            return [
+                part for label, attribute in labelled.items() for part in self._variable(label, attribute, id(value))
+            ]
         if (wrapped := getattr(value, "__wrapped__", None)) is not None:  # a cached function, or a static method
             return [self._hash(wrapped)]
         reduced = value.__reduce_ex__(4)
@@ -120,6 +134,11 @@ class ObjectHashes:
         self.imports |= {step.argval for step in steps if step.opname == "IMPORT_NAME"}
         names = list(dict.fromkeys(step.argval for step in steps if step.opcode in dis.hasname))
         read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        read -= {step.argval for step in steps if step.opname == "STORE_GLOBAL"}  # such as data loaded on first use
+        if read & {"globals", "eval"}:  # it may look up any definition by its name
+            defined = [name for name, value in function.__globals__.items() if self._is_own(value)]
+            names += defined
+            read.update(defined)
         place = self._place(function.__globals__.get("__name__"))
         variables = {f"{name}{place}": function.__globals__.get(name) for name in names if name in read}
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -200,6 +219,11 @@ def _is_generated(definition: Any) -> bool:
 def _instructions(code: CodeType) -> list[dis.Instruction]:
     """Without line numbers, comments and docstrings, which change nothing."""
     return [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
+
+
+def _argument(step: dis.Instruction, code: CodeType) -> object:
+    """Python 3.11's ``argval`` leaves out some constants, such as the names of keywords."""
+    return code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
 
 
 def _nested_instructions(code: CodeType) -> Iterator[dis.Instruction]:

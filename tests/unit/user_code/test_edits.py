@@ -156,11 +156,13 @@ def test_a_notebooks_function_is_known_by_its_code_and_values(tmp_path):
         run_here(cell(text.replace("* SCALE", "/ SCALE"), notebook), tmp_path)
 
 
-def test_closures_and_decorated_functions_are_followed():
-    def hashes(text):
-        exec(f"import functools, recem, torch\n{text}", notebook := {"__name__": "__main__"})
-        return UserCode({"train": notebook["train"]}).hashes
+def hashes(text):
+    notebook = {"__name__": "__main__"}
+    exec(f"import functools, recem, torch\n{text}", notebook)
+    return UserCode({"train": notebook["train"]}).hashes
 
+
+def test_closures_and_decorated_functions_are_followed():
     for text in (
         "def make(k):\n    return lambda: k\ntrain = make(1)",
         "train = recem.Uniform(0, 1)",
@@ -172,6 +174,24 @@ def test_closures_and_decorated_functions_are_followed():
     ):
         assert not edited(hashes(text), hashes(text)), text
         assert edited(hashes(text), hashes(text.replace("1", "2"))), text
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        ("train = lambda: dict(alpha=1)", "alpha", "gamma"),
+        ("def train(a, b):\n    return a - b", "a, b", "b, a"),
+        ("steps = {'scale': 1, 'shift': 1}\ntrain = lambda: steps", "'scale': 1, 'shift': 1", "'shift': 1, 'scale': 1"),
+        ("def f(): return 1\ntrain = lambda: globals()['f']()", "return 1", "return 2"),
+        ("class Net: ...\ntrain = Net()\ntrain.act = torch.nn.ReLU", "ReLU", "Tanh"),
+        ("class Table(dict):\n    def f(self): return 1\ntrain = Table()", "return 1", "return 2"),
+        ("train = [[] for _ in range(40)]\nfor node in train: node += [*train, 'x']", "'x'", "'y'"),
+    ],
+    ids=["a keyword", "a signature", "an order", "a look-up", "an attribute", "a subclass", "a dense graph"],
+)
+def test_a_small_edit_is_noticed(text, old, new):
+    assert not edited(hashes(text), hashes(text))
+    assert edited(hashes(text), hashes(text.replace(old, new)))
 
 
 def test_the_cache_follows_an_edit_to_a_models_helper_and_says_when_it_is_used(project, capsys):
