@@ -147,7 +147,12 @@ class Findings:
             return {}
         names = dict.fromkeys([*study.objectives, *self.watched_metrics()])
         affected = [name for name in names if study.affects[study.metric(name).stage]]
-        return {name: self.analyse(self.explored, self.explored[name], name) for name in affected}
+        return {name: self.analyse(self.explored, self._explored_values(name), name) for name in affected}
+
+    def _explored_values(self, name: str) -> pd.Series:
+        """Stand-ins alone would pass for a metric that no setting moves."""
+        measured = self.trials.loc[self.explored.index, name]
+        return self.explored[name] if measured.notna().any() else measured
 
     def analyse(self, rows: pd.DataFrame, values: pd.Series, name: str, brief: bool = False) -> Sensitivity:
         measure = self.measure(name)

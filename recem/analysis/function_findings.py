@@ -30,7 +30,7 @@ class FunctionFindings(Findings):
 
     @property
     def setting(self) -> str:
-        return "this training function and its data"
+        return "the given training function and its data"
 
     def limits(self) -> list[str]:
         limits = []

@@ -19,11 +19,11 @@ _LOWER = {"loss", "logloss", "error", "err", "mse", "rmse", "mae", "mape", "nll"
 _LOWER |= {"wer", "cer", "fid", "regret", "cost", "distance", "deviance"} | _RESOURCES
 
 
-class _DefaultMargin(float):
+class DefaultMargin(float):
     """Tells the default from the same number, typed by a user."""
 
 
-DEFAULT_MARGIN: float = _DefaultMargin(0.005)
+DEFAULT_MARGIN: float = DefaultMargin(0.005)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from recem.config.metrics import DEFAULT_MARGIN, Metric, is_on_test
+from recem.config.metrics import DEFAULT_MARGIN, DefaultMargin, Metric, is_on_test
 from recem.config.options import RunOptions
 from recem.config.space import Range, spell
 from recem.config.study import Study, declared_objectives
@@ -32,7 +32,7 @@ def declared_metrics(study: Study, options: RunOptions) -> list[Metric]:
 
 def common_fields(study: Study, options: RunOptions, tune_each: bool) -> dict[str, Any]:
     counts = declared_counts(study, tune_each)
-    declared_margin = None if study.margin is DEFAULT_MARGIN else study.margin
+    declared_margin = None if isinstance(study.margin, DefaultMargin) else study.margin
     margin = options.margin or declared_margin
     return {
         "edition": EDITION,

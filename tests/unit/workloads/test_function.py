@@ -251,3 +251,10 @@ def test_one_configuration_that_fails_on_every_seed_does_not_end_the_study(tmp_p
 
     trials = run_here(function_study(train=train), tmp_path, **FEW | {"explore": 2, "seeds": 5})
     assert trials["status"].tolist() == ["failed"] * 5 + ["complete"] * 5
+
+
+def test_a_metric_that_is_never_defined_is_not_said_to_ignore_the_settings(tmp_path):
+    objective = Metric("val.steps", minimize=True, undefined=100)
+    study = function_study(train=lambda config, trial: {"val.steps": None}, objective=objective)
+    run_here(study, tmp_path, **FEW | {"explore": 12})
+    assert recem.open_study(tmp_path).summary["metrics"]["val.steps"]["verdict"] == "inconclusive"
