@@ -1,16 +1,16 @@
 """The workload of a user's ``train(config, trial)`` function."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
 from recem.config.metrics import Metric, Stage, sign
 from recem.config.options import RunOptions
 from recem.config.settings import Point
-from recem.config.space import Choice, Range, corners, to_json
+from recem.config.space import Choice, to_json
 from recem.config.study import Study, is_comparison, names_an_objective
-from recem.errors import InputError, Notify, some, unknown
+from recem.errors import InputError, Notify, some
 from recem.search.declaration import common_fields, declared_metrics, flags, objective_names
 from recem.search.protocols import Machines, Needs
 from recem.search.trials import Configuration, TrialSpec
@@ -18,13 +18,13 @@ from recem.store.manifest import FunctionFacts, StudyManifest
 from recem.store.schemas import FUNCTION_EPOCHS, TRIAL_FACTS, floats
 from recem.user_code.fingerprint import UserCode, package_versions
 from recem.workloads.facts import Provenance
-from recem.workloads.function.settings import RESERVED, Setting, read_text
+from recem.workloads.function.settings import RESERVED
+from recem.workloads.function.space import FunctionSpace
 from recem.workloads.function.trial import FunctionRunner, metric_column
 
 if TYPE_CHECKING:
     from recem.execution.placement import Placement
 
-MOST_SEARCHED = 60
 _PACKAGES = ("numpy", "optuna", "pyarrow", "ray")
 
 
@@ -33,63 +33,49 @@ class FunctionWorkload:
         assert study.train is not None
         _check_usable(study, options)
         self._train = study.train
-        declared = _declared_values(study)
-        assigned = {name: read_text(name, text, _require(declared, name)) for name, text in options.fixed.items()}
-        varied = {name: _read_range(name, span, _require(declared, name)) for name, span in options.vary.items()}
-        space = {name: span for name, span in study.space.items() if name not in assigned} | varied
-        defaults = {**study.defaults, **study.fixed, **assigned}
         tune_each = stored.tune_each if stored and study.compare else is_comparison(study)
-        if tune_each:  # it has no trial of the defaults, so a setting that each configuration gives needs none
-            first = next(iter(study.compare.values()))
-            given_by_all = [name for name in first if all(name in values for values in study.compare.values())]
-            defaults = {name: first[name] for name in given_by_all} | defaults
-        _check_settings(study, declared, defaults, space, assigned)
-
-        self._settings = {}
-        for name, default in defaults.items():
-            compared = [values[name] for values in study.compare.values() if name in values]
-            ends = corners(space[name]) if name in space else ()
-            self._settings[name] = Setting(name, [default, *ends, *compared], space.get(name))
-        objects = {f"the value of {name}": s.objects for name, s in self._settings.items() if s.objects}
+        space = FunctionSpace(study, options, tune_each)
+        self._settings = space.settings
+        objects = {
+            f"the value of {name}": setting.objects for name, setting in space.settings.items() if setting.objects
+        }
         self.code = UserCode({"the train function": study.train} | objects)
         self._packages = sorted({*_PACKAGES, *self.code.libraries()})
+        self.asked = self._describe(study, options, space, tune_each)
+        for name in (*self.asked.objectives, *(claim["metric"] for claim in self.asked.claims)):
+            sign(self.asked.metric(name))  # refuses an unclear direction
+        if whole := [name for name, span in self.asked.ranges.items() if not isinstance(span, Choice) and span.whole]:
+            notify(f"Searched in whole numbers, since the range and the default are integers: {some(whole)}.")
 
-        stored_space = {self._settings[name].column: self._settings[name].stored_range(s) for name, s in space.items()}
+    def _describe(self, study: Study, options: RunOptions, space: FunctionSpace, tune_each: bool) -> StudyManifest:
+        settings = space.settings
+        ranges = space.stored_ranges()
         objectives = [self._metric_column(name) for name in objective_names(study, options)]
-        stored_flags = flags(
-            options,
-            fixed={name: self._settings[name].stored(value) for name, value in assigned.items()},
-            vary={name: self._settings[name].stored_range(span) for name, span in varied.items()},
-        )
+        setting_columns = {setting.column: setting.column_type for setting in settings.values()}
+        assigned = {name: settings[name].stored(value) for name, value in space.assigned.items()}
+        varied = {name: settings[name].stored_range(span) for name, span in space.varied.items()}
         fields = common_fields(study, options, tune_each)
         fields["show"] = [self._metric_column(name) for name in study.show]
         fields["claims"] = [claim | {"metric": self._metric_column(claim["metric"])} for claim in fields["claims"]]
-        self.asked = StudyManifest(
+        return StudyManifest(
             **fields,
             workload="function",
             function=FunctionFacts(
-                names={setting.column: name for name, setting in self._settings.items()},
-                literals={setting.column: setting.literals for setting in self._settings.values() if setting.literals},
+                names={setting.column: name for name, setting in settings.items()},
+                literals={setting.column: setting.literals for setting in settings.values() if setting.literals},
             ),
-            fixed=self._stored({name: defaults[name] for name in defaults if name not in space}),
-            defaults=self._stored(defaults),
-            space={column: to_json(span) for column, span in stored_space.items()},
-            compare={label: self._stored(values) for label, values in study.compare.items()},
+            fixed=space.stored({name: value for name, value in space.defaults.items() if name not in space.searched}),
+            defaults=space.stored(space.defaults),
+            space={column: to_json(span) for column, span in ranges.items()},
+            compare={label: space.stored(values) for label, values in study.compare.items()},
             objectives=objectives,
             metrics=[self._declaration(metric) for metric in declared_metrics(study, options)],
-            affects={stage: list(stored_space) for stage in get_args(Stage)},
-            columns=TRIAL_FACTS | {s.column: s.column_type for s in self._settings.values()} | floats(*objectives),
+            affects={stage: list(ranges) for stage in get_args(Stage)},
+            columns=TRIAL_FACTS | setting_columns | floats(*objectives),
             epoch_columns=FUNCTION_EPOCHS,
-            command=[*options.command, *stored_flags],
+            command=[*options.command, *flags(options, assigned, varied)],
             versions=package_versions(self._packages),
         )
-        for name in (*objectives, *(claim["metric"] for claim in self.asked.claims)):
-            sign(self.asked.metric(name))  # refuses an unclear direction
-        if whole := [name for name, span in stored_space.items() if not isinstance(span, Choice) and span.whole]:
-            notify(f"Searched in whole numbers, since the range and the default are integers: {some(whole)}.")
-
-    def _stored(self, values: Mapping[str, Any]) -> Point:
-        return {self._settings[name].column: self._settings[name].stored(value) for name, value in values.items()}
 
     def _metric_column(self, name: str) -> str:
         return metric_column(name, RESERVED | {setting.column for setting in self._settings.values()})
@@ -147,47 +133,3 @@ def _check_usable(study: Study, options: RunOptions) -> None:
         inspect.signature(study.train).bind("config", "trial")
     except TypeError as error:
         raise InputError(f"The train function must take (config, trial): {error}.") from None
-
-
-def _declared_values(study: Study) -> dict[str, list[Any]]:
-    """Every value that the study names, by setting."""
-    declared: dict[str, list[Any]] = {}
-    for values in (study.defaults, study.fixed, *study.compare.values()):
-        for name, value in values.items():
-            declared.setdefault(name, []).append(value)
-    for name, span in study.space.items():
-        declared.setdefault(name, []).extend(corners(span))
-    return declared
-
-
-def _require(declared: dict[str, list[Any]], name: str) -> list[Any]:
-    if name not in declared:
-        raise unknown("setting", name, declared)
-    return declared[name]
-
-
-def _read_range(name: str, span: Range, declared: list[Any]) -> Range:
-    """A range from the command line has texts for its choices, and floats for its ends."""
-    if isinstance(span, Choice):
-        return Choice(*(read_text(name, value, declared) for value in span.values))
-    numbers = [value for value in declared if type(value) in (int, float)]
-    is_whole = bool(numbers) and all(isinstance(value, int) for value in numbers)
-    if is_whole and span.low == int(span.low) and span.high == int(span.high):
-        return replace(span, low=int(span.low), high=int(span.high))
-    return span
-
-
-def _check_settings(
-    study: Study,
-    declared: Mapping[str, Any],
-    defaults: Mapping[str, Any],
-    space: Mapping[str, Range],
-    assigned: Mapping[str, Any],
-) -> None:
-    if missing := [name for name in declared if name not in defaults]:
-        raise InputError(f"defaults has no value for {some(missing)}. It is the configuration to beat, and needs all.")
-    if len(space) > MOST_SEARCHED:
-        raise InputError(f"A study searches at most {MOST_SEARCHED} settings; this one has {len(space)}.")
-    for name in assigned:
-        if study.compare and all(name in values for values in study.compare.values()):
-            raise InputError(f"--set {name} has no effect: each configuration of {study.name} sets it.")
