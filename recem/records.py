@@ -24,6 +24,10 @@ class Outcome:
     misused: bool = False
     """Whether it failed because the user's code does not fit recem's interface, which no other trial would either."""
 
+    @property
+    def epoch_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.tables.get("epochs", ()) for name in part))
+
     def add(self, table: str, count: int, /, **columns: Any) -> None:
         """Add ``count`` rows to a table. A scalar stands for the whole column."""
         part = {}

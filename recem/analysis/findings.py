@@ -239,6 +239,11 @@ class Findings:
 
     def details(self, table: str, rows: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
         """A detail table for some configurations, in their order, with a ``configuration`` column."""
-        label_of = {trial: label for label in labels for trial in rows["trial_id"][rows["label"] == label]}
+        label_of = labels_by_trial(rows, labels)
         found = self.store.details(table, label_of)
         return found.assign(configuration=found["trial_id"].map(label_of))
+
+
+def labels_by_trial(rows: pd.DataFrame, labels: list[str]) -> dict[str, str]:
+    """In the order of the labels."""
+    return {trial: label for label in labels for trial in rows["trial_id"][rows["label"] == label]}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from recem.analysis import health
-from recem.analysis.findings import Findings
+from recem.analysis.findings import Findings, labels_by_trial
 from recem.config.metrics import is_on_test, lower_is_better, monitored
 from recem.config.settings import Point
 from recem.errors import listed
@@ -84,8 +84,7 @@ class FunctionFindings(Findings):
 
     def learning_curves(self) -> pd.DataFrame:
         """Of the representative configurations: each reported value's mean, least and most over seeds."""
-        rows, labels = self.representatives()
-        label_of = {trial: label for label in labels for trial in rows["trial_id"][rows["label"] == label]}
+        label_of = labels_by_trial(*self.representatives())
         epochs = self.store.details("epochs", label_of)
         parts = []
         for name in [name for name in epochs.columns[2:] if not is_on_test(name)][:_MOST_CURVES]:

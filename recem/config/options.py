@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from recem.config.metrics import Metric, check_margin
-from recem.config.space import Choice, Range, Uniform, parse_assignments, parse_range
+from recem.config.space import Range, checked_range, parse_assignments, parse_range
 from recem.errors import InputError, unknown
 
 MOST_TRIALS = 200_000
@@ -124,8 +124,4 @@ def check_counts(counts: dict[str, int]) -> None:
 
 
 def _range(name: str, span: object) -> Range:
-    if isinstance(span, str):
-        return parse_range(span)
-    if not isinstance(span, Uniform | Choice):
-        raise InputError(f"The range of {name} must be Uniform(...), Log(...) or Choice(...); got {span!r}.")
-    return span
+    return parse_range(span) if isinstance(span, str) else checked_range(name, span)

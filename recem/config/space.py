@@ -103,6 +103,12 @@ class Choice:
 Range = Uniform | Choice
 
 
+def checked_range(name: str, span: object) -> Range:
+    if not isinstance(span, Uniform | Choice):
+        raise InputError(f"The range of {name} must be Uniform(...), Log(...) or Choice(...); got {span!r}.")
+    return span
+
+
 def corners(span: Range) -> tuple[Value, ...]:
     """The values that, if allowed, make the whole range allowed."""
     return span.values if isinstance(span, Choice) else (span.low, span.high)

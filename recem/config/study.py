@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from recem.config.metrics import DEFAULT_MARGIN, Metric, check_margin
 from recem.config.options import RunKeywords
-from recem.config.space import Choice, Range, Uniform
+from recem.config.space import Range, checked_range
 from recem.errors import InputError, unknown
 from recem.isolation import process_preserved
 
@@ -98,8 +98,7 @@ class Study:
         if not re.fullmatch(r"[^/\\\0]{1,100}", self.name):
             raise InputError(f"A study's name is a short text with no slash; got {self.name!r}.")
         for name, span in self.space.items():
-            if not isinstance(span, Uniform | Choice):
-                raise InputError(f"The range of {name} must be Uniform(...), Log(...) or Choice(...); got {span!r}.")
+            checked_range(name, span)
             if name in self.fixed:
                 raise InputError(f"{name} is both fixed and searched.")
         for label in self.compare:
@@ -145,6 +144,11 @@ class Study:
 def is_comparison(study: Study) -> bool:
     """Whether the compared configurations are the whole study, and not listed beside a search."""
     return bool(study.compare) and not (study.explore or study.optimize)
+
+
+def set_by_all(study: Study, name: str) -> bool:
+    """Whether every compared configuration gives this setting a value."""
+    return bool(study.compare) and all(name in values for values in study.compare.values())
 
 
 def declared_objectives(study: Study) -> list[str | Metric]:

@@ -9,9 +9,11 @@ import pandas as pd
 
 from recem.analysis import sensitivity_tables as tables
 from recem.analysis.effects import Effect
+from recem.analysis.findings import Findings
 from recem.analysis.health import Check
 from recem.analysis.sensitivity import MOST_CONFIGURATIONS, Sensitivity
 from recem.analysis.sensitivity_tables import matters
+from recem.analysis.table_findings import TableFindings
 from recem.errors import counted, listed
 from recem.report.document import Block, Bullets, Document, Figure, Heading, Table, Text
 from recem.report.wording import Scale, range_text, safe_text, value_text
@@ -28,6 +30,10 @@ _OVERVIEW_TITLES = [
     "Held-out R²",
     "R² that noise allows",
 ]
+
+
+def by_scale(findings: Findings | TableFindings) -> dict[Scale, Sensitivity]:
+    return {Scale(findings.measure(name)): found for name, found in findings.sensitivities.items()}
 
 
 def verdict_sentences(found: Sensitivity, scale: Scale) -> list[str]:

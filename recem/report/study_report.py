@@ -20,7 +20,7 @@ from recem.report.wording import Scale, value_text
 def study_report(findings: Findings) -> Document:
     study = findings.study
     document = Document(f"{study.name} on {study.data.name}" if study.data else study.name, study.question)
-    results = {Scale(findings.measure(name)): found for name, found in findings.sensitivities.items()}
+    results = sensitivity.by_scale(findings)
     _add_findings(document, findings)
     sensitivity.add_evidence(document, results)
     if isinstance(findings, ConceptFindings):
@@ -94,7 +94,7 @@ def _sensitivity_sentences(document: Document, findings: Findings) -> list[str]:
     objective = findings.objective
     label = f" ({objective.declaration.label})" if objective.declaration.label else ""
     points = [f"The objective is {objective.name}{label}; {'higher' if objective.sign > 0 else 'lower'} is better."]
-    results = {Scale(findings.measure(name)): found for name, found in findings.sensitivities.items()}
+    results = sensitivity.by_scale(findings)
     unsettled = []
     for scale, found in results.items():
         verdict, *more = sensitivity.verdict_sentences(found, scale)

@@ -5,13 +5,12 @@ from recem.analysis.summary import summarize
 from recem.analysis.table_findings import TableFindings
 from recem.report import sensitivity_sections as sensitivity
 from recem.report.document import FINDINGS, Bullets, Document, Text
-from recem.report.wording import Scale
 
 
 def table_report(findings: TableFindings) -> Document:
     table = findings.table
     document = Document(f"Sensitivity of {table.name}", "Which settings matter, and how sure is that?")
-    results = {Scale(findings.measure(name)): found for name, found in findings.sensitivities.items()}
+    results = sensitivity.by_scale(findings)
     points = []
     for scale, found in results.items():
         verdict, *more = sensitivity.verdict_sentences(found, scale)

@@ -86,8 +86,7 @@ class Coordinator:
         self._stop_if_all_failed()
 
     def _check_width(self, result: TrialResult) -> None:
-        logged = {name for part in result.outcome.tables.get("epochs", ()) for name in part}
-        for table, names in (("trials", result.outcome.metrics), ("epochs", logged)):
+        for table, names in (("trials", result.outcome.metrics), ("epochs", result.outcome.epoch_columns)):
             if len({*self.store.schemas[table].names, *names}) > MOST_COLUMNS:
                 raise InputError(
                     f"With trial {result.spec.trial_id}, the {table} table would pass its limit of {MOST_COLUMNS} "

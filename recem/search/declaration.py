@@ -7,11 +7,17 @@ from typing import Any
 from recem.config.metrics import DEFAULT_MARGIN, DefaultMargin, Metric, is_on_test
 from recem.config.options import RunOptions
 from recem.config.space import Range, spell
-from recem.config.study import Study, declared_objectives
+from recem.config.study import Study, declared_objectives, set_by_all
 from recem.errors import InputError
 from recem.search.counts import declared_counts
 from recem.store.editions import EDITION
 from recem.store.manifest import Declared
+
+
+def check_assignments(study: Study, options: RunOptions) -> None:
+    for name in options.fixed:
+        if set_by_all(study, name):
+            raise InputError(f"--set {name} has no effect: each configuration of {study.name} sets it.")
 
 
 def objective_names(study: Study, options: RunOptions) -> list[str]:

@@ -47,7 +47,7 @@ _LOSSES = (
     "orthogonal",
     "kl",
 )
-_TYPES = {bool: "bool", int: "int64", float: "double", str: "string"}
+COLUMN_TYPES = {bool: "bool", int: "int64", float: "double", str: "string"}
 
 
 def floats(*names: str) -> dict[str, str]:
@@ -70,7 +70,7 @@ _CONCEPT_DETAILS = {
 
 
 def setting_columns(settings: Values) -> dict[str, str]:
-    return {name: _TYPES[type(value)] for name, value in settings.items()}
+    return {name: COLUMN_TYPES[type(value)] for name, value in settings.items()}
 
 
 def schemas(study: StudyManifest) -> dict[str, pa.Schema]:

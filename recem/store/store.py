@@ -72,15 +72,15 @@ class Store:
 
     def _make_room(self, outcome: Outcome) -> None:
         """Add a column for each metric or logged value that no earlier trial had. Only a trial can tell their names."""
-        logged = dict.fromkeys(name for part in outcome.tables.get("epochs", ()) for name in part)
+        known = epoch_columns(self.study)
         new_metrics = [name for name in outcome.metrics if name not in self.study.columns]
-        new_logged = [name for name in logged if name not in self.schemas["epochs"].names]
+        new_logged = [name for name in outcome.epoch_columns if name not in known]
         if new_metrics:
             self._widen("trials", new_metrics)
             self.study.columns = self.study.columns | floats(*new_metrics)
         if new_logged:
             self._widen("epochs", new_logged)
-            self.study.epoch_columns = epoch_columns(self.study) | floats(*new_logged)
+            self.study.epoch_columns = known | floats(*new_logged)
         if new_metrics or new_logged:
             self.schemas = schemas(self.study)
             self.save_study()

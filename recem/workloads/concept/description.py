@@ -13,7 +13,14 @@ from recem.config.study import Study, is_comparison
 from recem.data.dataset import Dataset
 from recem.errors import InputError, Notify, some, unknown
 from recem.evaluation.registry import METRICS, metric_names
-from recem.search.declaration import common_fields, declared_metrics, flags, objective_names, repeated
+from recem.search.declaration import (
+    check_assignments,
+    common_fields,
+    declared_metrics,
+    flags,
+    objective_names,
+    repeated,
+)
 from recem.store.manifest import DataFacts, StudyManifest
 from recem.store.schemas import CONCEPT_EPOCHS, CONCEPT_FACTS, TRIAL_FACTS, floats, setting_columns
 from recem.training.configuration import typed
@@ -34,9 +41,7 @@ def describe(
     notify: Notify,
 ) -> StudyManifest:
     compare = {label: typed(values) for label, values in study.compare.items()}
-    for name in options.fixed:
-        if compare and all(name in values for values in compare.values()):
-            raise InputError(f"--set {name} has no effect: each configuration of {study.name} sets it.")
+    check_assignments(study, options)
     metrics = [name for split in dataset.splits if split != "train" for name in metric_names(split)]
     objectives = objective_names(study, options)
     _check_metrics(study, objectives, metrics)

@@ -14,12 +14,11 @@ from recem.config.settings import Value
 from recem.config.space import Choice, Range, corners, spell, with_corners
 from recem.credentials import without_credentials
 from recem.errors import InputError
-from recem.store.schemas import TRIAL_FACTS
+from recem.store.schemas import COLUMN_TYPES, TRIAL_FACTS
 
 RESERVED = {*TRIAL_FACTS, "stamp", "pareto", "configuration", "seeds", "train.checkpoint_seconds"}
 """Columns of the store and of the report's tables."""
 _LONGEST_TEXT = 200
-_KINDS = {bool: "bool", int: "int64", float: "double", str: "string"}
 
 
 class Setting:
@@ -56,7 +55,7 @@ class Setting:
 
     @property
     def column_type(self) -> str:
-        return _KINDS[self.kind]
+        return COLUMN_TYPES[self.kind]
 
     @property
     def literals(self) -> list[str]:
@@ -88,6 +87,11 @@ class Setting:
         if self._continuous and not isinstance(stored, str):
             return self.kind(stored)
         return self._originals.get(stored, stored)
+
+
+def taken_columns(settings: Iterable[Setting]) -> set[str]:
+    """The names that a metric's column cannot have."""
+    return RESERVED | {setting.column for setting in settings}
 
 
 def read_text(name: str, text: Any, declared: list[Any]) -> Any:

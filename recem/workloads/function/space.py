@@ -7,8 +7,9 @@ from typing import Any
 from recem.config.options import RunOptions
 from recem.config.settings import Point
 from recem.config.space import Choice, Range, corners
-from recem.config.study import Study
+from recem.config.study import Study, set_by_all
 from recem.errors import InputError, some, unknown
+from recem.search.declaration import check_assignments
 from recem.workloads.function.settings import Setting, read_text
 
 MOST_SEARCHED = 60
@@ -25,8 +26,9 @@ class FunctionSpace:
         self.defaults = {**study.defaults, **study.fixed, **self.assigned}
         if tune_each:  # it has no trial of the defaults, so a setting that each configuration gives needs none
             first = next(iter(study.compare.values()))
-            self.defaults = {name: first[name] for name in first if _set_by_all(study, name)} | self.defaults
-        self._check(study, declared)
+            self.defaults = {name: first[name] for name in first if set_by_all(study, name)} | self.defaults
+        self._check(declared)
+        check_assignments(study, options)
 
         self.settings: dict[str, Setting] = {}
         for name, default in self.defaults.items():
@@ -34,14 +36,11 @@ class FunctionSpace:
             ends = corners(self.searched[name]) if name in self.searched else ()
             self.settings[name] = Setting(name, [default, *ends, *compared], self.searched.get(name))
 
-    def _check(self, study: Study, declared: Mapping[str, Any]) -> None:
+    def _check(self, declared: Mapping[str, Any]) -> None:
         if missing := [name for name in declared if name not in self.defaults]:
             raise InputError(f"defaults has no value for {some(missing)}. It is the configuration to beat.")
         if len(self.searched) > MOST_SEARCHED:
             raise InputError(f"A study searches at most {MOST_SEARCHED} settings; this one has {len(self.searched)}.")
-        for name in self.assigned:
-            if _set_by_all(study, name):
-                raise InputError(f"--set {name} has no effect: each configuration of {study.name} sets it.")
 
     def stored(self, values: Mapping[str, Any]) -> Point:
         """By column."""
@@ -52,10 +51,6 @@ class FunctionSpace:
         return {
             self.settings[name].column: self.settings[name].stored_range(span) for name, span in self.searched.items()
         }
-
-
-def _set_by_all(study: Study, name: str) -> bool:
-    return bool(study.compare) and all(name in values for values in study.compare.values())
 
 
 def _declared_values(study: Study) -> dict[str, list[Any]]:

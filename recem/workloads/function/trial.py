@@ -23,7 +23,7 @@ from recem.search.pruning import Ladder
 from recem.search.trials import TrialSpec
 from recem.training.hardware import limited_threads
 from recem.workloads.facts import Provenance, machine_facts
-from recem.workloads.function.settings import RESERVED, Setting
+from recem.workloads.function.settings import Setting, taken_columns
 
 _MOST_REPORTS = 1_000_000
 
@@ -125,7 +125,7 @@ class FunctionRunner:
             return Outcome("diverged", "the function returned NaN")
         if not isinstance(returned, Mapping):
             raise _Misuse(f"The train function must return a dict of metrics, such as {example}; got {returned!r:.80}.")
-        taken = RESERVED | {setting.column for setting in self.settings}
+        taken = taken_columns(self.settings)
         metrics = _numbers(returned, "The train function returned", trial.final, taken)
         for objective in self.objectives:
             if objective.name not in metrics:

@@ -18,7 +18,7 @@ from recem.store.manifest import FunctionFacts, StudyManifest
 from recem.store.schemas import FUNCTION_EPOCHS, TRIAL_FACTS, floats
 from recem.user_code.fingerprint import UserCode, package_versions
 from recem.workloads.facts import Provenance
-from recem.workloads.function.settings import RESERVED
+from recem.workloads.function.settings import taken_columns
 from recem.workloads.function.space import FunctionSpace
 from recem.workloads.function.trial import FunctionRunner, metric_column
 
@@ -78,7 +78,7 @@ class FunctionWorkload:
         )
 
     def _metric_column(self, name: str) -> str:
-        return metric_column(name, RESERVED | {setting.column for setting in self._settings.values()})
+        return metric_column(name, taken_columns(self._settings.values()))
 
     def _declaration(self, metric: Metric) -> Metric:
         if metric.undefined == "unreached":

@@ -6,6 +6,7 @@ import time
 
 import pandas as pd
 import pytest
+from functions import FEW
 from helpers import TINY
 from stores import fill, run_scripted, scored
 
@@ -18,7 +19,6 @@ from recem.store import lock
 from recem.store.store import Store
 
 FLAT = scored(lambda settings, split: 0)
-FEW = {"explore": 3, "seeds": 1, "optimize": 0, "confirm": 0}
 
 
 def run(cli, name, out, *flags):
