@@ -1,53 +1,47 @@
-"""How right recem's sensitivity indices are, beside Optuna's importances, on responses with known answers.
+"""How right recem's indices, bands and advice are, beside Optuna's importances, on responses with known answers.
 
-python benchmarks/calibration.py [--repeats 20] [--noise-tables 200] [--jobs 2] [--json]
+python benchmarks/calibration.py [FOLDER ...] [--only PART ...] [--repeats 20] [--draws 12] [--jobs 2] [--json]
+
+A folder holds real tuning results as CSV files, with the metric in the last column; make_grids.py trains some. A file
+named *_random_search.csv has the columns lr and accuracy, and no exact answer: it tests the safe range of the rate.
 """
 
 import argparse
 import json
-import warnings
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from pathlib import Path
 
 import numpy as np
-import optuna
 import pandas as pd
 from families import FAMILIES, Family
+from grid_calibration import ROWS, analyzed, indices_of, is_flagged, one_grid_table, one_search_table
+from grids import Grid
+from importances import EVALUATORS, optuna_importances
+from troubled import TROUBLES
 
+from recem.analysis.criterion import Criterion
 from recem.analysis.sensitivity import analyse
-from recem.search.sampler import distribution
 
 DESIGNS = ((128, 1), (64, 2))
 NOISE_SHARES = (0.0, 0.1, 0.2, 0.3)
-EVALUATORS = {"fanova": "FanovaImportanceEvaluator", "ped_anova": "PedAnovaImportanceEvaluator"}
-
-
-def optuna_importances(rows, values, space):
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    warnings.simplefilter("ignore")
-    study = optuna.create_study(direction="maximize")
-    for row, value in zip(rows.to_dict("records"), values, strict=True):
-        params = {name: v for name, v in row.items() if not pd.isna(v)}
-        distributions = {name: distribution(space[name]) for name in params}
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=value))
-    found = {}
-    for key, name in EVALUATORS.items():
-        evaluator = getattr(optuna.importance, name)(**({"seed": 0} if key == "fanova" else {}))
-        scores = optuna.importance.get_param_importances(study, evaluator=evaluator)
-        found[key] = [scores.get(setting, 0.0) for setting in space]
-    return found
+PARTS = ("grids", "searches", "troubles", "families", "noise")
+ANY_EFFECT = Criterion(margin=1e-9)
+SEARCH_TABLES = 8
 
 
 def one_table(task):
     name, (points, seeds), repeat, with_optuna = task
     family = FAMILIES[name]
     rows, values = family.table(points, seeds, NOISE_SHARES[repeat % 4], [repeat, seeds, list(FAMILIES).index(name)])
-    found = analyse(rows, values, family.space, margin=1e-9)
+    found = analyse(rows, values, family.space, ANY_EFFECT)
     indices = [found.indices[setting] for setting in family.space]
     return pd.DataFrame(
         {
             "family": name,
             "table": f"{name}-{seeds}-{repeat}",
             "ranked": found.verdict == "ranked",
+            "flagged": not found.trusted,
             "truth": family.truth[1],
             "first_truth": family.truth[0],
             "first": [index.first_order for index in indices],
@@ -59,56 +53,117 @@ def one_table(task):
     )
 
 
+def one_troubled_table(task):
+    name, rows, draw, with_optuna = task
+    trouble = TROUBLES[name]
+    space = trouble.family.space
+    table = trouble.table(rows, [draw, rows, list(TROUBLES).index(name)])
+    results, summary = analyzed(table, trouble.metric, list(space), log="x0")
+    return pd.DataFrame(
+        {
+            "family": name,
+            "table": f"{name}-{rows}-{draw}",
+            "ranked": summary["verdict"] == "ranked",
+            "flagged": is_flagged(results),
+            "regret": trouble.regret(results.recommendation),
+            "truth": trouble.family.truth[1],
+            **indices_of(results, list(space)),
+            **(optuna_importances(table[list(space)], table[trouble.metric], space) if with_optuna else {}),
+        }
+    )
+
+
 def one_noise_table(task):
     repeat, with_optuna = task
     family = Family(lambda u: 0 * u[0], 4 + repeat % 9)
     rows, _ = family.table(*DESIGNS[repeat % 2], 0, [repeat, 99])
     values = np.random.default_rng([repeat, 100]).standard_normal(len(rows))
-    found = {"ranked": analyse(rows, values, family.space, margin=1e-9).verdict == "ranked"}
+    found = {"ranked": analyse(rows, values, family.space, ANY_EFFECT).verdict == "ranked"}
     scores = optuna_importances(rows, values, family.space) if with_optuna else {}
     return found | {f"{key}_top": max(importances) for key, importances in scores.items()}
 
 
 def scores(rows):
-    used, unused = rows[rows["truth"] > 0.02], rows[rows["truth"].abs() < 1e-9]
-    methods = [method for method in ("recem", *EVALUATORS) if method in rows]
-    # Optuna's scores sum to 1, so they are also held against the truth rescaled to do so.
+    """A table without a ranking has no intervals, and counts against the coverage."""
+    used = rows[rows["truth"] > 0.02]
+    unused = rows[rows["truth"].abs() < 1e-9]
+    tables = rows.groupby("table").first()
+    covered = used["truth"].between(used["low"], used["high"])
+    # Optuna's scores sum to 1, so they are held against the truth rescaled to do so.
     rescaled = (rows["truth"] / rows.groupby("table")["truth"].transform("sum"))[used.index]
-    return {
-        "coverage": used["truth"].between(used["low"], used["high"]).mean(),
+    found = {
+        "coverage": covered.mean(),
         "width": (used["high"] - used["low"]).mean(),
-        "ranked": rows.groupby("table")["ranked"].first().mean(),
-        "first_order_error": (used["first"] - used["first_truth"]).abs().mean(),
-        **{f"{method}_error": (used[method] - used["truth"]).abs().mean() for method in methods},
-        **{f"{method}_rescaled_error": (used[method] - rescaled).abs().mean() for method in methods[1:]},
-        **{f"{method}_unused": unused[method].mean() for method in methods},
+        "recem_error": (used["recem"] - used["truth"]).abs().mean(),
+        **{f"{method}_error": (used[method] - rescaled).abs().mean() for method in EVALUATORS if method in rows},
+        "ranked": tables["ranked"].mean(),
+        "flagged": tables["flagged"].mean(),
+        "coverage_unflagged": covered[~used["flagged"]].mean(),
     }
+    if len(unused):
+        found |= {f"{method}_unused": unused[method].mean() for method in ("recem", *EVALUATORS) if method in rows}
+    if "first_truth" in rows:
+        found["first_order_error"] = (used["first"] - used["first_truth"]).abs().mean()
+    if "regret" in rows:
+        found["points_lost"] = 100 * tables["regret"].mean()
+    if "in_band" in rows:
+        found["bands_cover"] = rows["in_band"].sum() / rows["values"].sum()
+        found["unsafe"] = 1 - rows["rightly_safe"].sum() / max(rows["called_safe"].sum(), 1)
+        found["safe_found"] = rows["rightly_safe"].sum() / rows["truly_safe"].sum()
+    return found
 
 
-def calibrate(repeats, noise_tables, jobs, with_optuna=True, families=tuple(FAMILIES)):
-    tasks = [
-        (name, design, repeat, with_optuna) for name in families for design in DESIGNS for repeat in range(repeats)
-    ]
-    with ProcessPoolExecutor(jobs) as pool:
-        rows = pd.concat(pool.map(one_table, tasks), ignore_index=True)
-        noise = pd.DataFrame(pool.map(one_noise_table, [(repeat, with_optuna) for repeat in range(noise_tables)]))
-    by_family = {name: scores(part) for name, part in rows.groupby("family", sort=False)}
-    pure = (
-        {"tables": noise_tables, **noise.mean().to_dict(), "ranked": int(noise["ranked"].sum())} if noise_tables else {}
+def by_family(tables):
+    rows = pd.concat(tables, ignore_index=True)
+    return {name: scores(part) for name, part in rows.groupby("family", sort=False)} | {"pooled": scores(rows)}
+
+
+def by_search(tables):
+    groups = pd.DataFrame(tables).groupby("blank")
+    found = groups.agg(
+        tables=("right", "size"), right=("right", "sum"), lowest=("lowest", "min"), highest=("highest", "max")
     )
-    return by_family | {"pooled": scores(rows)}, pure
+    return found.rename(index={False: "collapsed", True: "blank"}).to_dict("index")
+
+
+def of_noise(tables):
+    noise = pd.DataFrame(tables)
+    return {"pure_noise": {"tables": len(noise), **noise.mean().to_dict(), "ranked": int(noise["ranked"].sum())}}
+
+
+def calibrate(args):
+    """Each part's name and figures, as it ends."""
+    optuna = [not args.no_optuna]
+    draws = range(args.draws)
+    searches = [path for folder in args.folders for path in sorted(folder.glob("*_random_search.csv"))]
+    parts = {
+        "grids": (one_grid_table, product(Grid.all_in(args.folders), ROWS, draws, optuna), by_family),
+        "searches": (one_search_table, product(searches, range(SEARCH_TABLES), (False, True)), by_search),
+        "troubles": (one_troubled_table, product(TROUBLES, ROWS, draws, optuna), by_family),
+        "families": (one_table, product(FAMILIES, DESIGNS, range(args.repeats), optuna), by_family),
+        "noise": (one_noise_table, product(range(args.noise_tables), optuna), of_noise),
+    }
+    with ProcessPoolExecutor(args.jobs) as pool:
+        for name in args.only:
+            one, tasks, pooled = parts[name]
+            if tables := list(pool.map(one, tasks)):
+                yield name, pooled(tables)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=20)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folders", nargs="*", type=Path)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--repeats", type=int, default=20, help="Of each design, for a smooth family.")
+    parser.add_argument("--draws", type=int, default=12, help="Of each size, for a grid or a troubled family.")
     parser.add_argument("--noise-tables", type=int, default=200)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--no-optuna", action="store_true")
     parser.add_argument("--json", action="store_true")
-    args = parser.parse_args()
-    families, pure = calibrate(args.repeats, args.noise_tables, args.jobs, not args.no_optuna)
-    if args.json:
-        print(json.dumps(families | {"pure_noise": pure}))
+    arguments = parser.parse_args()
+    if arguments.json:
+        found = dict(calibrate(arguments))
+        print(json.dumps(found.pop("families", {}) | found.pop("noise", {}) | found))
     else:
-        print(pd.DataFrame(families).T.round(3).to_string(), f"\nPure noise: {pure}")
+        for part, figures in calibrate(arguments):
+            print(f"{part}\n{pd.DataFrame(figures).T.to_string(float_format='{:.3g}'.format)}\n", flush=True)

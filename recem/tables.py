@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from recem.errors import InputError, some, unknown
 MOST_BYTES = 4 * 2**30
 MOST_CELLS = 300_000_000
 _HEADER_WITHIN = 50
+_ROWS_FOR_MARKS = 100
+_THOUSANDS_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+"
 _BLOCK_CELLS = 500_000
 _TEXT = pd.StringDtype("pyarrow")
 _SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
@@ -54,18 +57,48 @@ class Table:
 
     def numbers(self, column: str) -> pd.Series:
         """The column as floats, NaN where it is empty. ``85%`` is 0.85."""
-        with suppress(pa.ArrowInvalid):  # most columns need no mending
-            return _floats(self.cells[column])
-        text = self.cells[column].str.replace("−", "-").str.replace("[ \u00a0\u202f']", "", regex=True)
+        cells = self.cells[column]
+        may_be_grouped = self._may_have_thousands_points(cells)
+        if not may_be_grouped:
+            with suppress(pa.ArrowInvalid):  # most columns need no mending
+                return _floats(cells)
+        text = cells.str.replace("−", "-").str.replace("[ \u00a0\u202f']", "", regex=True)
         text = text.mask(text.str.lower().isin(_MISSING), "nan")
         percent = text.str.endswith("%").to_numpy(bool)
         text = text.str.removesuffix("%")
         if text.str.contains(",", regex=False).any():
             text = self._without_commas(column, text)
+        elif may_be_grouped:
+            text = self._without_points(column, text)
         number = text.str.fullmatch(r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)")
         if not number.all():
             raise self.error(column, number.index[~number][0], "is not a number")
         return _floats(text.str.removeprefix("+")) / np.where(percent, 100, 1)
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        """Those that the first rows show beyond doubt."""
+        cells = self.cells.head(_ROWS_FOR_MARKS).stack()
+        numbers = cells[cells.str.fullmatch(r"[+-]?\d+[.,]\d+(e[+-]?\d+)?%?", case=False)]
+        is_grouped = numbers.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+        has_comma = numbers.str.contains(",", regex=False)
+        marks = {",": has_comma & (~is_grouped | self.decimal_comma), ".": ~has_comma & ~is_grouped}
+        return {mark for mark, shown in marks.items() if shown.any()}
+
+    def _may_have_thousands_points(self, cells: pd.Series) -> bool:
+        if "," not in self._decimal_marks and not (self.decimal_comma and not self._decimal_marks):
+            return False
+        dotted = cells[cells.str.contains(".", regex=False)]
+        return len(dotted) > 0 and bool(dotted.str.fullmatch(_THOUSANDS_POINTS).all())
+
+    def _without_points(self, column: str, text: pd.Series) -> pd.Series:
+        """``1.250`` is 1250 in a file that writes decimal commas."""
+        dotted = text.str.contains(".", regex=False)
+        if self._decimal_marks == {","} or text.str.count(r"\.").max() > 1:
+            return text.str.replace(".", "", regex=False)
+        if self._decimal_marks or text.str.fullmatch(r"[+-]?\d{2,3}").any():
+            raise self.error(column, dotted.idxmax(), "may hold a decimal or a thousands point")
+        return text
 
     def _without_commas(self, column: str, text: pd.Series) -> pd.Series:
         commas = text[text.str.contains(",", regex=False)]
@@ -112,7 +145,12 @@ def from_frame(frame: pd.DataFrame) -> Table:
     _check_size(name, frame.size)
     texts = [column.astype(object).map(str).mask(column.isna(), "") for _, column in frame.items()]
     columns = [pa.chunked_array([pa.array(text, pa.string())]) for text in texts]
-    return _assemble(name, [str(title) for title in frame.columns], columns, range(1, len(frame) + 1), False)
+    return _assemble(name, [_title(title) for title in frame.columns], columns, range(1, len(frame) + 1), False)
+
+
+def _title(title: object) -> str:
+    """Levels of a column's name are joined, as Optuna does itself."""
+    return "_".join(str(part) for part in title if part != "") if isinstance(title, tuple) else str(title)
 
 
 def _parquet(path: Path) -> Table:

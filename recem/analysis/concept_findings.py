@@ -10,7 +10,8 @@ import pandas as pd
 
 from recem.analysis import concept_health, health, symptoms
 from recem.analysis.findings import HEALTH_TRIALS, Findings
-from recem.analysis.sensitivity import MOST_CONFIGURATIONS, Sensitivity
+from recem.analysis.fit import MOST_CONFIGURATIONS
+from recem.analysis.sensitivity import Sensitivity
 from recem.config.space import spell
 from recem.credentials import without_credentials
 from recem.errors import counted
@@ -112,7 +113,8 @@ class ConceptFindings(Findings):
             last = step == accuracy.columns[-1] and "intervention.error" not in self.study.space
             name = "val.corrected_accuracy" if last else "val.intervention_accuracy"
             if self.study.affects[self.study.metric(name).stage]:
-                found[int(step)] = self.analyse(rows, rows["trial_id"].map(accuracy[step]), name, brief=True)
+                values = rows["trial_id"].map(accuracy[step]).dropna()
+                found[int(step)] = self.analyse(rows, values, name, brief=True)
         return found
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ class Factor:
     values: list[Any]
     """The choices, or the centres of equal cells of a numeric range."""
     gates: tuple[Gate, ...] = ()
+    works: np.ndarray | None = None
+    """Whether training works at each level, if there are any at which it does not."""
 
     @staticmethod
     def of(name: str, span: Range) -> "Factor":
@@ -52,6 +55,23 @@ class Factor:
     @property
     def log(self) -> bool:
         return isinstance(self.span, Log)
+
+    @property
+    def kept(self) -> np.ndarray:
+        """The levels that are averaged over."""
+        return np.arange(len(self.values)) if self.works is None else np.flatnonzero(self.works)
+
+    def stretches(self, chosen: np.ndarray) -> list[Any]:
+        """The values of the chosen levels; or, for a numeric range, their stretches as [low, high]."""
+        if not isinstance(self.span, Uniform):
+            return [value for value, is_chosen in zip(self.values, chosen, strict=True) if is_chosen]
+        starts = [self.span.low, *self.values[1:]]
+        ends = [*self.values[:-1], self.span.high]
+        runs = [list(run) for is_chosen, run in groupby(range(len(chosen)), key=chosen.__getitem__) if is_chosen]
+        return [[starts[run[0]], ends[run[-1]]] for run in runs]
+
+    def working_range(self) -> list[Any]:
+        return self.stretches(np.isin(np.arange(len(self.values)), self.kept))
 
     def levels(self, column: pd.Series) -> np.ndarray:
         if isinstance(self.span, Choice):
@@ -124,4 +144,5 @@ def switch_off(factors: Sequence[Factor], levels: np.ndarray) -> np.ndarray:
 def sample(factors: Sequence[Factor], power: int, rng: np.random.Generator) -> np.ndarray:
     """2^power quasi-random points of the space, before any factor is switched off."""
     unit = qmc.Sobol(len(factors), rng=rng).random_base2(power)
-    return (unit * [len(factor.values) for factor in factors]).astype(np.intp)
+    kept = [factor.kept for factor in factors]
+    return np.stack([own[(at * len(own)).astype(np.intp)] for own, at in zip(kept, unit.T, strict=True)], axis=1)

@@ -12,7 +12,7 @@ from recem.analysis import health
 from recem.analysis.confirmation import Confirmation
 from recem.analysis.measures import Measure, measure_of
 from recem.analysis.sensitivity import Sensitivity, analyse
-from recem.config.metrics import check_margin, on_test
+from recem.config.metrics import Margins, MarginsGiven, on_test
 from recem.config.settings import Point
 from recem.config.study import DEFAULTS_LABEL
 from recem.records import pareto_front
@@ -26,12 +26,14 @@ HEALTH_TRIALS = 400
 class Findings:
     """What holds for any study. Each workload has a subclass that adds its own."""
 
-    def __init__(self, store: Store, margin: float | None = None) -> None:
-        check_margin(margin)
+    def __init__(self, store: Store, margin: MarginsGiven = None) -> None:
+        margins = Margins.of(margin)
+        margins.check_names(store.study.columns)
         self.store = store
-        self.study = store.study
-        if margin is not None:
-            self.study = store.study.model_copy(update={"margin": margin, "margin_given": True})
+        self.study = store.study.model_copy(update={"margins": store.study.margins | margins.by_metric})
+        if margins.general is not None:
+            self.study.margin = margins.general
+            self.study.margin_given = True
         self.trials = store.trials()
         self._measures: dict[str, Measure] = {}
         self.complete = self._with_stand_ins(self.trials[self.trials["status"] == "complete"])
@@ -147,27 +149,26 @@ class Findings:
             return {}
         names = dict.fromkeys([*study.objectives, *self.watched_metrics()])
         affected = [name for name in names if study.affects[study.metric(name).stage]]
-        return {name: self.analyse(self.explored, self._explored_values(name), name) for name in affected}
+        return {name: self.analyse(*self._explored_values(name), name) for name in affected}
 
-    def _explored_values(self, name: str) -> pd.Series:
-        """Stand-ins alone would pass for a metric that no setting moves."""
-        measured = self.trials.loc[self.explored.index, name]
-        return self.explored[name] if measured.notna().any() else measured
+    def _explored_values(self, name: str) -> tuple[pd.DataFrame, pd.Series]:
+        """The explore trials that bear on a metric, and its values: NaN where a trial failed or lacks an objective."""
+        rows = self.trials[self.trials["phase"] == "explore"]
+        if self.trials.loc[self.explored.index, name].isna().all():  # stand-ins alone would pass for a flat response
+            return rows.iloc[:0], rows[name].iloc[:0]
+        values = self.explored[name].reindex(rows.index)
+        kept = values.notna() | (rows["status"] != "complete") | (name in self.study.objectives)
+        return rows[kept], values[kept]
 
     def analyse(self, rows: pd.DataFrame, values: pd.Series, name: str, brief: bool = False) -> Sensitivity:
+        """``values`` are NaN where a trial failed."""
         measure = self.measure(name)
         space = {setting: self.study.ranges[setting] for setting in self.study.affects[measure.declaration.stage]}
         # Trials that differ only in later stages share this stage: they are copies, not replicates.
-        rows = rows[values.notna()].drop_duplicates([*space, "seed"])
-        return analyse(
-            rows,
-            values[rows.index].to_numpy(float),
-            space,
-            margin=measure.margin,
-            minimize=measure.sign < 0,
-            seeds=rows["seed"].to_numpy(),
-            brief=brief,
-        )
+        rows = rows.loc[values.isna().sort_values(kind="stable").index].drop_duplicates([*space, "seed"]).sort_index()
+        values = values[rows.index].to_numpy(float)
+        seeds = rows["seed"].to_numpy()
+        return analyse(rows.set_index("trial_id"), values, space, measure.criterion, seeds=seeds, brief=brief)
 
     @cached_property
     def searched(self) -> pd.DataFrame:
@@ -200,11 +201,14 @@ class Findings:
     @cached_property
     def checks(self) -> list[health.Check]:
         found: list[health.Check] = []
-        if sensitivity := self.sensitivities.get(self.objective.name):
-            found += health.of_edges(sensitivity)
         ran = self.trials[self.trials["status"] != "failed"]
-        if len(ran):
-            found += health.of_divergence(ran, (ran["status"] == "diverged").to_numpy(), self.study.ranges)
+        sensitivity = self.sensitivities.get(self.objective.name)
+        if sensitivity:
+            found += health.of_edges(self.objective.name, sensitivity)
+        if sensitivity and sensitivity.failures:
+            found += health.of_failures(self.objective.name, sensitivity)
+        elif len(ran):
+            found.append(health.of_divergence(ran["status"]))
         for name, sensitivity in self.sensitivities.items():
             found += health.of_fit(name, sensitivity)
         found += self.own_checks()

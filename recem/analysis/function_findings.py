@@ -38,13 +38,7 @@ class FunctionFindings(Findings):
             limits.append(
                 "The intervals reflect only the variation between seeds, and not that between samples of data."
             )
-        measures = [self.measure(name) for name in self.sensitivities]
-        if guessed := [f"{m.margin:g} for {m.name}" for m in measures if not m.margin_is_chosen]:
-            limits.append(
-                f"The smallest difference that matters is taken from the spread of the values: {listed(guessed)}. "
-                "Give your own with recem.Metric(name, margin=...)."
-            )
-        if absent := [name for name in self.study.show if name not in self.study.columns]:
+        if absent := [name for name in (*self.study.show, *self.study.margins) if name not in self.study.columns]:
             limits.append(f"No trial has returned {listed(absent)}.")
         return limits
 

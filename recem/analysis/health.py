@@ -1,17 +1,15 @@
 """Signs that a study's findings, or its set-up, should not be taken at face value."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from recem.analysis.factors import Factor
 from recem.analysis.measures import Measure
 from recem.analysis.sensitivity import Sensitivity
-from recem.config.space import Range, spell
 from recem.errors import listed, some
 from recem.store.manifest import StudyManifest
 
@@ -26,6 +24,8 @@ class Check:
     text: str
     urgent: bool = False
     """Whether it bears on the findings, and so stands beside them too."""
+    undecided: bool = False
+    """Whether it is not ``ok`` only because the trials cannot tell."""
 
 
 def of_fit(name: str, found: Sensitivity) -> Iterator[Check]:
@@ -33,51 +33,51 @@ def of_fit(name: str, found: Sensitivity) -> Iterator[Check]:
         return
     ceiling = found.fit_ceiling
     room = "" if ceiling is None else f", where seed noise allows {ceiling:.2f}"
-    ok = found.verdict == "ranked" and found.fits_well
-    advice = "" if ok else " That is poor, so lean on the intervals and not on the estimates."
-    yield Check("surrogate", ok, f"For {name}, the surrogate's held-out R² is {found.fit_r2:.2f}{room}.{advice}")
-
-
-def of_edges(found: Sensitivity) -> Iterator[Check]:
-    if found.verdict != "ranked":
-        return
-    edges = [f"{name} ({'low' if e.best == 0 else 'high'} end)" for name, e in found.effects.items() if e.edge]
-    if edges:
-        yield Check(
-            "edge", False, f"The best value is at the edge of the range for {', '.join(edges)}. Search further out."
-        )
-    else:
-        yield Check("edge", True, "No setting is shown to be still improving at the edge of its range.")
-
-
-def of_divergence(
-    rows: pd.DataFrame, lost: np.ndarray, space: Mapping[str, Range], what: str = "diverged"
-) -> Iterator[Check]:
-    """How many trials were ``lost``, and the stretch of one setting that best sets them apart."""
-    if not lost.any():
-        yield Check("divergence", True, f"None of the {len(rows)} trials {what}.")
-        return
-    regions = [region for name, span in space.items() for region in _regions(Factor.of(name, span), rows[name])]
-    tails = [stats.hypergeom.sf(lost[inside].sum() - 1, len(lost), lost.sum(), inside.sum()) for _, inside in regions]
-    text = f"{lost.sum()} of {len(rows)} trials {what}, and the indices describe only the others."
-    if tails and min(tails) < 0.05:
-        where, inside = regions[int(np.argmin(tails))]
+    text = f"For {name}, the surrogate's held-out R² is {found.fit_r2:.2f}{room}."
+    if found.verdict != "ranked" or not found.fits_well:
+        yield Check("surrogate", False, f"{text} That is poor, so lean on the intervals and not on the estimates.")
+    elif found.rests_on_few:
         text += (
-            f" It happens most where {where}: {lost[inside].mean():.0%} there, {lost[~inside].mean():.0%} elsewhere."
+            f" But a few extreme runs hold most of the variance, so that {found.configurations} configurations count "
+            f"as about {found.telling_configurations:.0f}. More of them may move the indices beyond their intervals."
+        )
+        yield Check("surrogate", False, text)
+    else:
+        yield Check("surrogate", True, text)
+
+
+def of_edges(metric: str, found: Sensitivity) -> Iterator[Check]:
+    effects = {name: effect for name, effect in found.effects.items() if effect.factor.ordered}
+    if found.advised.verdict != "ranked" or not effects:
+        return
+    edges = [f"{name} ({'low' if e.best == 0 else 'high'} end)" for name, e in effects.items() if e.edge]
+    undecided = [name for name, effect in effects.items() if effect.at_edge == "undecided"]
+    sentences = []
+    if edges:
+        sentences.append(f"The best {metric} is at the edge of the range for {', '.join(edges)}. Search further out.")
+    if undecided:
+        sentences.append(f"It is undecided whether {metric} still improves beyond the range of {listed(undecided)}.")
+    fine = f"No setting's range ends where {metric} could still be improving."
+    yield Check("edge", not sentences, " ".join(sentences) or fine, undecided=bool(undecided and not edges))
+
+
+def of_failures(metric: str, found: Sensitivity) -> Iterator[Check]:
+    failures = found.failures
+    if failures is None:
+        yield Check("divergence", True, f"None of the {found.rows} trials failed or collapsed in {metric}.")
+        return
+    count = len(failures.lost) + len(failures.collapsed)
+    text = f"{count} of {failures.trials} trials failed, diverged or collapsed in {metric}."
+    if failures.restricted:
+        text += (
+            f" Values of {listed([f.name for f in failures.restricted])} that risk it are never called best or safe."
         )
     yield Check("divergence", False, text)
 
 
-def _regions(factor: Factor, column: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
-    levels = factor.levels(column)
-    count = len(factor.values)
-    if not factor.continuous:
-        yield from ((f"{factor.name} is {spell(value)}", levels == level) for level, value in enumerate(factor.values))
-        return
-    for cut in range(count // 8, count, count // 8):
-        edge = float(factor.span.at(cut / count))
-        yield f"{factor.name} is below {edge:.3g}", levels < cut
-        yield f"{factor.name} is above {edge:.3g}", (levels >= cut) & (levels < count)
+def of_divergence(statuses: pd.Series) -> Check:
+    count = int((statuses == "diverged").sum())
+    return Check("divergence", not count, f"{count or 'None'} of the {len(statuses)} trials diverged.")
 
 
 def of_pruning(early: pd.Series, final: pd.Series, objective: Measure, monitor: str) -> Iterator[Check]:

@@ -18,6 +18,8 @@ class Decomposition:
     """The mean response at each level, over the points where the factor is active."""
     spread: float
     """From the 5th to the 95th percentile of the response."""
+    residual: float
+    """The mean variance of a trial around the response: seed noise, and what the surrogate cannot follow."""
 
 
 def decompose(factors: list[Factor], draw: Draw, points: np.ndarray) -> Decomposition:
@@ -30,13 +32,14 @@ def decompose(factors: list[Factor], draw: Draw, points: np.ndarray) -> Decompos
     for index, factor in enumerate(factors):
         sweep = _sweep(factors, here, points, index)
         main = sweep.mean(0)
-        first.append(main.var())
-        total.append(sweep.var(1).mean())
+        first.append(main[factor.kept].var())
+        total.append(sweep[:, factor.kept].var(1).mean())
         active = here.levels[:, index] < len(factor.values)
         curves.append(sweep[active].mean(0) if active.any() else main)
         interactions = interactions - main[points[:, index]]
     spread = float(np.ptp(np.quantile(here.values, [0.05, 0.95])))
-    return Decomposition(sum(first) + interactions.var(), np.array(first), np.array(total), curves, spread)
+    residual = float(draw.link.variance(here.warped).mean())
+    return Decomposition(sum(first) + interactions.var(), np.array(first), np.array(total), curves, spread, residual)
 
 
 def joint_variance(
@@ -46,7 +49,7 @@ def joint_variance(
     moved = points.copy()
     moved[:, pair[1]] = others[:, pair[1]]
     before, after = (_sweep(factors, draw.at(switch_off(factors, at)), at, pair[0]) for at in (points, moved))
-    return float((before - after).var(1).mean() / 2)
+    return float((before - after)[:, factors[pair[0]].kept].var(1).mean() / 2)
 
 
 def _sweep(factors: list[Factor], here: Points, points: np.ndarray, index: int) -> np.ndarray:

@@ -1,15 +1,31 @@
 """A metric as the analysis uses it: its declaration, completed from its name and its values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
-from recem.config.metrics import DEFAULT_MARGIN, Metric, counted_as, named_like_a_fraction, on_test, sign
+from recem.analysis.collapse import collapsed
+from recem.analysis.criterion import Criterion
+from recem.config.concept_metrics import SAMPLE_CHANGES
+from recem.config.metrics import (
+    DEFAULT_MARGIN,
+    Metric,
+    counted_as,
+    lower_is_better,
+    named_like_a_fraction,
+    on_test,
+    sign,
+    words,
+)
 from recem.store.manifest import StudyManifest
 
 _SHARE_OF_TYPICAL = 0.01
+_SHARE_OF_A_LOSS = 0.05
 _SHARE_OF_SPREAD = 0.1
+_DECADES = 50
+"""The ratio of the largest value to the smallest from which a loss is analysed by its logarithm."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +36,8 @@ class Measure:
     margin: float
     margin_is_chosen: bool = True
     """False if nobody gave a margin, so that it follows from the values."""
+    log: bool = False
+    sample_noise: float = 0.0
 
     @property
     def name(self) -> str:
@@ -30,33 +48,83 @@ class Measure:
         return sign(self.declaration)
 
     @property
+    def relative(self) -> bool:
+        """Whether the margin is a share of the value."""
+        return self.log and not self.margin_is_chosen
+
+    @property
+    def criterion(self) -> Criterion:
+        return Criterion(self.margin, self.sign < 0, self.log, self.relative, self.sample_noise)
+
+    @property
     def stand_in(self) -> float:
         """What an undefined value counts as. NaN if it is left out."""
         return counted_as(self.declaration, None)
 
 
 def measure_of(study: StudyManifest, name: str, values: pd.Series) -> Measure:
-    """``values`` are those of the study's complete trials."""
+    """``values`` are those of the study's trials."""
     declaration = study.metric(name)
-    values = values.dropna()
+    is_objective = name in (study.objectives[0], on_test(study.objectives[0]))
+    named = [margin for own, margin in study.margins.items() if name in (own, on_test(own))]
+    if named:
+        declaration = replace(declaration, margin=named[0])
+    measure = completed(declaration, values, name)
+    # In a study of concept models, one margin for the study covers every metric that declares none.
+    covered = is_objective or (study.workload == "concept" and declaration.margin is None)
+    is_given = study.margin_given or study.margin != DEFAULT_MARGIN  # format versions 1 and 2 do not say
+    if is_given and covered and not named:
+        measure = replace(measure, margin=study.margin, margin_is_chosen=True)
+    split, _, bare = name.partition(".")
+    if study.data and bare in SAMPLE_CHANGES and split in study.data.splits:
+        measure = replace(measure, sample_noise=SAMPLE_CHANGES[bare] / study.data.splits[split])
+    return measure
+
+
+def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
+    """``title`` is its column's, which may say more than the name that it was asked for by."""
+    values = values[np.isfinite(values)]
     points = declaration.fraction
     if points is None:
-        points = named_like_a_fraction(name) and bool(values.between(0, 1).all())
-    is_objective = name in (study.objectives[0], on_test(study.objectives[0]))
-    if is_objective and study.margin_given:
-        return Measure(declaration, points, study.margin)
-    if declaration.margin is not None:
-        return Measure(declaration, points, declaration.margin)
-    if study.workload == "concept":  # the built-in metrics have like scales, and share the study's margin
-        return Measure(declaration, points, study.margin)
-    if points:
-        return Measure(declaration, points, DEFAULT_MARGIN)
-    return Measure(declaration, points, _margin_from(values), margin_is_chosen=False)
+        points = named_like_a_fraction(title) and bool(values.between(0, 1).all())
+    in_percent = not points and named_like_a_fraction(title) and 1 < values.max() <= 100
+    is_lower = bool(lower_is_better(declaration))
+    is_error_rate = bool({"error", "err"} & set(words(title))) and bool(values.between(0.001, 1).all())
+    log = declaration.log
+    if log is None:
+        log = is_lower and not points and not is_error_rate and _spans_decades(values)
+    log = log and bool((values > 0).all()) and not counted_as(declaration, None) <= 0
+    whole = 100 if in_percent else 1
+    noise = whole * SAMPLE_CHANGES["task_accuracy"] / declaration.samples if declaration.samples else 0.0
+    measure = Measure(declaration, points, declaration.margin or whole * DEFAULT_MARGIN, log=log, sample_noise=noise)
+    if declaration.margin is not None or points or in_percent:
+        return measure
+    if log:
+        margin = _SHARE_OF_A_LOSS
+    elif (is_error_rate or not is_lower) and values.between(0, 1).all() and values.median() >= 0.1:
+        margin = DEFAULT_MARGIN
+    else:
+        margin = _margin_from(values, is_loss=bool(lower_is_better(Metric(title))))
+    return replace(measure, margin=margin, margin_is_chosen=False)
 
 
-def _margin_from(values: pd.Series) -> float:
-    """Small beside both the values and their spread, so that no scale makes every setting look harmless."""
-    spread = values.quantile(0.75) - values.quantile(0.25)
-    candidates = [_SHARE_OF_TYPICAL * values.abs().median(), _SHARE_OF_SPREAD * spread]
+def _spans_decades(values: pd.Series) -> bool:
+    """A few runs that blew up do not count."""
+    if len(values) < 2 or values.min() <= 0:
+        return False
+    rest = values[~collapsed(values.to_numpy(), Criterion(_SHARE_OF_A_LOSS, minimize=True, log=True))]
+    return bool(rest.max() >= _DECADES * rest.min() and rest.quantile(0.9) >= _DECADES**0.5 * rest.quantile(0.1))
+
+
+def _margin_from(values: pd.Series, is_loss: bool) -> float:
+    """Small beside both the values and their spread, so that no scale makes every setting look harmless.
+
+    A loss has a true zero, so a hundredth of it is small whatever the spread.
+    """
+    typical = values.abs().median()
+    of_spread = _SHARE_OF_SPREAD * (values.quantile(0.75) - values.quantile(0.25))
+    candidates = [_SHARE_OF_TYPICAL * typical, of_spread]
+    if is_loss:
+        candidates = [_SHARE_OF_A_LOSS * typical, max(candidates)]
     usable = [float(f"{margin:.1g}") for margin in candidates if 0 < margin < math.inf]
     return min(usable, default=DEFAULT_MARGIN)

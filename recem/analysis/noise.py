@@ -1,52 +1,80 @@
 """Rows as configurations: their means, and the noise between their seeds."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 _LEAST_BLOCK = 8
+_REPLICATED_KEPT = 32
 
 
 @dataclass(frozen=True)
 class Observations:
     levels: np.ndarray
     """(configurations, factors)"""
-    means: np.ndarray
-    counts: np.ndarray
     first_rows: np.ndarray
-    within: float
-    """The sum of squares between replicates, and its degrees of freedom."""
-    degrees: int
-    shared_noise: float
+    values: np.ndarray
+    """One per row, less what its seed adds to every configuration."""
+    configuration: np.ndarray
+    """Of each row."""
+    shared_noise: float = 0.0
     """Variance that a seed adds to every configuration alike. It is noise, but it blurs no comparison."""
+    shared_degrees: int = 0
 
     def __len__(self) -> int:
-        return len(self.means)
+        return len(self.levels)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.configuration)
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return np.bincount(self.configuration, self.values) / self.counts
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        return self.values - self.means[self.configuration]
+
+    @cached_property
+    def within(self) -> float:
+        """The sum of squares between replicates."""
+        return float(self.residuals @ self.residuals)
+
+    @property
+    def degrees(self) -> int:
+        """Of freedom, of ``within``."""
+        return max(len(self.values) - len(self) - self.shared_degrees, 0)
 
     def subset(self, most: int) -> "Observations":
-        """At most so many configurations, at random. The replicates' noise still comes from all of them."""
-        kept = np.sort(np.random.default_rng(0).permutation(len(self))[:most])
-        return replace(
-            self, **{name: getattr(self, name)[kept] for name in ("levels", "means", "counts", "first_rows")}
-        )
+        """At most so many configurations, at random. Some replicated ones are among them, to show the noise."""
+        if len(self) <= most:
+            return self
+        order = np.random.default_rng(0).permutation(len(self))
+        replicated = order[self.counts[order] > 1][:_REPLICATED_KEPT]
+        kept = np.sort(pd.unique(np.r_[replicated, order])[:most])
+        rows = np.isin(self.configuration, kept)
+        configuration = np.searchsorted(kept, self.configuration[rows])
+        return Observations(self.levels[kept], self.first_rows[kept], self.values[rows], configuration)
 
 
 def observe(settings: pd.DataFrame, levels: np.ndarray, values: np.ndarray, seeds: np.ndarray | None) -> Observations:
-    """Rows with equal settings are replicates. Configurations come out sorted, so row order changes nothing."""
-    config = settings.groupby(list(settings), dropna=False, sort=True).ngroup().to_numpy()
-    _, first, counts = np.unique(config, return_index=True, return_counts=True)
-    degrees = len(values) - len(counts)
-    shared = 0.0
-    residuals = values - (np.bincount(config, values) / counts)[config]
-    if seeds is not None and degrees:
-        replicated = pd.Series(residuals[counts[config] > 1]).groupby(seeds[counts[config] > 1])
-        offsets = replicated.mean()[replicated.size() >= _LEAST_BLOCK]
-        if len(offsets) > 1:
-            total = residuals @ residuals / degrees
-            values = values - pd.Series(seeds).map(offsets).fillna(0).to_numpy()
-            residuals = values - (np.bincount(config, values) / counts)[config]
-            degrees -= len(offsets) - 1
-            shared = max(total - residuals @ residuals / degrees, 0.0)
-    means = np.bincount(config, values) / counts
-    return Observations(levels[first], means, counts, first, float(residuals @ residuals), degrees, shared)
+    """Rows with equal settings are replicates. Everything comes out sorted, so row order changes nothing."""
+    configuration = settings.groupby(list(settings), dropna=False, sort=True).ngroup().to_numpy()
+    first = np.unique(configuration, return_index=True)[1]
+    order = np.lexsort((values, configuration))
+    data = Observations(levels[first], first, values[order], configuration[order])
+    return data if seeds is None or not data.degrees else _without_seed_offsets(data, seeds[order])
+
+
+def _without_seed_offsets(data: Observations, seeds: np.ndarray) -> Observations:
+    replicated = data.counts[data.configuration] > 1
+    by_seed = pd.Series(data.residuals[replicated]).groupby(seeds[replicated])
+    offsets = by_seed.mean()[by_seed.size() >= _LEAST_BLOCK]
+    if len(offsets) < 2:
+        return data
+    values = data.values - pd.Series(seeds).map(offsets).fillna(0).to_numpy()
+    rest = replace(data, values=values, shared_degrees=len(offsets) - 1)
+    return replace(rest, shared_noise=max(data.within / data.degrees - rest.within / rest.degrees, 0.0))

@@ -1,6 +1,6 @@
 """The surrogate's hyperparameters, sampled and not optimised.
 
-The response is a Gaussian process with covariance
+The response, once warped, is a Gaussian process with covariance
 
     sum_i main_i k_i  +  joint * prod_i (1 - mixing_i + mixing_i k_i),
 
@@ -18,8 +18,10 @@ from scipy.special import expit
 from recem.analysis.factors import Factor
 from recem.analysis.kernels import shapes
 from recem.analysis.noise import Observations
+from recem.analysis.warp import Warp
 
 INTERCEPT = 1.0
+MOST_IN_CHAIN = 192
 _LEAST_NOISE = 2e-4
 # Normal priors (mean, deviation) on logs or logits, for a response of variance 1. Most settings matter little.
 _MAIN = (-5.0, 2.5)
@@ -27,6 +29,14 @@ _MIXING = (-2.5, 2.2)
 _JOINT = (-0.7, 1.8)
 _NOISE = (-2.5, 2.5)
 _REMAINDER = (-6.0, 2.0)
+# Of each of the warp's bumps: the quantile of the values at which it stands, its width and its height.
+_BUMP = ((0.0, 1.0), (-1.5, 1.2), (-1.0, 3.0))
+_BUMPS = 3
+_NARROWEST = 0.004
+_WARP_STEPS = 2
+
+
+Ends = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,7 @@ class Hyper:
     joint: float
     noise: float
     remainder: float
+    warp: Warp
 
     def variances(self, data: Observations) -> np.ndarray:
         """Of each configuration's mean around the surrogate."""
@@ -46,9 +57,15 @@ class Hyper:
 class _Chain:
     sum: np.ndarray
     product: np.ndarray
+    root: np.ndarray
+    fit: float
 
-    def __init__(self, factors: list[Factor], data: Observations, rng: np.random.Generator) -> None:
-        self.data = data
+    def __init__(self, factors: list[Factor], data: Observations, ends: Ends, rng: np.random.Generator) -> None:
+        self.raw = data
+        self.ends = ends
+        self.sorted = np.sort(data.values)
+        self.bumps = np.array([np.linspace(-1, 1, _BUMPS), [-1.0] * _BUMPS, [0.0] * _BUMPS])
+        self.warp, self.data, self.stretch = self._warped(self.bumps)
         self.rng = rng
         count = len(factors)
         self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
@@ -70,6 +87,8 @@ class _Chain:
         for factor in range(len(self.shape)):
             self._update_factor(factor)
         self._rebuild()  # clears the rounding that the divisions left
+        for _ in range(_WARP_STEPS):
+            self._update_warp()
         priors = (_JOINT, _NOISE, _REMAINDER) if self.data.degrees else (_JOINT, _NOISE)
         for index, prior in 2 * list(enumerate(priors)):
             scales = self.scales.copy()
@@ -105,6 +124,26 @@ class _Chain:
                 self.product = multiplied
         self.shape[factor], self.main[factor], self.mixing[factor] = state
 
+    def _update_warp(self) -> None:
+        """These steps are cheap, since the covariance stays as it is."""
+        for part, bump in np.ndindex(self.bumps.shape):
+            bumps = self.bumps.copy()
+            bumps[part, bump], odds = self._propose(float(bumps[part, bump]), _BUMP[part], 0.2 * _BUMP[part][1])
+            warp, data, stretch = self._warped(bumps)
+            fit = self._likelihood(self.root, self.scales, data)
+            if fit + stretch - self.fit - self.stretch + odds > -self.rng.standard_exponential():
+                self.bumps = bumps
+                self.warp, self.data, self.stretch = warp, data, stretch
+                self.fit = fit
+
+    def _warped(self, bumps: np.ndarray) -> tuple[Warp, Observations, float]:
+        """The warp, the warped data, and the log of the warp's Jacobian."""
+        values = self.raw.values
+        quantiles = 0.5 + bumps[0] / 2  # a third of the prior lies beyond the ends, and so at them
+        centres = np.interp(quantiles * (len(values) - 1), np.arange(len(values)), self.sorted)
+        warp = Warp(centres, _NARROWEST + np.exp(bumps[1]), np.exp(bumps[2]), *self.ends).standardised(values)
+        return warp, replace(self.raw, values=warp(values)), float(np.log(warp.slope(values)).sum())
+
     def _terms(self, factor: int, shape: int, main: float, mixing: float) -> tuple[np.ndarray, np.ndarray]:
         gram = self.gram(factor, shape)
         share = 1 / (1 + math.exp(-mixing))
@@ -119,7 +158,8 @@ class _Chain:
             added, multiplied = self._terms(factor, *state)
             self.sum += added
             self.product *= multiplied
-        self.fit = self._likelihood(self.sum, self.product, self.scales)
+        self.fit = -math.inf
+        self._accept(self.sum, self.product, self.scales, 0.0)
 
     def _propose(self, value: float, prior: tuple[float, float], step: float = 1.0) -> tuple[float, float]:
         """A new value, and the log of the prior odds that the move must make up for."""
@@ -131,27 +171,27 @@ class _Chain:
         return moved, ((value - mean) ** 2 - (moved - mean) ** 2) / (2 * deviation**2)
 
     def _accept(self, summed: np.ndarray, product: np.ndarray, scales: np.ndarray, odds: float) -> bool:
-        fit = self._likelihood(summed, product, scales)
+        hyper = self._noise(scales)
+        covariance = hyper.joint * product
+        covariance += summed
+        covariance.flat[:: len(self.data) + 1] += hyper.variances(self.data)
+        root, failed = lapack.dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
+        fit = -math.inf if failed else self._likelihood(root, scales, self.data)
         if accepted := fit - self.fit + odds > -self.rng.standard_exponential():
             self.fit = fit
+            self.root = root
         return accepted
 
     def _noise(self, scales: np.ndarray) -> Hyper:
         joint, noise, remainder = map(math.exp, scales)
         # Without replicates nothing tells the remainder from noise, and `noise` stands for both.
-        return Hyper(self.shape, self.main, self.mixing, joint, noise, remainder if self.data.degrees else 0.0)
+        remainder = remainder if self.data.degrees else 0.0
+        return Hyper(self.shape, self.main, self.mixing, joint, noise, remainder, self.warp)
 
-    def _likelihood(self, summed: np.ndarray, product: np.ndarray, scales: np.ndarray) -> float:
-        hyper = self._noise(scales)
-        data = self.data
-        covariance = hyper.joint * product
-        covariance += summed
-        covariance.flat[:: len(data) + 1] += hyper.variances(data)
-        root, failed = lapack.dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
-        if failed:
-            return -math.inf
+    @staticmethod
+    def _likelihood(root: np.ndarray, scales: np.ndarray, data: Observations) -> float:
         white, _ = lapack.dtrtrs(root, data.means, lower=1)
-        noise = hyper.noise + 1e-9
+        noise = math.exp(scales[1]) + 1e-9
         replicates = data.degrees * math.log(noise) + data.within / noise
         return float(-np.log(root.diagonal()).sum() - (white @ white + replicates) / 2)
 
@@ -160,5 +200,6 @@ def sample_hypers(
     factors: list[Factor], data: Observations, chains: int, sweeps: int, rng: np.random.Generator
 ) -> list[Hyper]:
     """The later half of each chain, for data scaled to variance 1."""
-    runs = [_Chain(factors, data, rng) for _ in range(chains)]
+    ends = data.values.min(), data.values.max()
+    runs = [_Chain(factors, data.subset(MOST_IN_CHAIN), ends, rng) for _ in range(chains)]
     return [hyper for chain in runs for hyper in [chain.sweep() for _ in range(sweeps)][sweeps // 2 :]]

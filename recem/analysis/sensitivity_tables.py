@@ -7,8 +7,11 @@ from dataclasses import asdict, fields
 import numpy as np
 import pandas as pd
 
+from recem.analysis.criterion import Criterion
 from recem.analysis.effects import Effect
-from recem.analysis.sensitivity import Index, Sensitivity
+from recem.analysis.estimates import Index
+from recem.analysis.failures import Failures
+from recem.analysis.sensitivity import Sensitivity
 
 _LEAST_TOTAL = 0.05
 _LEAST_LOWER_BOUND = 0.02
@@ -52,32 +55,49 @@ def effects(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
 
 
-def effects_with_trials(found: Sensitivity, order: list[str]) -> pd.DataFrame:
+def effects_with_trials(found: Sensitivity, order: list[str], criterion: Criterion) -> pd.DataFrame:
     """Each setting's curve, then its partial residuals: the configurations less the other settings' main effects."""
     points = found.points.iloc[:: math.ceil(len(found.points) / _MOST_DOTS)]
     pulls = {}
     for name, effect in found.effects.items():
-        by_level = np.append(effect.mean - effect.mean.mean(), 0)  # an inactive setting pulls nowhere
+        mean = criterion.analysed(effect.mean)
+        by_level = np.append(mean - np.nanmean(mean), 0)  # an inactive setting pulls nowhere
         pulls[name] = by_level[effect.factor.levels(points[name])]
-    residuals = points.index.to_numpy() - sum(pulls.values())
+    residuals = criterion.analysed(points.index.to_numpy()) - sum(pulls.values())
     parts = []
     for name in order:
         active = points[name].notna().to_numpy()
-        trials = {"value": points[name].to_numpy(object)[active], "mean": (residuals + pulls[name])[active]}
+        means = criterion.in_units(residuals + pulls[name])
+        trials = {"value": points[name].to_numpy(object)[active], "mean": means[active]}
         parts.append(pd.DataFrame({"setting": name, "row": "curve", **_curve(found.effects[name])}))
         parts.append(pd.DataFrame({"setting": name, "row": "trial", **trials}))
     return pd.concat(parts, ignore_index=True)
 
 
-def cost_of_advice(effect: Effect, other: Sensitivity) -> float:
-    """How far from its own best, beyond its band, another metric is at the values that ``effect`` advises."""
+def risks(failures: Failures) -> pd.DataFrame:
+    """A row per value of each setting that makes trials fail."""
+    parts = [
+        pd.DataFrame({"setting": f.name, "value": np.array(f.values, object), "risk": failures.risks[f.name]}).assign(
+            works=f.works
+        )
+        for f in failures.restricted
+    ]
+    return pd.concat(parts, ignore_index=True)
+
+
+def cost_of_advice(effect: Effect, other: Sensitivity, criterion: Criterion) -> float:
+    """How far from its own best, beyond its band, another metric is at the values that ``effect`` advises.
+
+    That is in the terms of its margin.
+    """
     name = effect.factor.name
     if other.verdict != "ranked" or name not in other.indices or not matters(other.indices[name]):
         return 0.0
     advised = np.union1d(np.flatnonzero(effect.safe), [effect.best])
     own = other.effects[name]
+    mean = criterion.analysed(own.mean)
     apart = (own.high < own.low[own.best]) | (own.low > own.high[own.best])
-    return float((apart * np.abs(own.mean - own.mean[own.best]))[advised].max())
+    return float(np.where(apart, criterion.gap(mean, mean[own.best]), 0)[advised].max())
 
 
 def _curve(effect: Effect) -> dict[str, np.ndarray]:

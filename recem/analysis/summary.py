@@ -8,10 +8,13 @@ from typing import Any
 from recem.analysis import confirmation_tables
 from recem.analysis.concept_findings import ConceptFindings
 from recem.analysis.confirmation import Confirmation
+from recem.analysis.failures import Failures
 from recem.analysis.findings import Findings
 from recem.analysis.function_findings import FunctionFindings
+from recem.analysis.measures import Measure
 from recem.analysis.sensitivity import Sensitivity
 from recem.analysis.table_findings import TableFindings
+from recem.config.metrics import MarginsGiven
 from recem.records import strict_json
 from recem.store.manifest import StudyManifest
 from recem.store.store import Store
@@ -20,7 +23,7 @@ SUMMARY_VERSION = 1
 _REPEATABLE = ("set", "vary", "objective")
 
 
-def findings_of(store: Store, margin: float | None = None) -> Findings:
+def findings_of(store: Store, margin: MarginsGiven = None) -> Findings:
     kind = ConceptFindings if store.study.workload == "concept" else FunctionFindings
     return kind(store, margin)
 
@@ -28,11 +31,11 @@ def findings_of(store: Store, margin: float | None = None) -> Findings:
 def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
     summary: dict[str, Any] = {"format_version": SUMMARY_VERSION}
     if isinstance(findings, TableFindings):
-        summary["warnings"] = findings.table.warnings
+        summary["warnings"] = findings.warnings
     else:
         summary |= _study(findings)
     summary["metrics"] = {
-        name: _metric(found, findings.measure(name).margin) for name, found in findings.sensitivities.items()
+        name: _metric(found, findings.measure(name)) for name, found in findings.sensitivities.items()
     }
     summary["health"] = [{"name": check.name, "ok": check.ok, "text": check.text} for check in findings.checks]
     if isinstance(findings, ConceptFindings):
@@ -96,9 +99,24 @@ def _confirmation(findings: Findings, confirmation: Confirmation) -> dict[str, A
     }
 
 
-def _metric(found: Sensitivity, margin: float) -> dict[str, Any]:
+def _metric(found: Sensitivity, measure: Measure) -> dict[str, Any]:
+    result: dict[str, Any] = {
+        "direction": "maximize" if measure.sign > 0 else "minimize",
+        "scale": "log" if measure.log else "linear",
+        "margin": measure.margin,
+        "margin_is_relative": measure.relative,
+    }
+    result |= _sensitivity(found)
+    if found.failures:
+        result["failures"] = _failures(found.failures)
+    if found.working:
+        result["working"] = _sensitivity(found.working)
+    return result
+
+
+def _sensitivity(found: Sensitivity) -> dict[str, Any]:
     keys = ("verdict", "reason", "noise_share", "noise_deviation", "fit_r2", "fit_ceiling", "configurations", "rows")
-    result = {key: getattr(found, key) for key in keys} | {"margin": margin, "variance_shares": found.shares}
+    result = {key: getattr(found, key) for key in keys} | {"variance_shares": found.shares}
     result["effects"] = {
         name: {
             "size": effect.size,
@@ -106,6 +124,7 @@ def _metric(found: Sensitivity, margin: float) -> dict[str, Any]:
             "best": effect.factor.values[effect.best],
             "safe_range": effect.safe_range(),
             "edge": effect.edge,
+            "edge_verdict": effect.at_edge,
         }
         for name, effect in found.effects.items()
     }
@@ -114,4 +133,12 @@ def _metric(found: Sensitivity, margin: float) -> dict[str, Any]:
         result["interactions"] = [{"between": [a, b], "share": share} for a, b, share in found.pairs]
     if found.verdict == "inconclusive":
         result["configurations_needed"] = found.needed
+    if found.seeds_needed:
+        result["seeds_needed"] = found.seeds_needed
     return result
+
+
+def _failures(failures: Failures) -> dict[str, Any]:
+    keys = ("trials", "lost", "collapsed", "left_out", "depends_on_settings")
+    works = {factor.name: factor.working_range() for factor in failures.restricted}
+    return {key: getattr(failures, key) for key in keys} | {"works": works}

@@ -2,48 +2,46 @@
 
 from functools import cached_property
 
-import pandas as pd
+import numpy as np
 
 from recem.analysis import health
-from recem.analysis.measures import Measure
+from recem.analysis.measures import Measure, completed
 from recem.analysis.sensitivity import Sensitivity, analyse
 from recem.analysis.trial_table import Trials
-from recem.config.metrics import DEFAULT_MARGIN, Metric, check_margin
+from recem.config.metrics import Metric
 
 
 class TableFindings:
-    def __init__(self, table: Trials, minimize: bool, margin: float | None) -> None:
-        check_margin(margin)
+    def __init__(self, table: Trials, metrics: dict[str, Metric], doubts: list[str]) -> None:
+        """``doubts`` are about the metrics' directions."""
         self.table = table
-        self.minimize = minimize
-        self.margin = margin or DEFAULT_MARGIN * (100 if _in_percent(table.metrics) else 1)
+        self.doubts = doubts
+        self.warnings = doubts + table.warnings
         self.trials = table.metrics.join(table.settings)
+        self._measures = {
+            name: completed(metric, table.metrics[name], table.titles[name]) for name, metric in metrics.items()
+        }
 
     def measure(self, name: str) -> Measure:
-        return Measure(Metric(name, minimize=self.minimize), points=False, margin=self.margin)
+        return self._measures[name]
 
     @cached_property
     def sensitivities(self) -> dict[str, Sensitivity]:
-        found = {}
-        for name, values in self.table.metrics.items():
-            done = values.notna()
-            rows = self.table.settings[done]
-            found[str(name)] = analyse(
-                rows, values[done].to_numpy(), self.table.space, margin=self.margin, minimize=self.minimize
-            )
-        return found
+        return {name: self._analyse(name) for name in self._measures}
+
+    def _analyse(self, name: str) -> Sensitivity:
+        """A cross-validation's folds are replicates, and each is a seed that all configurations share."""
+        table = self.table
+        scores = table.folds.get(name, table.metrics[[name]])[~table.unfinished]
+        rows = table.settings.loc[scores.index.repeat(scores.shape[1])]
+        folds = np.tile(np.arange(scores.shape[1]), len(scores)) if name in table.folds else None
+        return analyse(rows, scores.to_numpy().ravel(), table.space, self.measure(name).criterion, seeds=folds)
 
     @cached_property
     def checks(self) -> list[health.Check]:
         found: list[health.Check] = []
         for name, sensitivity in self.sensitivities.items():
-            lost = self.table.metrics[name].isna().to_numpy()
-            found += health.of_edges(sensitivity)
+            found += health.of_edges(name, sensitivity)
             found += health.of_fit(name, sensitivity)
-            found += health.of_divergence(self.table.settings, lost, self.table.space, f"ended without {name}")
+            found += health.of_failures(name, sensitivity)
         return found
-
-
-def _in_percent(metrics: pd.DataFrame) -> bool:
-    """An accuracy that runs past 1 is in percent, and half a point is then 0.5."""
-    return all("acc" in str(name).lower() and 1 < values.max() <= 100 for name, values in metrics.items())

@@ -60,7 +60,7 @@ class Results:
         findings = self._findings
         if isinstance(findings, TableFindings):
             found = next(iter(findings.sensitivities.values()))
-            effects = found.effects if found.verdict == "ranked" else {}
+            effects = found.effects if "ranked" in (found.verdict, found.advised.verdict) else {}
             return {name: effect.factor.values[effect.best] for name, effect in effects.items()}
         if findings.complete.empty:
             return {}

@@ -9,6 +9,7 @@ from typing import Any
 from recem.analysis.summary import findings_of
 from recem.api.progress import LineWatcher
 from recem.api.results import Results
+from recem.config.metrics import MarginsGiven
 from recem.config.options import RunKeywords, RunOptions
 from recem.config.study import Study
 from recem.errors import InputError, StudyFailed
@@ -18,12 +19,12 @@ from recem.store.store import Store
 from recem.user_code.scripts import is_being_loaded
 
 
-def open_study(out: str | Path, *, margin: float | None = None) -> Results:
+def open_study(out: str | Path, *, margin: MarginsGiven = None) -> Results:
     """The results of a stored study, finished or not. It needs none of the code that ran it, and writes nothing.
 
     Args:
         out: The study's folder or URI.
-        margin: The smallest difference that matters, in place of the study's own.
+        margin: The smallest difference that matters, in place of the study's own. A dict gives one to each metric.
 
     Example:
         >>> open_study("runs/sensitivity-digits").recommendation  # doctest: +SKIP

@@ -6,40 +6,51 @@ from pathlib import Path
 import pandas as pd
 
 from recem.analysis.table_findings import TableFindings
+from recem.analysis.table_metrics import Named, declarations
 from recem.analysis.trial_table import read_trials
 from recem.api.progress import to_stderr
 from recem.api.results import Results
+from recem.config.metrics import Margins, MarginsGiven, Metric
 
 
 def analyze(
     table: pd.DataFrame | str | Path,
-    metric: str | Sequence[str],
-    params: str | Sequence[str],
+    metric: str | Metric | Sequence[str | Metric],
+    params: str | Sequence[str] = (),
     *,
     log: str | Sequence[str] = (),
-    minimize: bool = False,
-    margin: float | None = None,
+    minimize: Named = False,
+    maximize: Named = False,
+    margin: MarginsGiven = None,
+    keep_stopped: bool = False,
     out: str | Path | None = None,
 ) -> Results:
     """Which settings matter in a table with one row per trial, as ``recem analyze`` finds it.
 
     Args:
         table: A DataFrame, or a CSV, TSV, xlsx or Parquet file.
-        metric: The column to explain, or several.
-        params: The columns of the settings, as a list or separated by commas.
-        log: Those that were searched on a log scale.
-        minimize: Whether lower is better.
-        margin: The smallest difference that matters.
+        metric: The column to explain, or several. A ``Metric`` also declares its direction, margin and scale.
+        params: The columns of the settings, as a list or separated by commas. A name may hold ``*``. By default
+            they are the columns with a prefix such as ``params_`` or ``config/``.
+        log: The settings that were searched on a log scale, and any metric to analyse by its logarithm.
+        minimize: True if lower is better, or the metrics for which it is. By default a metric's name decides.
+        maximize: The same, if higher is better.
+        margin: The smallest difference that matters, or a dict with one for each metric.
+        keep_stopped: Whether rows that ran fewer epochs than the rest count as finished.
         out: A folder for the report. By default none is written.
 
     Example:
-        >>> analyze(optuna_study.trials_dataframe(), "value", ["lr", "depth"], log="lr").indices  # doctest: +SKIP
+        >>> analyze(optuna_study.trials_dataframe(), "value", log="lr", minimize=True).indices  # doctest: +SKIP
     """
     source = table if isinstance(table, pd.DataFrame) else Path(table)
-    metrics = [metric] if isinstance(metric, str) else list(metric)
-    trials = read_trials(source, metrics, split_names(params), split_names(log))
-    results = Results(TableFindings(trials, minimize, margin))
-    for warning in trials.warnings:
+    given = [metric] if isinstance(metric, str | Metric) else metric
+    metrics = [Metric(one) if isinstance(one, str) else one for one in given]
+    margins = Margins.of(margin)
+    trials = read_trials(source, [one.name for one in metrics], split_names(params), split_names(log), keep_stopped)
+    declared, doubts = declarations(trials, metrics, minimize, maximize, margins)
+    findings = TableFindings(trials, declared, doubts)
+    results = Results(findings)
+    for warning in findings.warnings:
         to_stderr(f"Warning: {warning}")
     if out is not None:
         results.write_report(out)

@@ -24,7 +24,7 @@ for command in (
     models.export,
     models.predict,
 ):
-    app.command()(command)
+    app.command(cls=reports.AnalyzeCommand if command is reports.analyze else None)(command)
 
 
 def main() -> None:

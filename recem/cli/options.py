@@ -17,5 +17,9 @@ Imports = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 Out = Annotated[str, Argument(metavar="OUT", help="The study's folder or URI.")]
 Margin = Annotated[
-    float | None, Option(help="Differences below this do not matter. By default 0.005: half a point of accuracy.")
+    list[str] | None,
+    Option(
+        metavar="[METRIC=]X",
+        help="Differences below this do not matter. For an accuracy, half a point by default. Repeatable.",
+    ),
 ]

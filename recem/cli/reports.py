@@ -1,9 +1,11 @@
 """``recem status``, ``recem report``, ``recem pack`` and ``recem analyze``."""
 
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from recem.api.progress import progress_line
 from recem.cli import options, terminal
@@ -58,20 +60,49 @@ def _write_and_show(results: "Results", out: str | None, as_json: bool) -> None:
     terminal.show(results.summary, report_lines(results, page), as_json)
 
 
+class AnalyzeCommand(TyperCommand):
+    """``--minimize`` and ``--maximize`` stand alone or before a metric's name, which the parser cannot express."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        following = list(pairwise([*args, ""]))
+        metrics = {after for word, after in following if word == "--metric"}
+        metrics |= {word.removeprefix("--metric=") for word in args if word.startswith("--metric=")}
+        spelled = []
+        for word, after in following:
+            names_one = after in metrics or (after and not after.startswith("-") and not Path(after).exists())
+            spelled += [word, ""] if word in ("--minimize", "--maximize") and not names_one else [word]
+        return super().parse_args(ctx, spelled)
+
+
 def analyze(
     table: Annotated[Path, Argument(help="A CSV, TSV, xlsx or Parquet table with one row per trial.")],
     metric: Annotated[list[str], Option(help="The column to explain. Repeatable.")],
-    params: Annotated[str, Option(metavar="A,B", help="The columns of the settings.")],
     out: Annotated[str, Option(metavar="DIR", help="The folder for the report.")],
+    params: Annotated[
+        str, Option(metavar="A,B", help="The settings' columns; `*` allowed. By default those with a prefix.")
+    ] = "",
     log: Annotated[
-        list[str] | None, Option(metavar="A,B", help="The settings that were searched on a log scale.")
+        list[str] | None, Option(metavar="A,B", help="Settings searched, or metrics to analyse, on a log scale.")
     ] = None,
-    minimize: Annotated[bool, Option("--minimize", help="Lower is better.")] = False,
+    minimize: Annotated[list[str] | None, Option(metavar="[METRIC]", help="Lower is better. Repeatable.")] = None,
+    maximize: Annotated[list[str] | None, Option(metavar="[METRIC]", help="Higher is better. Repeatable.")] = None,
     margin: options.Margin = None,
+    keep_stopped: Annotated[
+        bool, Option("--keep-stopped", help="Rows with fewer epochs than the rest had converged, and count.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """The same analysis and report for any table of trials."""
     from recem.api import tables
 
-    results = tables.analyze(table, metric, params, log=",".join(log or []), minimize=minimize, margin=margin)
+    results = tables.analyze(
+        table,
+        metric,
+        params,
+        log=",".join(log or []),
+        minimize=minimize or (),
+        maximize=maximize or (),
+        margin=margin,
+        keep_stopped=keep_stopped,
+    )
     _write_and_show(results, out, as_json)

@@ -40,6 +40,14 @@ _DECLARED = [
 ]
 CONCEPT_METRICS = {metric.name: metric for metric in _DECLARED}
 
+_BY_CLASS = ("task_accuracy", "corrected_accuracy", "intervention_accuracy", "plain_intervention_accuracy")
+_BY_CONCEPT = ("concept_accuracy", "intervention_loss", "plain_intervention_loss")
+SAMPLE_CHANGES = dict.fromkeys(_BY_CLASS, 0.5) | dict.fromkeys(_BY_CONCEPT, 0.05)
+"""The variance over samples of the difference between two configurations, per unit of its mean.
+
+These are typical of the reference studies' confirmations. A mean over concepts changes in smaller steps than a class.
+"""
+
 
 def for_data(metrics: Iterable[Metric], most_corrections: int) -> list[Metric]:
     """The same declarations, with a number in place of ``"unreached"``."""

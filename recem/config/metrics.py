@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Collection
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
 
-from recem.errors import InputError
+from recem.errors import InputError, unknown
 
 Stage = Literal["base", "policy", "realigner"]
 
@@ -36,6 +36,9 @@ class Metric:
         margin: The smallest difference that matters, in the metric's units.
         label: What it measures, in words, for the report.
         fraction: Whether it runs from 0 to 1, and is shown in percent. By default its name and values decide.
+        log: Whether to analyse its logarithm. By default that is done for a loss whose values span decades.
+        samples: For an accuracy, the size of the validation sample that all trials share. Safe ranges then allow for
+            the noise of that sample.
         undefined: What a trial without a value counts as. ``"missing"`` leaves the trial out, and a number stands in
             for the value. ``"unreached"`` is for a count of corrections: one more than can be made.
         stage: For concept models, the last part whose settings can affect it: ``"base"``, ``"policy"`` or
@@ -53,6 +56,8 @@ class Metric:
     fraction: bool | None = None
     undefined: int | float | Literal["missing", "unreached"] = "missing"
     stage: Stage = "realigner"
+    log: bool | None = None
+    samples: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -60,11 +65,51 @@ class Metric:
         if self.minimize not in (None, True, False):
             raise InputError(f"{self.name}: minimize is True or False; got {self.minimize!r}.")
         check_margin(self.margin)
+        if self.log not in (None, True, False):
+            raise InputError(f"{self.name}: log is True or False; got {self.log!r}.")
+        if self.samples is not None and not (isinstance(self.samples, int) and self.samples > 0):
+            raise InputError(f"{self.name}: samples is a whole number from 1; got {self.samples!r}.")
         is_number = isinstance(self.undefined, int | float) and math.isfinite(self.undefined)
         if not is_number and self.undefined not in ("missing", "unreached"):
             raise InputError(f"{self.name}: undefined is a number, 'missing' or 'unreached'; got {self.undefined!r}.")
         if self.stage not in ("base", "policy", "realigner"):
             raise InputError(f"{self.name}: stage is 'base', 'policy' or 'realigner'; got {self.stage!r}.")
+
+
+MarginsGiven = float | Mapping[str, float] | Sequence[str] | None
+"""A number, a dict by metric, or texts of the forms ``0.01`` and ``METRIC=0.01``."""
+
+
+@dataclass(frozen=True)
+class Margins:
+    """What ``--margin`` says."""
+
+    general: float | None = None
+    by_metric: dict[str, float] = field(default_factory=dict)
+
+    @staticmethod
+    def of(given: MarginsGiven) -> "Margins":
+        if isinstance(given, Mapping):
+            by_metric: dict[str, Any] = dict(given)
+        elif isinstance(given, list | tuple):
+            by_metric = {name.strip(): _number(text) for name, _, text in (str(one).rpartition("=") for one in given)}
+        else:
+            by_metric = {"": given}
+        for margin in by_metric.values():
+            check_margin(margin)
+        return Margins(by_metric.pop("", None), by_metric)
+
+    def check_names(self, metrics: Collection[str]) -> None:
+        for name in self.by_metric:
+            if name not in metrics:
+                raise InputError(f"--margin: {unknown('metric', name, metrics)}")
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"--margin takes a number, or METRIC=NUMBER; got {text!r}.") from None
 
 
 def sign(metric: Metric) -> int:
@@ -82,12 +127,12 @@ def lower_is_better(metric: Metric) -> bool | None:
     """As declared, or as the name says. None if it is unclear."""
     if metric.minimize is not None:
         return metric.minimize
-    words = set(_words(metric.name))
-    lower = bool(words & _LOWER)
-    higher = bool(words & _HIGHER) or ("score" in words and not lower)
+    own = set(words(metric.name))
+    lower = bool(own & _LOWER)
+    higher = bool(own & _HIGHER) or ("score" in own and not lower)
     if lower == higher:
         return None
-    negated = bool(words & {"neg", "negative"})  # as in scikit-learn's neg_log_loss
+    negated = bool(own & {"neg", "negative"})  # as in scikit-learn's neg_log_loss
     return lower != negated
 
 
@@ -103,27 +148,27 @@ def monitored(logged: Collection[str], objective: Metric) -> tuple[str | None, i
 
     That is the objective, under any spelling. Failing that it is a validation metric, and then any other.
     """
-    wanted = set(_words(objective.name))
-    for words in (wanted, wanted - set(_VALIDATION)):
+    wanted = set(words(objective.name))
+    for spelling in (wanted, wanted - set(_VALIDATION)):
         for name in logged:
-            if set(_words(name)) == words:
+            if set(words(name)) == spelling:
                 return name, sign(objective)
     clear = [name for name in logged if lower_is_better(Metric(name)) is not None and not is_on_test(name)]
-    clear = [name for name in clear if not set(_words(name)) & _RESOURCES]
-    on_validation = [name for name in clear if set(_words(name)) & set(_VALIDATION)]
+    clear = [name for name in clear if not set(words(name)) & _RESOURCES]
+    on_validation = [name for name in clear if set(words(name)) & set(_VALIDATION)]
     for name in on_validation + clear:
         return name, sign(Metric(name))
     return None, 1
 
 
 def named_like_a_fraction(name: str) -> bool:
-    return bool(set(_words(name)) & _FRACTIONS)
+    return bool(set(words(name)) & _FRACTIONS)
 
 
 def is_on_test(name: str) -> bool:
     """``test.accuracy``, and also ``test_accuracy`` or ``eval/accuracy_test``."""
-    words = _words(name)
-    return "test" in words and words[0] not in _VALIDATION
+    own = words(name)
+    return "test" in own and own[0] not in _VALIDATION
 
 
 def on_test(name: str) -> str:
@@ -137,6 +182,6 @@ def check_margin(margin: float | None) -> None:
         raise InputError(f"The margin must be above 0; got {margin!r}.")
 
 
-def _words(name: str) -> list[str]:
+def words(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name)
     return re.findall(r"[^\W_]+", spaced.lower())

@@ -6,7 +6,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict
 
-from recem.config.metrics import Metric, check_margin
+from recem.config.metrics import Margins, MarginsGiven, Metric
 from recem.config.space import Range, checked_range, parse_assignments, parse_range
 from recem.errors import InputError, unknown
 
@@ -31,7 +31,7 @@ class RunKeywords(TypedDict, total=False):
     vary: Assignments | None
     preset: str | None
     objective: str | Metric | Sequence[str | Metric] | None
-    margin: float | None
+    margin: MarginsGiven
     prune: bool | None
     workers_per_trial: int
     cpus_per_worker: int | None
@@ -59,7 +59,7 @@ class RunOptions:
     vary: dict[str, Range] = field(default_factory=dict)
     preset: str | None = None
     objectives: list[str | Metric] = field(default_factory=list)
-    margin: float | None = None
+    margins: Margins = field(default_factory=Margins)
     prune: bool | None = None
     workers: int = 1
     cpus: int | None = None
@@ -73,7 +73,6 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         check_counts(self.counts)
-        check_margin(self.margin)
         if both := self.fixed.keys() & self.vary.keys():
             raise InputError(f"{both.pop()} is given to both --set and --vary.")
         for flag, count in (("--workers-per-trial", self.workers), ("--cpus-per-worker", self.cpus)):
@@ -100,7 +99,7 @@ class RunOptions:
             vary={name: _range(name, span) for name, span in assignments(given.get("vary"), "--vary").items()},
             preset=given.get("preset"),
             objectives=[objectives] if isinstance(objectives, str | Metric) else list(objectives),
-            margin=given.get("margin"),
+            margins=Margins.of(given.get("margin")),
             prune=given.get("prune"),
             workers=given.get("workers_per_trial", 1),
             cpus=given.get("cpus_per_worker"),

@@ -8,6 +8,9 @@ from typing import Any
 from recem.config.settings import Value
 from recem.errors import InputError
 
+MOST_SETTINGS = 60
+"""That one study may search, and one analysis may take."""
+
 
 @dataclass(frozen=True)
 class Uniform:

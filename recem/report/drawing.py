@@ -12,6 +12,7 @@ _CHARTS: dict[str, Callable[..., Drawing]] = {
     "indices": sensitivity_figures.indices,
     "shares": sensitivity_figures.shares,
     "effects": sensitivity_figures.effects,
+    "risks": sensitivity_figures.risks,
     "along_curve": sensitivity_figures.along_curve,
     "pareto": sensitivity_figures.pareto,
     "differences": comparison_figures.differences,

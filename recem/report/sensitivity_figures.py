@@ -1,5 +1,6 @@
 """Drawings of indices and effects. Each takes the table that is published beside it."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,6 +12,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from recem.analysis.factors import Factor
 from recem.report.style import BLUE, GREEN, GREY, ORANGE, SKY, legend, panels, short
 from recem.report.wording import Scale, value_text
+
+_MOST_TICKS = 8
 
 
 def indices(table: pd.DataFrame) -> Figure:
@@ -52,39 +55,69 @@ def effects(table: pd.DataFrame, factors: Mapping[str, Factor], scale: Scale) ->
     curves, trials = (scale.factor * table[table["row"] == row][["mean", "low", "high"]] for row in ("curve", "trial"))
     low = min(curves["low"].min(), trials["mean"].quantile(0.02))
     high = max(curves["high"].max(), trials["mean"].quantile(0.98))
-    axes[0].set_ylim(low - 0.12 * (high - low) - 1e-12, high + 0.05 * (high - low) + 1e-12)
+    if scale.measure.log:
+        axes[0].set(yscale="log", ylim=(low / (high / low) ** 0.12, high * (high / low) ** 0.05))
+    else:
+        axes[0].set_ylim(low - 0.12 * (high - low) - 1e-12, high + 0.05 * (high - low) + 1e-12)
     figure.supylabel(short(scale.label, 45), fontsize=8)
+    return figure
+
+
+def risks(table: pd.DataFrame, factors: Mapping[str, Factor]) -> Figure:
+    figure, axes = panels(len(factors), 4, 1.55, sharey=True)
+    for axis, (name, factor) in zip(axes, factors.items(), strict=True):
+        own = table[table["setting"] == name]
+        at = _lay_out(axis, factor)
+        axis.plot(at, 100 * own["risk"], "-" if factor.continuous else "o", color=ORANGE, ms=4)
+        _mark(axis, factor, at, own["works"].to_numpy(bool))
+        axis.set(xlabel=short(name, 26), ylim=(-12, 103))
+    figure.supylabel("Goes wrong (%)", fontsize=8)
     return figure
 
 
 def _effect(axis: Axes, curve: pd.DataFrame, trials: pd.DataFrame, factor: Factor, times: int) -> None:
     mean, low, high = (times * curve[column].to_numpy(float) for column in ("mean", "low", "high"))
-    safe = curve["safe"].to_numpy(bool)
-    foot = axis.get_xaxis_transform()
+    at = _lay_out(axis, factor)
     if factor.continuous:
-        at = np.array(factor.values, float)
         dots = trials["value"].to_numpy(float)
         axis.fill_between(at, low, high, color=BLUE, alpha=0.25, lw=0, zorder=2)
         axis.plot(at, mean, color=BLUE, zorder=3)
-        axis.plot(at, np.where(safe, 0.03, np.nan), color=GREEN, lw=4, solid_capstyle="projecting", transform=foot)
-        if factor.log:
-            axis.set_xscale("log")
-            narrow = at[-1] / at[0] < 30
-            axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,), numticks=4))
-            axis.xaxis.set_minor_formatter(NullFormatter())
-        else:
-            axis.xaxis.set_major_locator(MaxNLocator(4))
-        axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     else:
-        at = np.arange(len(factor.values), dtype=float)
         dots = factor.levels(trials["value"]) + np.random.default_rng(0).uniform(-0.25, 0.25, len(trials))
         axis.vlines(at, low, high, BLUE, zorder=3)
         axis.plot(at, mean, "o", color=BLUE, ms=4, zorder=3)
-        axis.hlines(np.full(safe.sum(), 0.03), at[safe] - 0.3, at[safe] + 0.3, GREEN, lw=4, transform=foot)
-        labels = [short(value_text(value), 12) for value in factor.values]
-        axis.set_xticks(at, labels, rotation=60 if sum(map(len, labels)) > 21 else 0)
-        axis.set_xlim(-0.5, len(at) - 0.5)
+    _mark(axis, factor, at, curve["safe"].to_numpy(bool))
     axis.plot(dots, times * trials["mean"], "o", color=GREY, ms=2, mew=0, alpha=0.55, zorder=1)
+
+
+def _lay_out(axis: Axes, factor: Factor) -> np.ndarray:
+    """Give the axis the factor's scale. Returns the place of each level."""
+    if not factor.continuous:
+        at = np.arange(len(factor.values), dtype=float)
+        labels = [short(value_text(value), 12) for value in factor.values]
+        every = math.ceil(len(at) / _MOST_TICKS) if factor.ordered else 1
+        axis.set_xticks(at[::every], labels[::every], rotation=60 if sum(map(len, labels[::every])) > 21 else 0)
+        axis.set_xlim(-0.5, len(at) - 0.5)
+        return at
+    at = np.array(factor.values, float)
+    if factor.log:
+        axis.set_xscale("log")
+        narrow = at[-1] / at[0] < 30
+        axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,), numticks=4))
+        axis.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axis.xaxis.set_major_locator(MaxNLocator(4))
+    axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    return at
+
+
+def _mark(axis: Axes, factor: Factor, at: np.ndarray, chosen: np.ndarray) -> None:
+    """A green bar under the chosen levels. The marker shows a stretch of a single cell, which a line would not."""
+    foot = axis.get_xaxis_transform()
+    if factor.continuous:
+        axis.plot(at, np.where(chosen, 0.03, np.nan), "s-", color=GREEN, lw=4, ms=4, mew=0, transform=foot)
+    else:
+        axis.hlines(np.full(chosen.sum(), 0.03), at[chosen] - 0.3, at[chosen] + 0.3, GREEN, lw=4, transform=foot)
 
 
 def along_curve(table: pd.DataFrame) -> Figure:

@@ -13,6 +13,7 @@ from recem.report import claim_sections as claims
 from recem.report import comparison_sections as confirmed
 from recem.report import concept_sections as concepts
 from recem.report import sensitivity_sections as sensitivity
+from recem.report import sensitivity_sentences as wording
 from recem.report.document import FINDINGS, Bullets, Command, Document, Figure, Table, Text
 from recem.report.wording import Scale, value_text
 
@@ -63,7 +64,9 @@ def _add_findings(document: Document, findings: Findings) -> None:
         text = "To add the trials that are needed (those already run are kept):"
         document.add(FINDINGS, Text(text), Command(command))
         document.headline.append(f"To settle it: {command}")
-    document.add(FINDINGS, *map(Text, findings.limits()))
+    document.add(
+        FINDINGS, *map(Text, findings.limits() + wording.margin_sentences(list(sensitivity.by_scale(findings))))
+    )
     claims.add_claims(document, findings)
 
 
@@ -92,18 +95,19 @@ def _sensitivity_sentences(document: Document, findings: Findings) -> list[str]:
     if not findings.sensitivities:
         return []
     objective = findings.objective
-    label = f" ({objective.declaration.label})" if objective.declaration.label else ""
-    points = [f"The objective is {objective.name}{label}; {'higher' if objective.sign > 0 else 'lower'} is better."]
     results = sensitivity.by_scale(findings)
+    points = [f"The objective is {objective.name}. {wording.direction_sentence(Scale(objective))}"]
     unsettled = []
     for scale, found in results.items():
-        verdict, *more = sensitivity.verdict_sentences(found, scale)
+        verdict, *more = wording.verdict_sentences(found, scale)
         if scale.name == objective.name:
-            document.headline.append(verdict)
+            opening = [verdict, *wording.failure_sentences(found, scale)]
+            document.headline += opening
             others = {other: its for other, its in results.items() if other != scale}
-            points += [verdict, *sensitivity.advice_sentences(found, scale, others), *more]
+            points += [*opening, *wording.advice_sentences(found, scale, others), *more]
+            points += wording.noise_sentences(found, scale)
         elif found.verdict != "inconclusive" or scale.name in findings.study.objectives:
-            points.append(verdict)
+            points.append(f"{wording.direction_sentence(scale)} {verdict}")
         else:
             unsettled.append(scale.name)
     if unsettled:

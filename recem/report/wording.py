@@ -35,7 +35,11 @@ class Scale:
 
     @property
     def margin_text(self) -> str:
-        return self.amount(self.margin)
+        return self.gap(self.margin)
+
+    def gap(self, value: float) -> str:
+        """A difference in the terms of the margin."""
+        return f"{value:.0%}" if self.measure.relative else self.amount(value)
 
     @property
     def factor(self) -> int:
@@ -86,11 +90,14 @@ def range_text(span: Range) -> str:
 def safe_text(effect: Effect) -> str:
     if effect.safe.all():
         return "any"
+    return stretches_text(effect.safe_range()) or ("none shown" if effect.shown else "no effect shown")
+
+
+def stretches_text(stretches: list[Any]) -> str:
     parts = [
-        " to ".join(dict.fromkeys(map(value_text, p))) if isinstance(p, list) else value_text(p)
-        for p in effect.safe_range()
+        " to ".join(dict.fromkeys(map(value_text, p))) if isinstance(p, list) else value_text(p) for p in stretches
     ]
-    return ", ".join(parts) or "none shown"
+    return ", ".join(parts)
 
 
 def p_text(p: float) -> str:

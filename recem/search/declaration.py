@@ -39,7 +39,7 @@ def declared_metrics(study: Study, options: RunOptions) -> list[Metric]:
 def common_fields(study: Study, options: RunOptions, tune_each: bool) -> dict[str, Any]:
     counts = declared_counts(study, tune_each)
     declared_margin = None if isinstance(study.margin, DefaultMargin) else study.margin
-    margin = options.margin or declared_margin
+    margin = options.margins.general or declared_margin
     return {
         "edition": EDITION,
         "name": study.name,
@@ -49,6 +49,7 @@ def common_fields(study: Study, options: RunOptions, tune_each: bool) -> dict[st
         "show": list(study.show),
         "margin": margin or DEFAULT_MARGIN,
         "margin_given": margin is not None,
+        "margins": options.margins.by_metric,
         "prune": _prunes(study, options),
         "counts": counts,
         "declared": Declared(edition=EDITION, counts=counts, margin=declared_margin, prune=study.prune),

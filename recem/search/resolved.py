@@ -30,6 +30,8 @@ class ResolvedStudy:
     def start(self, notify: Notify = lambda text: None) -> Start:
         """The stored study with the counts asked for, or a new one. Nothing is written."""
         asked = self.workload.asked
+        if asked.workload == "concept":  # a function's metrics are known only once it has run
+            self.options.margins.check_names(asked.columns)
         store = Store.find(self.folder)
         if store is not None and self._is_false_start(store):
             store = None

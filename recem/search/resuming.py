@@ -27,7 +27,8 @@ def resumed(store: Store, asked: StudyManifest, options: RunOptions, notify: Not
     now = asked.declared
     assert now is not None
     before = _declared_before(stored, now)
-    if options.margin is not None or now.margin != before.margin:
+    study.margins |= asked.margins
+    if options.margins.general is not None or now.margin != before.margin:
         study.margin = asked.margin
         study.margin_given = asked.margin_given
     if options.prune is not None or now.prune != before.prune:

@@ -133,6 +133,8 @@ class StudyManifest(BaseModel):
     margin: float
     margin_given: bool = False
     """Whether the user chose the margin."""
+    margins: dict[str, float] = Field(default_factory=dict)
+    """Those given to one metric by name."""
     prune: bool
     counts: Counts
     declared: Declared | None = None

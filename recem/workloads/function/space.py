@@ -6,13 +6,11 @@ from typing import Any
 
 from recem.config.options import RunOptions
 from recem.config.settings import Point
-from recem.config.space import Choice, Range, corners
+from recem.config.space import MOST_SETTINGS, Choice, Range, corners
 from recem.config.study import Study, set_by_all
 from recem.errors import InputError, some, unknown
 from recem.search.declaration import check_assignments
 from recem.workloads.function.settings import Setting, read_text
-
-MOST_SEARCHED = 60
 
 
 class FunctionSpace:
@@ -39,8 +37,8 @@ class FunctionSpace:
     def _check(self, declared: Mapping[str, Any]) -> None:
         if missing := [name for name in declared if name not in self.defaults]:
             raise InputError(f"defaults has no value for {some(missing)}. It is the configuration to beat.")
-        if len(self.searched) > MOST_SEARCHED:
-            raise InputError(f"A study searches at most {MOST_SEARCHED} settings; this one has {len(self.searched)}.")
+        if len(self.searched) > MOST_SETTINGS:
+            raise InputError(f"A study searches at most {MOST_SETTINGS} settings; this one has {len(self.searched)}.")
 
     def stored(self, values: Mapping[str, Any]) -> Point:
         """By column."""

@@ -1,0 +1,34 @@
+"""How one metric's values are compared: its direction, its scale and its margin."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """The analysis works on the metric's logarithm if ``log``, and else on the metric itself."""
+
+    margin: float
+    minimize: bool = False
+    log: bool = False
+    relative: bool = False
+    """Whether the margin is a share of the value. That needs ``log``."""
+    sample_noise: float = 0.0
+    """The variance that the shared validation sample adds to a difference, per unit of that difference."""
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.minimize else 1
+
+    def analysed(self, values: np.ndarray) -> np.ndarray:
+        return np.log(values) if self.log else values
+
+    def in_units(self, analysed: np.ndarray) -> np.ndarray:
+        return np.exp(analysed) if self.log else analysed
+
+    def gap(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """How far apart two analysed values are, in the terms of the margin."""
+        if self.relative:
+            return np.expm1(np.abs(first - second))
+        return np.abs(self.in_units(first) - self.in_units(second))

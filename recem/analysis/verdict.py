@@ -1,0 +1,103 @@
+"""Whether the trials can tell which settings matter, and if not, what they would need."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+
+from recem.analysis.factors import Factor, sample, switch_off
+from recem.analysis.fit import Fit
+from recem.analysis.noise import Observations
+
+_LEAST_CONFIGURATIONS = 12
+# -n log(1 - held-out R²) that pure noise passes about once in a hundred tables.
+_EVIDENCE = 9.0
+_LEAST_EXPLAINED = 0.25
+_LARGEST_GRID = 256
+
+
+@dataclass(frozen=True)
+class Verdict:
+    word: Literal["ranked", "no_effect", "inconclusive"]
+    reason: str
+    needed: int | None = None
+    """If inconclusive: about how many configurations in all would settle it."""
+    seeds_needed: int | None = None
+    """And on how many seeds each, if the space has too few configurations to settle it by more of those."""
+
+
+def too_few(factors: list[Factor], data: Observations) -> Verdict | None:
+    if is_replicated_grid(factors, data) or len(data) >= max(_LEAST_CONFIGURATIONS, len(factors) + 3):
+        return None
+    reason = f"{len(data)} configurations are too few for {len(factors)} settings"
+    if _cells(factors) == _tried(data):
+        reason = f"the grid of {len(data)} configurations is complete, but nothing shows the noise between its trials"
+    return _inconclusive(reason, factors, data, enough(len(factors)))
+
+
+def enough(settings: int) -> int:
+    return max(32, 2 ** math.ceil(math.log2(4 * max(settings, 1))))
+
+
+def is_replicated_grid(factors: list[Factor], data: Observations) -> bool:
+    """Then every cell was measured, with its noise, and nothing needs predicting."""
+    cells = _cells(factors)
+    return data.degrees >= 2 and cells is not None and cells <= _tried(data)
+
+
+def judge(fit: Fit, bound: float) -> Verdict:
+    """``bound`` is on the largest effect, in margins."""
+    data = fit.data
+    count = len(fit.unit)
+    differ = _configurations_differ(data)
+    # A few extreme runs can hide on the metric's own scale what is plain on the warped one.
+    r2 = max(fit.r2, fit.warped_r2)
+    evidence = -count * math.log(max(1 - r2, 1e-12))
+    if is_replicated_grid(fit.factors, data):
+        detected = differ
+        fits = True
+    else:
+        detected = evidence > _EVIDENCE and (count >= 24 or r2 > 0.7)
+        fits = r2 >= _LEAST_EXPLAINED * (0.4 if fit.ceiling is None else fit.ceiling)
+    if bound < 1:
+        return Verdict("no_effect", "every effect is shown to be smaller than the margin")
+    if detected and fits:
+        return Verdict("ranked", "the settings predict configurations that were held out")
+    reason = "an effect as large as the margin is neither shown nor ruled out"
+    if detected or differ:
+        reason = "the configurations differ, but the surrogate cannot yet say which settings cause it"
+    # Evidence grows with the trials, and a bound shrinks with their root; whichever is reached first.
+    growth = min(1.5 * _EVIDENCE / evidence if evidence > 2 else math.inf, bound**2, 4 if differ else 16)
+    needed = max(2 ** math.ceil(math.log2(len(data) * max(growth, 2))), enough(len(fit.factors)))
+    return _inconclusive(reason, fit.factors, data, needed)
+
+
+def _inconclusive(reason: str, factors: list[Factor], data: Observations, needed: int) -> Verdict:
+    cells = _cells(factors)
+    if cells is None or needed <= len(cells):
+        return Verdict("inconclusive", reason, needed)
+    seeds = len(data.values) / len(data) * needed / len(cells)
+    return Verdict("inconclusive", reason, len(cells), max(math.ceil(seeds), 2))
+
+
+def _configurations_differ(data: Observations) -> bool:
+    """Replicates can show it, even where no surrogate can say how they differ."""
+    if not data.degrees:
+        return False
+    between = data.counts @ (data.means - data.values.mean()) ** 2 / max(len(data) - 1, 1)
+    ratio = between / max(data.within / data.degrees, 1e-300)
+    return bool(stats.f.sf(ratio, len(data) - 1, data.degrees) < 0.01)
+
+
+def _cells(factors: list[Factor]) -> set[tuple[int, ...]] | None:
+    """Every configuration of a space that is a small grid."""
+    if any(factor.continuous for factor in factors):
+        return None
+    cells = {tuple(cell) for cell in switch_off(factors, sample(factors, 12, np.random.default_rng(0))).tolist()}
+    return cells if len(cells) <= _LARGEST_GRID else None
+
+
+def _tried(data: Observations) -> set[tuple[int, ...]]:
+    return {tuple(cell) for cell in data.levels.tolist()}
