@@ -6,7 +6,7 @@ from recem.analysis.criterion import Criterion
 
 _FENCE = 4
 _LEAST_DISTANCE = 1.5
-"""From the worst run that works, in ranges of those that work. A long tail has no such gap."""
+"""Of most collapsed runs from the worst that works, in ranges of those that work. A long tail has no such gap."""
 _LEAST_LOSS = 0.25
 """As a share of a good run's value. Scores that agree closely make any small step look large."""
 _LEAST_WORKING = 8
@@ -23,7 +23,7 @@ def collapsed(values: np.ndarray, criterion: Criterion) -> np.ndarray:
         apart = scores < middling - _FENCE * (good - middling) / share
         if not apart.any() or (~apart).sum() < least_working:
             continue
-        if scores[~apart].min() - np.median(scores[apart]) < _LEAST_DISTANCE * np.ptp(scores[~apart]):
+        if scores[~apart].min() - np.quantile(scores[apart], 0.75) < _LEAST_DISTANCE * np.ptp(scores[~apart]):
             apart = _beyond_gap(scores, apart)
         typical = np.median(values[~apart])
         if apart.any() and abs(np.median(values[apart]) - typical) >= _LEAST_LOSS * abs(typical):

@@ -97,7 +97,7 @@ def pairs(
     involved = np.argsort(-np.mean([part.total - part.first for part in parts], axis=0), kind="stable")
     candidates = list(combinations(sorted(map(int, involved[:_PAIRS_AMONG])), 2))
     joint = []
-    for draw in fit.draws(rng, every=len(fit.hypers) // _DRAWS_FOR_PAIRS):
+    for draw in fit.draws(rng, _DRAWS_FOR_PAIRS):
         points, others = np.hsplit(sample(factors * 2, 8, rng), 2)
         joint.append([joint_variance(factors, draw, points, others, pair) for pair in candidates])
     shares = np.median(joint, axis=0) / np.mean([part.variance for part in parts])

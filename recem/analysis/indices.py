@@ -1,11 +1,35 @@
 """The Sobol decomposition of one drawn response."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from recem.analysis.factors import Factor, switch_off
-from recem.analysis.surrogate import Draw, Points
+
+
+class Response(Protocol):
+    def at(self, levels: np.ndarray) -> "Evaluated": ...
+
+
+class Evaluated(Protocol):
+    """A response at some points."""
+
+    @property
+    def draw(self) -> Response: ...
+
+    @property
+    def levels(self) -> np.ndarray: ...
+
+    @property
+    def values(self) -> np.ndarray: ...
+
+    @property
+    def variances(self) -> np.ndarray:
+        """Of a trial around each value."""
+
+    def along(self, factor: int) -> np.ndarray:
+        """(points, L + 1): the response as one factor takes each of its levels and the others stay."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +46,7 @@ class Decomposition:
     """The mean variance of a trial around the response: seed noise, and what the surrogate cannot follow."""
 
 
-def decompose(factors: list[Factor], draw: Draw, points: np.ndarray) -> Decomposition:
+def decompose(factors: list[Factor], draw: Response, points: np.ndarray) -> Decomposition:
     """Each factor is swept through all its levels from every point, so only the others are sampled."""
     here = draw.at(switch_off(factors, points))
     first = []
@@ -38,12 +62,12 @@ def decompose(factors: list[Factor], draw: Draw, points: np.ndarray) -> Decompos
         curves.append(sweep[active].mean(0) if active.any() else main)
         interactions = interactions - main[points[:, index]]
     spread = float(np.ptp(np.quantile(here.values, [0.05, 0.95])))
-    residual = float(draw.link.variance(here.warped).mean())
+    residual = float(here.variances.mean())
     return Decomposition(sum(first) + interactions.var(), np.array(first), np.array(total), curves, spread, residual)
 
 
 def joint_variance(
-    factors: list[Factor], draw: Draw, points: np.ndarray, others: np.ndarray, pair: tuple[int, int]
+    factors: list[Factor], draw: Response, points: np.ndarray, others: np.ndarray, pair: tuple[int, int]
 ) -> float:
     """The variance of every interaction that holds both factors (Liu and Owen, 2006)."""
     moved = points.copy()
@@ -52,7 +76,7 @@ def joint_variance(
     return float((before - after)[:, factors[pair[0]].kept].var(1).mean() / 2)
 
 
-def _sweep(factors: list[Factor], here: Points, points: np.ndarray, index: int) -> np.ndarray:
+def _sweep(factors: list[Factor], here: Evaluated, points: np.ndarray, index: int) -> np.ndarray:
     """(points, L). A parent's levels switch its children on and off, so each such pattern is swept apart."""
     count = len(factors[index].values)
     gates = [gate.open[:count] for factor in factors for gate in factor.gates if gate.parent == index]

@@ -63,6 +63,8 @@ class _Causes:
 
 
 class Risk:
+    chains = _CHAINS
+
     def __init__(self, factors: list[Factor], levels: np.ndarray, failed: np.ndarray, rng: np.random.Generator):
         """``levels`` is (trials, factors)."""
         self._tables = [_feature_table(factor) for factor in factors]
@@ -82,9 +84,21 @@ class Risk:
 
     def __call__(self, levels: np.ndarray) -> np.ndarray:
         """The chance of failing at each of these (points, factors) levels."""
+        return self.by_chain(levels).mean(0)
+
+    def by_chain(self, levels: np.ndarray, chains: list[int] | slice = slice(None)) -> np.ndarray:
+        """(chains, points)"""
         features = self._features_at(levels)
-        survival = math.prod(self._causes.survival(features, cause) for cause in range(_CAUSES))
-        return 1 - (_no_accident(self._accidents) * survival).mean(0)
+        causes = _Causes(*(array[chains] for array in self._causes.arrays()))
+        survival = math.prod(causes.survival(features, cause) for cause in range(_CAUSES))
+        return 1 - _no_accident(self._accidents[chains]) * survival
+
+    def along(self, levels: np.ndarray, factor: int, chain: int) -> np.ndarray:
+        """(points, L + 1): one chain's chances as one factor takes each of its levels and the others stay."""
+        count = self._tables[factor].shape[1]
+        moved = np.repeat(levels, count, axis=0)
+        moved[:, factor] = np.tile(np.arange(count), len(levels))
+        return self.by_chain(moved, [chain]).reshape(len(levels), count)
 
     def _features_at(self, levels: np.ndarray) -> np.ndarray:
         return np.vstack([table[:, column] for table, column in zip(self._tables, levels.T, strict=True)])

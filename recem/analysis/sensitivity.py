@@ -16,8 +16,9 @@ from recem.analysis.effects import SURE, Effect, effect_of
 from recem.analysis.estimates import Index
 from recem.analysis.factors import Factor, encode, sample, with_gates
 from recem.analysis.failures import Failures, working_ranges
-from recem.analysis.fit import Fit
+from recem.analysis.fit import Fit, SmoothFit
 from recem.analysis.indices import Decomposition, decompose
+from recem.analysis.mixture import MixedFit
 from recem.analysis.noise import Observations, observe
 from recem.analysis.risk import Risk
 from recem.analysis.verdict import Verdict
@@ -107,12 +108,14 @@ def analyse(
         if not (lost | apart).any():
             return trials.sensitivity(~lost, brief=brief)
         failures, left_out = trials.failures(lost, apart)
-        whole = trials.sensitivity(~lost & ~left_out, brief=brief)
-        whole.failures = failures
-        stays_in = (apart & ~left_out).any()
-        if not brief and (failures.restricted or stays_in):
-            whole.working = trials.sensitivity(~lost & ~apart, failures.factors, None if stays_in else whole.fit)
-            whole.effects = {f.name: _advising(whole, f) for f in failures.factors if f.name in whole.effects}
+        used = ~lost & ~left_out
+        stays_in = (apart & used).any()
+        if brief or not (failures.restricted or stays_in):
+            return replace(trials.sensitivity(used, brief=brief), failures=failures)
+        working = trials.sensitivity(~lost & ~apart, failures.factors)
+        fit = trials.fit_with_cliff(used, apart, working.fit) if stays_in else working.fit
+        whole = replace(trials.sensitivity(used, fit=fit), failures=failures, working=working)
+    whole.effects = {f.name: _advising(whole, f) for f in failures.factors if f.name in whole.effects}
     return whole
 
 
@@ -162,13 +165,27 @@ class _Trials:
         )
         return found, left_out
 
+    def observed(self, used: np.ndarray) -> Observations:
+        values = self.criterion.analysed(self.values[used])
+        return observe(self.settings[used], self.levels[used], values, None if self.seeds is None else self.seeds[used])
+
+    def fit_with_cliff(self, used: np.ndarray, apart: np.ndarray, working: Fit | None) -> Fit | None:
+        """The mixture or the smooth surrogate, whichever predicts the ``used`` rows better."""
+        if not isinstance(working, SmoothFit):
+            return None
+        rng = np.random.default_rng(0)
+        data = self.observed(used)
+        risk = Risk(self.factors, self.levels[used], apart[used], rng)
+        mixed = MixedFit(data, working, risk, self.criterion.analysed(self.values[used & apart]), rng)
+        return max(mixed, SmoothFit(self.factors, data, rng), key=lambda fit: fit.r2)
+
     def sensitivity(
         self, used: np.ndarray, within: list[Factor] | None = None, fit: Fit | None = None, brief: bool = False
     ) -> Sensitivity:
         """Of the ``used`` rows, over the ranges ``within``. A ``fit`` to the same rows is used again."""
         criterion = self.criterion
         values = criterion.analysed(self.values[used])
-        data = observe(self.settings[used], self.levels[used], values, None if self.seeds is None else self.seeds[used])
+        data = self.observed(used)
         found = _described(data, values)
         found.points = self.settings[used].iloc[data.first_rows].set_axis(criterion.in_units(data.means))
         if few := verdict.too_few(within or self.factors, data):
@@ -176,7 +193,7 @@ class _Trials:
         if np.ptp(values) <= 1e-12 * np.abs(values).max():
             return found.judged(Verdict("no_effect", "every trial gave the same value"))
         rng = np.random.default_rng(0)
-        fit = fit or Fit(self.factors, data, rng, brief)
+        fit = fit or SmoothFit(self.factors, data, rng, brief)
         factors = within or self.factors
         parts = [decompose(factors, draw, sample(factors, 8, rng)) for draw in fit.draws(rng)]
         found.fit = fit

@@ -48,8 +48,11 @@ class Points:
     def values(self) -> np.ndarray:
         return self.draw.link.mean(self.warped)
 
+    @property
+    def variances(self) -> np.ndarray:
+        return self.draw.link.variance(self.warped)
+
     def along(self, factor: int) -> np.ndarray:
-        """(points, L + 1): the response as one factor takes each of its levels and the others stay."""
         curve = self.draw.curves[factor]
         term = self.draw.terms[factor]
         column = self.levels[:, factor]

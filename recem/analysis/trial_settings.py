@@ -13,7 +13,8 @@ _MOST_CATEGORIES = 64
 _EMPTY = "(empty)"
 
 
-def read_setting(table: Table, column: str, log: bool) -> tuple[pd.Series, Range | None]:
+def read_setting(table: Table, column: str, log: bool, used: pd.Series) -> tuple[pd.Series, Range | None]:
+    """Every row's value, and the range that the ``used`` rows span."""
     cells = table.cells[column]
     try:
         values = table.numbers(column).map(lambda value: float(f"{value:.12g}"))
@@ -26,15 +27,15 @@ def read_setting(table: Table, column: str, log: bool) -> tuple[pd.Series, Range
     if values is None or values.isna().all() or np.isinf(values).any():
         names = cells.where(cells != "").astype(object)
         first = names.groupby(names.map(fold, na_action="ignore")).transform("min")  # letter case makes no new category
-        kinds = sorted(first.dropna().unique())
+        kinds = sorted(first[used].dropna().unique())
         if len(kinds) > _MOST_CATEGORIES:
             raise InputError(f"Column {column!r} has {len(kinds)} categories; the limit is {_MOST_CATEGORIES}.")
-        return first, _choice(kinds, first)
-    distinct = np.sort(values.dropna().unique())
-    whole = bool((distinct == distinct.round()).all() and np.abs(distinct).max() < 2**53)
+        return first, _choice(kinds, first[used])
+    distinct = np.sort(values[used].dropna().unique())
+    whole = bool(((distinct == distinct.round()) & (np.abs(distinct) < 2**53)).all())
     numbers = distinct.astype(int if whole else float).tolist()
-    if len(distinct) <= min(CELLS // 2, max(values.count() // 2, 2)):  # values that come up again are a grid's
-        return values, _choice(numbers, values)
+    if len(distinct) <= min(CELLS // 2, max(values[used].count() // 2, 2)):  # values that come up again are a grid's
+        return values, _choice(numbers, values[used])
     if log and distinct[0] <= 0:
         raise table.error(column, (values <= 0).idxmax(), "has no logarithm, so the column cannot be in --log")
     return values, (Log if log else Uniform)(numbers[0], numbers[-1])
@@ -46,8 +47,9 @@ def _choice(values: list, column: pd.Series) -> Choice | None:
     return Choice(*values) if len(values) > 1 else None
 
 
-def name_gaps(settings: pd.DataFrame, space: dict[str, Range], warnings: list[str]) -> None:
+def with_gaps_named(settings: pd.DataFrame, space: dict[str, Range], warnings: list[str]) -> pd.DataFrame:
     """An empty cell that no other setting explains is a choice of its own, or an unknown number."""
+    settings = settings.copy()
     factors = [Factor.of(name, span) for name, span in space.items()]
     for factor in with_gates(factors, encode(factors, settings)):
         name = factor.name
@@ -61,6 +63,7 @@ def name_gaps(settings: pd.DataFrame, space: dict[str, Range], warnings: list[st
             warnings.append(
                 f"{name!r} is empty in {settings[name].isna().sum()} rows, for no reason that --params shows."
             )
+    return settings
 
 
 def sampling_warnings(settings: pd.DataFrame, space: dict[str, Range]) -> list[str]:

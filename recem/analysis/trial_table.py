@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from recem.analysis import trial_columns as columns
-from recem.analysis.trial_settings import name_gaps, read_setting, sampling_warnings
+from recem.analysis.trial_settings import read_setting, sampling_warnings, with_gaps_named
 from recem.analysis.trial_states import fold_scores, states, stopped_early
 from recem.config.space import MOST_SETTINGS, Range
 from recem.errors import InputError, counted, some
@@ -65,7 +65,7 @@ def read_trials(
         raise InputError(f"--log names {some(stray)}, which neither --params nor --metric does.")
 
     values, unfinished = _metrics(table, titles, list(searched.values()), keep_stopped, warnings)
-    settings, space = _settings(table, searched, set(logged.values()), warnings)
+    settings, space = _settings(table, searched, set(logged.values()), ~unfinished, warnings)
     folds = {name: scores for name in titles if (scores := fold_scores(table, values[name])) is not None}
     others = [column for column in table.cells if column not in {*searched.values(), *titles.values()}]
     hidden = _hidden_settings(table, others, settings, values.iloc[:, 0], warnings)
@@ -117,7 +117,7 @@ def _metrics(
         warnings.append(
             f"{unfinished.sum()} of {len(values)} rows are pruned or unfinished, and are left out. They are not "
             "missing at random: a scheduler stops the trials that start badly, so poor values can look better than "
-            "they are."
+            "they are. The ranges are those of the other rows."
         )
     values = values.mask(unfinished, axis=0)
     for name, title in titles.items():
@@ -129,11 +129,13 @@ def _metrics(
 
 
 def _settings(
-    table: Table, searched: dict[str, str], logged: set[str], warnings: list[str]
+    table: Table, searched: dict[str, str], logged: set[str], used: pd.Series, warnings: list[str]
 ) -> tuple[pd.DataFrame, dict[str, Range]]:
-    read = {name: read_setting(table, column, column in logged) for name, column in searched.items()}
+    """The ranges are those of the ``used`` rows, since nothing is known of a value at which no trial finished."""
+    read = {name: read_setting(table, column, column in logged, used) for name, column in searched.items()}
     if constant := [name for name, (_, span) in read.items() if span is None]:
-        warnings.append(f"Left out, since they never vary: {some(constant)}.")
+        among = "" if used.all() else " among the rows that finished"
+        warnings.append(f"Left out, since they never vary{among}: {some(constant)}.")
     space = {name: span for name, (_, span) in read.items() if span is not None}
     if not space:
         raise InputError(f"{table.name}: none of {some(list(searched))} takes two values.")
@@ -141,8 +143,7 @@ def _settings(
         if (twin := table.find(name)) and not table.cells[twin].equals(table.cells[column]):
             warnings.append(f"{name!r} is read from {column!r}, which was searched. The column {twin!r} differs.")
     settings = pd.DataFrame({name: read[name][0] for name in space})
-    name_gaps(settings, space, warnings)
-    return settings, space
+    return with_gaps_named(settings[used], space, warnings).combine_first(settings)[list(space)], space
 
 
 def _hidden_settings(

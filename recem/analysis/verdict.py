@@ -12,8 +12,8 @@ from recem.analysis.fit import Fit
 from recem.analysis.noise import Observations
 
 _LEAST_CONFIGURATIONS = 12
-# -n log(1 - held-out R²) that pure noise passes about once in a hundred tables.
-_EVIDENCE = 9.0
+# -n log(1 - held-out R²) that pure noise passes in fewer than one of a hundred tables.
+_EVIDENCE = 12.0
 _LEAST_EXPLAINED = 0.25
 _LARGEST_GRID = 256
 
