@@ -28,6 +28,8 @@ NOISE_SHARES = (0.0, 0.1, 0.2, 0.3)
 PARTS = ("grids", "searches", "troubles", "families", "noise")
 ANY_EFFECT = Criterion(margin=1e-9)
 SEARCH_TABLES = 8
+FAR_OFF = 0.05
+"""A table's intervals have failed if a true index lies so far outside its own."""
 
 
 def one_table(task):
@@ -89,6 +91,8 @@ def scores(rows):
     unused = rows[rows["truth"].abs() < 1e-9]
     tables = rows.groupby("table").first()
     covered = used["truth"].between(used["low"], used["high"])
+    misses = np.maximum(used["low"] - used["truth"], used["truth"] - used["high"])
+    is_far_off = misses.groupby(used["table"]).max() > FAR_OFF
     # Optuna's scores sum to 1, so they are held against the truth rescaled to do so.
     rescaled = (rows["truth"] / rows.groupby("table")["truth"].transform("sum"))[used.index]
     found = {
@@ -98,7 +102,8 @@ def scores(rows):
         **{f"{method}_error": (used[method] - rescaled).abs().mean() for method in EVALUATORS if method in rows},
         "ranked": tables["ranked"].mean(),
         "flagged": tables["flagged"].mean(),
-        "coverage_unflagged": covered[~used["flagged"]].mean(),
+        "far_off": is_far_off.mean(),
+        "far_off_flagged": tables["flagged"][is_far_off.index[is_far_off]].mean(),
     }
     if len(unused):
         found |= {f"{method}_unused": unused[method].mean() for method in ("recem", *EVALUATORS) if method in rows}

@@ -1,6 +1,7 @@
 """Every test runs with a private home and cache, and with Ray's outside look-ups switched off."""
 
 import atexit
+import json
 import os
 import shutil
 import sys
@@ -98,5 +99,17 @@ def cli(capsys):
         with pytest.raises(SystemExit) as stop:
             terminal.invoke(app, "recem", [str(argument) for argument in arguments])
         return (stop.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def analyze(cli, tmp_path):
+    """Saves a DataFrame and runs `recem analyze` on it. Returns the summary, or the exit code and the message."""
+
+    def run(table, *flags, **options):
+        table.to_csv(tmp_path / "trials.csv", **options)
+        code, output, error = cli("analyze", tmp_path / "trials.csv", "--out", tmp_path / "report", "--json", *flags)
+        return json.loads(output) if code == 0 else (code, error)
 
     return run

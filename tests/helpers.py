@@ -111,3 +111,10 @@ def wait_for(condition, process=None, timeout=180):
         assert time.monotonic() < until, "timed out"
         time.sleep(0.05)
     return result
+
+
+def random_search(rows):
+    """A table of trials whose accuracy is best at a rate of 0.001, and 8 points lower at either end."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"lr": 10 ** rng.uniform(-5, -1, rows), "dropout": rng.uniform(0, 0.5, rows)})
+    return table.assign(acc=0.9 - 0.02 * (np.log10(table["lr"]) + 3) ** 2 + rng.normal(0, 0.001, rows))

@@ -23,7 +23,7 @@ def collapsed(values: np.ndarray, criterion: Criterion) -> np.ndarray:
         apart = scores < middling - _FENCE * (good - middling) / share
         if not apart.any() or (~apart).sum() < least_working:
             continue
-        if scores[~apart].min() - np.quantile(scores[apart], 0.75) < _LEAST_DISTANCE * np.ptp(scores[~apart]):
+        if not _is_floor(scores[apart], scores[~apart]):
             apart = _beyond_gap(scores, apart)
         typical = np.median(values[~apart])
         if apart.any() and abs(np.median(values[apart]) - typical) >= _LEAST_LOSS * abs(typical):
@@ -31,11 +31,21 @@ def collapsed(values: np.ndarray, criterion: Criterion) -> np.ndarray:
     return np.zeros(len(values), bool)
 
 
+def _is_floor(poor: np.ndarray, working: np.ndarray) -> bool:
+    """Whether most poor runs lie together, and far away. An adaptive search's lie at every distance from its best."""
+    low, high = np.quantile(poor, [0.25, 0.75])
+    return bool(working.min() - high >= max(_LEAST_DISTANCE * np.ptp(working), high - low))
+
+
 def _beyond_gap(scores: np.ndarray, apart: np.ndarray) -> np.ndarray:
     """A long tail may still end in a gap, with a few runs beyond it."""
     ordered = np.sort(scores)
     for last in reversed(range(apart.sum())):
-        if ordered[last + 1] - ordered[last] >= _LEAST_DISTANCE * (ordered[-1] - ordered[last + 1]):
+        gap = ordered[last + 1] - ordered[last]
+        least = _LEAST_DISTANCE * (ordered[-1] - ordered[last + 1])
+        if 2 * last >= len(scores):  # to set most runs apart, the gap must be wide beside their spread too
+            least = max(least, ordered[last] - ordered[last // 2])
+        if gap >= least:
             return scores <= ordered[last]
     return np.zeros(len(scores), bool)
 

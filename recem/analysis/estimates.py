@@ -39,7 +39,7 @@ def indices(fit: Fit, parts: list[Decomposition]) -> dict[str, Index]:
     firsts = (first / response).clip(max=1)
     totals = (total / response).clip(max=1)
     uppers = ((total + missed) / (modelled + missed)).clip(max=1)
-    reach = _NORMAL_95 * _own_error(fit)
+    reach = _NORMAL_95 * own_error(fit)
     found = {}
     for i in np.argsort(-totals.mean(0), kind="stable"):
         deviation = fit.scale * math.sqrt(total[:, i].mean())
@@ -48,7 +48,7 @@ def indices(fit: Fit, parts: list[Decomposition]) -> dict[str, Index]:
     return found
 
 
-def _own_error(fit: Fit) -> float:
+def own_error(fit: Fit) -> float:
     """The standard error that the surrogate's mistakes add to the arcsine of a share's root.
 
     The posterior is right only if the response is of the kind that the surrogate expects. The held-out errors show how

@@ -194,6 +194,10 @@ class Findings:
         counts = self.study.counts
         if self.complete.empty or not (found and found.verdict == "inconclusive" and found.needed):
             return None
+        if found.seeds_needed:  # the space is a small grid, and further points only repeat its cells
+            explore = max(counts.explore, found.needed)
+            seeds = max(math.ceil(found.needed * found.seeds_needed / explore), counts.seeds + 1)
+            return None if self.state == "unfinished" else {"explore": explore, "seeds": seeds}
         if found.needed <= counts.explore and self.state == "unfinished":
             return None
         return {"explore": max(found.needed, 2 * counts.explore), "seeds": max(counts.seeds, 2)}

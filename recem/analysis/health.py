@@ -36,10 +36,10 @@ def of_fit(name: str, found: Sensitivity) -> Iterator[Check]:
     text = f"For {name}, the surrogate's held-out R² is {found.fit_r2:.2f}{room}."
     if found.verdict != "ranked" or not found.fits_well:
         yield Check("surrogate", False, f"{text} That is poor, so lean on the intervals and not on the estimates.")
-    elif found.rests_on_few:
+    elif found.fit and found.is_shaky:
         text += (
-            f" But a few extreme runs hold most of the variance, so that {found.configurations} configurations count "
-            f"as about {found.telling_configurations:.0f}. More of them may move the indices beyond their intervals."
+            f" But the variance rests on about {found.fit.telling_configurations:.0f} of the {found.configurations} "
+            "configurations, too few to average out its errors. More trials may move an index beyond its interval."
         )
         yield Check("surrogate", False, text)
     else:

@@ -26,6 +26,7 @@ _SHARE_OF_A_LOSS = 0.05
 _SHARE_OF_SPREAD = 0.1
 _DECADES = 50
 """The ratio of the largest value to the smallest from which a loss is analysed by its logarithm."""
+_MOST_LOPSIDED = 3
 
 
 @dataclass(frozen=True)
@@ -109,11 +110,13 @@ def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
 
 
 def _spans_decades(values: pd.Series) -> bool:
-    """A few runs that blew up do not count."""
+    """Neither a few runs that blew up count, nor a thin tail towards zero, such as any squared distance has."""
     if len(values) < 2 or values.min() <= 0:
         return False
     rest = values[~collapsed(values.to_numpy(), Criterion(_SHARE_OF_A_LOSS, minimize=True, log=True))]
-    return bool(rest.max() >= _DECADES * rest.min() and rest.quantile(0.9) >= _DECADES**0.5 * rest.quantile(0.1))
+    least, low, median, high, most = np.log(rest).quantile([0, 0.1, 0.5, 0.9, 1])
+    is_wide = most - least >= math.log(_DECADES) and high - low >= math.log(_DECADES) / 2
+    return bool(is_wide and median - least <= _MOST_LOPSIDED * (most - median))
 
 
 def _margin_from(values: pd.Series, is_loss: bool) -> float:

@@ -24,7 +24,7 @@ from recem.analysis.risk import Risk
 from recem.analysis.verdict import Verdict
 from recem.config.space import Range
 
-_LEAST_TELLING = 12
+_MOST_OWN_ERROR = 0.05
 _LEAST_IN_A_REGION = 2
 """One collapsed run is an accident, wherever it lies."""
 
@@ -40,7 +40,6 @@ class Sensitivity:
     fit_r2: float | None = None
     fit_ceiling: float | None = None
     """The R² that seed noise leaves room for."""
-    telling_configurations: float | None = None
     shares: dict[str, float] = field(default_factory=dict)
     """Of one trial's variance: main effects, interactions, seed noise and the unexplained."""
     indices: dict[str, Index] = field(default_factory=dict)
@@ -62,15 +61,14 @@ class Sensitivity:
         return (self.fit_r2 or 0) >= 0.6 * (1 if self.fit_ceiling is None else self.fit_ceiling)
 
     @property
-    def rests_on_few(self) -> bool:
-        """Whether a few extreme configurations hold most of the variance."""
-        telling = self.telling_configurations
-        return telling is not None and telling < min(_LEAST_TELLING, self.configurations / 5)
+    def is_shaky(self) -> bool:
+        """Whether the surrogate's held-out errors are large for the few configurations that hold the variance."""
+        return self.fit is not None and estimates.own_error(self.fit) > _MOST_OWN_ERROR
 
     @property
     def trusted(self) -> bool:
         """Whether the indices and their intervals can be taken at face value."""
-        return self.verdict == "ranked" and self.fits_well and not self.rests_on_few
+        return self.verdict == "ranked" and self.fits_well and not self.is_shaky
 
     @property
     def advised(self) -> "Sensitivity":
@@ -199,7 +197,6 @@ class _Trials:
         found.fit = fit
         found.fit_ceiling = fit.ceiling
         found.fit_r2 = fit.ceiling if verdict.is_replicated_grid(self.factors, data) else fit.r2
-        found.telling_configurations = fit.telling_configurations
         found.indices = estimates.indices(fit, parts)
         found.shares = estimates.variance_shares(fit, parts)
         if data.degrees:

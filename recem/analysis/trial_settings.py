@@ -10,35 +10,45 @@ from recem.errors import InputError, some
 from recem.tables import Table, fold
 
 _MOST_CATEGORIES = 64
+_FEW_VALUES = 8
 _EMPTY = "(empty)"
 
 
-def read_setting(table: Table, column: str, log: bool, used: pd.Series) -> tuple[pd.Series, Range | None]:
-    """Every row's value, and the range that the ``used`` rows span."""
+def read_setting(
+    table: Table, column: str, log: bool, used: pd.Series, first: pd.Series
+) -> tuple[pd.Series, Range | None]:
+    """Every row's value, and the range that the ``used`` rows span. ``first`` marks one row of each configuration."""
     cells = table.cells[column]
     try:
         values = table.numbers(column).map(lambda value: float(f"{value:.12g}"))
     except InputError:
-        if log or (cells.nunique() > 12 and cells.str.fullmatch(r"[-+\d.,eE ]*").mean() > 0.5):
+        mostly_numbers = cells.nunique() > 12 and cells.str.fullmatch(r"[-+\d.,eE ]*").mean() > 0.5
+        if log or mostly_numbers or cells.str.fullmatch(r"(\d+\.?\d*)?").all():
             raise
         values = None
     if values is not None and np.isinf(values).any() and values.nunique() > 12:
         raise table.error(column, np.isinf(values).idxmax(), "is not a finite number")
     if values is None or values.isna().all() or np.isinf(values).any():
         names = cells.where(cells != "").astype(object)
-        first = names.groupby(names.map(fold, na_action="ignore")).transform("min")  # letter case makes no new category
-        kinds = sorted(first[used].dropna().unique())
+        names = names.groupby(names.map(fold, na_action="ignore")).transform("min")  # letter case makes no new category
+        kinds = sorted(names[used].dropna().unique())
         if len(kinds) > _MOST_CATEGORIES:
             raise InputError(f"Column {column!r} has {len(kinds)} categories; the limit is {_MOST_CATEGORIES}.")
-        return first, _choice(kinds, first[used])
+        return names, _choice(kinds, names[used])
     distinct = np.sort(values[used].dropna().unique())
     whole = bool(((distinct == distinct.round()) & (np.abs(distinct) < 2**53)).all())
     numbers = distinct.astype(int if whole else float).tolist()
-    if len(distinct) <= min(CELLS // 2, max(values[used].count() // 2, 2)):  # values that come up again are a grid's
+    if _is_grid(len(distinct), values[first].count(), values[used].count()):
         return values, _choice(numbers, values[used])
     if log and distinct[0] <= 0:
         raise table.error(column, (values <= 0).idxmax(), "has no logarithm, so the column cannot be in --log")
     return values, (Log if log else Uniform)(numbers[0], numbers[-1])
+
+
+def _is_grid(values: int, configurations: int, rows: int) -> bool:
+    """A grid's values come up again in other configurations, or are few and replicated."""
+    is_replicated = (values <= _FEW_VALUES and rows >= 2 * values) or rows >= 6 * values
+    return values <= 2 or (values <= CELLS // 2 and (configurations >= 2 * values or is_replicated))
 
 
 def _choice(values: list, column: pd.Series) -> Choice | None:

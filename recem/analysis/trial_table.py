@@ -132,7 +132,8 @@ def _settings(
     table: Table, searched: dict[str, str], logged: set[str], used: pd.Series, warnings: list[str]
 ) -> tuple[pd.DataFrame, dict[str, Range]]:
     """The ranges are those of the ``used`` rows, since nothing is known of a value at which no trial finished."""
-    read = {name: read_setting(table, column, column in logged, used) for name, column in searched.items()}
+    first = ~table.cells.loc[used, list(searched.values())].duplicated().reindex(used.index, fill_value=True)
+    read = {name: read_setting(table, column, column in logged, used, first) for name, column in searched.items()}
     if constant := [name for name, (_, span) in read.items() if span is None]:
         among = "" if used.all() else " among the rows that finished"
         warnings.append(f"Left out, since they never vary{among}: {some(constant)}.")

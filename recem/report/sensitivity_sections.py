@@ -1,6 +1,6 @@
 """The tables and figures that say which settings matter. Studies and outside tables share them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -36,7 +36,7 @@ def by_scale(findings: Findings | TableFindings) -> dict[Scale, Sensitivity]:
     return {Scale(findings.measure(name)): found for name, found in findings.sensitivities.items()}
 
 
-def add_evidence(document: Document, results: Mapping[Scale, Sensitivity]) -> None:
+def add_evidence(document: Document, results: Mapping[Scale, Sensitivity], hidden: Sequence[str] = ()) -> None:
     if not results:
         return
     by_name = {scale.name: found for scale, found in results.items()}
@@ -51,7 +51,7 @@ def add_evidence(document: Document, results: Mapping[Scale, Sensitivity]) -> No
         document.add(SECTION, Figure("variance", caption, shares, chart="shares"))
     for number, (scale, found) in enumerate(results.items(), start=1):
         if found.effects:
-            text = Text(" ".join([direction_sentence(scale), *verdict_sentences(found, scale)]))
+            text = Text(" ".join([direction_sentence(scale), *verdict_sentences(found, scale, hidden)]))
             document.add(SECTION, Heading(scale.name), text, *_metric_blocks(f"metric{number}", scale, found))
         if found.failures:
             document.add(SECTION, *_failure_blocks(f"metric{number}", scale, found))

@@ -1,7 +1,7 @@
 """The sentences that say which settings matter, and where training works. Studies and outside tables share them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from recem.analysis import sensitivity_tables as tables
 from recem.analysis.effects import Effect
@@ -34,7 +34,8 @@ def margin_sentences(scales: list[Scale]) -> list[str]:
     ]
 
 
-def verdict_sentences(found: Sensitivity, scale: Scale) -> list[str]:
+def verdict_sentences(found: Sensitivity, scale: Scale, hidden: Sequence[str] = ()) -> list[str]:
+    """``hidden`` are settings that vary, but were left out of the analysis."""
     name = scale.name
     within = scale.margin_text
     if found.verdict == "no_effect" and found.failures:
@@ -42,7 +43,8 @@ def verdict_sentences(found: Sensitivity, scale: Scale) -> list[str]:
     if found.verdict == "no_effect":
         return [f"No setting moves {name} by as much as {within}: within these ranges, any value will do."]
     if found.verdict == "inconclusive":
-        return [f"The trials cannot yet say which settings matter to {name}: {found.reason}.{_needs(found)}"]
+        remedy = f" Add {listed(list(hidden))} to --params first." if hidden else _needs(found)
+        return [f"The trials cannot yet say which settings matter to {name}: {found.reason}.{remedy}"]
     of_what = "the noise-free variance of its logarithm" if scale.measure.log else "its noise-free variance"
     sentences = [f"{name} depends most on {_leading(found)}, in shares of {of_what}."]
     risky = [factor.name for factor in found.failures.restricted] if found.failures else []

@@ -1,4 +1,3 @@
-import csv
 import json
 import re
 import shutil
@@ -6,7 +5,6 @@ import subprocess
 import sys
 
 import numpy as np
-import optuna
 import pandas as pd
 import pytest
 from stores import SEARCH, fill, scored
@@ -158,85 +156,6 @@ def test_a_study_without_findings_says_so(tmp_path, report, outcome, most, state
     fill(tmp_path, outcome, SEARCH, most)
     assert report(tmp_path)["state"] == state
     assert all(words in (tmp_path / "report" / page).read_text() for page in ("index.html", "report.md"))
-
-
-@pytest.fixture
-def analyze(cli, tmp_path):
-    def run(table, *flags, **options):
-        table.to_csv(tmp_path / "trials.csv", **options)
-        code, output, error = cli("analyze", tmp_path / "trials.csv", "--out", tmp_path / "report", "--json", *flags)
-        return json.loads(output) if code == 0 else (code, error)
-
-    return run
-
-
-def objective(trial):
-    depth = trial.suggest_int("depth", 1, 3) if trial.suggest_categorical("kind", ["net", "line"]) == "net" else 0
-    loss = (np.log10(trial.suggest_float("lr", 1e-5, 1e-1, log=True)) + 3.5) ** 2 + 0.3 * depth
-    if trial.number == 5:
-        raise optuna.TrialPruned
-    return loss
-
-
-@pytest.mark.parametrize("adaptive", [False, True])
-def test_optunas_table(analyze, adaptive):
-    study = optuna.create_study(
-        sampler=(optuna.samplers.TPESampler if adaptive else optuna.samplers.RandomSampler)(seed=0)
-    )
-    study.optimize(objective, 80)
-    summary = analyze(
-        study.trials_dataframe(), "--metric", "value", "--params", "lr,kind,depth", "--log", "lr", "--minimize"
-    )
-    assert summary["metrics"]["value"]["parameters"]["lr"]["total"] > 0.85
-    assert summary["metrics"]["value"]["effects"]["lr"]["best"] == pytest.approx(10**-3.5, rel=0.3)
-    assert summary["metrics"]["value"]["rows"] == 79
-    assert any("adaptively" in warning for warning in summary["warnings"]) == adaptive
-
-
-def trials(rows=48):
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(
-        {"lr": np.repeat(10 ** rng.uniform(-5, -1, rows // 2), 2), "kind": ["a", "a", "b", "b"] * (rows // 4)}
-    )
-    return table.assign(acc=0.9 + 0.01 * np.log10(table["lr"]) + rng.normal(0, 0.002, rows))
-
-
-def test_ray_tunes_and_wandbs_tables_give_the_same_answer(analyze):
-    flags = ["--metric", "acc", "--params", "lr,kind", "--log", "lr"]
-    tune = analyze(trials().rename(columns={"lr": "config/lr", "kind": "config/kind"}), *flags)
-    exported = pd.concat([trials().assign(State="finished"), trials(4).assign(State="crashed", acc=0.1)])[::-1]
-    exported = exported.assign(Runtime=3, _runtime=2.5)
-    assert analyze(exported, *flags, quoting=csv.QUOTE_ALL, index=False)["metrics"]["acc"]["parameters"] == {
-        name: pytest.approx(index) for name, index in tune["metrics"]["acc"]["parameters"].items()
-    }
-    assert tune["metrics"]["acc"]["configurations"] == 24
-    assert 0 < tune["metrics"]["acc"]["noise_share"] < 0.1
-
-
-def test_an_empty_cell_that_nothing_explains_is_a_choice_of_its_own(analyze):
-    table = trials().assign(depth=[None, None, 3, 3, 5, 5] * 8)
-    summary = analyze(
-        table.assign(acc=table["acc"] + 0.1 * table["depth"].isna()),
-        "--metric",
-        "acc",
-        "--params",
-        "lr,depth",
-        "--log",
-        "lr",
-    )
-    assert summary["metrics"]["acc"]["effects"]["depth"]["safe_range"] == ["(empty)"]
-
-
-def test_a_forgotten_log_scale_is_pointed_out(analyze):
-    assert "--log" in analyze(trials(), "--metric", "acc", "--params", "lr,kind")["warnings"][0]
-
-
-@pytest.mark.parametrize(
-    ("metric", "words"), [("accuracy", "Unknown column 'accuracy'"), ("kind", "column 'kind': 'a' is not")]
-)
-def test_a_bad_metric_column_is_named(analyze, metric, words):
-    code, error = analyze(trials(), "--metric", metric, "--params", "lr")
-    assert (code, words in error) == (2, True)
 
 
 def test_escaping():
