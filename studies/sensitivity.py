@@ -22,6 +22,7 @@ study = Study(
     },
     fixed={"metrics.representation": "never"},  # CAS and OIS would double the cost of a small trial
     objective="val.intervention_accuracy",
+    require=["val.task_accuracy >= defaults - 0.01", "val.concept_accuracy >= defaults - 0.01"],
     explore=64,
     optimize=12,
     confirm=3,

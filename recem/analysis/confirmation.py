@@ -1,21 +1,22 @@
-"""What the confirm phase shows: the recommendation, and the verdict on each claim."""
+"""What the confirm phase shows: the differences between configurations, and the verdict on each claim."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from recem.analysis.measures import Measure
-from recem.analysis.paired import Difference, difference, holm
+from recem.analysis.paired import Difference, difference, holm, seeds_to_resolve
 from recem.config.settings import Point
 from recem.store.manifest import Round
 from recem.store.store import Store
 
 _LEAST_SEEDS_IF_EXACT = 3
 """On two seeds, equal differences in an accuracy are too often chance."""
+_SEEDS_TO_SEE_NOISE = 5
 
 
 @dataclass
@@ -28,6 +29,10 @@ class Verdict:
     difference: Difference
     below_margin: bool
     """Whether it is undecided, but its interval leaves no room for a gain as large as the margin."""
+    seeds_needed: int | None = None
+    """If it is undecided: about how many seeds in all would decide it, should the difference stay as it is."""
+    sample_too_small: bool = False
+    """Whether no number of seeds would."""
 
 
 @dataclass
@@ -72,29 +77,9 @@ class Confirmation:
         return difference(gaps.to_numpy(), np.array(by_sample) if by_sample else None)
 
     def against_reference(self, name: str) -> dict[str, Difference]:
-        found = {label: self.between(label, self.reference, name) for label in self._rivals}
+        found = {label: self.between(label, self.reference, name) for label in self.rivals}
         holm(list(found.values()))
         return found
-
-    @cached_property
-    def recommended(self) -> str:
-        """The best on validation of those shown to beat the reference; failing that, the reference.
-
-        If the reference has no score at all, any configuration that has one beats it.
-        """
-        objective = self.measure(self.store.study.objectives[0])
-        scores = {label: self.of(label)[objective.name] for label in self._rivals}
-        diverged = set(self.as_measured["label"][self.as_measured["status"] == "diverged"])
-        sound = [label for label, own in scores.items() if len(own) and own.notna().all() and label not in diverged]
-        if self.reference_lacks_score:
-            floor = -math.inf if math.isnan(objective.stand_in) else objective.sign * objective.stand_in
-            gains = {label: objective.sign * scores[label].mean() for label in sound}
-            winners = {label: gain for label, gain in gains.items() if gain > floor}
-        else:
-            gaps = self.against_reference(objective.name)
-            gains = {label: objective.sign * gaps[label].mean for label in sound if gaps[label].shown}
-            winners = {label: gain for label, gain in gains.items() if gain > 0}
-        return max(winners, key=winners.__getitem__, default=self.reference)
 
     @cached_property
     def reference_lacks_score(self) -> str | None:
@@ -111,21 +96,29 @@ class Confirmation:
         claims = [claim for claim in self.store.study.claims if claim["metric"] in self.complete]
         gaps = [self.between(claim["better"], claim["worse"], claim["metric"]) for claim in claims]
         holm(gaps)
-        return [self._verdict(claim, gap) for claim, gap in zip(claims, gaps, strict=True)]
+        return [self._verdict(claim, gap, len(claims)) for claim, gap in zip(claims, gaps, strict=True)]
 
-    def _verdict(self, claim: dict[str, str], gap: Difference) -> Verdict:
+    def _verdict(self, claim: dict[str, Any], gap: Difference, family: int) -> Verdict:
         measure = self.measure(claim["metric"])
         if gap.shown:
             word = "supported" if measure.sign * gap.mean > 0 else "contradicted"
             return Verdict(**claim, verdict=word, difference=gap, below_margin=False)
         largest_gain = gap.high if measure.sign > 0 else -gap.low
         has_own_scale = measure.points or measure.declaration.margin is not None
-        return Verdict(
-            **claim, verdict="undecided", difference=gap, below_margin=has_own_scale and largest_gain < measure.margin
-        )
+        below_margin = has_own_scale and largest_gain < measure.margin
+        found = Verdict(**claim, verdict="undecided", difference=gap, below_margin=below_margin)
+        if gap.seeds == 1:
+            found.seeds_needed = _SEEDS_TO_SEE_NOISE
+        elif gap.seeds and not below_margin:
+            # A difference near 0 is decided by ruling out the margin.
+            size = max(abs(gap.mean), has_own_scale * (measure.margin - measure.sign * gap.mean))
+            needed = seeds_to_resolve(size, gap.seed_deviation, gap.sample_error, family)
+            found.seeds_needed = needed and max(needed, gap.seeds + 1)
+            found.sample_too_small = needed is None and gap.over_samples
+        return found
 
     @property
-    def _rivals(self) -> list[str]:
+    def rivals(self) -> list[str]:
         """A listed configuration that is scored under another intervention protocol is no rival."""
         study = self.store.study
 

@@ -11,9 +11,11 @@ import pandas as pd
 from recem.analysis import health
 from recem.analysis.confirmation import Confirmation
 from recem.analysis.measures import Measure, measure_of
+from recem.analysis.recommendation import Recommendation, recommend
 from recem.analysis.sensitivity import Sensitivity, analyse
 from recem.config.metrics import Margins, MarginsGiven, on_test
 from recem.config.settings import Point
+from recem.config.space import Range
 from recem.config.study import DEFAULTS_LABEL
 from recem.records import pareto_front
 from recem.store.schemas import CONCEPT_FACTS, TRIAL_FACTS
@@ -37,7 +39,8 @@ class Findings:
         self.trials = store.trials()
         self._measures: dict[str, Measure] = {}
         self.complete = self._with_stand_ins(self.trials[self.trials["status"] == "complete"])
-        self.explored = self.complete[self.complete["phase"] == "explore"]
+        self.analysed_phases = ["explore", "optimize"] if self.study.goal == "tune" else ["explore"]
+        self.explored = self.complete[self.complete["phase"].isin(self.analysed_phases)]
         self.objective = self.measure(self.study.objectives[0])
         self.confirmation = self._latest_confirmation()
 
@@ -120,9 +123,13 @@ class Findings:
         base = self.store.folder.location.partition("?")[0]
         return sorted(file.partition("?")[0].removeprefix(f"{base}/") for file in self.store.damaged)
 
+    @cached_property
+    def recommendation(self) -> Recommendation | None:
+        return recommend(self.confirmation) if self.confirmation else None
+
     @property
     def recommended(self) -> str:
-        return self.confirmation.recommended if self.confirmation else DEFAULTS_LABEL
+        return self.recommendation.label if self.recommendation else DEFAULTS_LABEL
 
     @property
     def recommended_point(self) -> Point:
@@ -149,11 +156,14 @@ class Findings:
             return {}
         names = dict.fromkeys([*study.objectives, *self.watched_metrics()])
         affected = [name for name in names if study.affects[study.metric(name).stage]]
-        return {name: self.analyse(*self._explored_values(name), name) for name in affected}
+        return {name: self.sensitivity_of(name) for name in affected}
+
+    def sensitivity_of(self, name: str) -> Sensitivity:
+        return self.analyse(*self._explored_values(name), name)
 
     def _explored_values(self, name: str) -> tuple[pd.DataFrame, pd.Series]:
         """The explore trials that bear on a metric, and its values: NaN where a trial failed or lacks an objective."""
-        rows = self.trials[self.trials["phase"] == "explore"]
+        rows = self.trials[self.trials["phase"].isin(self.analysed_phases) & (self.trials["status"] != "pruned")]
         if self.trials.loc[self.explored.index, name].isna().all():  # stand-ins alone would pass for a flat response
             return rows.iloc[:0], rows[name].iloc[:0]
         values = self.explored[name].reindex(rows.index)
@@ -162,13 +172,18 @@ class Findings:
 
     def analyse(self, rows: pd.DataFrame, values: pd.Series, name: str, brief: bool = False) -> Sensitivity:
         """``values`` are NaN where a trial failed."""
-        measure = self.measure(name)
-        space = {setting: self.study.ranges[setting] for setting in self.study.affects[measure.declaration.stage]}
-        # Trials that differ only in later stages share this stage: they are copies, not replicates.
-        rows = rows.loc[values.isna().sort_values(kind="stable").index].drop_duplicates([*space, "seed"]).sort_index()
+        space = self.space_of(name)
+        rows = without_copies(rows, values, list(space))
         values = values[rows.index].to_numpy(float)
         seeds = rows["seed"].to_numpy()
-        return analyse(rows.set_index("trial_id"), values, space, measure.criterion, seeds=seeds, brief=brief)
+        return analyse(
+            rows.set_index("trial_id"), values, space, self.measure(name).criterion, seeds=seeds, brief=brief
+        )
+
+    def space_of(self, name: str) -> dict[str, Range]:
+        """The searched settings that can bear on a metric."""
+        ranges = self.study.ranges
+        return {setting: ranges[setting] for setting in self.study.affects[self.study.metric(name).stage]}
 
     @cached_property
     def searched(self) -> pd.DataFrame:
@@ -250,6 +265,11 @@ class Findings:
         label_of = labels_by_trial(rows, labels)
         found = self.store.details(table, label_of)
         return found.assign(configuration=found["trial_id"].map(label_of))
+
+
+def without_copies(rows: pd.DataFrame, values: pd.Series, settings: list[str]) -> pd.DataFrame:
+    """Trials that differ only in later stages share the earlier ones: they are copies, not replicates."""
+    return rows.loc[values.isna().sort_values(kind="stable").index].drop_duplicates([*settings, "seed"]).sort_index()
 
 
 def labels_by_trial(rows: pd.DataFrame, labels: list[str]) -> dict[str, str]:

@@ -45,6 +45,16 @@ class Fit(ABC):
         return float(1 - np.mean(self.errors**2) / variance) if variance > 0 else 0.0
 
     @property
+    def best_r2(self) -> float:
+        """A few extreme runs can hide on the metric's own scale what is plain on the warped one."""
+        return max(self.r2, self.warped_r2)
+
+    @property
+    def evidence(self) -> float:
+        """That the settings have any effect. It is about twice a log likelihood ratio."""
+        return -len(self.unit) * math.log(max(1 - self.best_r2, 1e-12))
+
+    @property
     def ceiling(self) -> float | None:
         """The R² that seed noise leaves room for."""
         data = self.data

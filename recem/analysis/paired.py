@@ -23,6 +23,15 @@ class Difference:
     over_samples: bool
     """Whether the interval covers the sample of images as well as the seeds."""
     p_holm: float = math.nan
+    seed_deviation: float = math.nan
+    """Of one seed's difference."""
+    sample_error: float = 0.0
+    """The standard error that the sample of images adds, however many seeds there are."""
+
+    @property
+    def error(self) -> float:
+        """The standard error of the mean."""
+        return math.hypot(self.seed_deviation / math.sqrt(self.seeds or 1), self.sample_error)
 
     @property
     def shown(self) -> bool:
@@ -64,7 +73,31 @@ def difference(by_seed: np.ndarray, by_sample: np.ndarray | None = None, may_be_
         p = math.exp(_LEAST_LOG_P)
     else:
         p = math.exp(brentq(lambda log_p: reach(log_p) - abs(mean), _LEAST_LOG_P, 0)) if reach(0) < abs(mean) else 1.0
-    return Difference(mean, mean - half, mean + half, p, seeds, len(parts) > 1)
+    return Difference(
+        mean,
+        mean - half,
+        mean + half,
+        p,
+        seeds,
+        over_samples=len(parts) > 1,
+        seed_deviation=float(by_seed.std(ddof=1)),
+        sample_error=math.sqrt(sum(variance for variance, _ in parts[1:])),
+    )
+
+
+def seeds_to_resolve(size: float, seed_deviation: float, sample_error: float = 0.0, family: int = 1) -> int | None:
+    """The fewest seeds on which an interval reaches less than ``size`` from its mean. None if no number is enough.
+
+    The level allows for Holm's correction over a ``family`` of tests.
+    """
+    tail = (1 - LEVEL) / 2 / family
+    room = size**2 - (stats.norm.isf(tail) * sample_error) ** 2
+    if not room > 0:
+        return None
+    seeds = max(math.ceil((stats.norm.isf(tail) * seed_deviation) ** 2 / room), 2)
+    while (stats.t.isf(tail, seeds - 1) * seed_deviation) ** 2 / seeds > room * (1 + _ROUNDING):
+        seeds += 1
+    return seeds
 
 
 def holm(family: Sequence[Difference]) -> None:

@@ -1,26 +1,27 @@
 """``summary.json``: a report's findings as plain values. Nothing is drawn for it."""
 
-import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
 from recem.analysis import confirmation_tables
+from recem.analysis.attribution import changes_of
+from recem.analysis.commands import further_command, rerun_command
 from recem.analysis.concept_findings import ConceptFindings
 from recem.analysis.confirmation import Confirmation
 from recem.analysis.failures import Failures
 from recem.analysis.findings import Findings
 from recem.analysis.function_findings import FunctionFindings
 from recem.analysis.measures import Measure
+from recem.analysis.recommendation import Recommendation
 from recem.analysis.sensitivity import Sensitivity
 from recem.analysis.table_findings import TableFindings
 from recem.config.metrics import MarginsGiven
 from recem.records import strict_json
-from recem.store.manifest import StudyManifest
 from recem.store.store import Store
 
 SUMMARY_VERSION = 1
-_REPEATABLE = ("set", "vary", "objective")
+_OF_A_GAIN = ("mean", "low", "high", "p_holm", "seeds")
 
 
 def findings_of(store: Store, margin: MarginsGiven = None) -> Findings:
@@ -35,7 +36,7 @@ def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
     else:
         summary |= _study(findings)
     summary["metrics"] = {
-        name: _metric(found, findings.measure(name)) for name, found in findings.sensitivities.items()
+        name: metric_summary(found, findings.measure(name)) for name, found in findings.sensitivities.items()
     }
     summary["health"] = [{"name": check.name, "ok": check.ok, "text": check.text} for check in findings.checks]
     if isinstance(findings, ConceptFindings):
@@ -45,18 +46,6 @@ def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
     return strict_json(summary)
 
 
-def rerun_command(study: StudyManifest, counts: dict[str, int]) -> str:
-    """What runs the study again with other counts: a command or, if it was started from Python, a call."""
-    if study.command and not study.command[0].startswith("--"):
-        flags = [word for name, count in counts.items() for word in (f"--{name.replace('_', '-')}", str(count))]
-        return shlex.join([*study.command, *flags])
-    given: dict[str, list[str]] = defaultdict(list)
-    for flag, value in zip(study.command[::2], study.command[1::2], strict=True):
-        given[flag.removeprefix("--")].append(value)
-    keywords = {name: values if name in _REPEATABLE else values[0] for name, values in given.items()} | counts
-    return f"study.run({', '.join(f'{name}={value!r}' for name, value in keywords.items())})"
-
-
 def _study(findings: Findings) -> dict[str, Any]:
     study = findings.study
     trials = findings.trials
@@ -64,6 +53,9 @@ def _study(findings: Findings) -> dict[str, Any]:
     summary: dict[str, Any] = {
         "study": study.name,
         "objectives": study.objectives,
+        "goal": study.goal,
+        "budget": study.budget and str(study.budget),
+        "require": study.require,
         "state": findings.state,
         "trials": {"planned": study.planned(), "done": Counter(trials["phase"]), "statuses": Counter(trials["status"])},
         "recommendation": None,
@@ -78,6 +70,12 @@ def _study(findings: Findings) -> dict[str, Any]:
             "settings": findings.recommended_settings(),
             "command": findings.train_command(),
         }
+    if findings.recommendation:
+        summary["recommendation"] |= _recommendation(findings, findings.recommendation)
+    if study.origin:
+        summary["from"] = {"study": study.origin.location, "kept": len(study.origin.kept), "left": study.origin.left}
+    if further := further_command(findings):
+        summary["further_command"] = further
     if findings.counts_needed:
         summary["next_command"] = rerun_command(study, findings.counts_needed)
     if findings.pareto_front is not None:
@@ -85,6 +83,18 @@ def _study(findings: Findings) -> dict[str, Any]:
     if findings.confirmation:
         summary["confirmation"] = _confirmation(findings, findings.confirmation)
     return summary
+
+
+def _recommendation(findings: Findings, found: Recommendation) -> dict[str, Any]:
+    gap = found.gaps.get(found.label)
+    gain = gap and {"metric": findings.objective.name} | {key: getattr(gap, key) for key in _OF_A_GAIN}
+    return {
+        "reason": found.reason,
+        "gain": gain,
+        "shown": bool(gap and gap.shown and findings.objective.sign * gap.mean > 0),
+        "changes": [asdict(change) for change in changes_of(findings)],
+        "misses": {label: [str(one.requirement) for one in own] for label, own in found.breaches.items()},
+    }
 
 
 def _confirmation(findings: Findings, confirmation: Confirmation) -> dict[str, Any]:
@@ -95,11 +105,12 @@ def _confirmation(findings: Findings, confirmation: Confirmation) -> dict[str, A
         "rounds": len(findings.study.rounds),
         "scores": scores[names].to_dict("index"),
         "reference": confirmation.reference,
+        "finalists": {label: own.model_dump() for label, own in confirmation.round.expected.items()},
         "differences": confirmation_tables.differences(findings, confirmation),
     }
 
 
-def _metric(found: Sensitivity, measure: Measure) -> dict[str, Any]:
+def metric_summary(found: Sensitivity, measure: Measure) -> dict[str, Any]:
     result: dict[str, Any] = {
         "direction": "maximize" if measure.sign > 0 else "minimize",
         "scale": "log" if measure.log else "linear",

@@ -83,6 +83,12 @@ class Surrogate:
         precision = lapack.dpotri(self._root[0], lower=1)[0].diagonal()
         return cho_solve(self._root, self.data.means) / precision, 1 / precision
 
+    def mean(self) -> Draw:
+        """The posterior mean of the warped response."""
+        pulls = cho_solve(self._root, self.data.means, check_finite=False)
+        curves = [added @ pulls for added in self._added]
+        return Draw(INTERCEPT * pulls.sum(), curves, self._multiplied, self.hyper.joint * pulls, self.link)
+
     def draw(self, rng: np.random.Generator) -> Draw:
         """A prior draw, moved to agree with the data (Matheron's rule)."""
         prior = self._prior(rng)

@@ -52,9 +52,8 @@ def judge(fit: Fit, bound: float) -> Verdict:
     data = fit.data
     count = len(fit.unit)
     differ = _configurations_differ(data)
-    # A few extreme runs can hide on the metric's own scale what is plain on the warped one.
-    r2 = max(fit.r2, fit.warped_r2)
-    evidence = -count * math.log(max(1 - r2, 1e-12))
+    r2 = fit.best_r2
+    evidence = fit.evidence
     if is_replicated_grid(fit.factors, data):
         detected = differ
         fits = True

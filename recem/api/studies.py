@@ -54,10 +54,12 @@ def plan_of(study: Study, options: RunOptions, watcher: Watcher) -> dict[str, An
 def run_and_report(study: Study, options: RunOptions, watcher: Watcher) -> tuple[Results, str]:
     """The results, and the path of the report's page. A study that fails still gets its report."""
     from recem.execution.choice import open_executor
+    from recem.execution.dry_run import check_time_budget
     from recem.search.driver import run_study
     from recem.workloads.choice import resolve_study
 
     resolved = resolve_study(study, options, watcher.notify)
+    check_time_budget(resolved)
     try:
         store = run_study(resolved, watcher, partial(open_executor, options, study.name, watcher))
     except StudyFailed:

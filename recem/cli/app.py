@@ -20,6 +20,7 @@ for command in (
     reports.status,
     reports.report,
     reports.pack,
+    reports.compare,
     reports.analyze,
     models.export,
     models.predict,

@@ -1,4 +1,4 @@
-"""``recem status``, ``recem report``, ``recem pack`` and ``recem analyze``."""
+"""``recem status``, ``recem report``, ``recem pack``, ``recem compare`` and ``recem analyze``."""
 
 from itertools import pairwise
 from pathlib import Path
@@ -48,6 +48,20 @@ def pack(
 
     packing.pack(Store.open(out), Folder(to))
     _write_and_show(open_study(to), None, as_json)
+
+
+def compare(
+    studies: Annotated[list[str], Argument(metavar="OUT...", help="The folders or URIs of two or more studies.")],
+    out: Annotated[str, Option(metavar="DIR", help="The folder for the report.")],
+    metric: Annotated[str | None, Option(help="By default the first study's objective.")] = None,
+    margin: options.Margin = None,
+    as_json: options.Json = False,
+) -> None:
+    """Set studies side by side: what matters in each, the values safe in all, and their scores."""
+    from recem.api import side_by_side
+
+    document, page = side_by_side.compare(studies, out, metric, margin)
+    terminal.show(document.summary, [*document.headline, f"Report: {page}"], as_json)
 
 
 def report_lines(results: "Results", page: str) -> list[str]:

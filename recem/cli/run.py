@@ -37,10 +37,25 @@ def run_command(
     data: options.Data = None,
     out: Annotated[str | None, Option(metavar="PATH_OR_URI", help="By default runs/STUDY-DATASET.")] = None,
     explore: Annotated[int | None, _count("Configurations in the Sobol design; 0 skips it.")] = None,
-    optimize: Annotated[int | None, _count("Configurations that TPE suggests; 0 skips it.")] = None,
+    optimize: Annotated[int | None, _count("Configurations that Optuna suggests; 0 skips it.")] = None,
     confirm: Annotated[int | None, _count("Finalists to test against the defaults; 0 skips it.")] = None,
     seeds: Annotated[int | None, _count("Seeds for each explored or compared configuration.")] = None,
-    confirm_seeds: Annotated[int | None, _count("Seeds in confirm. By default twice --seeds, plus one.")] = None,
+    confirm_seeds: Annotated[int | None, _count("Seeds in confirm. By default planned from the noise.")] = None,
+    goal: Annotated[
+        str | None, Option(help="`understand` which settings matter (the default), or `tune` them.")
+    ] = None,
+    budget: Annotated[
+        str | None, Option(metavar="TIME_OR_TRIALS", help="Such as 8h or 200trials, for all phases together.")
+    ] = None,
+    until_settled: Annotated[
+        bool, Option("--until-settled", help="Explore in steps, until the objective's verdict is settled.")
+    ] = False,
+    require: Annotated[
+        list[str] | None,
+        Option(metavar="RULE", help='"METRIC >= 0.9", "METRIC >= defaults - 0.01", or `none`. Repeatable.'),
+    ] = None,
+    source: Annotated[str | None, Option("--from", metavar="OUT", help="Start from another study's trials.")] = None,
+    seed: Annotated[int | None, _count("Of the design and the sampler. By default 0.")] = None,
     fixed: options.Set = None,
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=RANGE", help="Search LOW..HIGH, log:LOW..HIGH or A,B,C. Repeatable.")
@@ -76,6 +91,12 @@ def run_command(
         "confirm": confirm,
         "seeds": seeds,
         "confirm_seeds": confirm_seeds,
+        "goal": goal,
+        "budget": budget,
+        "until_settled": until_settled,
+        "require": require,
+        "from_": source,
+        "seed": seed,
         "set": fixed,
         "vary": vary,
         "preset": preset,
@@ -126,10 +147,18 @@ def _plan_lines(plan: dict[str, Any]) -> list[str]:
         f"Placement: {place['trials_at_once']} at a time on {place['nodes']} node(s); "
         f"{place['workers']} worker(s) each, with {place['cpus']} CPU and {place['gpus']:g} GPU"
     )
-    if plan["seconds"] is None:
+    if plan["until_settled"]:
+        lines[1] += ", at most"
+    if plan["budget"] and not plan["budget"].endswith("trials"):
+        lines.append(
+            f"Time:      {duration(plan['seconds'])} of the budget are left; the counts follow the trials' cost"
+        )
+    elif plan["seconds"] is None:
         lines.append("Time:      unknown until a trial has run")
     else:
-        lines.append(f"Time:      about {duration(plan['seconds'])} at this machine's speed, if no trial stops early")
+        lines.append(
+            f"Time:      about {duration(plan['seconds'])} at this machine's speed; less if long trials stop early"
+        )
     if plan.get("feature_seconds"):
         lines.append(f"           and {duration(plan['feature_seconds'])} for the features, unless cached")
     return lines

@@ -1,18 +1,22 @@
 """What the flags, or the keywords of ``Study.run``, add to a study's declaration."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
+from recem.config.budget import Budget
 from recem.config.metrics import Margins, MarginsGiven, Metric
+from recem.config.requirements import checked_requirements
 from recem.config.space import Range, checked_range, parse_assignments, parse_range
 from recem.errors import InputError, unknown
 
 MOST_TRIALS = 200_000
 _MOST = {"explore": MOST_TRIALS, "optimize": MOST_TRIALS, "confirm": 1000, "seeds": 1000, "confirm_seeds": 1000}
 
+Goal = Literal["understand", "tune"]
 Assignments = Mapping[str, Any] | Sequence[str]
 """A dict, or texts of the form ``KEY=VALUE``."""
 
@@ -27,6 +31,12 @@ class RunKeywords(TypedDict, total=False):
     confirm: int | None
     seeds: int | None
     confirm_seeds: int | None
+    seed: int | None
+    goal: str | None
+    budget: str | None
+    until_settled: bool
+    require: str | Sequence[str] | None
+    from_: str | Path | None
     set: Assignments | None
     vary: Assignments | None
     preset: str | None
@@ -55,6 +65,13 @@ class RunOptions:
     data: str | None = None
     out: str | None = None
     counts: dict[str, int] = field(default_factory=dict)
+    seed: int | None = None
+    goal: Goal | None = None
+    budget: Budget | None = None
+    until_settled: bool = False
+    require: list[str] = field(default_factory=list)
+    source: str | None = None
+    """The study that ``--from`` names."""
     fixed: dict[str, Any] = field(default_factory=dict)
     vary: dict[str, Range] = field(default_factory=dict)
     preset: str | None = None
@@ -66,6 +83,8 @@ class RunOptions:
     gpus: float | None = None
     retry_failed: bool = False
     allow_code_change: bool = False
+    started: float = field(default_factory=time.monotonic)
+    """A time budget runs from here."""
 
     @property
     def in_process(self) -> bool:
@@ -73,6 +92,10 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         check_counts(self.counts)
+        if self.seed is not None and not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**31):
+            raise InputError(f"--seed takes a whole number from 0 to {2**31 - 1}; got {self.seed!r}.")
+        if self.goal not in (None, *get_args(Goal)):
+            raise unknown("goal", str(self.goal), get_args(Goal))
         if both := self.fixed.keys() & self.vary.keys():
             raise InputError(f"{both.pop()} is given to both --set and --vary.")
         for flag, count in (("--workers-per-trial", self.workers), ("--cpus-per-worker", self.cpus)):
@@ -81,10 +104,11 @@ class RunOptions:
 
     @staticmethod
     def from_keywords(keywords: RunKeywords, command: list[str], imports: Sequence[str] = ()) -> "RunOptions":
-        for name in keywords:
+        named: dict[str, Any] = {"from_" if name == "from" else name: value for name, value in keywords.items()}
+        for name in named:
             if name not in RunKeywords.__annotations__:
                 raise unknown("keyword", name, RunKeywords.__annotations__)
-        given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
+        given = {name: value for name, value in named.items() if value is not None}
         objectives = given.get("objective", [])
         return RunOptions(
             command=command,
@@ -95,6 +119,12 @@ class RunOptions:
             data=str(given["data"]) if "data" in given else None,
             out=str(given["out"]) if "out" in given else None,
             counts={name: given[name] for name in _MOST if name in given},
+            seed=given.get("seed"),
+            goal=given.get("goal"),
+            budget=Budget.parse(given["budget"]) if "budget" in given else None,
+            until_settled=given.get("until_settled", False),
+            require=checked_requirements(given.get("require", [])),
+            source=str(given["from_"]) if "from_" in given else None,
             fixed=assignments(given.get("set"), "--set"),
             vary={name: _range(name, span) for name, span in assignments(given.get("vary"), "--vary").items()},
             preset=given.get("preset"),

@@ -1,11 +1,11 @@
 """Search ranges, and the ``--set`` and ``--vary`` notations."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from recem.config.settings import Value
+from recem.config.settings import Point, Value
 from recem.errors import InputError
 
 MOST_SETTINGS = 60
@@ -119,6 +119,22 @@ def corners(span: Range) -> tuple[Value, ...]:
 
 def with_corners(span: Range, values: list[Any]) -> Range:
     return Choice(*values) if isinstance(span, Choice) else replace(span, low=values[0], high=values[1])
+
+
+def holds(span: Range, value: Any) -> bool:
+    if isinstance(span, Choice):
+        return value in span.values
+    return isinstance(value, int | float) and span.low <= value <= span.high and (not span.whole or value % 1 == 0)
+
+
+def searched_point(row: Mapping[str, Any], space: Mapping[str, Range]) -> Point:
+    """A row's searched settings, less the inactive ones. pandas reads integers among nulls as floats."""
+    point = {}
+    for name, span in space.items():
+        if (value := row.get(name)) is not None and value == value:
+            whole = isinstance(span.at(0), int) and isinstance(value, float) and value.is_integer()
+            point[name] = int(value) if whole else value
+    return point
 
 
 def spell(value: Value) -> str:

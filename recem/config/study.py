@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from recem.config.metrics import DEFAULT_MARGIN, Metric, check_margin
 from recem.config.options import RunKeywords
+from recem.config.requirements import checked_requirements
 from recem.config.space import Range, checked_range
 from recem.errors import InputError, unknown
 from recem.isolation import process_preserved
@@ -53,8 +54,9 @@ class Study:
         fixed: Settings for every trial.
         objective: The validation metric to optimize, or several.
         metrics: With ``train``, declarations of other metrics that it returns.
+        require: What a recommended configuration must keep, such as ``"val.recall >= defaults - 0.01"``.
         explore: Configurations in the Sobol design. By default 48.
-        optimize: Configurations that TPE suggests. By default 16.
+        optimize: Configurations that Optuna suggests. By default 16.
         confirm: Finalists to test against the defaults.
         seeds: Seeds for each explored configuration, by default 2; or for each compared one, by default 5.
         compare: Named configurations. Without ``explore`` or ``optimize``, the first is the reference.
@@ -81,6 +83,7 @@ class Study:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     objective: str | Metric | Sequence[str | Metric] = _CONCEPT_OBJECTIVE
     metrics: Sequence[Metric] = ()
+    require: str | Sequence[str] = ()
     explore: int | None = None
     optimize: int | None = None
     confirm: int = 3
@@ -109,6 +112,7 @@ class Study:
             if missing := {claim.better, claim.worse} - set(labels):
                 raise unknown("configuration in a claim", missing.pop(), labels)
         check_margin(self.margin)
+        checked_requirements(self.require)
         _check_kind(self)
 
     @overload
@@ -122,7 +126,8 @@ class Study:
 
         Args:
             dry_run: Run nothing, and return the plan as a dict.
-            **keywords: The flags of ``recem run``, with underscores for hyphens. ``set`` and ``vary`` take dicts.
+            **keywords: The flags of ``recem run``, with underscores for hyphens. ``set`` and ``vary`` take dicts,
+                and ``--from`` is ``from_``.
                 ``address="none"`` runs the trials in this process. By default they run on Ray: on your own session
                 if one is open, which stays open.
 

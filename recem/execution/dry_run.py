@@ -1,46 +1,123 @@
 """``--dry-run``: what a study would do, where, and about how long it would take. Nothing is stored."""
 
+import math
+import time
 from typing import Any
 
+import pandas as pd
+
+from recem.config.budget import at_least
 from recem.config.options import RunOptions
-from recem.errors import Notify
+from recem.errors import InputError, Notify
 from recem.execution.local import local_placement
 from recem.execution.placement import Placement, Resources, this_machine
 from recem.execution.ray.connection import connected, find_cluster
+from recem.search.protocols import Needs
 from recem.search.resolved import ResolvedStudy
+from recem.search.sizing import fitted, searches, shape_of
+from recem.store.clock import seconds_spent
+from recem.store.manifest import StudyManifest
 from recem.store.store import Store
+
+_RAY_START_SECONDS = 5.0
+_RAY_SECONDS_PER_TRIAL = 0.1
+_SUGGESTION_SECONDS = 0.2
+_ANALYSIS_SECONDS = 2.5
+"""For each metric whose settings are ranked, or from which finalists are chosen."""
+_LEAST_TO_RANK = 12
+_MOST_OVERESTIMATE = 2.0
+"""Of a trial's time, since it may stop early."""
 
 
 def dry_run(resolved: ResolvedStudy, notify: Notify) -> dict[str, Any]:
+    options = resolved.options
     start = resolved.start(notify)
     study = start.study
     known = resolved.known(study)
-    needs = resolved.workload.check(known)
-    if resolved.options.in_process:
-        nodes = this_machine()
-        placement = local_placement(resolved.options, needs)
-        at_once = 1
-    else:
-        nodes = _nodes(resolved.options, notify)
-        placement = Placement.that_fits(resolved.options, nodes, needs.whole_gpu)
-        at_once = placement.slots(nodes)
+    loading = time.monotonic() - options.started
+    placement, at_once, nodes = _placed(options, resolved.workload.check(known), notify)
 
-    planned = study.planned()
-    stored_seconds = Store(resolved.folder, study).trials(["seconds"])["seconds"] if start.resumes else []
-    left = max(sum(planned.values()) - len(stored_seconds), 0)
-    estimate = resolved.workload.estimate(study, known, placement, left)
-    if estimate["seconds"] is None and len(stored_seconds):
-        estimate["seconds"] = left * sum(stored_seconds) / len(stored_seconds)
-    if estimate["seconds"] is not None:
-        estimate["seconds"] /= max(min(at_once, left), 1)
+    store = Store(resolved.folder, study)
+    stored = store.trials(["phase", "seconds"]) if start.resumes else pd.DataFrame(columns=["phase", "seconds"])
+    left = _left(study, stored)
+    estimate = resolved.workload.estimate(study, known, placement, sum(left.values()))
+    usual = stored.groupby("phase")["seconds"].mean()
+    if len(stored) and (estimate["seconds"] is None or all(phase in usual for phase in left if left[phase])):
+        estimate["seconds"] = sum(count * usual.get(phase, stored["seconds"].mean()) for phase, count in left.items())
+    starting = loading + estimate.pop("warm_up_seconds", 0)
+    if not options.in_process:  # the workers load what this process has
+        starting += loading + _RAY_START_SECONDS
+    if estimate["seconds"] is not None and any(left.values()):
+        estimate["seconds"] = _wall_seconds(estimate["seconds"], left, at_once, options.in_process)
+    if study.budget and study.budget.seconds and any(left.values()):
+        seconds = study.budget.seconds - (seconds_spent(store) if start.resumes else 0)
+        if estimate["seconds"] and not study.rounds:
+            trials = len(stored) + sum(left.values()) * (seconds - starting) / estimate["seconds"]
+            study.counts = fitted(study, shape_of(study), set(study.pinned), trials)
+            left = _left(study, stored)
+            estimate.pop("stages", None)
+        estimate["seconds"] = max(seconds, 0)
+    elif estimate["seconds"]:
+        estimate["seconds"] += starting + _ANALYSIS_SECONDS * _analyses(study)
     return {
         "study": study.name,
         "out": resolved.folder.location,
-        "trials": planned,
-        "trials_left": left,
-        "placement": vars(placement) | {"trials_at_once": at_once, "nodes": len(nodes)},
+        "trials": study.planned(),
+        "trials_left": sum(left.values()),
+        "budget": study.budget and str(study.budget),
+        "until_settled": study.until_settled and not study.settled,
+        "placement": vars(placement) | {"trials_at_once": at_once, "nodes": nodes},
         **estimate,
     }
+
+
+def check_time_budget(resolved: ResolvedStudy) -> None:
+    """Refuse a hopeless one before any trial, if the study is new and this machine's speed is the one that counts."""
+    options = resolved.options
+    if not (options.budget and options.budget.seconds) or options.address not in (None, "none"):
+        return
+    start = resolved.start()
+    study = start.study
+    if start.resumes or study.workload != "concept" or (not options.in_process and find_cluster(None, print)):
+        return
+    study.counts = fitted(study, shape_of(study), set(study.pinned), 0)
+    known = resolved.known(study)[:1]
+    placement, at_once, _ = _placed(options, resolved.workload.check(known), print)
+    trials = sum(study.planned().values())
+    work = resolved.workload.estimate(study, known, placement, trials)["seconds"] / min(at_once, trials)
+    spent = time.monotonic() - options.started
+    if spent + work / _MOST_OVERESTIMATE > options.budget.seconds:
+        raise InputError(
+            f"--budget {options.budget} is too small for even {trials} trials. "
+            f"The least that would do is about {at_least(1.2 * (2 * spent + work))}."
+        )
+
+
+def _placed(options: RunOptions, needs: Needs, notify: Notify) -> tuple[Placement, int, int]:
+    """And how many trials run at once, on how many nodes."""
+    if options.in_process:
+        return local_placement(options, needs), 1, 1
+    nodes = _nodes(options, notify)
+    placement = Placement.that_fits(options, nodes, needs.whole_gpu)
+    return placement, placement.slots(nodes), len(nodes)
+
+
+def _left(study: StudyManifest, stored: pd.DataFrame) -> dict[str, int]:
+    return {phase: max(count - int((stored["phase"] == phase).sum()), 0) for phase, count in study.planned().items()}
+
+
+def _wall_seconds(work: float, left: dict[str, int], at_once: int, in_process: bool) -> float:
+    """The search and the confirmation each end with workers standing idle."""
+    trials = sum(left.values())
+    turns = sum(math.ceil(count / max(at_once, 1)) for count in (trials - left["confirm"], left["confirm"]))
+    each = work / trials + (0 if in_process else _RAY_SECONDS_PER_TRIAL)
+    return turns * each + _SUGGESTION_SECONDS * left["optimize"]
+
+
+def _analyses(study: StudyManifest) -> int:
+    """The report alone counts as one."""
+    ranks = searches(study) and study.counts.explore >= _LEAST_TO_RANK
+    return 1 + ranks * (6 if study.workload == "concept" else 2)
 
 
 def _nodes(options: RunOptions, notify: Notify) -> list[Resources]:

@@ -33,13 +33,14 @@ def check_target(folder: Path) -> None:
 def export_study(store: "Store", folder: Path, label: str | None = None) -> dict[str, Any]:
     """Export the first seed of a confirmed configuration: picking the best seed would flatter its score."""
     from recem.analysis.findings import Findings
+    from recem.analysis.recommendation import recommend
 
     if store.study.workload != "concept":
         raise InputError(f"{store.folder.location} is a study of a training function, so it holds no model.")
     check_target(folder)
     if (confirmation := Findings(store).confirmation) is None:
         raise InputError(f"{store.folder.location} has no confirmed model yet. Run the study with --confirm 1 or more.")
-    label = label or confirmation.recommended
+    label = label or recommend(confirmation).label
     if (rows := confirmation.of(label)).empty:
         raise unknown("confirmed configuration", label, confirmation.complete["label"].unique())
     measured = confirmation.as_measured.loc[confirmation.as_measured["trial_id"].isin(rows["trial_id"])]

@@ -5,14 +5,15 @@ from dataclasses import asdict
 
 import pandas as pd
 
+from recem.analysis.commands import rerun_command
 from recem.analysis.confirmation import Verdict
 from recem.analysis.findings import Findings
-from recem.analysis.summary import rerun_command
 from recem.errors import counted, listed
 from recem.report.document import Command, Document, Table, Text
-from recem.report.wording import Scale, p_text
+from recem.report.wording import MISSING, Scale, p_text
 
 _SECTION = "Claims"
+_MOST_SEEDS = 1000
 
 
 def claim_sentences(findings: Findings, verdicts: list[Verdict]) -> list[str]:
@@ -47,6 +48,7 @@ def add_claims(document: Document, findings: Findings) -> None:
             "Metric": verdict.metric,
             "Difference [95%]": Scale(findings.measure(verdict.metric)).interval(verdict.difference),
             "p after Holm": p_text(verdict.difference.p_holm),
+            "Seeds to decide": _seeds_text(verdict),
         }
         for verdict in verdicts
     )
@@ -56,10 +58,21 @@ def add_claims(document: Document, findings: Findings) -> None:
         "that the interval rules out a gain that large."
     )
     document.add(_SECTION, Table("claims", caption, data, shown))
-    if any(verdict.verdict == "undecided" and not verdict.below_margin for verdict in verdicts):
+    if hopeless := sum(verdict.sample_too_small for verdict in verdicts):
+        text = f"For {counted(hopeless, 'undecided claim')}, the test sample is too small for any number of seeds."
+        document.add(_SECTION, Text(text))
+    if needed := [seeds for verdict in verdicts if (seeds := verdict.seeds_needed) and seeds <= _MOST_SEEDS]:
         text = (
-            "More seeds narrow the intervals, as far as the number of test samples allows. Choose their number "
-            "once: adding seeds until a verdict appears makes false ones likelier."
+            f"About {max(needed)} seeds in all should decide {counted(len(needed), 'undecided claim')}, if the "
+            "differences stay as they are. Choose their number once: adding seeds until a verdict appears makes false "
+            "ones likelier."
         )
-        command = rerun_command(study, {"confirm_seeds": 2 * study.counts.confirm_seeds})
-        document.add(_SECTION, Text(text), Command(command))
+        document.add(_SECTION, Text(text), Command(rerun_command(study, {"confirm_seeds": max(needed)})))
+
+
+def _seeds_text(verdict: Verdict) -> str:
+    if verdict.sample_too_small:
+        return "none: too few samples"
+    if verdict.seeds_needed is None:
+        return MISSING
+    return str(verdict.seeds_needed) if verdict.seeds_needed <= _MOST_SEEDS else f"over {_MOST_SEEDS}"

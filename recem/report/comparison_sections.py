@@ -1,4 +1,4 @@
-"""The recommendation, and the confirmed configurations side by side."""
+"""The confirmed configurations side by side."""
 
 import math
 
@@ -7,44 +7,12 @@ import pandas as pd
 from recem.analysis import confirmation_tables as tables
 from recem.analysis.confirmation import Confirmation
 from recem.analysis.findings import Findings
-from recem.analysis.measures import Measure
-from recem.config.metrics import on_test
-from recem.config.study import DEFAULTS_LABEL
 from recem.errors import counted
 from recem.report.document import Document, Figure, Table, Text
+from recem.report.recommendation_sentences import ORIGINS
 from recem.report.wording import MISSING, Scale, p_text, value_text
 
 _SECTION = "Confirmation"
-
-
-def recommendation_sentence(confirmation: Confirmation, objective: Measure) -> str:
-    chosen = confirmation.recommended
-    reference = confirmation.reference
-    base = "the defaults" if reference == DEFAULTS_LABEL else f"{reference} (the reference)"
-    if problem := confirmation.reference_lacks_score:
-        reason = f"{objective.name} is undefined" if problem == "undefined" else f"training {problem}"
-        if chosen == reference:
-            return f"Nothing can be recommended over {base}, although {reason} on every seed there."
-        return f"Recommended: {chosen}, since {reason} with {base}."
-
-    scale = Scale(objective)
-    unit = " points" if scale.points else ""
-    gaps = {label: gap for label, gap in confirmation.against_reference(scale.name).items() if gap.seeds}
-    if not gaps:
-        return f"Recommended: {base}. No other configuration has results to set against that."
-    if chosen == reference:
-        nearest = max(gaps, key=lambda label: objective.sign * gaps[label].mean)
-        gap = gaps[nearest]
-        return (
-            f"Recommended: {base}. Nothing is shown to do better on validation; the nearest, {nearest}, differs by "
-            f"{scale.interval(gap)}{unit} of {scale.name} on {counted(gap.seeds, 'fresh seed')}."
-        )
-    gap = gaps[chosen]
-    text = f"Recommended: {chosen}. Against {base}, {scale.name} changes by {scale.interval(gap)}{unit}"
-    text += f" on {counted(gap.seeds, 'fresh seed')}"
-    if (test := confirmation.between(chosen, reference, on_test(scale.name))).seeds:
-        text += f", and on the test split by {scale.interval(test)}"
-    return f"{text} (95% intervals)."
 
 
 def add_confirmation(document: Document, findings: Findings, confirmation: Confirmation) -> None:
@@ -55,6 +23,9 @@ def add_confirmation(document: Document, findings: Findings, confirmation: Confi
     ]
     if rounds > 1:
         sentences.append("Each further round is another look at the same validation and test samples.")
+    origins = [f"{label} is {ORIGINS[own.origin]}" for label, own in confirmation.round.expected.items()]
+    if origins:
+        sentences.append(f"Of the finalists, {'; '.join(origins)}.")
     sentences.append("Choices are made on validation; test is only reported.")
     document.add(_SECTION, Text(" ".join(sentences)), _scores(findings, confirmation))
     _add_settings(document, confirmation)
@@ -70,7 +41,7 @@ def _scores(findings: Findings, confirmation: Confirmation) -> Table:
     caption = "Mean ± standard deviation over seeds."
     if (in_search := data[f"searched {objective.name}"]).notna().any():
         shown["In the search"] = in_search.map(objective.level)
-        caption += f" “In the search” is the {objective.name} that got it chosen, which is biased in its favour."
+        caption += f" “In the search” is the {objective.name} that it had there, which is biased in its favour."
     for scale in map(Scale, findings.confirmed_measures):
         pairs = zip(data[scale.name], data[f"{scale.name} sd"], strict=True)
         shown[scale.heading] = [_with_deviation(scale, mean, deviation) for mean, deviation in pairs]

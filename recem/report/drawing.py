@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from matplotlib.figure import Figure as Drawing
 
-from recem.report import comparison_figures, sensitivity_figures
+from recem.report import comparison_figures, sensitivity_figures, side_by_side_figures
 from recem.report.document import Figure
 from recem.report.style import styled
 
@@ -15,6 +15,8 @@ _CHARTS: dict[str, Callable[..., Drawing]] = {
     "risks": sensitivity_figures.risks,
     "along_curve": sensitivity_figures.along_curve,
     "pareto": sensitivity_figures.pareto,
+    "indices_by_study": side_by_side_figures.indices,
+    "effects_by_study": side_by_side_figures.effects,
     "differences": comparison_figures.differences,
     "learning_curves": comparison_figures.learning_curves,
     "overlaid_curves": comparison_figures.overlaid_curves,

@@ -67,7 +67,7 @@ def risks(table: pd.DataFrame, factors: Mapping[str, Factor]) -> Figure:
     figure, axes = panels(len(factors), 4, 1.55, sharey=True)
     for axis, (name, factor) in zip(axes, factors.items(), strict=True):
         own = table[table["setting"] == name]
-        at = _lay_out(axis, factor)
+        at = lay_out(axis, factor)
         axis.plot(at, 100 * own["risk"], "-" if factor.continuous else "o", color=ORANGE, ms=4)
         _mark(axis, factor, at, own["works"].to_numpy(bool))
         axis.set(xlabel=short(name, 26), ylim=(-12, 103))
@@ -77,7 +77,7 @@ def risks(table: pd.DataFrame, factors: Mapping[str, Factor]) -> Figure:
 
 def _effect(axis: Axes, curve: pd.DataFrame, trials: pd.DataFrame, factor: Factor, times: int) -> None:
     mean, low, high = (times * curve[column].to_numpy(float) for column in ("mean", "low", "high"))
-    at = _lay_out(axis, factor)
+    at = lay_out(axis, factor)
     if factor.continuous:
         dots = trials["value"].to_numpy(float)
         axis.fill_between(at, low, high, color=BLUE, alpha=0.25, lw=0, zorder=2)
@@ -90,7 +90,7 @@ def _effect(axis: Axes, curve: pd.DataFrame, trials: pd.DataFrame, factor: Facto
     axis.plot(dots, times * trials["mean"], "o", color=GREY, ms=2, mew=0, alpha=0.55, zorder=1)
 
 
-def _lay_out(axis: Axes, factor: Factor) -> np.ndarray:
+def lay_out(axis: Axes, factor: Factor) -> np.ndarray:
     """Give the axis the factor's scale. Returns the place of each level."""
     if not factor.continuous:
         at = np.arange(len(factor.values), dtype=float)

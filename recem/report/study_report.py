@@ -2,16 +2,19 @@
 
 import pandas as pd
 
+from recem.analysis.attribution import changes_of
+from recem.analysis.commands import further_command, rerun_command
 from recem.analysis.concept_findings import ConceptFindings
 from recem.analysis.findings import Findings
 from recem.analysis.function_findings import FunctionFindings
-from recem.analysis.summary import rerun_command, summarize
+from recem.analysis.summary import summarize
 from recem.config.space import spell
 from recem.credentials import without_credentials
 from recem.errors import counted, listed, some
 from recem.report import claim_sections as claims
 from recem.report import comparison_sections as confirmed
 from recem.report import concept_sections as concepts
+from recem.report import recommendation_sentences as advice
 from recem.report import sensitivity_sections as sensitivity
 from recem.report import sensitivity_sentences as wording
 from recem.report.document import FINDINGS, Bullets, Command, Document, Figure, Table, Text
@@ -64,8 +67,18 @@ def _add_findings(document: Document, findings: Findings) -> None:
         text = "To add the trials that are needed (those already run are kept):"
         document.add(FINDINGS, Text(text), Command(command))
         document.headline.append(f"To settle it: {command}")
+    if further := further_command(findings):
+        text = "The best values lie at the edge of a range. To search further out, starting from these trials:"
+        document.add(FINDINGS, Text(text), Command(further))
+        document.headline.append(f"To search further out: {further}")
     document.add(
-        FINDINGS, *map(Text, findings.limits() + wording.margin_sentences(list(sensitivity.by_scale(findings))))
+        FINDINGS,
+        *map(
+            Text,
+            _search_sentences(findings)
+            + findings.limits()
+            + wording.margin_sentences(list(sensitivity.by_scale(findings))),
+        ),
     )
     claims.add_claims(document, findings)
 
@@ -83,6 +96,25 @@ def _state_sentences(findings: Findings) -> list[str]:
         sentences.append(f"This study is unfinished: {done}, and its findings may change.")
     if len(failed := trials[trials["status"] == "failed"]):
         sentences.append(f"{counted(len(failed), 'trial')} failed.{_commonest_error(failed)}")
+    return sentences
+
+
+def _search_sentences(findings: Findings) -> list[str]:
+    """How the trials were spent, where that bears on the findings."""
+    study = findings.study
+    sentences = []
+    if study.goal == "tune":
+        sentences.append(
+            "The goal was to tune, so the trials crowd near the best values. They can say which values do well there, "
+            "and which settings have large effects. They say little about the importance of a setting over its whole "
+            "range, and a small index may only mean that the search moved on. For that, run --goal understand."
+        )
+    if study.settled:
+        sentences.append(f"Exploring stopped after {study.looked_at} configurations, when the verdict was settled.")
+    elif study.until_settled and findings.state == "finished":
+        sentences.append(f"Exploring went on to its limit of {study.counts.explore} configurations.")
+    if study.origin and study.origin.complete:
+        sentences.append(study.origin.sentence())
     return sentences
 
 
@@ -117,8 +149,9 @@ def _sensitivity_sentences(document: Document, findings: Findings) -> list[str]:
 
 def _add_recommendation(document: Document, findings: Findings) -> None:
     study = findings.study
-    if findings.confirmation:
-        sentences = [confirmed.recommendation_sentence(findings.confirmation, findings.objective)]
+    if found := findings.recommendation:
+        sentences = [" ".join([advice.verdict(findings, found), *advice.warnings(findings, found)])]
+        sentences += advice.details(findings, found, changes_of(findings))
     else:
         sentences = ["Recommended: the defaults, since no configuration has been confirmed against them."]
         if len(findings.searched) and not study.tune_each:
@@ -169,6 +202,8 @@ def _add_provenance(document: Document, findings: Findings) -> None:
     phases = [f"{count} {phase}" for phase, count in trials["phase"].value_counts(sort=False).items()]
     facts = concepts.data_facts(findings) if isinstance(findings, ConceptFindings) else {}
     facts["Fixed"] = ", ".join(map(without_credentials, fixed)) or "nothing"
+    if study.budget:
+        facts["Budget"] = str(study.budget)
     facts["Trials"] = ", ".join(phases) or "none"
     for column in ("hardware", "engine", "code") if study.data else ("hardware", "code"):
         if column in trials:

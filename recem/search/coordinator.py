@@ -4,10 +4,13 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-from recem.errors import InputError, StudyFailed
+from recem.errors import InputError, StudyFailed, unknown
+from recem.search.choosing import Choices
+from recem.search.journal import Journal
 from recem.search.plan import Plan
 from recem.search.protocols import Watcher
 from recem.search.sampler import Sampler
+from recem.search.steering import Steering
 from recem.search.trials import TrialResult, TrialSpec
 from recem.store.lock import Heartbeat
 from recem.store.progress import Tally
@@ -24,10 +27,15 @@ class Coordinator:
     plan: Plan
     tally: Tally
     sampler: Sampler
+    journal: Journal
+    steering: Steering
     heartbeat: Heartbeat
     watcher: Watcher
 
     def __post_init__(self) -> None:
+        self._choices = Choices(self.store, self.plan, self.sampler)
+        self._requirements = self.store.study.requirements
+        self._has_ended = False
         self._told = 0
         self._from_cache = 0
         self._configurations: set[str] = set()
@@ -35,7 +43,7 @@ class Coordinator:
     @property
     def exhausted(self) -> bool:
         """Whether every trial has been handed out. Some may still be running."""
-        return self.plan.exhausted
+        return self._has_ended if self.steering.pace else self.plan.phase is None
 
     @property
     def slots(self) -> int:
@@ -48,7 +56,12 @@ class Coordinator:
 
     def ask(self) -> TrialSpec | None:
         """The next trial, or None if there is none or it depends on trials still running."""
-        spec = self.plan.next(self.sampler.ask, self.store.save_study, self.slots)
+        if self._has_ended or not self.steering.adjust(self.slots):
+            return None
+        spec = self.plan.next(self._choices, self.slots)
+        # Under a time budget the counts are a guess until a trial has been timed.
+        is_timed = self.steering.pace is None or self.steering.pace.measured > 0 or not self.plan.running
+        self._has_ended = spec is None and self.plan.phase is None and is_timed
         if spec and spec.phase == "optimize" and self.store.study.prune:
             return replace(spec, may_prune=True, usual_epochs=self.plan.usual_epochs())
         return spec
@@ -61,11 +74,15 @@ class Coordinator:
         if outcome.misused and not self.tally.statuses["complete"]:
             raise InputError(str(outcome.error))
         self._check_width(result)
+        self._check_required(result)
         row = _row(result)
         self.store.add(row, outcome)
         self.plan.record(row)
         self.tally.add(row)
         self.sampler.tell(row)
+        self.journal.add(row)
+        if self.steering.pace:
+            self.steering.pace.add(row)
         self._told += 1
         self._configurations.add(result.spec.config_id)
         self._from_cache += bool(row.get("cached_stages"))
@@ -92,6 +109,13 @@ class Coordinator:
                     f"With trial {result.spec.trial_id}, the {table} table would pass its limit of {MOST_COLUMNS} "
                     "columns. Give a metric the same name in every trial and epoch."
                 )
+
+    def _check_required(self, result: TrialResult) -> None:
+        """A function's metrics are known only once it has run."""
+        metrics = result.outcome.metrics
+        for requirement in self._requirements if result.outcome.status == "complete" else []:
+            if requirement.metric not in metrics and requirement.metric not in self.store.study.columns:
+                raise unknown("metric in a requirement", requirement.metric, metrics)
 
     def _stop_if_all_failed(self) -> None:
         failed = self.tally.statuses["failed"]

@@ -6,6 +6,7 @@ from typing import Any
 
 from recem.config.metrics import DEFAULT_MARGIN, DefaultMargin, Metric, is_on_test
 from recem.config.options import RunOptions
+from recem.config.requirements import checked_requirements, overlaid
 from recem.config.space import Range, spell
 from recem.config.study import Study, declared_objectives, set_by_all
 from recem.errors import InputError
@@ -36,10 +37,15 @@ def declared_metrics(study: Study, options: RunOptions) -> list[Metric]:
     return [metric for metric in given if isinstance(metric, Metric)]
 
 
+def requirements(study: Study, options: RunOptions) -> list[str]:
+    return overlaid(checked_requirements(study.require), options.require)
+
+
 def common_fields(study: Study, options: RunOptions, tune_each: bool) -> dict[str, Any]:
     counts = declared_counts(study, tune_each)
     declared_margin = None if isinstance(study.margin, DefaultMargin) else study.margin
     margin = options.margins.general or declared_margin
+    require = overlaid([], checked_requirements(study.require))
     return {
         "edition": EDITION,
         "name": study.name,
@@ -52,7 +58,11 @@ def common_fields(study: Study, options: RunOptions, tune_each: bool) -> dict[st
         "margins": options.margins.by_metric,
         "prune": _prunes(study, options),
         "counts": counts,
-        "declared": Declared(edition=EDITION, counts=counts, margin=declared_margin, prune=study.prune),
+        "seed": int(options.seed or 0),
+        "require": requirements(study, options),
+        "declared": Declared(
+            edition=EDITION, counts=counts, margin=declared_margin, prune=study.prune, require=require
+        ),
     }
 
 
@@ -63,6 +73,7 @@ def flags(options: RunOptions, fixed: Mapping[str, Any], vary: Mapping[str, Rang
         *repeated("--set", [f"{name}={spell(value)}" for name, value in fixed.items()]),
         *repeated("--vary", [f"{name}={span}" for name, span in vary.items()]),
         *repeated("--objective", _names(options.objectives)),
+        *repeated("--require", options.require),
         *repeated("--out", [options.out] if options.out else []),
     ]
 

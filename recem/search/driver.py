@@ -5,11 +5,16 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any
 
 from recem.errors import InputError
+from recem.search.carrying import carry_over
 from recem.search.coordinator import Coordinator
+from recem.search.journal import Journal
+from recem.search.pacing import Pace
 from recem.search.plan import Plan
 from recem.search.protocols import Executor, Watcher
 from recem.search.resolved import ResolvedStudy
 from recem.search.sampler import Sampler
+from recem.search.steering import Steering
+from recem.store.clock import Clock, seconds_spent
 from recem.store.lock import Heartbeat, locked
 from recem.store.progress import Tally
 from recem.store.store import Store
@@ -36,21 +41,43 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
             watcher.notify(f"Resuming {resolved.folder.location}: {len(rows)} of {progress['total']} trials are done.")
             for note in workload.notes_on_resuming(study):
                 watcher.notify(note)
-        if progress["phase"] == "finished":
+        if progress["phase"] == "finished" and (study.origin is None or study.origin.complete):
             store.save_study()
             return store
         if "versions" not in study.columns:
             now = versions_text(study.versions.keys() - {"recem"})
             study.resumed_with = list(dict.fromkeys([*study.resumed_with, now]))
+        clock = _clock(store, resolved, heartbeat)
         known = resolved.known(study)
         with open_executor() as executor:
             workload.settle(study, known, executor.prepare(workload.check(known)))
             store.save_study()
-            with closing(Sampler(store, rows)) as sampler, _noting_changed_variables(store, workload.code, heartbeat):
-                coordinator = Coordinator(store, Plan(study, workload, rows), tally, sampler, heartbeat, watcher)
+            own = [row for row in rows if not study.origin or row["trial_id"] not in study.origin.kept]
+            pace = Pace(clock, own, workload.final_cost(study)) if clock else None
+            if study.origin and not study.origin.complete:
+                source = Store.open(resolved.options.source or study.origin.location)
+                carry_over(store, source, workload, resolved.options.allow_code_change, watcher.notify)
+                rows = _stored_rows(store, False, watcher)
+                tally = _tally(store, rows)
+            with closing(Journal(store, rows)) as journal, _noting_changed_variables(store, workload.code, heartbeat):
+                plan = Plan(study, workload, rows)
+                steering = Steering(store, plan, pace, watcher.notify)
+                coordinator = Coordinator(
+                    store, plan, tally, Sampler(study, rows), journal, steering, heartbeat, watcher
+                )
                 executor.run(coordinator, workload)
             coordinator.finish()
     return store
+
+
+def _clock(store: Store, resolved: ResolvedStudy, heartbeat: Heartbeat) -> Clock | None:
+    """Only a time budget needs one."""
+    budget = store.study.budget
+    if budget is None or not budget.seconds:
+        return None
+    clock = Clock(store.folder, seconds_spent(store), resolved.options.started)
+    heartbeat.also = clock.save
+    return clock
 
 
 def _stored_rows(store: Store, retry_failed: bool, watcher: Watcher) -> list[dict[str, Any]]:

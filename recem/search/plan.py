@@ -1,20 +1,16 @@
-"""Which trial comes next: explore, then optimize, then confirm, less what the store already holds."""
+"""Which trial comes next: explore, then optimize, then confirm, less what the store already holds.
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+It reads the study's counts each time, so they may change while it runs.
+"""
+
+from collections.abc import Iterator
 from statistics import median_low
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
-
-from recem.config.metrics import counted_as, sign
 from recem.config.settings import Point
-from recem.config.study import DEFAULTS_LABEL
 from recem.hashing import digest
-from recem.records import pareto_front
 from recem.search.design import sobol_points
 from recem.search.protocols import Workload
-from recem.search.sampler import searched_point
 from recem.search.trials import Configuration, TrialSpec
 from recem.store.manifest import Round, StudyManifest, Suggestion
 
@@ -27,8 +23,14 @@ _OWN_BLOCKS = 1000
 Row = dict[str, Any]
 
 
-def _optimize_id(index: int) -> str:
-    return f"optimize-{index:05d}"
+class Chooser(Protocol):
+    """Decides what depends on results."""
+
+    def suggest(self, number: int) -> Point: ...
+
+    def open_round(self) -> Round: ...
+
+    def save(self) -> None: ...
 
 
 class Plan:
@@ -37,14 +39,18 @@ class Plan:
         self.workload = workload
         self.finished: set[str] = set()
         self.running: set[str] = set()
-        self._searched: list[Row] = []
-        self._on_shared_seeds: set[str] = set()
+        self._searched = 0
+        self._epochs: list[int] = []
         for row in rows:
             self.record(row)
-        self.explore = deque(spec for spec in self._explore_trials() if spec.trial_id not in self.finished)
-        self._on_shared_seeds |= {row["config_id"] for row in rows if row["seed"] == 0}
-        self._optimize = deque(i for i in range(study.counts.optimize) if _optimize_id(i) not in self.finished)
-        self._confirm: deque[TrialSpec] | None = None
+        self._arms: list[tuple[Any, Point]] = list(study.compare.items()) if study.tune_each else [(None, {})]
+        self._points: list[Point] = []
+        self._design: list[tuple[Configuration, str, int]] = []
+        """For each explored point and arm so far: its configuration, its id and its first seed."""
+        self._on_shared_seeds: set[str] = set()
+        self._stored_on_shared_seeds = {row["config_id"] for row in rows if row["seed"] == 0}
+        self.passed = {"explore": 0, "optimize": 0, "confirm": 0}
+        """How many of each phase's trials, from its first, have been handed out or found in the store."""
 
     def configure(self, point: Point) -> Configuration:
         return self.workload.configure(self.study, point)
@@ -55,25 +61,44 @@ class Plan:
         return digest({name: value for name, value in configuration.active.items() if name in known})[:12]
 
     @property
-    def exhausted(self) -> bool:
-        return not (self.explore or self._optimize or self._confirm is None or self._confirm)
+    def phase(self) -> str | None:
+        """Of the next trial. None if all have been handed out."""
+        counts = self.study.counts
+        confirmation = self.study.open_round
+        sizes = {"explore": counts.explore * len(self._arms) * counts.seeds, "optimize": counts.optimize}
+        if confirmation and counts.confirm:
+            sizes["confirm"] = counts.confirm_seeds * len(confirmation.configurations)
+        for phase, size in sizes.items():
+            while self.passed[phase] < size and self._trial_id(phase, self.passed[phase]) in self.finished:
+                self.passed[phase] += 1
+            if self.passed[phase] < size:
+                return phase
+        return "confirm" if counts.confirm and confirmation is None else None
 
-    def next(self, ask: Callable[[str], Point], save: Callable[[], None], slots: int) -> TrialSpec | None:
+    @property
+    def explored_points(self) -> int:
+        """Those whose trials have all been handed out."""
+        return self.passed["explore"] // (len(self._arms) * self.study.counts.seeds)
+
+    @property
+    def explore(self) -> Iterator[TrialSpec]:
+        """Every trial of that phase."""
+        counts = self.study.counts
+        return map(self._explore_trial, range(counts.explore * len(self._arms) * counts.seeds))
+
+    def next(self, chooser: Chooser, slots: int) -> TrialSpec | None:
         """The next trial, or None if there is none or it depends on trials still running."""
-        spec = None
-        if self.explore:
-            spec = self.explore.popleft()
-        elif self._optimize:
-            # A suggestion made long before a worker is free, or before most of explore is in, knows too little.
-            exploring = sum(trial.startswith("explore") for trial in self.running)
-            if len(self.running) <= slots and exploring <= len(self._searched):
-                spec = self._suggest(self._optimize.popleft(), ask, save)
+        phase = self.phase
+        if phase is None or self._must_wait(phase, slots):
+            return None
+        if phase == "explore":
+            spec = self._explore_trial(self.passed[phase])
+        elif phase == "optimize":
+            spec = self._optimize_trial(self.passed[phase], chooser)
         else:
-            if self._confirm is None and not self.running:
-                self._confirm = deque(spec for spec in self._confirm_trials(save) if spec.trial_id not in self.finished)
-            spec = self._confirm.popleft() if self._confirm else None
-        if spec:
-            self.running.add(spec.trial_id)
+            spec = self._confirm_trial(self.passed[phase], chooser)
+        self.passed[phase] += 1
+        self.running.add(spec.trial_id)
         return spec
 
     def record(self, row: Row) -> None:
@@ -81,26 +106,48 @@ class Plan:
         self.running.discard(row["trial_id"])
         self.study.suggested.pop(row["trial_id"], None)
         if row["phase"] != "confirm":
-            kept = ("config_id", "label", "status", "epochs_run", *self.study.space, *self.study.objectives)
-            self._searched.append({name: row[name] for name in kept if name in row})
+            self._searched += 1
+            if row["status"] == "complete" and row.get("epochs_run", 0) > 0:
+                self._epochs.append(int(row["epochs_run"]))
 
     def usual_epochs(self) -> int | None:
         """The median over the complete trials of the search."""
-        counts = [row.get("epochs_run", 0) for row in self._searched if row["status"] == "complete"]
-        counts = [int(count) for count in counts if count > 0]
-        return median_low(counts) if counts else None
+        return median_low(self._epochs) if self._epochs else None
 
-    def _explore_trials(self) -> Iterator[TrialSpec]:
-        study = self.study
-        arms: dict[Any, Point] = study.compare if study.tune_each else {None: {}}
-        for index, point in enumerate(sobol_points(study.ranges, study.counts.explore)):
-            for arm, (label, values) in enumerate(arms.items()):
-                configuration = self.configure(point | values)
-                config_id = self.config_id(configuration)
-                first_seed = self._first_seed(config_id, _OWN_BLOCKS + 2 * index)
-                name = f"explore-{index:05d}-c{arm}" if study.tune_each else f"explore-{index:05d}"
-                for seed in range(study.counts.seeds):
-                    yield TrialSpec(f"{name}-s{seed}", config_id, "explore", configuration, first_seed + seed, label)
+    def _must_wait(self, phase: str, slots: int) -> bool:
+        if phase == "optimize":
+            # A suggestion made long before a worker is free, or before most of explore is in, knows too little.
+            exploring = sum(trial.startswith("explore") for trial in self.running)
+            return len(self.running) > slots or exploring > self._searched
+        return phase == "confirm" and self.study.open_round is None and bool(self.running)
+
+    def _trial_id(self, phase: str, position: int) -> str:
+        if phase == "optimize":
+            return f"optimize-{position:05d}"
+        if phase == "confirm":  # seed by seed, so that a round stopped halfway is still paired
+            latest = self.study.rounds[-1]
+            seed, index = divmod(position, len(latest.configurations))
+            return f"confirm{latest.number}-{index:03d}-s{seed}"
+        place, seed = divmod(position, self.study.counts.seeds)
+        index, arm = divmod(place, len(self._arms))
+        return f"explore-{index:05d}-c{arm}-s{seed}" if self.study.tune_each else f"explore-{index:05d}-s{seed}"
+
+    def _explore_trial(self, position: int) -> TrialSpec:
+        place, seed = divmod(position, self.study.counts.seeds)
+        while len(self._design) <= place:
+            self._extend_design()
+        configuration, config_id, first_seed = self._design[place]
+        label = self._arms[place % len(self._arms)][0]
+        trial_id = self._trial_id("explore", position)
+        return TrialSpec(trial_id, config_id, "explore", configuration, first_seed + seed, label)
+
+    def _extend_design(self) -> None:
+        index, arm = divmod(len(self._design), len(self._arms))
+        if index >= len(self._points):
+            self._points = sobol_points(self.study.ranges, max(self.study.counts.explore, 2 * index), self.study.seed)
+        configuration = self.configure(self._points[index] | self._arms[arm][1])
+        config_id = self.config_id(configuration)
+        self._design.append((configuration, config_id, self._first_seed(config_id, _OWN_BLOCKS + 2 * index)))
 
     def _first_seed(self, config_id: str, own_block: int) -> int:
         """A configuration that comes up again gets new seeds: a copy would pass for a replicate without noise."""
@@ -109,72 +156,33 @@ class Plan:
         self._on_shared_seeds.add(config_id)
         return 0
 
-    def _suggest(self, index: int, ask: Callable[[str], Point], save: Callable[[], None]) -> TrialSpec:
-        trial_id = _optimize_id(index)
+    def _optimize_trial(self, index: int, chooser: Chooser) -> TrialSpec:
+        self._on_shared_seeds |= self._stored_on_shared_seeds
+        self._stored_on_shared_seeds.clear()
+        trial_id = self._trial_id("optimize", index)
         if trial_id not in self.study.suggested:
-            point = ask(trial_id)
+            point = chooser.suggest(index)
             seed = self._first_seed(self.config_id(self.configure(point)), _OWN_BLOCKS + 2 * index + 1)
             self.study.suggested[trial_id] = Suggestion(point=point, seed=seed)
-            save()
+            chooser.save()
         suggestion = self.study.suggested[trial_id]
         configuration = self.configure(suggestion.point)
         return TrialSpec(trial_id, self.config_id(configuration), "optimize", configuration, suggestion.seed)
 
-    def _confirm_trials(self, save: Callable[[], None]) -> Iterator[TrialSpec]:
-        study = self.study
-        if not study.counts.confirm:
-            return
-        if study.open_round is None:
-            chosen = self._tuned() if study.tune_each else {DEFAULTS_LABEL: {}} | self._finalists() | study.compare
-            number = len(study.rounds) + 1
-            study.rounds.append(Round(number=number, after=study.searched, configurations=chosen, seeds=0))
-        latest = study.rounds[-1]
-        latest.seeds = study.counts.confirm_seeds
-        save()
-        # Seed by seed, so that a round stopped halfway is still paired.
-        for seed in range(latest.seeds):
-            for index, (label, point) in enumerate(latest.configurations.items()):
-                configuration = self.configure(point)
-                yield TrialSpec(
-                    trial_id=f"confirm{latest.number}-{index:03d}-s{seed}",
-                    config_id=self.config_id(configuration),
-                    phase="confirm",
-                    configuration=configuration,
-                    seed=_BLOCK * latest.number + seed,
-                    label=label,
-                    round=latest.number,
-                )
-
-    def _finalists(self) -> dict[str, Point]:
-        default = self.config_id(self.configure({}))
-        ranked = self._ranked([row for row in self._searched if row["config_id"] != default])
-        return {f"finalist {rank}": point for rank, point in enumerate(ranked[: self.study.counts.confirm], start=1)}
-
-    def _tuned(self) -> dict[str, Point]:
-        """Each compared configuration at its best explored point."""
-        tuned = {}
-        for label, values in self.study.compare.items():
-            ranked = self._ranked([row for row in self._searched if row["label"] == label])
-            best = ranked[0] if ranked else {}
-            tuned[label] = best | values
-        return tuned
-
-    def _ranked(self, rows: list[Row]) -> list[Point]:
-        """Configurations by mean validation score, the Pareto front first. One that ever diverged is left out."""
-        objectives = [self.study.metric(name) for name in self.study.objectives]
-        signs = [sign(objective) for objective in objectives]
-        by_config = defaultdict(list)
-        for row in rows:
-            by_config[row["config_id"]].append(row)
-        points = []
-        scores = []
-        for _, runs in sorted(by_config.items()):
-            complete = [run for run in runs if run["status"] == "complete"]
-            values = [[counted_as(metric, run.get(metric.name)) for metric in objectives] for run in complete]
-            if values and np.isfinite(values).all() and all(run["status"] != "diverged" for run in runs):
-                points.append(searched_point(runs[0], self.study.ranges))
-                scores.append(np.mean(values, axis=0) * signs)
-        if not points:
-            return []
-        gains = np.array(scores)
-        return [points[index] for index in np.lexsort((-gains[:, 0], ~pareto_front(gains)))]
+    def _confirm_trial(self, position: int, chooser: Chooser) -> TrialSpec:
+        latest = self.study.open_round or chooser.open_round()
+        if latest.seeds != self.study.counts.confirm_seeds:
+            latest.seeds = self.study.counts.confirm_seeds
+            chooser.save()
+        seed, index = divmod(position, len(latest.configurations))
+        label, point = list(latest.configurations.items())[index]
+        configuration = self.configure(point)
+        return TrialSpec(
+            trial_id=self._trial_id("confirm", position),
+            config_id=self.config_id(configuration),
+            phase="confirm",
+            configuration=configuration,
+            seed=_BLOCK * latest.number + seed,
+            label=label,
+            round=latest.number,
+        )

@@ -92,6 +92,12 @@ class Workload(Protocol):
 
     def notes_on_resuming(self, study: StudyManifest) -> list[str]: ...
 
+    def final_cost(self, study: StudyManifest) -> float:
+        """About what a confirm trial costs, in search trials, until one has been timed."""
+
+    def idle_settings(self) -> tuple[str, ...]:
+        """How the names begin of the settings that cannot change a trial's score."""
+
     def estimate(
         self, study: StudyManifest, known: Sequence[Configuration], placement: "Placement", trials: int
     ) -> dict[str, Any]:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from recem.config.options import RunOptions
 from recem.errors import InputError, Notify
+from recem.search.carrying import note_source
 from recem.search.counts import idle_phases, new_counts, set_counts
 from recem.search.plan import Plan
 from recem.search.protocols import Workload
 from recem.search.resuming import check_code, record_code, resumed
+from recem.search.spending import size_new, size_resumed
 from recem.search.trials import Configuration
 from recem.store.files import Folder
 from recem.store.manifest import StudyManifest
@@ -39,11 +41,15 @@ class ResolvedStudy:
         if store is None:
             study = asked.model_copy(deep=True)
             set_counts(study, new_counts(study, self.options.counts))
+            size_new(study, self.options)
         else:
             study = resumed(store, asked, self.options, notify)
+            size_resumed(store, study, self.options, notify)
             code_changed = check_code(store, self.workload.code, self.options.allow_code_change, notify)
+        if self.options.source is not None:
+            note_source(study, self.options.source, self.folder, is_new=store is None)
         record_code(study, self.workload.code)
-        if self.options.vary and not study.counts.explore + study.counts.optimize:
+        if self.options.vary and not study.counts.explore + study.counts.optimize and not study.origin:
             raise InputError("--vary has no effect without trials to search on. Add --explore N.")
         wanted = self.options.counts | ({"optimize": 1} if asked.tune_each and asked.counts.optimize else {})
         if skipped := [f"--{phase}" for phase in idle_phases(study) if wanted.get(phase)]:

@@ -2,7 +2,7 @@
 
 from recem.config.metrics import sign
 from recem.config.options import RunOptions
-from recem.errors import InputError, Notify, some
+from recem.errors import InputError, Notify, some, unknown
 from recem.search.counts import flagged_counts, idle_phases, least_counts, set_counts
 from recem.store.editions import changes_since
 from recem.store.manifest import FORMAT_VERSION, Declared, StudyManifest
@@ -33,6 +33,12 @@ def resumed(store: Store, asked: StudyManifest, options: RunOptions, notify: Not
         study.margin_given = asked.margin_given
     if options.prune is not None or now.prune != before.prune:
         study.prune = asked.prune
+    if options.require or now.require != before.require:
+        study.require = asked.require
+        if absent := [one.metric for one in study.requirements if one.metric not in study.columns]:
+            raise unknown("metric in a requirement", absent[0], study.columns)
+    if options.seed not in (None, stored.seed):
+        raise InputError(f"{store.folder.location} was begun with --seed {stored.seed}. Choose another --out.")
     _apply_counts(store, study, _differing(now, before), options, notify)
     if stored.declared is None:
         _note_unrecorded_counts(study, now, options, notify)
@@ -42,7 +48,7 @@ def resumed(store: Store, asked: StudyManifest, options: RunOptions, notify: Not
 def _declared_before(stored: StudyManifest, now: Declared) -> Declared:
     if stored.declared is None:  # format versions 1 and 2 do not say what the file declared, and what the flags did
         margin = None if now.margin is None else stored.margin
-        return now.model_copy(update={"margin": margin})
+        return now.model_copy(update={"margin": margin, "require": stored.require})
     if any(stored.name in change.redeclared for change in changes_since(stored.declared.edition)):
         return now
     return stored.declared

@@ -1,29 +1,37 @@
-"""The Optuna study: rebuilt from the store at each start, and told each trial's true state."""
+"""Optuna's suggestions for the optimize phase. Each comes from a study in memory, built from the trials so far."""
 
 import math
-import tempfile
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
+from scipy import stats
+from threadpoolctl import threadpool_limits
 
 from recem.config.metrics import counted_as, sign
 from recem.config.settings import Point
-from recem.config.space import Choice, Log, Range
-from recem.store.store import Store
+from recem.config.space import Choice, Log, Range, corners, holds, searched_point
+from recem.store.manifest import StudyManifest
 
-JOURNAL = "optuna.log"
-_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+_LEAST_FOR_GP = 8
+_MOST_FOR_GP = 200
+"""Past this many trials, the Gaussian process sees the best and the latest."""
+_MOST_RUNNING_FOR_GP = 16
+_MOST_SUGGESTIONS_BY_GP = 300
+"""Each takes a few tenths of a second, which a study of thousands of short trials would feel."""
+_MOST_FOR_TPE = 400
+_TRIES_FOR_A_NEW_POINT = 12
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -34,77 +42,135 @@ def _quietly() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-class Sampler:
-    """It never hears of confirm trials: even without parameters, their scores would move TPE's choices."""
+@dataclass(frozen=True)
+class _Result:
+    point: Point
+    """Every searched setting."""
+    scores: list[float]
+    """Higher is better, and NaN is no score."""
+    required: dict[str, float]
 
-    @_quietly()
-    def __init__(self, store: Store, rows: list[dict[str, Any]]) -> None:
-        self.store = store
-        self.objectives = [store.study.metric(name) for name in store.study.objectives]
-        self.distributions = {name: distribution(span) for name, span in store.study.ranges.items()}
-        self._scratch = tempfile.TemporaryDirectory(prefix="recem-")
-        self.journal = (store.folder.local or Path(self._scratch.name)) / JOURNAL
-        for stale in (self.journal, self.journal.with_name(f"{JOURNAL}.lock")):
-            stale.unlink(missing_ok=True)
-        searched = sum(row["phase"] != "confirm" for row in rows)
-        self.study = optuna.create_study(
-            study_name=store.study.name,
-            storage=JournalStorage(JournalFileBackend(str(self.journal))),
-            sampler=optuna.samplers.TPESampler(seed=searched, multivariate=True, constant_liar=True),
-            directions=["maximize" if sign(objective) > 0 else "minimize" for objective in self.objectives],
-        )
-        self.study.set_metric_names(store.study.objectives)
-        self._asked: dict[str, optuna.Trial] = {}
+
+class Sampler:
+    """It never hears of confirm trials."""
+
+    def __init__(self, study: StudyManifest, rows: list[dict[str, Any]]) -> None:
+        self.study = study
+        self.ranges = study.ranges
+        self.of_defaults: dict[str, float] = {}
+        """The metrics whose bounds are relative to the defaults, as far as they are known."""
+        self._objectives = [study.metric(name) for name in study.objectives]
+        self._required = [requirement.metric for requirement in study.requirements]
+        self._ordered = {name: values for name, span in self.ranges.items() if (values := _in_order(span))}
+        self._distributions = {name: distribution(span) for name, span in self.ranges.items()}
+        self._distributions |= {name: IntDistribution(0, len(values) - 1) for name, values in self._ordered.items()}
+        self.results: list[_Result] = []
+        self._scores_by_point: dict[tuple, list[float]] = defaultdict(list)
         for row in rows:
             self.tell(row)
 
-    @_quietly()
-    def ask(self, trial_id: str) -> Point:
-        trial = self.study.ask(self.distributions)
-        self._asked[trial_id] = trial
-        point = {}
-        for name, span in self.store.study.ranges.items():
-            point[name] = trial.params[name] if isinstance(span, Choice) else span.rounded(trial.params[name])
-        return point
-
-    @_quietly()
     def tell(self, row: Mapping[str, Any]) -> None:
-        """Optuna has no state for a diverged trial, so it is FAIL there, with ``status`` among its attributes."""
+        """An inactive setting gets a value at random, so that a model learns that it has no effect there."""
         if row["phase"] == "confirm":
             return
-        values = [counted_as(objective, row.get(objective.name)) for objective in self.objectives]
-        state = _STATES.get(row["status"], TrialState.FAIL)
-        if state == TrialState.COMPLETE and not all(map(math.isfinite, values)):
-            state = TrialState.FAIL
-        told = values if state == TrialState.COMPLETE else None
-        notes = {name: row[name] for name in ("trial_id", "phase", "status", "seed")}
-        if trial := self._asked.pop(row["trial_id"], None):
-            for name, value in notes.items():
-                trial.set_user_attr(name, value)
-            self.study.tell(trial, told, state)
-            return
-        point = searched_point(row, self.store.study.ranges)
-        params = {name: value for name, value in point.items() if _within(self.distributions[name], value)}
-        distributions = {name: self.distributions[name] for name in params}
-        frozen = optuna.trial.create_trial(
-            state=state, values=told, params=params, distributions=distributions, user_attrs=notes
-        )
-        self.study.add_trial(frozen)
+        known = searched_point(row, self.ranges)
+        rng = np.random.default_rng(list(row["trial_id"].encode()))
+        point = {
+            name: known[name] if holds(span, known.get(name)) else span.at(rng.random())
+            for name, span in self.ranges.items()
+        }
+        scores = [sign(metric) * counted_as(metric, row.get(metric.name)) for metric in self._objectives]
+        if row["status"] != "complete":
+            scores = [math.nan] * len(scores)
+        self.results.append(_Result(point, scores, {name: row.get(name, math.nan) for name in self._required}))
+        self._scores_by_point[tuple(point.values())].append(scores[0])
 
-    def close(self) -> None:
-        if not self.store.folder.local:
-            self.store.folder.write(JOURNAL, self.journal.read_bytes())
-        self._scratch.cleanup()
+    @quietly()
+    def ask(self, number: int) -> Point:
+        """``number`` counts the study's suggestions."""
+        running = [suggestion.point for suggestion in self.study.suggested.values()]
+        seed = int(np.random.default_rng([self.study.seed, number]).integers(2**31))
+        scored = sum(not math.isnan(result.scores[0]) for result in self.results)
+        suits_gp = len(self._objectives) == 1 and len(running) <= _MOST_RUNNING_FOR_GP
+        if suits_gp and scored >= _LEAST_FOR_GP and number < _MOST_SUGGESTIONS_BY_GP:
+            sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=0)
+            with threadpool_limits(1):
+                point = self._suggestion(self._scratch_study(sampler, _MOST_FOR_GP, running))
+            if not self._is_wasted(point, running):
+                return point
+        tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True)
+        study = self._scratch_study(tpe, _MOST_FOR_TPE, running)
+        for _ in range(_TRIES_FOR_A_NEW_POINT):
+            if not self._is_wasted(point := self._suggestion(study), running):
+                break
+        return point
+
+    def _is_wasted(self, point: Point, running: list[Point]) -> bool:
+        """A configuration is worth repeating only while repeats may give other scores."""
+        repeats = [scores for scores in self._scores_by_point.values() if len(scores) > 1]
+        is_noiseless = bool(repeats) and all(np.nan_to_num(np.ptp(scores)) == 0 for scores in repeats)
+        return point in running or (is_noiseless and tuple(point.values()) in self._scores_by_point)
+
+    def _scratch_study(self, sampler: optuna.samplers.BaseSampler, most: int, running: list[Point]) -> optuna.Study:
+        results = self.results
+        if len(results) > most:
+            best = np.argsort([-result.scores[0] for result in results], kind="stable")[: most // 2]
+            results = [results[index] for index in np.union1d(best, np.arange(len(results))[-most // 2 :])]
+        scores = np.array([result.scores for result in results]).reshape(len(results), len(self._objectives))
+        scores = np.column_stack([_tamed(column) for column in scores.T])
+        study = optuna.create_study(sampler=sampler, directions=["maximize"] * len(self._objectives))
+        for result, values, misses in zip(results, scores.tolist(), self._misses(results), strict=True):
+            study.add_trial(self._frozen(result.point, values=values, constraints=misses or None))
+        for point in running:
+            study.add_trial(self._frozen(point, state=TrialState.RUNNING))
+        return study
+
+    def _misses(self, results: list[_Result]) -> list[dict[str, float]]:
+        """By how far each trial misses each requirement. One without the metric misses it."""
+        found: list[dict[str, float]] = [{} for _ in results]
+        for requirement in self.study.requirements:
+            values = np.array([result.required[requirement.metric] for result in results], float)
+            misses = -requirement.slack(values, self.of_defaults.get(requirement.metric, math.nan))
+            if np.isfinite(misses).any():
+                worst = np.nanmax(np.abs(misses))
+                for own, miss in zip(found, np.nan_to_num(misses, nan=worst).tolist(), strict=True):
+                    own[str(requirement)] = miss
+        return found
+
+    def _frozen(self, point: Point, **outcome: Any) -> FrozenTrial:
+        params = point | {name: values.index(point[name]) for name, values in self._ordered.items()}
+        return optuna.trial.create_trial(params=params, distributions=self._distributions, **outcome)
+
+    def _suggestion(self, study: optuna.Study) -> Point:
+        params = study.ask(self._distributions).params
+        params |= {name: values[params[name]] for name, values in self._ordered.items()}
+        return {
+            name: params[name] if isinstance(span, Choice) else span.rounded(params[name])
+            for name, span in self.ranges.items()
+        }
 
 
-def searched_point(row: Mapping[str, Any], space: Mapping[str, Range]) -> Point:
-    """A row's searched settings, less the inactive ones. pandas reads integers among nulls as floats."""
-    point = {}
-    for name, span in space.items():
-        if (value := row.get(name)) is not None and value == value:
-            whole = isinstance(span.at(0), int) and isinstance(value, float)
-            point[name] = int(value) if whole else value
-    return point
+def _tamed(scores: np.ndarray) -> np.ndarray:
+    """The worse half is replaced by a normal tail in the same order, with the unscored trials at its end.
+
+    A few very poor runs would otherwise make all good ones look alike, and a region that fails look unexplored.
+    """
+    known = scores[~np.isnan(scores)]
+    if not len(known):
+        return np.zeros(len(scores))
+    median = np.median(known)
+    better = known[known > median]
+    deviation = np.sqrt(np.mean((better - median) ** 2)) if len(better) else 1.0
+    quantiles = (stats.rankdata(np.nan_to_num(scores, nan=-np.inf)) - 0.5) / len(scores)
+    halfway = (np.sum(~(scores >= median)) + 0.5) / len(scores)
+    tail = stats.norm.ppf(np.minimum(quantiles / halfway, 1) / 2)
+    return np.where(scores >= median, (scores - median) / deviation, tail)
+
+
+def _in_order(span: Range) -> list[Any]:
+    """A choice among numbers is searched by position, since Optuna would ignore their order. Otherwise none."""
+    is_numeric = isinstance(span, Choice) and all(type(value) in (int, float) for value in span.values)
+    return sorted(corners(span)) if is_numeric else []
 
 
 def distribution(span: Range) -> BaseDistribution:
@@ -113,9 +179,3 @@ def distribution(span: Range) -> BaseDistribution:
     if span.whole:
         return IntDistribution(int(span.low), int(span.high), log=isinstance(span, Log))
     return FloatDistribution(span.low, span.high, log=isinstance(span, Log))
-
-
-def _within(allowed: Any, value: Any) -> bool:
-    if isinstance(allowed, CategoricalDistribution):
-        return value in allowed.choices
-    return bool(allowed.low <= value <= allowed.high)

@@ -31,6 +31,8 @@ CHANGES = [
     ),
 ]
 EDITION = CHANGES[-1].edition
+NEWLY_REQUIRED = {"sensitivity": ["val.task_accuracy >= defaults - 0.01", "val.concept_accuracy >= defaults - 0.01"]}
+"""What a shipped study is held to, if it was stored before studies had requirements."""
 
 
 def changes_since(edition: int) -> list[Change]:

@@ -4,7 +4,7 @@ import json
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -27,9 +27,12 @@ class Heartbeat:
         self.slots = 1
         self.usurped = False
         self.stopped = threading.Event()
+        self.also: Callable[[], None] = lambda: None
+        """What else is written at each beat, and at the end."""
 
     def beat(self) -> None:
         self.folder.write(_FILE, json.dumps({"owner": self.owner, "time": time.time(), "slots": self.slots}).encode())
+        self.also()
 
     def keep_beating(self) -> None:
         while not self.stopped.wait(_BEAT_SECONDS):
@@ -76,6 +79,7 @@ def locked(folder: Folder) -> Iterator[Heartbeat]:
             thread.join()
             if not heartbeat.usurped:
                 with suppress(OSError):
+                    heartbeat.also()
                     folder.delete(_FILE)
 
 

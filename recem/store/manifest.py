@@ -6,16 +6,22 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from recem.config.budget import Budget
 from recem.config.concept_metrics import CONCEPT_METRICS, for_data
 from recem.config.metrics import Metric, on_test
+from recem.config.options import Goal
+from recem.config.requirements import Requirement
 from recem.config.settings import Point
-from recem.config.space import Range, from_json
+from recem.config.space import Range, from_json, spell
 from recem.credentials import without_credentials
-from recem.store.editions import changes_since, old_behaviour
+from recem.errors import some
+from recem.store.editions import NEWLY_REQUIRED, changes_since, old_behaviour
 
 FORMAT_VERSION = 3
 PACKED_VERSION = 2
 """The first version that can be packed."""
+
+FinalistOrigin = Literal["optimum", "smallest change", "tried"]
 
 
 class Inherited(BaseModel):
@@ -48,6 +54,7 @@ class Declared(BaseModel):
     counts: Counts
     margin: float | None
     prune: bool
+    require: list[str] = Field(default_factory=list)
 
 
 class FunctionFacts(BaseModel):
@@ -78,6 +85,39 @@ class DataFacts(BaseModel):
     backbone: dict[str, str] | None = None
 
 
+class Expectation(BaseModel):
+    """Why a finalist was chosen, and what the search expected it to gain over the defaults."""
+
+    origin: FinalistOrigin
+    gain: float | None = None
+    deviation: float | None = None
+
+
+class Origin(BaseModel):
+    """The study that ``--from`` named."""
+
+    location: str
+    complete: bool = False
+    kept: list[str] = Field(default_factory=list)
+    """The ids that its trials have here."""
+    extra: dict[str, int] = Field(default_factory=dict)
+    """By phase, those that stand in for none of this study's own."""
+    left: dict[str, int] = Field(default_factory=dict)
+    """How many were not kept, by the reason."""
+    assumed: Point = Field(default_factory=dict)
+    """The settings that it did not have, at the values that its trials are taken to have had."""
+
+    def sentence(self) -> str:
+        total = len(self.kept) + sum(self.left.values())
+        text = f"Kept {len(self.kept)} of the {total} trials in {self.location}."
+        if self.left:
+            text += f" Of the rest, {some([f'{count} {reason}' for reason, count in self.left.items()], 8, '; ')}."
+        if self.assumed:
+            values = some([f"{name}={spell(value)}" for name, value in self.assumed.items()], 8)
+            text += f" The kept trials were not given some of today's settings, and count as having had {values}."
+        return text
+
+
 class Round(BaseModel):
     """One confirmation. It is closed by a search that grows beyond ``after``."""
 
@@ -87,6 +127,9 @@ class Round(BaseModel):
     seeds: int
     closed_with: int | None = None
     """The trials it had when it was closed. What it still lacked then is not run."""
+    expected: dict[str, Expectation] = Field(default_factory=dict)
+    require: list[str] | None = None
+    """What its finalists were chosen to keep. Another requirement closes the round too."""
 
     @property
     def trials(self) -> int:
@@ -137,6 +180,18 @@ class StudyManifest(BaseModel):
     """Those given to one metric by name."""
     prune: bool
     counts: Counts
+    pinned: list[str] = Field(default_factory=lambda: ["confirm_seeds"])
+    """The counts that flags gave. The study never changes those by itself."""
+    seed: int = 0
+    """Of the design and the sampler."""
+    goal: Goal = "understand"
+    budget: Budget | None = None
+    until_settled: bool = False
+    looked_at: int = 0
+    """The explored configurations at the latest look for a settled verdict."""
+    settled: bool = False
+    require: list[str] = Field(default_factory=list)
+    origin: Origin | None = None
     declared: Declared | None = None
     columns: dict[str, str]
     """The trials table's columns and types. Every file of the store has exactly these."""
@@ -162,6 +217,8 @@ class StudyManifest(BaseModel):
     def _bring_up_to_date(self) -> Self:
         if self.data is not None and not self.metrics:  # format versions 1 and 2 had only the built-in ones
             self.metrics = for_data(CONCEPT_METRICS.values(), self.most_corrections)
+        if self.data is not None and "require" not in self.model_fields_set:
+            self.require = NEWLY_REQUIRED.get(self.name, [])
         self.command = [without_credentials(word) for word in self.command]
         self.train_command = [without_credentials(word) for word in self.train_command]
         if self.data is not None and self.data.path:
@@ -216,6 +273,10 @@ class StudyManifest(BaseModel):
         return {name: from_json(span) for name, span in self.space.items()}
 
     @property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement.parse(text) for text in self.require]
+
+    @property
     def shares_base(self) -> bool:
         """Whether the search leaves the base model alone, so that one per seed serves every trial."""
         return not self.affects["base"]
@@ -228,16 +289,20 @@ class StudyManifest(BaseModel):
 
     @property
     def open_round(self) -> Round | None:
-        return self.rounds[-1] if self.rounds and self.rounds[-1].after == self.searched else None
+        if not self.rounds or self.rounds[-1].after != self.searched:
+            return None
+        return self.rounds[-1] if self.rounds[-1].require in (None, self.require) else None
 
     def planned(self) -> dict[str, int]:
         """Trials in each phase. Until its round opens, confirm's count is an upper bound."""
         counts = self.counts
+        extra = self.origin.extra if self.origin else {}
         confirm = sum(confirmation.trials for confirmation in self.rounds if confirmation is not self.open_round)
         if self.open_round is not None:
             confirm += len(self.open_round.configurations) * counts.confirm_seeds
         if counts.confirm and self.open_round is None:
-            finalists = counts.confirm if counts.explore + counts.optimize else 0
+            finalists = counts.confirm if counts.explore + counts.optimize + sum(extra.values()) else 0
             confirm += (len(self.compare) + (0 if self.tune_each else 1 + finalists)) * counts.confirm_seeds
         arms = len(self.compare) if self.tune_each else 1
-        return {"explore": counts.explore * counts.seeds * arms, "optimize": counts.optimize, "confirm": confirm}
+        own = {"explore": counts.explore * counts.seeds * arms, "optimize": counts.optimize, "confirm": confirm}
+        return {phase: count + extra.get(phase, 0) for phase, count in own.items()}

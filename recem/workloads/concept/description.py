@@ -7,6 +7,7 @@ from pathlib import Path
 from recem.config.concept_metrics import for_data
 from recem.config.metrics import Metric
 from recem.config.options import RunOptions
+from recem.config.requirements import Requirement
 from recem.config.settings import Point, Settings
 from recem.config.space import Range, to_json
 from recem.config.study import Study, is_comparison
@@ -20,6 +21,7 @@ from recem.search.declaration import (
     flags,
     objective_names,
     repeated,
+    requirements,
 )
 from recem.store.manifest import DataFacts, StudyManifest
 from recem.store.schemas import CONCEPT_EPOCHS, CONCEPT_FACTS, TRIAL_FACTS, floats, setting_columns
@@ -44,8 +46,9 @@ def describe(
     check_assignments(study, options)
     metrics = [name for split in dataset.splits if split != "train" for name in metric_names(split)]
     objectives = objective_names(study, options)
-    _check_metrics(study, objectives, metrics)
-    if any(METRICS[_bare(name)].costly for name in objectives):
+    required = [Requirement.parse(text).metric for text in requirements(study, options)]
+    _check_metrics(study, objectives, required, metrics)
+    if any(METRICS[_bare(name)].costly for name in objectives + required):
         basis = replace(basis, fixed=basis.fixed | {"metrics.representation": "always"})
 
     check = SpaceCheck(study, options, basis, dataset, stored)
@@ -112,10 +115,11 @@ def _bare(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-def _check_metrics(study: Study, objectives: list[str], metrics: list[str]) -> None:
-    for name in objectives:
+def _check_metrics(study: Study, objectives: list[str], required: list[str], metrics: list[str]) -> None:
+    for name in objectives + required:
         if name not in metrics:
-            raise unknown("objective", name, [other for other in metrics if other.startswith("val")])
+            kind = "objective" if name in objectives else "metric in a requirement"
+            raise unknown(kind, name, [other for other in metrics if other.startswith("val")])
     for name in (*study.show, *(claim.metric for claim in study.claims)):
         METRICS.require(_bare(name))
 

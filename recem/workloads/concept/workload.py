@@ -108,6 +108,14 @@ class ConceptWorkload:
         values = ", ".join(f"{name}={spell(value)}" for name, value in kept.items())
         return [f"It keeps the defaults that it began with: {values}. A new --out gets today's."] if kept else []
 
+    def final_cost(self, study: StudyManifest) -> float:
+        """It scores the test splits too, and may add CAS and OIS."""
+        return 2.5 if study.defaults["metrics.representation"] == "confirm" else 1.3
+
+    def idle_settings(self) -> tuple[str, ...]:
+        """The data's fingerprint stands for the first."""
+        return ("data.", "train.checkpoint_seconds", "metrics.representation")
+
     def estimate(
         self, study: StudyManifest, known: Sequence[Configuration], placement: "Placement", trials: int
     ) -> dict[str, Any]:

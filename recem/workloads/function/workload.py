@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from recem.config.metrics import Metric, Stage, sign
 from recem.config.options import RunOptions
+from recem.config.requirements import Requirement
 from recem.config.settings import Point
 from recem.config.space import Choice, to_json
 from recem.config.study import Study, is_comparison, names_an_objective
@@ -55,6 +56,8 @@ class FunctionWorkload:
         assigned = {name: settings[name].stored(value) for name, value in space.assigned.items()}
         varied = {name: settings[name].stored_range(span) for name, span in space.varied.items()}
         fields = common_fields(study, options, tune_each)
+        requirements = map(Requirement.parse, fields["require"])
+        fields["require"] = [str(replace(one, metric=self._metric_column(one.metric))) for one in requirements]
         fields["show"] = [self._metric_column(name) for name in study.show]
         fields["claims"] = [claim | {"metric": self._metric_column(claim["metric"])} for claim in fields["claims"]]
         return StudyManifest(
@@ -112,6 +115,12 @@ class FunctionWorkload:
 
     def notes_on_resuming(self, study: StudyManifest) -> list[str]:
         return []
+
+    def final_cost(self, study: StudyManifest) -> float:
+        return 1.0
+
+    def idle_settings(self) -> tuple[str, ...]:
+        return ()
 
     def estimate(
         self, study: StudyManifest, known: Sequence[Configuration], placement: "Placement", trials: int

@@ -1,0 +1,113 @@
+"""Tuning problems whose true response is known, so that any recommendation can be scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import differential_evolution
+from scipy.special import expit
+
+from recem import Choice, Uniform
+from recem.config.metrics import Metric, lower_is_better
+
+
+@dataclass
+class Problem:
+    name: str
+    space: dict
+    defaults: dict
+    truth: Callable
+    """From a configuration to its score without noise."""
+    best: float
+    median: float
+    noise: float = 0.0
+    minimize: bool = False
+
+    def observe(self, config, seed):
+        """``seed`` is a list of numbers."""
+        key = [*seed, *str(sorted(config.items())).encode()]
+        return self.truth(config) + self.noise * np.random.default_rng(key).standard_normal()
+
+    def regret(self, config):
+        """In percent of the way from the best configuration to the median one."""
+        return 100 * (self.best - self.truth(config)) / (self.best - self.median)
+
+
+def of_grid(grid):
+    """Each cell has one score, so there is no noise. The defaults are the middle of each setting."""
+    minimize = bool(lower_is_better(Metric(grid.metric)))
+    return Problem(
+        name=grid.path.stem,
+        space={name: Choice(*levels) for name, levels in grid.levels.items()},
+        defaults={name: levels[len(levels) // 2] for name, levels in grid.levels.items()},
+        truth=lambda config: grid.response[tuple(grid.levels[name].index(config[name]) for name in grid.settings)],
+        best=grid.response.min() if minimize else grid.response.max(),
+        median=np.median(grid.response),
+        minimize=minimize,
+    )
+
+
+def bowl(u):
+    """The optimum of one input moves with another, and two are unused."""
+    return 0.9 - 0.2 * (u[0] - 0.55 - 0.3 * u[1]) ** 2 - 0.06 * (u[1] - 0.25) ** 2 - 0.02 * u[2] + 0.01 * u[3]
+
+
+def cliff(u):
+    """The best rate lies just short of a collapse, and input 4 is a category."""
+    works = 0.88 + 0.05 * u[0] - 0.08 * (u[1] - 0.3) ** 2 - 0.02 * u[2] + np.array([0, 0.012, -0.01])[kind(u[4])]
+    return 0.1 + (works - 0.1) * expit(-60 * (u[0] + 0.2 * u[1] - 0.92))
+
+
+def conditional(u):
+    """The category, input 4, decides which of inputs 1 to 3 is read."""
+    own = [0.01 * u[1], 0.025 - 0.15 * (u[2] - 0.75) ** 2, -0.02 * u[3]]
+    return 0.85 - 0.1 * (u[0] - 0.3) ** 2 + np.choose(kind(u[4]), own)
+
+
+def many(u):
+    """Twelve settings of falling importance."""
+    optima = np.array([0.8, 0.25, 0.7, 0.2, 0.9, 0.35, 0.6, 0.1, 0.75, 0.4, 0.3, 0.6])
+    return 0.9 - (0.08 * 0.65 ** np.arange(12) * (u.T - optima) ** 2).sum(-1)
+
+
+def kind(u):
+    return np.minimum(3 * u, 2).astype(int)
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    response: Callable
+    inputs: int
+    noise: float
+    has_category: bool = False
+
+    @cached_property
+    def problem(self):
+        space = {f"x{i}": Uniform(0.0, 1.0) for i in range(self.inputs)}
+        defaults = dict.fromkeys(space, 0.5)
+        if self.has_category:
+            space["x4"] = Choice("p", "q", "r")
+            defaults["x4"] = "p"
+
+        def truth(config):
+            values = [config[name] for name in space]
+            unit = [("pqr".index(value) + 0.5) / 3 if isinstance(value, str) else value for value in values]
+            return float(self.response(np.array(unit)))
+
+        best = -differential_evolution(lambda u: -self.response(u), [(0, 1)] * self.inputs, rng=0, tol=1e-5).fun
+        median = np.median(self.response(np.random.default_rng(0).random((self.inputs, 10_000))))
+        return Problem(self.response.__name__, space, defaults, truth, best, median, self.noise)
+
+
+def flat(u):
+    return 0.8 + 0 * u[0]
+
+
+SYNTHETIC = {
+    "bowl": Synthetic(bowl, 6, noise=0.004),
+    "cliff": Synthetic(cliff, 6, noise=0.004, has_category=True),
+    "conditional": Synthetic(conditional, 5, noise=0.004, has_category=True),
+    "many": Synthetic(many, 12, noise=0.003),
+}
+FLAT = Synthetic(flat, 5, noise=0.01)

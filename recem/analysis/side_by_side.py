@@ -1,0 +1,125 @@
+"""Several studies set side by side, on one metric."""
+
+from collections.abc import Mapping
+from functools import cached_property, reduce
+from typing import Any
+
+import pandas as pd
+
+from recem.analysis import sensitivity_tables as tables
+from recem.analysis.effects import Effect
+from recem.analysis.findings import Findings
+from recem.analysis.sensitivity import Sensitivity
+from recem.analysis.summary import SUMMARY_VERSION, metric_summary
+from recem.config.metrics import is_on_test, on_test
+from recem.errors import InputError, some
+from recem.records import strict_json
+
+MOST_STUDIES = 12
+
+
+class SideBySide:
+    def __init__(self, studies: Mapping[str, Findings], metric: str | None) -> None:
+        """``studies`` are by label. The metric is by default the first one's objective."""
+        self.studies = studies
+        self.metric = metric or next(iter(studies.values())).objective.name
+        if is_on_test(self.metric):
+            raise InputError(f"Only confirm trials have {self.metric}. Give --metric a validation metric.")
+        for label, findings in studies.items():
+            if self.metric not in findings.metric_columns:
+                shared = [name for name in findings.metric_columns if self._is_shared(name) and not is_on_test(name)]
+                advice = f"Give --metric one of {some(shared, 8)}." if shared else "The studies share no metric."
+                raise InputError(f"{label} has no metric {self.metric!r}. {advice}")
+        self.measures = {label: findings.measure(self.metric) for label, findings in studies.items()}
+        if len({measure.sign for measure in self.measures.values()}) > 1:
+            raise InputError(f"{self.metric} is minimized in some of these studies, and maximized in others.")
+
+    def _is_shared(self, name: str) -> bool:
+        return all(name in findings.metric_columns for findings in self.studies.values())
+
+    @cached_property
+    def sensitivities(self) -> dict[str, Sensitivity]:
+        """Of the studies that search settings which bear on the metric."""
+        return {
+            label: findings.sensitivity_of(self.metric)
+            for label, findings in self.studies.items()
+            if not findings.study.tune_each and findings.space_of(self.metric)
+        }
+
+    @cached_property
+    def effects(self) -> dict[str, dict[str, Effect]]:
+        """By setting and then by study, for the runs that work. The settings that matter most come first."""
+        found: dict[str, dict[str, Effect]] = {}
+        for label, sensitivity in self.sensitivities.items():
+            for name, effect in sensitivity.advised.effects.items():
+                found.setdefault(name, {})[label] = effect
+        largest = self.indices.groupby("setting")["total"].max()
+        return dict(sorted(found.items(), key=lambda item: -largest.get(item[0], 0)))
+
+    @cached_property
+    def indices(self) -> pd.DataFrame:
+        return tables.indices(self.sensitivities).rename(columns={"metric": "study"})
+
+    @cached_property
+    def safe_in_all(self) -> dict[str, list[Any]]:
+        """For the settings that every study has an effect curve of: values, or stretches as [low, high]."""
+        return {
+            name: reduce(overlap, [effect.safe_range() for effect in effects.values()])
+            for name, effects in self.effects.items()
+            if len(effects) == len(self.studies)
+        }
+
+    @property
+    def curves(self) -> pd.DataFrame:
+        """With each curve's best value, since the studies' levels differ."""
+        advised = {label: found.advised for label, found in self.sensitivities.items()}
+        table = tables.effects(advised).rename(columns={"metric": "study"})
+        effects = [self.effects[name][label] for label, name in zip(table["study"], table["setting"], strict=True)]
+        return table.assign(best=[effect.mean[effect.best] for effect in effects])
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Each study's reference and recommended configuration, or all of a comparison's: means over its seeds."""
+        shown = [name for findings in self.studies.values() for name in findings.shown_metrics]
+        names = [name for name in dict.fromkeys([self.metric, on_test(self.metric), *shown]) if self._is_shared(name)]
+        records = []
+        for study, findings in self.studies.items():
+            if confirmation := findings.confirmation:
+                labels = [confirmation.reference, findings.recommended]
+                for label in dict.fromkeys(confirmation.labels if findings.study.tune_each else labels):
+                    rows = confirmation.of(label)
+                    facts = {"configuration": label, "recommended": label == findings.recommended, "seeds": len(rows)}
+                    records.append({"study": study} | facts | {name: rows[name].mean() for name in names})
+        return pd.DataFrame(records)
+
+    def summary(self) -> dict[str, Any]:
+        studies: dict[str, Any] = {
+            label: {"study": own.study.name, "state": own.state, "recommendation": own.recommended_settings()}
+            for label, own in self.studies.items()
+        }
+        for label, found in self.sensitivities.items():
+            studies[label] |= metric_summary(found, self.measures[label])
+        scores = self.scores.to_dict("records")
+        found_in_all = {"metric": self.metric, "studies": studies, "safe_in_all": self.safe_in_all, "scores": scores}
+        return strict_json({"format_version": SUMMARY_VERSION} | found_in_all)
+
+
+def overlap(first: list[Any], second: list[Any]) -> list[Any]:
+    """Of two safe ranges. One study may have listed values where another has stretches."""
+    found = []
+    for one in first:
+        for other in second:
+            if isinstance(one, list) and isinstance(other, list):
+                low, high = max(one[0], other[0]), min(one[1], other[1])
+                found += [[low, high]] if low <= high else []
+            elif _contains(other, one):
+                found.append(one)
+            elif _contains(one, other):
+                found.append(other)
+    return found
+
+
+def _contains(safe: Any, value: Any) -> bool:
+    if isinstance(safe, list):
+        return isinstance(value, int | float) and safe[0] <= value <= safe[1]
+    return bool(safe == value)

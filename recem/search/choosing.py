@@ -1,0 +1,70 @@
+"""The choices that depend on results: the next point to try, and the configurations to confirm."""
+
+from recem.analysis.finalists import best_tried, finalists, levels_of_defaults
+from recem.analysis.findings import Findings
+from recem.config.settings import Point
+from recem.config.space import holds
+from recem.config.study import DEFAULTS_LABEL
+from recem.errors import InputError
+from recem.search.plan import Plan
+from recem.search.sampler import Sampler
+from recem.store.manifest import Round
+from recem.store.store import Store
+
+_GROWTH = 1.5
+"""Of the search, before the defaults' metrics are predicted again."""
+
+
+class Choices:
+    def __init__(self, store: Store, plan: Plan, sampler: Sampler) -> None:
+        self.store = store
+        self.study = store.study
+        self.plan = plan
+        self.sampler = sampler
+        self._predicted_at = 0
+
+    def save(self) -> None:
+        self.store.save_study()
+
+    def suggest(self, number: int) -> Point:
+        """Tuning tries the defaults first, since they are usually a good guess."""
+        study = self.study
+        defaults = {name: study.defaults[name] for name in study.space}
+        if study.goal == "tune" and not number and all(map(holds, study.ranges.values(), defaults.values())):
+            return defaults
+        searched = len(self.sampler.results)
+        if searched > _GROWTH * self._predicted_at and any(one.relative for one in study.requirements):
+            self._predicted_at = searched
+            self.sampler.of_defaults = levels_of_defaults(Findings(self.store))
+        return self.sampler.ask(number)
+
+    def open_round(self) -> Round:
+        study = self.study
+        opened = Round(number=len(study.rounds) + 1, after=study.searched, configurations={}, seeds=0)
+        findings = Findings(self.store) if self.sampler.results else None
+        if findings:
+            opened.require = study.require
+        if study.tune_each:
+            tuned = {label: best_tried(findings, label) if findings else {} for label in study.compare}
+            opened.configurations = {label: tuned[label] | values for label, values in study.compare.items()}
+        else:
+            opened.configurations[DEFAULTS_LABEL] = {}
+            if findings:
+                self._add_finalists(opened, findings)
+            opened.configurations |= study.compare
+        study.rounds.append(opened)
+        return opened
+
+    def _add_finalists(self, opened: Round, findings: Findings) -> None:
+        wanted = self.study.counts.confirm
+        seen = {self.plan.config_id(self.plan.configure({}))}
+        for finalist in finalists(findings, wanted):
+            try:
+                config_id = self.plan.config_id(self.plan.configure(finalist.point))
+            except InputError:  # an untried mix of values that are each allowed may not be
+                continue
+            if config_id not in seen and len(opened.expected) < wanted:
+                seen.add(config_id)
+                label = f"finalist {len(opened.expected) + 1}"
+                opened.configurations[label] = finalist.point
+                opened.expected[label] = finalist.expected

@@ -1,0 +1,64 @@
+"""What a study's trials cost in wall time, as measured while it runs."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+from recem.store.clock import Clock
+
+_RECENT = 200
+_CHOOSING_SECONDS = 2.0
+"""To fit one metric's surrogate and choose finalists from it. A large search takes longer."""
+_TRIALS_PER_EXTRA_SECOND = 300
+
+
+class Pace:
+    def __init__(self, clock: Clock, rows: list[dict[str, Any]], final_cost: float) -> None:
+        """``final_cost`` is that of a confirm trial, in search trials that take nothing from the cache."""
+        self.clock = clock
+        self.measured = 0
+        self.quickest = float("inf")
+        self._final_cost = final_cost
+        self._seconds: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
+        self._ends: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
+        for row in rows:
+            self._measure(row)
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        self._measure(row)
+        self._ends[row["phase"]].append(self.clock.seconds)
+
+    def _measure(self, row: Mapping[str, Any]) -> None:
+        self.measured += 1
+        kind = "confirm" if row["phase"] == "confirm" else "search"
+        self._seconds[kind].append(row["seconds"])
+        if row["status"] == "complete":
+            self.quickest = min(self.quickest, row["seconds"])
+            if kind == "search" and not row.get("cached_stages", 0) > 0:
+                self._seconds["whole"].append(row["seconds"])
+
+    def duration(self, phase: str) -> float:
+        """Of one trial on its worker."""
+        search = self._seconds["search"] or self._seconds["confirm"]
+        if phase != "confirm":
+            return fmean(search)
+        return fmean(self._seconds["confirm"] or [self._final_cost * fmean(self._seconds["whole"] or search)])
+
+    def cost(self, phase: str, slots: int) -> float:
+        """The wall time that one more trial adds, with what it takes to suggest, start and store it."""
+        overhead = self._overhead(phase, slots)
+        if overhead is None:
+            overhead = self._overhead("explore", slots) or 0.0
+        return max(self.duration(phase) / slots + overhead, 1e-4)
+
+    def choosing(self, metrics: int) -> float:
+        """The time to choose the finalists, during which no trial runs."""
+        return (1 + metrics) / 2 * (_CHOOSING_SECONDS + min(self.measured / _TRIALS_PER_EXTRA_SECOND, 4))
+
+    def _overhead(self, phase: str, slots: int) -> float | None:
+        ends = self._ends[phase]
+        if len(ends) <= 3 * slots:
+            return None
+        steps = (len(ends) - 1) // slots * slots  # whole rounds, since parallel trials may end together
+        return max((ends[-1] - ends[-1 - steps]) / steps - self.duration(phase) / slots, 0.0)

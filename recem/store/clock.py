@@ -1,0 +1,44 @@
+"""``clock.json``: how long drivers have run a study under a time budget. It outlives a kill."""
+
+import json
+import time
+from contextlib import suppress
+
+import pandas as pd
+
+from recem.store.files import Folder
+from recem.store.store import Store
+
+_FILE = "clock.json"
+_VERSION = 1
+
+
+class Clock:
+    def __init__(self, folder: Folder, before: float, started: float) -> None:
+        """``before`` are the seconds of earlier runs, and ``started`` is this one's monotonic time."""
+        self._folder = folder
+        self._zero = started - before
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._zero
+
+    def save(self) -> None:
+        self._folder.write(_FILE, json.dumps({"format_version": _VERSION, "seconds": self.seconds}).encode())
+
+
+def own_rows(store: Store) -> pd.DataFrame:
+    """The phases and times of the trials that this study ran itself."""
+    rows = store.trials(["phase", "seconds", "finished"])
+    return rows[~rows["trial_id"].isin(store.study.origin.kept if store.study.origin else [])]
+
+
+def seconds_spent(store: Store) -> float:
+    """As recorded, and at least the time during which some trial was running."""
+    rows = own_rows(store)
+    spans = pd.DataFrame({"start": rows["finished"] - rows["seconds"], "end": rows["finished"]}).sort_values("start")
+    covered_until = spans["end"].cummax().shift().fillna(0)
+    busy = float((spans["end"] - spans["start"].clip(lower=covered_until)).clip(lower=0).sum())
+    with suppress(ValueError, KeyError, TypeError):
+        return max(busy, float(json.loads(store.folder.read(_FILE) or b"")["seconds"]))
+    return busy
