@@ -64,8 +64,8 @@ def _curve_scores(effect, levels, exact, summary):
     mean, low, high = scale(effect[["mean", "low", "high"]].to_numpy(float).T)
     shifted = exact[seen] - exact[seen].mean() + mean.mean()
     best = exact.min() if summary["direction"] == "minimize" else exact.max()
-    regret = np.expm1(np.abs(exact - best)) if summary["margin_is_relative"] else np.abs(exact - best)
-    truly_safe = regret <= summary["margin"]
+    regret = np.expm1(np.abs(exact - best)) if summary["relative_margin"] else np.abs(exact - best)
+    truly_safe = regret <= (summary["relative_margin"] or summary["margin"])
     safe = effect["safe"].to_numpy(bool)
     return {
         "values": seen.sum(),

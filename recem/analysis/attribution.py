@@ -47,7 +47,7 @@ def _shapley_shares(findings: Findings, names: list[str]) -> dict[str, float]:
     with threadpool_limits(1):
         space = SearchSpace(findings)
         predictor = space.predictor(findings.objective.name)
-        if predictor is None:
+        if predictor is None or space.outside.any():
             return {}
         target = space.levels_of([{name: findings.recommended_point[name] for name in names}])[0]
         rng = np.random.default_rng(0)

@@ -170,7 +170,7 @@ class _Prospects:
         """Put back the defaults one at a time, the cheapest first, while a share of the target's gain remains."""
         whole = self.worth(target[None])[0]
         point = target
-        while len(changed := np.flatnonzero(point != self.space.defaults)) > 1:
+        while len(changed := np.flatnonzero((point != self.space.defaults) & ~self.space.outside)) > 1:
             moved = np.tile(point, (len(changed), 1))
             moved[np.arange(len(changed)), changed] = self.space.defaults[changed]
             worths = self.worth(moved)
@@ -183,6 +183,8 @@ class _Prospects:
         return Finalist(self.space.point_of(levels), self._expected(origin, levels, self.gain(levels[None])[0]))
 
     def _expected(self, origin: FinalistOrigin, levels: np.ndarray, gain: float) -> Expectation:
+        if self.space.outside.any():
+            return Expectation(origin=origin)
         theirs, ours = self.objective.draws(np.array([self.space.defaults, levels])).T
         gain = gain if self.objective.fit.evidence >= _LEAST_EVIDENCE else 0.0
         return Expectation(origin=origin, gain=gain, deviation=np.std(ours - theirs))

@@ -39,6 +39,7 @@ class Measure:
     """False if nobody gave a margin, so that it follows from the values."""
     log: bool = False
     sample_noise: float = 0.0
+    median: float = math.nan
 
     @property
     def name(self) -> str:
@@ -52,6 +53,11 @@ class Measure:
     def relative(self) -> bool:
         """Whether the margin is a share of the value."""
         return self.log and not self.margin_is_chosen
+
+    @property
+    def margin_in_units(self) -> float:
+        """A relative margin is taken at the median."""
+        return self.margin * self.median if self.relative else self.margin
 
     @property
     def criterion(self) -> Criterion:
@@ -106,7 +112,7 @@ def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
         margin = DEFAULT_MARGIN
     else:
         margin = _margin_from(values, is_loss=bool(lower_is_better(Metric(title))))
-    return replace(measure, margin=margin, margin_is_chosen=False)
+    return replace(measure, margin=margin, margin_is_chosen=False, median=float(values.median()))
 
 
 def _spans_decades(values: pd.Series) -> bool:

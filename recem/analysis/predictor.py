@@ -14,6 +14,7 @@ from recem.analysis.noise import observe
 from recem.analysis.risk import Risk
 from recem.analysis.surrogate import Surrogate
 from recem.config.settings import Point
+from recem.config.space import holds
 
 _LEAST_CONFIGURATIONS = 10
 _MEANS = 15
@@ -33,6 +34,8 @@ class SearchSpace:
         self.names = [factor.name for factor in factors]
         self.default_values = {name: findings.study.defaults[name] for name in self.names}
         self.defaults = self.levels_of([{}])[0]
+        self.outside = np.array([not holds(factor.span, self.default_values[factor.name]) for factor in factors])
+        """Whether each default lies outside its range, so that no trial says what it does."""
 
     def levels_of(self, points: list[Point]) -> np.ndarray:
         """A value outside its range counts as the nearest inside. An unknown category counts as an average one."""
@@ -45,10 +48,11 @@ class SearchSpace:
     def point_of(self, levels: np.ndarray) -> Point:
         """Only the active settings that differ from the defaults."""
         active = switch_off(self.factors, levels[None])[0]
+        differs = (active != self.defaults) | self.outside
         return {
             factor.name: factor.values[level]
-            for factor, level, default in zip(self.factors, active, self.defaults, strict=True)
-            if level != default and level < len(factor.values)
+            for factor, level, is_change in zip(self.factors, active, differs, strict=True)
+            if is_change and level < len(factor.values)
         }
 
     def predictor(self, name: str, brief: bool = True) -> "Predictor | None":

@@ -82,9 +82,13 @@ def _sound_scores(confirmation: Confirmation, objective: Measure) -> dict[str, f
 def _bet(gap: Difference, expected: Expectation | None, vague: float, objective: Measure) -> Bet:
     """Weighs the confirmed gain against what the search expected, or else against no gain, give or take ``vague``."""
     seen = objective.sign * gap.mean
-    prior, deviation, error = 0.0, vague, gap.error
+    prior = 0.0
+    deviation = vague
+    error = gap.error
+    distribution = stats.t(max(gap.seeds - 1, 1))  # only these few seeds speak for the noise
     if expected and expected.gain is not None and expected.deviation is not None:
         prior = expected.gain
+        distribution = stats.norm
         # The surrogate can be wrong, and the further the confirmation is from it, the less it counts.
         deviation = max(expected.deviation, abs(prior) / 2, abs(seen - prior) / 2)
         if gap.seeds == 1:
@@ -95,7 +99,7 @@ def _bet(gap: Difference, expected: Expectation | None, vague: float, objective:
     gain = prior + weight * (seen - prior)
     least = 0.0 if objective.relative else _WORTH_A_CHANGE * objective.margin
     spread = math.sqrt(weight) * error
-    return Bet(gain, float(stats.norm.cdf((gain - least) / spread)) if spread else float(gain > least))
+    return Bet(gain, float(distribution.cdf((gain - least) / spread)) if spread else float(gain > least))
 
 
 def _breaches(confirmation: Confirmation, label: str) -> list[Breach]:

@@ -21,7 +21,6 @@ from recem.records import strict_json
 from recem.store.store import Store
 
 SUMMARY_VERSION = 1
-_OF_A_GAIN = ("mean", "low", "high", "p_holm", "seeds")
 
 
 def findings_of(store: Store, margin: MarginsGiven = None) -> Findings:
@@ -71,7 +70,7 @@ def _study(findings: Findings) -> dict[str, Any]:
             "command": findings.train_command(),
         }
     if findings.recommendation:
-        summary["recommendation"] |= _recommendation(findings, findings.recommendation)
+        summary["gain"] = _gain(findings, findings.recommendation)
     if study.origin:
         summary["from"] = {"study": study.origin.location, "kept": len(study.origin.kept), "left": study.origin.left}
     if further := further_command(findings):
@@ -85,26 +84,27 @@ def _study(findings: Findings) -> dict[str, Any]:
     return summary
 
 
-def _recommendation(findings: Findings, found: Recommendation) -> dict[str, Any]:
+def _gain(findings: Findings, found: Recommendation) -> dict[str, Any]:
+    """Of the recommended configuration over the reference. It has no interval if they are the same."""
     gap = found.gaps.get(found.label)
-    gain = gap and {"metric": findings.objective.name} | {key: getattr(gap, key) for key in _OF_A_GAIN}
     return {
-        "reason": found.reason,
-        "gain": gain,
+        "metric": findings.objective.name,
+        **{key: getattr(gap, key, None) for key in ("mean", "low", "high", "p_holm")},
         "shown": bool(gap and gap.shown and findings.objective.sign * gap.mean > 0),
         "changes": [asdict(change) for change in changes_of(findings)],
-        "misses": {label: [str(one.requirement) for one in own] for label, own in found.breaches.items()},
     }
 
 
 def _confirmation(findings: Findings, confirmation: Confirmation) -> dict[str, Any]:
     names = [measure.name for measure in findings.confirmed_measures]
     scores = confirmation_tables.scores(findings, confirmation).set_index("configuration")
+    breaches = findings.recommendation.breaches if findings.recommendation else {}
     return {
         "round": confirmation.round.number,
         "rounds": len(findings.study.rounds),
         "scores": scores[names].to_dict("index"),
         "reference": confirmation.reference,
+        "misses": {label: [str(one.requirement) for one in own] for label, own in breaches.items()},
         "finalists": {label: own.model_dump() for label, own in confirmation.round.expected.items()},
         "differences": confirmation_tables.differences(findings, confirmation),
     }
@@ -114,8 +114,8 @@ def metric_summary(found: Sensitivity, measure: Measure) -> dict[str, Any]:
     result: dict[str, Any] = {
         "direction": "maximize" if measure.sign > 0 else "minimize",
         "scale": "log" if measure.log else "linear",
-        "margin": measure.margin,
-        "margin_is_relative": measure.relative,
+        "margin": measure.margin_in_units,
+        "relative_margin": measure.margin if measure.relative else None,
     }
     result |= _sensitivity(found)
     if found.failures:

@@ -44,6 +44,7 @@ def dry_run(resolved: ResolvedStudy, notify: Notify) -> dict[str, Any]:
     usual = stored.groupby("phase")["seconds"].mean()
     if len(stored) and (estimate["seconds"] is None or all(phase in usual for phase in left if left[phase])):
         estimate["seconds"] = sum(count * usual.get(phase, stored["seconds"].mean()) for phase, count in left.items())
+    estimate["trial_seconds"] = estimate["seconds"]
     starting = loading + estimate.pop("warm_up_seconds", 0)
     if not options.in_process:  # the workers load what this process has
         starting += loading + _RAY_START_SECONDS

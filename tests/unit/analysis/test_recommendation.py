@@ -41,8 +41,8 @@ def findings_after(study, out, **keywords):
 def test_an_untried_optimum_is_confirmed_and_its_gain_explained(tmp_path):
     results = study_of().run(out=tmp_path, address="none", **COUNTS)
     assert results.recommendation == {"a": pytest.approx(0.8, abs=0.04), "b": pytest.approx(0.7, abs=0.12), "c": 0.2}
-    found = results.summary["recommendation"]
-    assert (found["shown"], found["gain"]["mean"]) == (True, pytest.approx(0.1, abs=0.003))
+    found = results.summary["gain"]
+    assert (found["shown"], found["mean"]) == (True, pytest.approx(0.1, abs=0.003))
     shares = {change["setting"]: change["share"] for change in found["changes"]}
     assert shares == pytest.approx({"a": 0.9, "b": 0.1}, abs=0.03)
     confirmation = Store.open(tmp_path).study.rounds[0]
@@ -61,6 +61,12 @@ def test_a_lucky_seed_does_not_make_a_finalist(tmp_path):
     findings = findings_after(study_of(lucky), tmp_path, explore=32, confirm=0)
     assert findings.searched["a"].iloc[0] < 0.04  # the best mean
     assert all(finalist.point["a"] > 0.6 for finalist in finalists(findings, 3)[:3])
+
+
+def test_a_default_outside_its_range_is_not_taken_for_the_ranges_end(tmp_path):
+    study = study_of(space=SPACE | {"a": Uniform(0.0, 0.8)}, defaults={"a": 3.0, "b": 0.2, "c": 0.2})
+    found = finalists(findings_after(study, tmp_path, confirm=0), 3)
+    assert all(finalist.point["a"] <= 0.8 and finalist.expected.gain is None for finalist in found)
 
 
 def test_no_finalist_lies_where_training_fails(tmp_path):
@@ -123,7 +129,7 @@ def test_the_published_study_no_longer_buys_its_gain_with_concept_accuracy():
     [
         (Expectation(origin="optimum", gain=1, deviation=1), 1.0, 0.921),  # 1 ± 0.707
         (Expectation(origin="optimum", gain=0, deviation=0.1), 0.2, 0.673),  # a deviation of 0.5 gives 0.2 ± 0.447
-        (None, 0.8, 0.814),  # 0 ± 2 gives 0.8 ± 0.894
+        (None, 0.8, 0.7815),  # 0 ± 2 gives 0.8 ± 0.894, with three degrees of freedom
     ],
 )
 def test_a_confirmed_gain_is_weighed_against_what_the_search_expected(expected, gain, chance):
@@ -140,7 +146,7 @@ def test_the_best_bet_is_recommended_although_its_gain_is_not_shown(tmp_path):
     findings_after(study_of(unsure), tmp_path, confirm_seeds=4)
     results = recem.open_study(tmp_path)
     assert results.recommendation["a"] > 0.9
-    assert not results.summary["recommendation"]["shown"]
+    assert not results.summary["gain"]["shown"]
     assert "It is the best bet, but its gain is not shown." in str(results)
 
 

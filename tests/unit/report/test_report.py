@@ -47,6 +47,20 @@ def test_a_search_is_ranked_confirmed_and_reproducible(tmp_path, report):
         assert file.read_bytes() == (tmp_path / "b" / file.relative_to(tmp_path / "a")).read_bytes(), file
 
 
+def test_no_number_of_seeds_decides_a_claim_on_too_few_samples(tmp_path, report):
+    def outcome(spec):
+        """The two differ on 9 of 40 samples, whatever the seed, and by one sample in all."""
+        correct = np.r_[[spec.label == "a"] * 5, [spec.label == "b"] * 4, [True] * 31].astype(float)
+        found = Outcome(metrics={"test.task_accuracy": correct.mean(), "val.intervention_accuracy": 0.8})
+        found.add("samples", 40, split="test", sample=range(40), task_accuracy=correct)
+        return found
+
+    fill(tmp_path, outcome, Study("few", compare={"a": {}, "b": {"beta.max": 0}}, claims=[Claim("", "a", "b")]))
+    (claim,) = report(tmp_path)["claims"]
+    assert (claim["verdict"], claim["seeds_needed"], claim["sample_too_small"]) == ("undecided", None, True)
+    assert "the test sample is too small for any number of seeds" in (tmp_path / "report/report.md").read_text()
+
+
 def test_settings_that_only_one_model_reads_are_searched_with_it(tmp_path, report):
     vary = {
         "model.kind": Choice("cem", "recem"),
@@ -114,7 +128,8 @@ def test_an_undecided_claim_is_bounded_or_gets_more_seeds(tmp_path, report, marg
     (claim,) = report(tmp_path)["claims"]
     assert (claim["verdict"], claim["below_margin"]) == ("undecided", below)
     page = (tmp_path / "report/report.md").read_text()
-    assert ("--confirm-seeds 10" in page) != below
+    assert (f"--confirm-seeds {claim['seeds_needed']}" in page) != below
+    assert below or claim["seeds_needed"] > 5
     assert "| train.epochs | 8 | 40 |" in page  # a difference that the study never declared
 
 

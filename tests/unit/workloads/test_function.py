@@ -242,7 +242,7 @@ def test_a_dry_run_calls_nothing_and_times_by_the_stored_trials(tmp_path):
     assert not (tmp_path / "out").exists()
     seconds = run_here(study, tmp_path, **FEW)["seconds"].mean()
     plan = study.run(out=tmp_path, address="none", dry_run=True, explore=13)
-    assert (plan["trials_left"], plan["seconds"]) == (10, pytest.approx(10 * seconds))
+    assert (plan["trials_left"], plan["trial_seconds"]) == (10, pytest.approx(10 * seconds))
 
 
 def test_one_configuration_that_fails_on_every_seed_does_not_end_the_study(tmp_path):
