@@ -17,6 +17,7 @@ class Pace:
     def __init__(self, clock: Clock, rows: list[dict[str, Any]], final_cost: float) -> None:
         """``final_cost`` is that of a confirm trial, in search trials that take nothing from the cache."""
         self.clock = clock
+        self.resumes = bool(rows)
         self.measured = 0
         self.quickest = float("inf")
         self._final_cost = final_cost

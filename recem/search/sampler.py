@@ -4,7 +4,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,10 +94,10 @@ class Sampler:
         suits_gp = len(self._objectives) == 1 and len(running) <= _MOST_RUNNING_FOR_GP
         if suits_gp and scored >= _LEAST_FOR_GP and number < _MOST_SUGGESTIONS_BY_GP:
             sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=0)
-            with threadpool_limits(1):
+            with threadpool_limits(1), suppress(RuntimeError, np.linalg.LinAlgError):  # a fit that fails ends no study
                 point = self._suggestion(self._scratch_study(sampler, _MOST_FOR_GP, running))
-            if not self._is_wasted(point, running):
-                return point
+                if not self._is_wasted(point, running):
+                    return point
         tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True)
         study = self._scratch_study(tpe, _MOST_FOR_TPE, running)
         for _ in range(_TRIES_FOR_A_NEW_POINT):

@@ -15,10 +15,8 @@ _MOST_GROWTH = 4
 
 def size_new(study: StudyManifest, options: RunOptions) -> None:
     _take_options(study, options)
-    study.pinned = list(options.counts)
+    study.pinned = _pinned(study, options)
     if study.budget or study.goal == "tune":
-        if study.tune_each and "seeds" in study.pinned:  # in a comparison, --seeds are the confirmation's
-            study.pinned.append("confirm_seeds")
         set_counts(study, shape_of(study).model_dump())
     if study.budget and study.budget.trials:
         _fit_new(study, study.budget)
@@ -34,21 +32,31 @@ def size_resumed(store: Store, study: StudyManifest, options: RunOptions, notify
     if options.until_settled and stored.settled:
         study.counts.explore = stored.counts.explore
         study.counts.optimize = stored.counts.optimize
+    pinned = _pinned(study, options)
+    if (stored.budget or stored.goal == "tune") and "confirm_seeds" not in pinned:  # --seeds alone would raise them
+        study.counts.confirm_seeds = stored.counts.confirm_seeds
     raised = [name for name, count in study.counts if count > getattr(stored.counts, name)]
-    if raised and stored.budget and not options.budget:
-        notify(f"The larger counts take the place of the budget of {stored.budget}.")
+    adds_trials = bool(raised) or (stored.open_round is not None and study.open_round is None)
+    if adds_trials and stored.budget and not options.budget:
+        notify(f"This asks for more trials than the budget of {stored.budget} allowed, so that budget is lifted.")
         study.budget = None
     if "explore" in raised and not options.until_settled:
         study.until_settled = study.settled = False
     _take_options(study, options)
-    study.pinned = list(dict.fromkeys([*study.pinned, *options.counts]))
-    if study.budget and (study.budget != stored.budget or raised or study.goal != stored.goal):
-        study.pinned = list(options.counts)
+    study.pinned = list(dict.fromkeys([*study.pinned, *pinned]))
+    if study.budget and (study.budget != stored.budget or adds_trials or study.goal != stored.goal):
+        study.pinned = pinned
         _fit_stored(store, study, study.budget)
     elif study.goal == "tune" and stored.goal != "tune" and "optimize" not in options.counts:
         study.counts.optimize = max(study.counts.optimize, shape_of(study).optimize)
     elif study.until_settled and not stored.until_settled and not study.budget and "explore" not in options.counts:
         study.counts.explore *= _MOST_GROWTH
+
+
+def _pinned(study: StudyManifest, options: RunOptions) -> list[str]:
+    """In a comparison, ``--seeds`` are the confirmation's too."""
+    implied = ["confirm_seeds"] if study.tune_each and "seeds" in options.counts else []
+    return list(dict.fromkeys([*options.counts, *implied]))
 
 
 def _take_options(study: StudyManifest, options: RunOptions) -> None:

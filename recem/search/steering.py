@@ -156,12 +156,13 @@ class Steering:
         """A first trial may be slow for reasons of its own, so on its word alone the budget must be far too small."""
         study = self.study
         assert study.budget is not None
-        if pace.measured > 2 or math.isinf(pace.quickest):
+        if pace.resumes or pace.measured > 2 or math.isinf(pace.quickest):
             return
         trials = least_trials(study, self._shape, set(study.pinned))
         needed = pace.clock.seconds + (trials - pace.measured) * pace.quickest / slots
         if needed > study.budget.seconds * (2 if pace.measured == 1 else 1.1):
-            least = at_least(1.1 * needed + pace.choosing(1))
+            starting_again = max(pace.clock.seconds - pace.measured * pace.quickest / slots, 0)
+            least = at_least(1.1 * needed + starting_again + pace.choosing(1))
             raise InputError(
                 f"--budget {study.budget} is too small: a trial takes {pace.quickest:.3g} s, and the smallest study "
                 f"has {trials:.0f}. The least that would do is about {least}. What has run is stored, and counts."

@@ -73,13 +73,15 @@ def test_too_few_trials_are_refused_with_the_least_that_would_do(tmp_path, keywo
 
 
 def test_a_budget_covers_every_run_of_a_study(tmp_path):
-    first = run_here(function_study(), tmp_path, budget="12trials")
-    assert run_here(function_study(), tmp_path, budget="12trials").equals(first)
+    first = run_here(function_study(), tmp_path, budget="12trials", seeds=2)
+    assert run_here(function_study(), tmp_path, budget="12trials", seeds=2).equals(first)
     assert run_here(function_study(), tmp_path).equals(first)
     more = run_here(function_study(), tmp_path, budget="26trials")
     assert (len(more), more["round"].max()) == (26, 2)
     with pytest.raises(InputError, match="least that would do is 26trials"):
         run_here(function_study(), tmp_path, budget="20trials")
+    with pytest.raises(InputError, match="too small for this study"):  # it would need another round
+        run_here(function_study(), tmp_path, budget="26trials", require="val.accuracy >= 0")
 
 
 class Killed(BaseException):
