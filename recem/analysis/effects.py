@@ -12,7 +12,7 @@ from recem.analysis.fit import Fit
 
 SURE = 0.95
 _LEAST_CHANCE = 2 / 3
-"""That a safe value is within the margin. Most safe values are far surer; see docs/report.md."""
+"""That a safe value is within the margin. Most safe values are far surer; see docs/calibration.md."""
 _LEAST_SHARE_WITHOUT_EFFECT = 1 / 3
 _MOST_LEVELS_APART = 8
 _COPIES = 4

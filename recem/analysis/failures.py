@@ -13,6 +13,8 @@ MOST_RISK = 0.1
 _MOST_RISK_IN_A_CORNER = 0.3
 _UNAVOIDABLE = 0.05
 """Where trials fail everywhere, a value may be this much riskier than the safest."""
+_LEAST_BEARING = 0.03
+"""How far a setting must move the chance of failing to count as bearing on it."""
 _POINTS = 13
 """As a power of two."""
 _LEAST_POINTS = 2048
@@ -39,6 +41,9 @@ class Failures:
     @property
     def restricted(self) -> list[Factor]:
         return [factor for factor in self.factors if factor.works is not None]
+
+    def depends_on(self, factor: Factor) -> bool:
+        return factor.works is not None or bool(np.ptp(self.risks[factor.name]) > _LEAST_BEARING)
 
 
 def working_ranges(factors: list[Factor], risk: Risk, rng: np.random.Generator) -> tuple[list[Factor], dict]:

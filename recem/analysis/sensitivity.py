@@ -25,6 +25,7 @@ from recem.analysis.verdict import Verdict
 from recem.config.space import Range
 
 _MOST_OWN_ERROR = 0.05
+_MARGINS_TO_DISAGREE = 2
 _LEAST_IN_A_REGION = 2
 """One collapsed run is an accident, wherever it lies."""
 
@@ -46,7 +47,7 @@ class Sensitivity:
     """Largest total first. Only a ``ranked`` verdict vouches for them."""
     pairs: list[tuple[str, str, float]] = field(default_factory=list)
     effects: dict[str, Effect] = field(default_factory=dict)
-    """Where there is a ``working`` part, their best and safe values are its own."""
+    """Where there is a ``working`` part, their best values are its own, and their safe values are among its own."""
     needed: int | None = None
     seeds_needed: int | None = None
     points: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -113,19 +114,35 @@ def analyse(
         working = trials.sensitivity(~lost & ~apart, failures.factors)
         fit = trials.fit_with_cliff(used, apart, working.fit) if stays_in else working.fit
         whole = replace(trials.sensitivity(used, fit=fit), failures=failures, working=working)
-    whole.effects = {f.name: _advising(whole, f) for f in failures.factors if f.name in whole.effects}
+    whole.effects = {f.name: _advising(whole, f, criterion) for f in failures.factors if f.name in whole.effects}
     return whole
 
 
-def _advising(whole: Sensitivity, factor: Factor) -> Effect:
-    """The whole response's curve, with the advice of the runs that work."""
+def _advising(whole: Sensitivity, factor: Factor, criterion: Criterion) -> Effect:
+    """The whole response's curve, with the advice of the runs that work. Where they differ, safe is safe on both."""
     effect = whole.effects[factor.name]
     if (own := whole.advised.effects[factor.name]) is not effect:
-        return replace(effect, factor=factor, safe=own.safe, best=own.best, at_edge=own.at_edge)
+        safe = own.safe & effect.safe if _curves_differ(whole, own, criterion) else own.safe
+        return replace(effect, factor=factor, safe=safe, best=own.best, at_edge=own.at_edge)
     nearest = factor.kept[np.abs(effect.mean[factor.kept] - effect.mean[effect.best]).argmin()]
     is_flat = whole.working is not None and whole.working.verdict == "no_effect"
     safe = np.isin(np.arange(len(effect.safe)), factor.kept) & is_flat
     return replace(effect, factor=factor, safe=safe, best=int(nearest), at_edge="undecided")
+
+
+def _curves_differ(whole: Sensitivity, own: Effect, criterion: Criterion) -> bool:
+    """Whether a setting has another effect where other settings make runs collapse than among the runs that work."""
+    failures = whole.failures
+    assert failures is not None
+    factor = own.factor
+    if failures.left_out == failures.collapsed or all(other.name == factor.name for other in failures.restricted):
+        return False
+    if factor.continuous and factor.works is not None:  # beside its own cliff, the whole curve is too steep to judge by
+        return False
+    effect = whole.effects[factor.name]
+    curve = criterion.analysed(effect.mean)
+    shortfall = criterion.gap(curve[own.safe], curve[effect.best]).max(initial=0)
+    return failures.depends_on(factor) or shortfall > _MARGINS_TO_DISAGREE * criterion.margin
 
 
 @dataclass

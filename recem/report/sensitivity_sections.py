@@ -104,7 +104,10 @@ def _metric_blocks(name: str, scale: Scale, found: Sensitivity, among: str = "")
         "the others are not thereby shown to be worse."
     )
     if found.working:
-        caption += " Best and safe values are those of the runs that work."
+        caption += (
+            " Best values are those of the runs that work. More values may be safe while all settings keep to their "
+            "working ranges; the table of the runs that work has them."
+        )
     blocks.append(Table(f"{name}_settings", caption, data, shown))
     factors = {setting: found.effects[setting].factor for setting in order[:_MOST_PANELS]}
     curves = tables.effects_with_trials(found, order, scale.measure.criterion)

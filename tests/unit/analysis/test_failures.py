@@ -70,6 +70,14 @@ def test_a_category_that_fails_is_not_safe_although_its_survivors_are_best():
     assert found["effects"]["optimizer"]["best"] != "lion"
 
 
+def test_a_value_that_needs_a_low_rate_is_safe_only_among_the_runs_that_work():
+    table = random_search(96).assign(momentum=[0.0, 0.9] * 48)
+    table["acc"] = np.where(table["lr"] > np.where(table["momentum"], 0.001, 0.03), 0.1, 0.9 - 0.1 * table["dropout"])
+    found = recem.analyze(table, "acc", "lr,dropout,momentum", log="lr").summary["metrics"]["acc"]
+    assert found["working"]["effects"]["momentum"]["safe_range"] == [0.0, 0.9]
+    assert found["effects"]["momentum"]["safe_range"] == [0.0]
+
+
 def test_failures_by_accident_restrict_nothing():
     table = random_search(64)
     table["acc"] = table["acc"].mask(table.index % 8 == 0)
