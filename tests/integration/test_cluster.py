@@ -294,6 +294,29 @@ def test_a_users_model_runs_on_the_cluster_and_every_fate_is_a_row(cluster, own,
     )
 
 
+SLOPE = """
+import random
+import recem
+
+def train(config, trial):
+    return {"val.accuracy": 0.8 + 0.1 * config["x"] + random.Random(trial.seed).gauss(0, 0.002)}
+
+space = {"x": recem.Uniform(0.0, 1.0), "y": recem.Uniform(0.0, 1.0)}
+study = recem.Study("slope", train=train, space=space, defaults={"x": 0.2, "y": 0.5}, objective="val.accuracy")
+"""
+
+
+def test_a_budget_is_resized_while_trials_run_side_by_side(cluster, tmp_path):
+    (tmp_path / "slope.py").write_text(SLOPE)
+    flags = ["--address", cluster.address, "--out", tmp_path / "out", "--budget", "1h", "--optimize", 2]
+    output = finish(start("run", tmp_path / "slope.py", *flags, "--until-settled"))
+    assert "After 24 configurations, the verdict on val.accuracy is settled" in output
+    trials = rows(tmp_path / "out")
+    assert trials["phase"].value_counts()[["explore", "optimize"]].tolist() == [48, 2]
+    assert trials.groupby("label").size().nunique() == 1
+    assert json.loads((tmp_path / "out/report/summary.json").read_text())["gain"]["shown"]
+
+
 def test_a_study_whose_first_trials_fail_stops_early(own, tmp_path, cli):
     flags = ["--address", "none", "--out", tmp_path / "out", *TINY, "--set", "custom.fate=raise"]
     code, _, error = cli("run", own, *flags)
