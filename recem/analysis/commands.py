@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from recem.analysis.findings import Findings
 from recem.config.settings import DEFAULTS, parse
-from recem.config.space import Choice, Log, Range, Uniform, corners
+from recem.config.space import Choice, Log, Range, Uniform, corners, spell
 from recem.errors import InputError
 from recem.store.manifest import StudyManifest
 
@@ -32,6 +32,9 @@ def further_command(findings: Findings) -> str | None:
             flags.append(("vary", f"{study.function.names[name] if study.function else name}={usable[0]}"))
     if not flags:
         return None
+    for name, value in study.outdated({}).items():  # with today's defaults, none of its trials would be kept
+        if name not in study.space and name not in study.fixed:
+            flags.append(("set", f"{name}={spell(value)}"))
     usual = f"runs/{study.name}-{study.data.name}" if study.data else f"runs/{study.name}"
     out = dict(pairwise(study.command)).get("--out", usual)
     if study.goal == "tune":

@@ -123,11 +123,14 @@ class _Judge:
         point = {name: then[name] for name, span in self.ranges.items() if name in then and holds(span, then[name])}
         configuration = self.plan.configure(searched_point(point, self.ranges))
         idle = self.plan.workload.idle_settings()
+        differences = []
         for name, value in configuration.active.items():
             if name in self.ranges and name not in point:
                 return f"have {name} outside its range"
             if name in then and then[name] != value and not name.startswith(idle):
-                return f"have {name}={spell(then[name])}, not {spell(value)}"
+                differences.append(f"{name}={spell(then[name])}, not {spell(value)}")
+        if differences:
+            return f"have {some(differences, 8, '; ')}"
         if self.new.workload == "function" and (dropped := then.keys() - self.new.defaults.keys()):
             return f"have a setting that this study lacks ({some(sorted(dropped))})"
         return configuration

@@ -261,12 +261,15 @@ class StudyManifest(BaseModel):
         inherited = self.inherited.under(chosen) if self.inherited else self.defaults | chosen
         return self.old_behaviour | inherited
 
+    def outdated(self, point: Point) -> Point:
+        """A configuration's values of the settings that have been added, or given new defaults, since it began."""
+        values = self.values(point)
+        changes = changes_since(self.edition) if self.workload == "concept" else []
+        return {name: values[name] for change in changes for name in (*change.new_settings, *change.new_defaults)}
+
     def spelled_out(self, point: Point) -> Point:
         """What today's ``recem train`` must be told, to train a configuration as this study does."""
-        values = self.values(point)
-        changes = changes_since(self.edition)
-        moved = [name for change in changes for name in (*change.new_settings, *change.new_defaults)]
-        return {name: values[name] for name in moved} | self.chosen(point)
+        return self.outdated(point) | self.chosen(point)
 
     @property
     def ranges(self) -> dict[str, Range]:

@@ -11,13 +11,15 @@ import shutil
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from helpers import ROOT
 from stores import SEARCH, fill, scored, settings_of
 
-from recem import InputError, Log
+from recem import InputError, Log, Metric
+from recem.analysis.commands import further_command
 from recem.config import settings
 from recem.config.settings import DEFAULTS, Data
 from recem.config.space import parse_assignments
@@ -113,6 +115,22 @@ def test_an_old_reports_command_trains_what_was_recommended(released, cli):
     today = resolve(assignments(shlex.split(command)), load_dataset("digits", None, Data(samples=96)).defaults).flat()
     then = Store.open("packed").study.defaults | editions.old_behaviour(1)
     assert {name for name in then if today[name] != then[name]} == {"metrics.representation"}
+
+
+def test_an_old_reports_advice_to_search_further_keeps_its_trials(released):
+    old = Store.open("packed")
+    effect = SimpleNamespace(factor=SimpleNamespace(span=old.study.ranges["loss.mixup"]), best=1, edge=True)
+    ranked = SimpleNamespace(advised=SimpleNamespace(verdict="ranked"), effects={"loss.mixup": effect})
+    findings = SimpleNamespace(study=old.study, objective=Metric("m"), sensitivities={"m": ranked})
+    advised = assignments(shlex.split(further_command(findings)))
+    request = {"counts": {"explore": 0, "optimize": 0}, "source": "packed"}
+    study = load_study("sensitivity")[0]
+    kept = fill("wider", LEVEL, study, fixed=advised, **request).study.origin.kept
+    assert len(kept) == (old.trials()["phase"] != "confirm").sum() > 0
+
+    origin = fill("plain", LEVEL, study, fixed=assignments(old.study.command), **request).study.origin
+    assert not origin.kept
+    assert all(f"{name}=" in origin.sentence() for name in ("model.adversary_loss", "train.keep"))
 
 
 def test_the_editions_list_every_change_of_a_setting_or_a_shipped_space(released):
