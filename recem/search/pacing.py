@@ -22,6 +22,7 @@ class Pace:
         self.quickest = float("inf")
         self._final_cost = final_cost
         self._seconds: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
+        self._whole: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
         self._ends: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
         for row in rows:
             self._measure(row)
@@ -32,19 +33,22 @@ class Pace:
 
     def _measure(self, row: Mapping[str, Any]) -> None:
         self.measured += 1
-        kind = "confirm" if row["phase"] == "confirm" else "search"
-        self._seconds[kind].append(row["seconds"])
+        phase = row["phase"]
+        self._seconds[phase].append(row["seconds"])
         if row["status"] == "complete":
             self.quickest = min(self.quickest, row["seconds"])
-            if kind == "search" and not row.get("cached_stages", 0) > 0:
-                self._seconds["whole"].append(row["seconds"])
+            if not row.get("cached_stages", 0) > 0:
+                self._whole[phase].append(row["seconds"])
 
     def duration(self, phase: str) -> float:
-        """Of one trial on its worker."""
-        search = self._seconds["search"] or self._seconds["confirm"]
+        """Of one trial on its worker. The finalists may be as slow as the suggestions, such as a large model."""
+        if self._seconds[phase]:
+            return fmean(self._seconds[phase])
+        search = [*self._seconds["explore"], *self._seconds["optimize"]] or self._seconds["confirm"]
         if phase != "confirm":
             return fmean(search)
-        return fmean(self._seconds["confirm"] or [self._final_cost * fmean(self._seconds["whole"] or search)])
+        usual = fmean([*self._whole["explore"], *self._whole["optimize"]] or search)
+        return self._final_cost * max(usual, fmean(self._whole["optimize"] or [0]))
 
     def cost(self, phase: str, slots: int) -> float:
         """The wall time that one more trial adds, with what it takes to suggest, start and store it."""

@@ -11,6 +11,7 @@ from recem import Choice, InputError, Log, Uniform
 from recem.config.budget import Budget
 from recem.config.options import RunOptions
 from recem.search import sampler
+from recem.search.pacing import Pace
 from recem.search.sizing import fitted, least_trials, shape_of
 from recem.store import clock
 from recem.store.store import Store
@@ -121,6 +122,13 @@ def test_a_time_budget_is_kept_and_ends_with_a_confirmation(tmp_path, timed, goa
     by_label = trials.groupby("label")["seed"].count()
     assert by_label.min() == by_label.max() >= 2
     assert timed.run(tmp_path, budget="20m").equals(trials)
+
+
+@pytest.mark.parametrize(("near_the_best", "confirm"), [(30, 60), (5, 18)])
+def test_finalists_are_expected_to_be_as_slow_as_the_trials_near_the_best(near_the_best, confirm):
+    times = [("explore", 10)] * 4 + [("optimize", near_the_best)]
+    pace = Pace(None, [{"phase": phase, "seconds": seconds, "status": "complete"} for phase, seconds in times], 2)
+    assert [pace.cost(phase, 1) for phase in ("explore", "optimize", "confirm")] == [10, near_the_best, confirm]
 
 
 def test_a_longer_time_extends_a_finished_study(tmp_path, timed):
