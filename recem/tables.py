@@ -55,6 +55,10 @@ class Table:
             raise InputError(f"{self.name}: {unknown('column', name, self.cells.columns)}")
         return column
 
+    def missing(self, columns: list[str]) -> pd.DataFrame:
+        """Which of their cells are empty, or say so."""
+        return self.cells[columns].apply(lambda cells: cells.str.lower().isin(_MISSING))
+
     def numbers(self, column: str) -> pd.Series:
         """The column as floats, NaN where it is empty. ``85%`` is 0.85."""
         cells = self.cells[column]

@@ -6,7 +6,7 @@ from scipy import stats
 
 from recem.analysis.factors import CELLS, Factor, encode, with_gates
 from recem.config.space import Choice, Log, Range, Uniform
-from recem.errors import InputError, some
+from recem.errors import InputError, counted, some
 from recem.tables import Table, fold
 
 _MOST_CATEGORIES = 64
@@ -70,9 +70,8 @@ def with_gaps_named(settings: pd.DataFrame, space: dict[str, Range], warnings: l
             space[name] = Choice(*dict.fromkeys([*span.values, _EMPTY]))
             settings[name] = settings[name].astype(object).fillna(_EMPTY)
         else:
-            warnings.append(
-                f"{name!r} is empty in {settings[name].isna().sum()} rows, for no reason that --params shows."
-            )
+            rows = counted(settings[name].isna().sum(), "row")
+            warnings.append(f"{name!r} is empty in {rows}, for no reason that --params shows.")
     return settings
 
 

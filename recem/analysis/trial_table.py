@@ -64,6 +64,7 @@ def read_trials(
     if stray := [name for name, column in logged.items() if column not in searched.values()]:
         raise InputError(f"--log names {some(stray)}, which neither --params nor --metric does.")
 
+    table = _without_blank_rows(table, list(searched.values()), list(titles.values()), warnings)
     values, unfinished = _metrics(table, titles, list(searched.values()), keep_stopped, warnings)
     settings, space = _settings(table, searched, set(logged.values()), ~unfinished, warnings)
     folds = {name: scores for name in titles if (scores := fold_scores(table, values[name])) is not None}
@@ -96,6 +97,17 @@ def _explored(table: Table, warnings: list[str]) -> Table:
         return table
     warnings.append(f"Only the {explored.sum()} explore rows are used.")
     return replace(table, cells=table.cells[explored])
+
+
+def _without_blank_rows(table: Table, settings: list[str], metrics: list[str], warnings: list[str]) -> Table:
+    """A row with neither settings nor scores is no trial, unless empty is a choice for every setting."""
+    unset, unscored = table.missing(settings), table.missing(metrics).all(axis=1)
+    blank = unset.all(axis=1) & unscored
+    if not blank.any() or blank.all() or unset[~unscored].any().all():
+        return table
+    rows = f"{counted(blank.sum(), 'row')} ({some(list(blank.index[blank]))})"
+    warnings.append(f"Left out, since they hold neither a setting nor a score: {rows}.")
+    return replace(table, cells=table.cells[~blank])
 
 
 def _metrics(

@@ -72,6 +72,23 @@ def test_an_empty_cell_that_nothing_explains_is_a_choice_of_its_own(analyze):
     assert summary["metrics"]["acc"]["effects"]["depth"]["safe_range"] == ["(empty)"]
 
 
+@pytest.mark.parametrize("blank", [None, "-", "N/A"])
+def test_a_row_without_settings_or_scores_is_no_trial(blank):
+    """Such as a run that crashed before it logged anything, or a line of dashes."""
+    table = trials().assign(run=range(48))
+    stray = pd.DataFrame([{"lr": blank, "kind": blank, "acc": blank, "run": 48}])
+    clean = read_trials(table, ["acc"], ["lr", "kind"], ["lr"])
+    read = read_trials(pd.concat([table.astype(object), stray]), ["acc"], ["lr", "kind"], ["lr"])
+    assert (read.fingerprint, read.space) == (clean.fingerprint, clean.space)
+    assert read.warnings == ["Left out, since they hold neither a setting nor a score: 1 row (49)."]
+
+
+def test_a_failure_with_empty_settings_counts_where_empty_is_a_choice():
+    table = pd.DataFrame(product([None, "batch"], [None, "linear"]), columns=["norm", "warmup"])
+    table = table.assign(run=range(4), acc=[None, 0.7, 0.8, 0.9])
+    assert read_trials(table, ["acc"], ["norm", "warmup"], []).metrics["acc"].isna().sum() == 1
+
+
 def test_a_forgotten_log_scale_is_pointed_out(analyze):
     assert "--log" in analyze(trials(), "--metric", "acc", "--params", "lr,kind")["warnings"][0]
 
