@@ -19,7 +19,8 @@ from recem.store.clock import seconds_spent
 from recem.store.manifest import StudyManifest
 from recem.store.store import Store
 
-_RAY_START_SECONDS = 5.0
+_RAY_START_SECONDS = 12.0
+"""To start a local Ray, and to shut it down."""
 _RAY_SECONDS_PER_TRIAL = 0.1
 _SUGGESTION_SECONDS = 0.2
 _ANALYSIS_SECONDS = 2.5

@@ -64,13 +64,19 @@ def estimate(
         warm_up = timers[0].warm_up()
         base, realigner, rest = np.mean([timer.costs(may_train=len(known) > 1) for timer in timers], axis=0)
         finals = min(trials, planned["confirm"])
-        final = timers[0].final_seconds() if finals else 0.0
+        final = _final_seconds(timers) if finals else 0.0
     return {
         "stages": {"base_models": bases, "realigners": realigners},
         "feature_seconds": _feature_seconds(known[0], dataset, placement),
         "warm_up_seconds": warm_up,
         "seconds": float(bases * base + realigners * realigner + (trials - finals) * rest + finals * final),
     }
+
+
+def _final_seconds(timers: list["_Timer"]) -> float:
+    """CAS takes several times as long for some kinds of model, so one of each is timed."""
+    kinds = {timer.settings.model.kind: timer for timer in reversed(timers)}
+    return float(np.mean([timer.final_seconds() for timer in kinds.values()]))
 
 
 def _stage_counts(study: StudyManifest, workload: Workload) -> tuple[int, int]:

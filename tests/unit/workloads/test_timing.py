@@ -1,0 +1,17 @@
+"""How a dry run adds up the times of a study of concept models."""
+
+import pytest
+
+from recem import Study
+from recem.workloads.concept import timing
+
+
+def test_each_kind_of_model_has_its_own_time_for_the_final_scores(tmp_path, monkeypatch):
+    finals = {"cem": 2.0, "cbm_fuzzy": 10.0}
+    monkeypatch.setattr(timing._Timer, "warm_up", lambda self: 0.0)
+    monkeypatch.setattr(timing._Timer, "costs", lambda self, may_train: timing._Costs(1.0, 0.0, 0.5))
+    monkeypatch.setattr(timing._Timer, "final_seconds", lambda self: finals[self.settings.model.kind])
+    compare = {kind: {"model.kind": kind} for kind in finals}
+    study = Study("kinds", compare=compare, fixed={"realigner.kind": "none", "data.samples": 96})
+    plan = study.run(out=tmp_path / "out", address="none", dry_run=True, seeds=3)
+    assert plan["trial_seconds"] == pytest.approx(3 * (1 + 2) + 3 * (1 + 10))
