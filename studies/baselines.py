@@ -31,7 +31,7 @@ study = Study(
         Claim("RECEM has higher concept accuracy than CEM", "RECEM", "CEM", "test.concept_accuracy"),
         Claim("RECEM has higher CAS than CEM", "RECEM", "CEM", "test.cas"),
         Claim("RECEM has higher CAS than Fuzzy CBM", "RECEM", "Fuzzy CBM", "test.cas"),
-        Claim("RECEM has lower OIS than CEM (locked for CelebA, not for CUB)", "RECEM", "CEM", "test.ois"),
+        Claim("RECEM has lower OIS than CEM (claimed for CelebA, not for CUB)", "RECEM", "CEM", "test.ois"),
         *(
             Claim(
                 f"RECEM is more accurate under corrections than {other}", "RECEM", other, "test.intervention_accuracy"
