@@ -2,22 +2,25 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from recem.analysis import concept_health, health, symptoms
+from recem.analysis import concept_health, health, learning, symptoms
 from recem.analysis.findings import HEALTH_TRIALS, Findings
 from recem.analysis.fit import MOST_CONFIGURATIONS
 from recem.analysis.sensitivity import Sensitivity
+from recem.config.settings import Point
 from recem.config.space import spell
 from recem.credentials import without_credentials
 from recem.errors import counted
 
 _SHARES_OF_CURVE = (0, 0.15, 0.35, 0.6, 1)
 _CURVE_COLUMNS = ["accuracy", "loss", "weighted_loss", "worst_error"]
+_VALIDATION_LOSS = "validation loss"
 
 
 class ConceptFindings(Findings):
@@ -57,20 +60,40 @@ class ConceptFindings(Findings):
         if self.sensitivities and study.shares_base:
             limits.append(
                 f"The explored configurations share {counted(study.counts.seeds, 'base model')}, one per seed. The "
-                "indices hold for those; only the confirmation is on new ones."
+                "ranking holds for those; only the confirmation is on new ones."
             )
-        return limits + [f"Warning about the data: {warning}" for warning in study.dataset.warnings]
+        return limits
 
-    def train_command(self) -> str:
+    def command(self, point: Point, trial: Mapping[str, Any] | None = None) -> str:
         words = list(self.study.train_command)
-        for name, value in sorted(self.study.spelled_out(self.recommended_point).items()):
+        for name, value in sorted(self.study.spelled_out(point).items()):
             if not name.startswith("metrics."):
                 words += ["--set", without_credentials(f"{name}={spell(value)}")]
-        if self.confirmation and len(rows := self.confirmation.of(self.recommended)):  # to repeat its first trial
-            words += ["--seed", str(rows.index[0])]
-            if rows["backbone.finetune"].iloc[0]:
-                words += ["--threads", f"{rows['threads'].iloc[0]:.0f}"]
+        if trial is not None:
+            words += ["--seed", str(trial["seed"])]
+            if trial["backbone.finetune"] and trial["threads"] >= 1:  # a trial that was lost has no count of threads
+                words += ["--threads", f"{trial['threads']:.0f}"]
         return shlex.join(words)
+
+    def train_command(self) -> str:
+        """It repeats the recommended configuration's first trial."""
+        rows = self.confirmation.of(self.recommended).reset_index() if self.confirmation else pd.DataFrame()
+        return self.command(self.recommended_point, rows.iloc[0] if len(rows) else None)
+
+    @property
+    def monitor(self) -> tuple[str | None, int]:
+        return _VALIDATION_LOSS, -1
+
+    def learning_curves(self, trials: Iterable[str]) -> pd.DataFrame:
+        epochs = self.store.details("epochs", trials)
+        return learning.long_form(epochs, {"monitor": _VALIDATION_LOSS, "loss_total": "training loss"})
+
+    def trial_curves(self, trials: list[str]) -> pd.DataFrame:
+        curves = self.store.details("curves", trials).query("split == 'val'").sort_values("realigned", kind="stable")
+        final = curves.drop_duplicates(["trial_id", "step"], keep="last")
+        steps = final.assign(stage=learning.CORRECTIONS, epoch=final["step"], kept=False)
+        corrected = learning.long_form(steps, {"accuracy": "validation accuracy"})
+        return pd.concat([self.learning_curves(trials), corrected], ignore_index=True)
 
     def own_checks(self) -> Iterator[health.Check]:
         sampled = self.sampled
@@ -139,6 +162,12 @@ class ConceptFindings(Findings):
         table = groups[_CURVE_COLUMNS].agg(["mean", "min", "max"])
         names = [name if how == "mean" else f"{name}_{how}" for name, how in table.columns]
         return table.set_axis(names, axis=1).reset_index()
+
+    def policies(self) -> dict[str, str]:
+        """The intervention policy of each representative configuration."""
+        rows, labels = self.representatives()
+        policies = rows.groupby("label")["intervention.policy"].first()
+        return {label: policies[label] for label in labels if label in policies}
 
     def realignment_gain(self) -> dict[str, tuple[float, float]]:
         """The recommended configuration's test scores without and with its realigner, if it has one."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from recem.analysis.health import Check
+from recem.analysis.learning import still_improving
 from recem.errors import some
 
 BASE_STAGES = ["joint", "concepts"]
@@ -23,9 +24,8 @@ def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:
     for (model, setting), stages in _STAGES.items():
         if (rows := epochs[epochs["stage"].isin(stages)]).empty:
             continue
-        before = rows.groupby("trial_id")["monitor"].shift()
-        falling = (rows["kept"] & (rows["monitor"] < (1 - _LOSS_STEP) * before)).groupby(rows["trial_id"]).last()
-        text = f"The {model}'s validation loss was still falling at the last epoch in {falling.mean():.0%} of trials"
+        falling = rows.groupby("trial_id")["monitor"].agg(lambda losses: still_improving(losses.to_numpy())) == 1
+        text = f"The {model}'s validation loss was still falling at the end in {falling.mean():.0%} of trials"
         by_label = falling.groupby(labels, sort=False).mean()
         if behind := by_label.index[by_label > 0.5].tolist():
             text += f", and in most of those of {some(behind, 6, '; ')}"

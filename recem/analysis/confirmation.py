@@ -1,7 +1,7 @@
 """What the confirm phase shows: the differences between configurations, and the verdict on each claim."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +46,7 @@ class Confirmation:
     complete: pd.DataFrame
     """Its complete ones, with the declared stand-ins for undefined values."""
     measure: Callable[[str], Measure]
+    _against: dict[str, dict[str, Difference]] = field(default_factory=dict)
 
     @property
     def reference(self) -> str:
@@ -77,9 +78,10 @@ class Confirmation:
         return difference(gaps.to_numpy(), np.array(by_sample) if by_sample else None)
 
     def against_reference(self, name: str) -> dict[str, Difference]:
-        found = {label: self.between(label, self.reference, name) for label in self.rivals}
-        holm(list(found.values()))
-        return found
+        if name not in self._against:
+            self._against[name] = {label: self.between(label, self.reference, name) for label in self.rivals}
+            holm(list(self._against[name].values()))
+        return self._against[name]
 
     @cached_property
     def reference_lacks_score(self) -> str | None:

@@ -38,8 +38,9 @@ def differing_settings(confirmation: Confirmation) -> pd.DataFrame:
     study = confirmation.store.study
     names = [name for name in study.defaults if name in study.columns]
     values = pd.DataFrame({label: confirmation.of(label).iloc[0][names] for label in confirmation.labels})
-    searched = values.index.isin(study.space) & (not study.tune_each)
-    return values[(values.nunique(axis=1) > 1) | searched]
+    values = values.where(values.notna(), None)  # None and NaN would count as two values
+    differs = values.nunique(axis=1, dropna=False) > 1
+    return values[(differs | values.index.isin(study.space)) & values.notna().any(axis=1)]
 
 
 def beside_published(confirmation: Confirmation) -> pd.DataFrame:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 
 from recem.analysis.criterion import Criterion
 from recem.analysis.factors import Factor
 from recem.analysis.fit import Fit
+from recem.config.space import holds
 
 SURE = 0.95
 _LEAST_CHANCE = 2 / 3
@@ -35,8 +37,9 @@ class Effect:
     best: int
     size: float
     """The mean curve's best less its worst."""
+    at_least: float
     at_most: float
-    """A bound on that, with probability ``SURE``."""
+    """Bounds on that, each with probability ``SURE``."""
     bound: float
     """The same bound, in margins."""
     matters: bool
@@ -56,6 +59,10 @@ class Effect:
 
     def safe_range(self) -> list[Any]:
         return self.factor.stretches(self.safe)
+
+    def is_safe(self, value: Any) -> bool:
+        factor = self.factor
+        return holds(factor.span, value) and bool(self.safe[factor.levels(pd.Series([value], dtype=object))[0]])
 
 
 def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion: Criterion) -> Effect:
@@ -79,6 +86,8 @@ def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion
     safe[kept] = _safe(_regret(gains, criterion), criterion.margin, factor.continuous, shown)
     ends = criterion.sign * wary_gains.max(1), criterion.sign * wary_gains.min(1)
     bound = float(np.quantile(criterion.gap(*ends), SURE)) / criterion.margin
+    at_best, at_worst = criterion.in_units(criterion.sign * wary_gains[:, [best, worst]].T)
+    lead = criterion.sign * (at_best - at_worst)
     matters = bool(criterion.gap(mean[kept[best]], mean[kept[worst]]) > criterion.margin)
     curve, low, high = criterion.in_units(np.where(np.isin(np.arange(len(mean)), kept), [mean, *band], np.nan))
     return Effect(
@@ -89,6 +98,7 @@ def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion
         safe=safe,
         best=int(kept[best]),
         size=float(np.ptp(criterion.in_units(mean[kept]))),
+        at_least=max(float(np.quantile(lead, 1 - SURE)), 0.0),
         at_most=float(np.quantile(np.ptp(criterion.in_units(np.array(ends)), axis=0), SURE)),
         bound=bound,
         matters=matters,

@@ -34,6 +34,10 @@ class Failures:
     """Each kept to the levels at which training works."""
     risks: dict[str, np.ndarray]
     """The chance of failing at each level, averaged over the other settings' whole ranges."""
+    levels: np.ndarray
+    """(trials, factors)"""
+    failed: np.ndarray
+    """Whether each trial was lost or collapsed."""
     failed_inside: int
     trials_inside: int
     """Within the working ranges."""

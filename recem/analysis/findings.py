@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from recem.analysis.recommendation import Recommendation, recommend
 from recem.analysis.sensitivity import Sensitivity, analyse
 from recem.config.metrics import Margins, MarginsGiven, on_test
 from recem.config.settings import Point
-from recem.config.space import Range
+from recem.config.space import Range, searched_point
 from recem.config.study import DEFAULTS_LABEL
 from recem.records import pareto_front
 from recem.store.schemas import CONCEPT_FACTS, TRIAL_FACTS
@@ -64,9 +65,51 @@ class Findings:
         """What the findings hold for."""
         return self.study.name
 
+    def command(self, point: Point, trial: Mapping[str, Any] | None = None) -> str:
+        """What trains a configuration. With a row of the trials table, it repeats that trial."""
+        raise NotImplementedError
+
     def train_command(self) -> str:
         """What trains the recommended configuration."""
+        return self.command(self.recommended_point)
+
+    def learning_curves(self, trials: Iterable[str]) -> pd.DataFrame:
+        """In the form that ``learning`` describes."""
         raise NotImplementedError
+
+    def trial_curves(self, trials: list[str]) -> pd.DataFrame:
+        """Every curve that a trial has, in the same form."""
+        return self.learning_curves(trials)
+
+    @property
+    def monitor(self) -> tuple[str | None, int]:
+        """The learning curve that shows how a trial is doing, and 1 if higher is better there."""
+        raise NotImplementedError
+
+    def point_of(self, trial: Mapping[str, Any]) -> Point:
+        """The configuration of a row of the trials table."""
+        study = self.study
+        for candidate in study.rounds:
+            if candidate.number == trial["round"] and trial["label"] in candidate.configurations:
+                return candidate.configurations[trial["label"]]
+        return study.compare.get(trial["label"], {}) | searched_point(trial, self._ranges)
+
+    @cached_property
+    def _ranges(self) -> dict[str, Range]:
+        return self.study.ranges
+
+    def values_of(self, label: str) -> Point:
+        """The searched settings of a confirmed configuration, or of the defaults, less those without effect there."""
+        confirmation = self.confirmation
+        point = confirmation.round.configurations[label] if confirmation else {}
+        values = self.study.values(point)
+        rows = confirmation.of(label) if confirmation and self.study.workload == "concept" else pd.DataFrame()
+        return {name: values[name] for name in self.study.space if rows.empty or rows[name].notna().any()}
+
+    @property
+    def reference(self) -> str:
+        """The label of the configuration to beat."""
+        return self.confirmation.reference if self.confirmation else DEFAULTS_LABEL
 
     def recommended_settings(self) -> Point:
         return self.study.chosen(self.recommended_point)
@@ -182,8 +225,7 @@ class Findings:
 
     def space_of(self, name: str) -> dict[str, Range]:
         """The searched settings that can bear on a metric."""
-        ranges = self.study.ranges
-        return {setting: ranges[setting] for setting in self.study.affects[self.study.metric(name).stage]}
+        return {setting: self._ranges[setting] for setting in self.study.affects[self.study.metric(name).stage]}
 
     @cached_property
     def searched(self) -> pd.DataFrame:
@@ -259,6 +301,12 @@ class Findings:
             return self.complete, []
         best = self.complete[self.complete["config_id"] == self.searched.index[0]]
         return best.assign(label="best searched"), ["best searched"]
+
+    def representative_curves(self) -> pd.DataFrame:
+        """Their learning curves, with a ``configuration`` column."""
+        label_of = labels_by_trial(*self.representatives())
+        curves = self.learning_curves(label_of)
+        return curves.assign(configuration=curves["trial_id"].map(label_of))
 
     def details(self, table: str, rows: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
         """A detail table for some configurations, in their order, with a ``configuration`` column."""

@@ -1,12 +1,13 @@
 """What a study of a training function has to say beyond any other: its learning curves, and their checks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
-from recem.analysis import health
-from recem.analysis.findings import Findings, labels_by_trial
+from recem.analysis import health, learning
+from recem.analysis.findings import Findings
 from recem.config.metrics import is_on_test, lower_is_better, monitored
 from recem.config.settings import Point
 from recem.errors import listed
@@ -45,9 +46,10 @@ class FunctionFindings(Findings):
     def recommended_settings(self) -> Point:
         return self.study.values(self.recommended_point)
 
-    def train_command(self) -> str:
+    def command(self, point: Point, trial: Mapping[str, Any] | None = None) -> str:
         assert self.study.function is not None
-        return f"config = {self.study.function.as_given(self.recommended_settings())!r}"
+        config = f"config = {self.study.function.as_given(self.study.values(point))!r}"
+        return config if trial is None else f"{config}  # with trial.seed = {trial['seed']}"
 
     def own_checks(self) -> Iterator[health.Check]:
         yield from self._seed_check()
@@ -55,7 +57,7 @@ class FunctionFindings(Findings):
             return
         sampled = self.sampled
         epochs = self.store.details("epochs", sampled.index)
-        monitor, sign = monitored(list(epochs.columns[2:]), self.objective.declaration)
+        monitor, sign = self.monitor
         if monitor is None or epochs.empty:
             if self.study.prune:
                 text = "No trial can be pruned: give trial.report the objective, or a value named like a loss."
@@ -76,13 +78,22 @@ class FunctionFindings(Findings):
             )
             yield health.Check("seeds", False, text, urgent=True)
 
-    def learning_curves(self) -> pd.DataFrame:
-        """Of the representative configurations: each reported value's mean, least and most over seeds."""
-        label_of = labels_by_trial(*self.representatives())
-        epochs = self.store.details("epochs", label_of)
-        parts = []
-        for name in [name for name in epochs.columns[2:] if not is_on_test(name)][:_MOST_CURVES]:
-            keys = [epochs["trial_id"].map(label_of).rename("configuration"), "epoch"]
-            curves = epochs.groupby(keys, sort=False)[name].agg(["mean", "min", "max"]).dropna()
-            parts.append(curves.reset_index().assign(name=name))
-        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    @property
+    def _logged(self) -> list[str]:
+        return self.store.schemas["epochs"].names[2:]
+
+    @property
+    def monitor(self) -> tuple[str | None, int]:
+        return monitored(self._logged, self.objective.declaration)
+
+    def learning_curves(self, trials: Iterable[str]) -> pd.DataFrame:
+        """recem does not know which epoch a function keeps, so the monitor's best is marked as kept."""
+        epochs = self.store.details("epochs", trials)
+        monitor, sign = self.monitor
+        names = [name for name in self._logged if not is_on_test(name)]
+        names = [name for place, name in enumerate(names) if place < _MOST_CURVES or name == monitor]
+        best = (sign * epochs[monitor]).dropna().groupby(epochs["trial_id"]).idxmax() if monitor else []
+        # The function's own names may be those of the added columns.
+        values = epochs[names].set_axis([f"value{place}" for place in range(len(names))], axis=1)
+        table = epochs[["trial_id", "epoch"]].assign(stage="", kept=epochs.index.isin(best)).join(values)
+        return learning.long_form(table, dict(zip(values, names, strict=True)))

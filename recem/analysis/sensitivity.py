@@ -56,6 +56,8 @@ class Sensitivity:
     working: "Sensitivity | None" = None
     """The same among the runs that work, and within the ranges where they do."""
     fit: Fit | None = None
+    factors: list[Factor] = field(default_factory=list)
+    """Over the ranges that were analysed."""
 
     @property
     def fits_well(self) -> bool:
@@ -175,6 +177,8 @@ class _Trials:
             depends_on_settings=risk.depends_on_settings,
             factors=factors,
             risks=risks,
+            levels=self.levels,
+            failed=failed,
             failed_inside=int(failed[inside].sum()),
             trials_inside=int(inside.sum()),
         )
@@ -212,6 +216,7 @@ class _Trials:
         factors = within or self.factors
         parts = [decompose(factors, draw, sample(factors, 8, rng)) for draw in fit.draws(rng)]
         found.fit = fit
+        found.factors = factors
         found.fit_ceiling = fit.ceiling
         found.fit_r2 = fit.ceiling if verdict.is_replicated_grid(self.factors, data) else fit.r2
         found.indices = estimates.indices(fit, parts)

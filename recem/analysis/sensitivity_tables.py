@@ -75,14 +75,29 @@ def effects_with_trials(found: Sensitivity, order: list[str], criterion: Criteri
 
 
 def risks(failures: Failures) -> pd.DataFrame:
-    """A row per value of each setting that makes trials fail."""
-    parts = [
-        pd.DataFrame({"setting": f.name, "value": np.array(f.values, object), "risk": failures.risks[f.name]}).assign(
-            works=f.works
-        )
-        for f in failures.restricted
-    ]
+    """A row per value of each setting: the chance of going wrong there, and how the trials there fared."""
+    parts = []
+    for factor, levels in zip(failures.factors, failures.levels.T, strict=True):
+        count = len(factor.values)
+        columns = {
+            "setting": factor.name,
+            "value": np.array(factor.values, object),
+            "risk": failures.risks[factor.name],
+            "works": np.isin(np.arange(count), factor.kept),
+            "trials": np.bincount(levels, minlength=count)[:count],
+            "went_wrong": np.bincount(levels[failures.failed], minlength=count)[:count],
+        }
+        parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
+
+
+def held_out(found: Sensitivity, criterion: Criterion) -> pd.DataFrame:
+    """A row per configuration: its mean score, and what the surrogate predicts for it from the others alone."""
+    fit = found.fit
+    assert fit is not None
+    measured = fit.centre + fit.scale * fit.unit.means
+    predicted = measured - fit.scale * fit.errors
+    return pd.DataFrame({"measured": criterion.in_units(measured), "predicted": criterion.in_units(predicted)})
 
 
 def cost_of_advice(effect: Effect, other: Sensitivity, criterion: Criterion) -> float:

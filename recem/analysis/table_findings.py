@@ -9,6 +9,7 @@ from recem.analysis.measures import Measure, completed
 from recem.analysis.sensitivity import Sensitivity, analyse
 from recem.analysis.trial_table import Trials
 from recem.config.metrics import Metric
+from recem.config.settings import Point
 
 
 class TableFindings:
@@ -28,6 +29,13 @@ class TableFindings:
     @cached_property
     def sensitivities(self) -> dict[str, Sensitivity]:
         return {name: self._analyse(name) for name in self._measures}
+
+    @property
+    def recommendation(self) -> Point:
+        """The best values for the first metric, if its settings could be ranked."""
+        found = next(iter(self.sensitivities.values()))
+        effects = found.effects if "ranked" in (found.verdict, found.advised.verdict) else {}
+        return {name: effect.factor.values[effect.best] for name, effect in effects.items()}
 
     def _analyse(self, name: str) -> Sensitivity:
         """A cross-validation's folds are replicates, and each is a seed that all configurations share."""

@@ -12,7 +12,7 @@ from recem.analysis.findings import Findings
 from recem.analysis.table_findings import TableFindings
 from recem.config.settings import Point
 from recem.errors import InputError
-from recem.report.document import FINDINGS, Document, Figure
+from recem.report.document import ANSWER, FINDINGS, Document, Figure
 from recem.report.study_report import study_report
 from recem.report.table_report import table_report
 from recem.store.files import Folder
@@ -20,18 +20,18 @@ from recem.store.files import Folder
 if TYPE_CHECKING:
     import matplotlib.figure
 
-_IN_A_NOTEBOOK = ("metric1_indices", "metric1_effects", "differences")
+_ALSO_IN_A_NOTEBOOK = "metric1_effects"
 
 
 class Results:
     """Returned by ``Study.run``, ``open_study`` and ``analyze``. Each part is computed when it is first read.
 
-    In a notebook it shows itself as the report's findings, with the chief figures.
+    In a notebook it shows itself as the report's answer and findings, with the chief figures.
 
     Example:
         >>> results = recem.open_study("runs/mine")  # doctest: +SKIP
         >>> results.indices.query("metric == 'val.accuracy'")  # doctest: +SKIP
-        >>> results.figures["metric1_effects"].savefig("effects.pdf")  # doctest: +SKIP
+        >>> results.figures["val_accuracy_effects"].savefig("effects.pdf")  # doctest: +SKIP
     """
 
     def __init__(
@@ -59,9 +59,7 @@ class Results:
         """
         findings = self._findings
         if isinstance(findings, TableFindings):
-            found = next(iter(findings.sensitivities.values()))
-            effects = found.effects if "ranked" in (found.verdict, found.advised.verdict) else {}
-            return {name: effect.factor.values[effect.best] for name, effect in effects.items()}
+            return findings.recommendation
         if findings.complete.empty:
             return {}
         study = findings.study
@@ -93,10 +91,15 @@ class Results:
 
     @cached_property
     def figures(self) -> "dict[str, matplotlib.figure.Figure]":
-        """The report's figures, by the names of their files."""
+        """The report's figures, by the names of their files.
+
+        A figure of one metric also has a key with the metric's place for its name, such as ``metric1_effects``.
+        """
         from recem.report.drawing import draw
 
-        return {block.name: draw(block) for block in self._document.blocks() if isinstance(block, Figure)}
+        blocks = [block for block in self._document.blocks() if isinstance(block, Figure)]
+        figures = {block.name: draw(block) for block in blocks}
+        return {block.alias: figures[block.name] for block in blocks if block.alias} | figures
 
     def write_report(self, out: str | Path | None = None) -> str:
         """Write the report, and return the path of its page.
@@ -127,10 +130,13 @@ class Results:
         from recem.report.writing import drawn, render
 
         document = self._document
-        figures = [block for block in document.blocks() if isinstance(block, Figure) and block.name in _IN_A_NOTEBOOK]
-        files = {name: content for figure in figures for name, content in drawn(figure).items()}
-        blocks = [*document.sections[FINDINGS], *figures]
-        return render("notebook.html", title=document.title, blocks=blocks, files=files)
+        blocks = [*document.sections[ANSWER], *document.sections.get(FINDINGS, [])]
+        blocks += [
+            block for block in document.blocks() if isinstance(block, Figure) and block.alias == _ALSO_IN_A_NOTEBOOK
+        ]
+        figures = [block for block in blocks if isinstance(block, Figure)]
+        files = {name: content for figure in figures for name, content in drawn(figure, kinds=("svg",)).items()}
+        return render("notebook.html", document, files, blocks=blocks)
 
     @cached_property
     def _document(self) -> Document:

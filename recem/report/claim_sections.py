@@ -9,31 +9,34 @@ from recem.analysis.commands import rerun_command
 from recem.analysis.confirmation import Verdict
 from recem.analysis.findings import Findings
 from recem.errors import counted, listed
-from recem.report.document import Command, Document, Table, Text
-from recem.report.wording import MISSING, Scale, p_text
+from recem.report.document import CLAIMS, MISSING, Command, Document, Table, Text
+from recem.report.labels import Labels
+from recem.report.wording import GAP_COLUMNS, Scale, p_text, with_unit_column
 
-_SECTION = "Claims"
 _MOST_SEEDS = 1000
 
 
-def claim_sentences(findings: Findings, verdicts: list[Verdict]) -> list[str]:
-    """The tally first."""
-    tally = Counter(verdict.verdict for verdict in verdicts)
-    counts = listed([f"{tally[word]} {word}" for word in ("supported", "contradicted", "undecided")])
-    sentences = [f"Of {counted(len(verdicts), 'claim')}: {counts}. This holds for {findings.setting}."]
-    sentences += [f"{v.verdict.title()}: {v.text}." for v in verdicts if v.verdict != "undecided"]
-    margins = Counter(Scale(findings.measure(v.metric)).margin_text for v in verdicts if v.below_margin)
-    sentences += [f"For {count} of the undecided, any gain is below {margin}." for margin, count in margins.items()]
+def tally(findings: Findings, verdicts: list[Verdict]) -> str:
+    found = Counter(verdict.verdict for verdict in verdicts)
+    counts = listed([f"{found[word]} {word}" for word in ("supported", "contradicted", "undecided")])
+    return f"Of {counted(len(verdicts), 'claim')}: {counts}. This holds for {findings.setting}."
+
+
+def decided(verdicts: list[Verdict], labels: Labels) -> list[str]:
+    sentences = [f"{v.verdict.title()}: {v.text}." for v in verdicts if v.verdict != "undecided"]
+    margins = Counter(Scale.of(labels, v.metric).margin_text for v in verdicts if v.below_margin)
+    for margin, count in margins.items():
+        sentences.append(f"For {counted(count, 'undecided claim')}, any gain is below {margin}.")
     return sentences
 
 
-def add_claims(document: Document, findings: Findings) -> None:
+def add_claims(document: Document, findings: Findings, labels: Labels) -> None:
     study = findings.study
     untested = [
         f"{claim['text']} ({claim['metric']})" for claim in study.claims if claim["metric"] not in study.columns
     ]
     if untested:
-        document.add(_SECTION, Text(f"No trial has the metric to test these on: {'; '.join(untested)}."))
+        document.add(CLAIMS, Text(f"No trial has the metric to test these on: {'; '.join(untested)}."))
     verdicts = findings.confirmation.verdicts if findings.confirmation else []
     if not verdicts:
         return
@@ -45,8 +48,8 @@ def add_claims(document: Document, findings: Findings) -> None:
         {
             "Claim": verdict.text,
             "Verdict": "undecided, below the margin" if verdict.below_margin else verdict.verdict,
-            "Metric": verdict.metric,
-            "Difference [95%]": Scale(findings.measure(verdict.metric)).interval(verdict.difference),
+            "Score": Scale.of(labels, verdict.metric).heading(),
+            "Difference [95% interval]": Scale.of(labels, verdict.metric).interval(verdict.difference),
             "p after Holm": p_text(verdict.difference.p_holm),
             "Seeds to decide": _seeds_text(verdict),
         }
@@ -54,20 +57,21 @@ def add_claims(document: Document, findings: Findings) -> None:
     )
     caption = (
         f"The verdicts hold for {findings.setting}. A difference is the favoured configuration's score less the "
-        "other's, in points for an accuracy. Undecided does not mean that there is no effect; below the margin means "
-        "that the interval rules out a gain that large."
+        "other's, so for a loss the claim needs a negative one. Undecided does not mean that there is no effect; "
+        "below the margin means that the interval rules out a gain that large."
     )
-    document.add(_SECTION, Table("claims", caption, data, shown))
+    data = with_unit_column(data, labels, GAP_COLUMNS, "points")
+    document.add(CLAIMS, Table("claims", caption, data, shown))
     if hopeless := sum(verdict.sample_too_small for verdict in verdicts):
         text = f"For {counted(hopeless, 'undecided claim')}, the test sample is too small for any number of seeds."
-        document.add(_SECTION, Text(text))
+        document.add(CLAIMS, Text(text))
     if needed := [seeds for verdict in verdicts if (seeds := verdict.seeds_needed) and seeds <= _MOST_SEEDS]:
         text = (
             f"About {max(needed)} seeds in all should decide {counted(len(needed), 'undecided claim')}, if the "
             "differences stay as they are. Choose their number once: adding seeds until a verdict appears makes false "
             "ones likelier."
         )
-        document.add(_SECTION, Text(text), Command(rerun_command(study, {"confirm_seeds": max(needed)})))
+        document.add(CLAIMS, Text(text), Command("To run them", rerun_command(study, {"confirm_seeds": max(needed)})))
 
 
 def _seeds_text(verdict: Verdict) -> str:

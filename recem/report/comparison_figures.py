@@ -1,14 +1,18 @@
-"""Drawings of confirmed configurations. Each takes the table that is published beside it."""
+"""Drawings of confirmed configurations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from recem.report.style import BLUE, GREY, ORANGE, legend, line, panels, short
+from recem.report import style
+from recem.report.style import BLUE, GREY, ORANGE, entries_of, legend, line, panels, short, wrapped
 from recem.report.wording import Scale
 
 _CURVES = {
@@ -20,70 +24,82 @@ _CURVES = {
 
 def differences(table: pd.DataFrame, scales: Sequence[Scale], reference: str) -> Figure:
     labels = list(table["configuration"].unique())
-    figure, axes = panels(len(scales), 2 if len(scales) == 4 else 3, 0.75 + 0.22 * len(labels), sharey=True)
+    height = 0.85 + style.row_height() * len(labels)
+    figure, axes = panels(len(scales), 2 if len(scales) == 4 else 3, height, sharey=True)
     for axis, scale in zip(axes, scales, strict=True):
         rows = table[table["metric"] == scale.name]
         at = rows["configuration"].map(labels.index)
         axis.axvline(0, color=GREY, lw=0.8)
         axis.hlines(at, scale.factor * rows["low"], scale.factor * rows["high"], BLUE)
         axis.plot(scale.factor * rows["mean"], at, "o", color=BLUE, ms=4)
-        title = scale.name if len(scale.name) < 28 else scale.name.replace(".", ".\n")
-        axis.set(title=title, xlabel=f"Minus {short(reference, 18)}" + (" (points)" if scale.points else ""))
-        axis.xaxis.set_major_locator(MaxNLocator(4))
-    axes[0].set_yticks(range(len(labels)), [short(label) for label in labels])
-    axes[0].set_ylim(len(labels) - 0.4, -0.6)
-    figure.supylabel("Configuration", fontsize=8)
+        better = {1: "\n(right is better)", -1: "\n(left is better)", 0: ""}[scale.sign]
+        axis.set_title(wrapped(scale.labels.title(scale.name), 1.8) + better)
+        axis.set_xlabel(f"Minus {short(reference, 14)}{scale.gap_unit}")
+        axis.xaxis.set_major_locator(MaxNLocator(3))
+    style.row_labels(axes[0], labels)
     return figure
 
 
-def learning_curves(table: pd.DataFrame) -> Figure:
-    """A panel for each reported value."""
+def learning_curves(table: pd.DataFrame, stages: Mapping[str, str], kept: str) -> Figure:
+    """A panel for each stage and recorded value. ``kept`` names the marked epochs."""
     labels = list(table["configuration"].unique())
-    groups = list(table.groupby("name", sort=False))
-    figure, axes = panels(len(groups), 3, 2.0 + 0.15 * math.ceil(len(labels) / 3))
-    for axis, (name, curves) in zip(axes, groups, strict=True):
+    groups = list(table.groupby(["stage", "name"], sort=False))
+    figure, axes = panels(len(groups), 2 if len(groups) == 4 else 3, 1.9)
+    for axis, ((stage, name), curves) in zip(axes, groups, strict=True):
         for label, rows in curves.sort_values("epoch").groupby("configuration", sort=False):
             look = line(labels.index(label))
-            axis.plot(rows["epoch"], rows["mean"], label=f" {short(label)}", **look)
+            axis.plot(rows["epoch"], rows["mean"], **look)
             axis.fill_between(rows["epoch"], rows["min"], rows["max"], color=look["color"], alpha=0.18, lw=0)
-        axis.set(xlabel="Epoch", ylabel=short(name))
+            marked = rows[rows["kept"] > 0]
+            axis.plot(marked["epoch"], marked["mean"], "o", color=look["color"], mec="black", mew=0.5, ms=4)
+        axis.set(xlabel="Epoch", ylabel=wrapped(name, 1.4), title=stages.get(stage, stage).capitalize())
         axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    legend(figure, axes[0], 3)
+    dot = {kept: Line2D([], [], ls="", marker="o", color=GREY, mec="black", mew=0.5, ms=4)}
+    legend(figure, lines_of(labels) | (dot if table["kept"].any() else {}))
     return figure
+
+
+def lines_of(labels: Sequence[str]) -> dict[str, Artist]:
+    return {label: Line2D([], [], **line(index)) for index, label in enumerate(labels)}
 
 
 def overlaid_curves(table: pd.DataFrame) -> Figure:
-    count = table["configuration"].nunique()
-    figure, axes = panels(2, 2, 2.4 + 0.15 * math.ceil(count / 3))
+    figure, axes = panels(2, 2, 2.0 if style.is_narrow() else 2.5)
+    groups = dict(list(table.groupby("configuration", sort=False)))
     for axis, column in zip(axes, ("accuracy", "loss"), strict=True):
-        for index, (label, rows) in enumerate(table.groupby("configuration", sort=False)):
-            axis.plot(rows["step"], _CURVES[column][1] * rows[column], label=f" {short(label)}", **line(index))
-        axis.set(xlabel="Corrections", ylabel=_CURVES[column][0])
-        axis.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend(figure, axes[0], 3)
+        for index, rows in enumerate(groups.values()):
+            _intervention_curve(axis, rows, column, line(index))
+    legend(figure, lines_of(list(groups)))
     return figure
 
 
 def realigned_curves(table: pd.DataFrame) -> Figure:
-    """A row of panels per configuration."""
+    """A row of panels per configuration. One column's width has no room for the last of them."""
     groups = list(table.groupby("configuration", sort=False))
-    figure, axes = panels(3 * len(groups), 3, 1.65, sharey="col")
+    columns = list(_CURVES)[: 2 if style.is_narrow() else 3]
+    figure, axes = panels(len(columns) * len(groups), 3, 1.65, narrow=2, sharey="col")
+    looks = {
+        True: {"color": BLUE, "label": "realigned"},
+        False: {"color": ORANGE, "ls": "--", "label": "not realigned"},
+    }
     for index, (label, curves) in enumerate(groups):
-        for axis, (column, (title, times)) in zip(axes[3 * index :], _CURVES.items(), strict=False):
+        own = axes[len(columns) * index :]
+        for axis, column in zip(own, columns, strict=False):
             for realigned, rows in curves.groupby("realigned"):
-                look = (
-                    {"color": BLUE, "label": "realigned"}
-                    if realigned
-                    else {"color": ORANGE, "ls": "--", "label": "not realigned"}
-                )
-                axis.plot(rows["step"], times * rows[column], **look)  # type: ignore[arg-type]
-                band = (times * rows[f"{column}_{end}"] for end in ("min", "max"))
-                axis.fill_between(rows["step"], *band, color=look["color"], alpha=0.18, lw=0)
-            axis.set(xlabel="Corrections", ylabel=title)
-            axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes[3 * index].set_title(short(label), loc="left")
-    legend(figure, axes[0])
+                _intervention_curve(axis, rows, column, looks[realigned])
+        own[0].set_title(wrapped(label, 1.2 if style.is_narrow() else 2.0), loc="left")
+    legend(figure, entries_of(axes))
     return figure
+
+
+def _intervention_curve(axis: Axes, rows: pd.DataFrame, column: str, look: dict) -> None:
+    title, times = _CURVES[column]
+    axis.plot(rows["step"], times * rows[column], **look)
+    if f"{column}_min" in rows:
+        band = (times * rows[f"{column}_{end}"] for end in ("min", "max"))
+        axis.fill_between(rows["step"], *band, color=look["color"], alpha=0.18, lw=0)
+    axis.set(xlabel="Corrections", ylabel=title)
+    axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))
 
 
 def similarities(table: pd.DataFrame) -> Figure:
@@ -92,27 +108,23 @@ def similarities(table: pd.DataFrame) -> Figure:
     figure, axes = panels(len(groups), 2, 1.9)
     for axis, ((across, split), rows) in zip(axes, groups, strict=True):
         for label, own in rows.groupby("configuration", sort=False):
-            axis.plot(
-                own["cosine"],
-                100 * own["share"],
-                drawstyle="steps-mid",
-                label=f" {short(label)}",
-                **line(labels.index(label)),
-            )
+            axis.plot(own["cosine"], 100 * own["share"], drawstyle="steps-mid", **line(labels.index(label)))
         axis.set(title=f"Across {across}s, {short(split)}", xlabel="Cosine similarity", ylabel="Embeddings (%)")
         axis.set_yscale("symlog", linthresh=0.1)  # nearly all lie in the last bin
         axis.set_ylim(0, 150)
         axis.yaxis.set_major_formatter("{x:g}")
         axis.set_xlim(rows["cosine"][rows["share"] > 0.001].min() - 0.05, 1)
-    legend(figure, axes[0])
+    legend(figure, lines_of(labels))
     return figure
 
 
 def heatmaps(table: pd.DataFrame) -> Figure:
     """A column per image and concept; the image on top, then a row per configuration."""
-    cases = list(table.groupby(["sample", "concept"], sort=False))
+    cases = list(table.groupby(["sample", "concept"], sort=False))[: 3 if style.is_narrow() else None]
     labels = list(table["configuration"].unique())
-    figure, axes = panels(len(cases) * (len(labels) + 1), len(cases), min(7.2 / len(cases), 1.3))
+    figure, axes = panels(
+        len(cases) * (len(labels) + 1), len(cases), min(style.width() / len(cases), 1.3), narrow=len(cases)
+    )
     for column, ((_, concept), rows) in enumerate(cases):
         pixels = np.frombuffer(rows["thumbnail"].iloc[0], np.uint8)
         image = pixels.reshape(math.isqrt(len(pixels) // 3), -1, 3)

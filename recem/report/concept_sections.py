@@ -1,26 +1,32 @@
 """The sections that only a study of concept models has: intervention curves, concepts and embeddings."""
 
+import math
+
 import pandas as pd
 
 from recem.analysis.concept_findings import ConceptFindings
 from recem.errors import listed
-from recem.report.document import Document, Figure, Heading, Table, Text
-from recem.report.sensitivity_sections import SECTION
-from recem.report.wording import Scale, value_text
+from recem.report.concept_labels import POLICIES
+from recem.report.document import CONCEPTS, EFFECTS, INTERVENTIONS, Document, Figure, Heading, Text
+from recem.report.labels import Labels
+from recem.report.listings import Column, listing
+from recem.report.wording import Scale, in_percent
 
 _MOST_CURVE_ROWS = 7
 _MOST_MAPS = 6
+_ACCURACIES = ["accuracy", "accuracy_min", "accuracy_max"]
 
 
-def realignment_sentences(findings: ConceptFindings) -> list[str]:
-    gain = findings.realignment_gain()
-    if findings.study.compare or not gain:
+def realignment_sentences(findings: ConceptFindings, labels: Labels) -> list[str]:
+    changes = []
+    for name, (before, after) in findings.realignment_gain().items():
+        scale = Scale.of(labels, name)
+        if not math.isnan(before - after):
+            verb = "improves" if scale.sign * (after - before) > 0 else "worsens" if after != before else "leaves"
+            changes.append(f"{verb} {scale.say()} from {scale.score(before)} to {scale.score(after)}")
+    if findings.study.compare or not changes:
         return []
-    accuracy, loss = (" to ".join(map(Scale(findings.measure(name)).level, pair)) for name, pair in gain.items())
-    return [
-        f"For the recommended configuration, realignment takes the mean test accuracy under corrections from "
-        f"{accuracy}%, and the concept loss from {loss}."
-    ]
+    return [f"In the recommended configuration, the realigner {', and '.join(changes)}."]
 
 
 def data_facts(findings: ConceptFindings) -> dict[str, str]:
@@ -33,52 +39,75 @@ def data_facts(findings: ConceptFindings) -> dict[str, str]:
     }
 
 
-def add_along_curve(document: Document, findings: ConceptFindings) -> None:
+def add_along_curve(document: Document, findings: ConceptFindings, labels: Labels) -> None:
     if not findings.along_curve:
         return
-    document.add(SECTION, Heading("Along the intervention curve"))
+    document.add(EFFECTS, Heading("As corrections add up"))
     if len(table := pd.DataFrame(findings.along_curve_rows)):
         caption = (
-            "Each setting's total effect on validation accuracy, as a standard deviation, as corrections add up. "
-            "Grey figures cannot be told from zero."
+            "Each setting's total effect on validation accuracy, as a standard deviation in points. Grey figures "
+            "cannot be told from zero."
         )
-        document.add(SECTION, Figure("along_curve", caption, table, chart="along_curve"))
+        accuracy = Scale.of(labels, "val.task_accuracy")
+        data = accuracy.in_units(in_percent(table, ["total", "total_low", "total_high"]), gaps=["deviation"])
+        title = "Effects on validation accuracy (points), by the number of corrections"
+        document.add(EFFECTS, Figure("along_curve", caption, data, "along_curve", {"labels": labels}, table, title))
     if unranked := [str(step) for step, found in findings.along_curve.items() if found.verdict != "ranked"]:
-        document.add(SECTION, Text(f"No ranking can be given for the accuracy after {listed(unranked)} corrections."))
+        document.add(EFFECTS, Text(f"No ranking can be given for the accuracy after {listed(unranked)} corrections."))
 
 
 def add_curves(document: Document, findings: ConceptFindings) -> None:
     table = findings.mean_curves()
-    split = findings.curve_split
+    if table.empty:
+        return
+    policies = findings.policies()
+    table = table.assign(policy=table["configuration"].map(policies))
+    kinds = list(dict.fromkeys(policies.values()))
+    title = f"{'Test' if findings.curve_split == 'test' else 'Validation'} scores under corrections"
+    named = table
+    if len(kinds) == 1:
+        title += f" ({kinds[0]} policy)"
+    else:
+        named = table.assign(configuration=table["configuration"] + " (" + table["policy"] + ")")
+    orders = "; ".join(f"{kind}, {POLICIES[kind]}" if kind in POLICIES else kind for kind in kinds)
+    shared = f"Lines are means, and bands span the seeds. The policy that chooses what to correct: {orders}."
     has_realigner = table.groupby("configuration")["realigned"].transform("any").astype(bool)
-    final = table[table["realigned"] == has_realigner]
-    paired = table[has_realigner]
-    if len(final) and (findings.study.compare or paired.empty):
-        caption = f"Intervention curves on the {split} split, realigned where there is a realigner. Means over seeds."
-        document.add("Interventions", Figure("curves", caption, final, chart="overlaid_curves"))
-    if len(paired):
+    is_final = table["realigned"] == has_realigner
+    if findings.study.compare or not has_realigner.any():
+        caption = f"{shared} A configuration with a realigner is shown with it." if has_realigner.any() else shared
+        data = in_percent(table[is_final], _ACCURACIES)
+        document.add(INTERVENTIONS, Figure("curves", caption, data, "overlaid_curves", {}, named[is_final], title))
+    if len(paired := named[has_realigner]):
         drawn = paired[paired["configuration"].isin(paired["configuration"].unique()[:_MOST_CURVE_ROWS])]
         caption = (
-            f"Intervention curves on the {split} split, with and without realignment; bands span the seeds. "
-            "The last column follows the ten concepts of each sample that were predicted worst."
+            f"With and without the realigner. {shared} The 10 worst are the concepts of each sample that were "
+            "predicted worst."
         )
-        document.add("Interventions", Figure("realignment", caption, paired, chart="realigned_curves", drawn=drawn))
+        data = in_percent(table[has_realigner], _ACCURACIES)
+        document.add(INTERVENTIONS, Figure("realignment", caption, data, "realigned_curves", {}, drawn, title))
 
 
 def add_concepts(document: Document, findings: ConceptFindings) -> None:
     if findings.confirmation is None:
         return
     if len(scores := findings.concept_scores()):
-        shown = scores.map(value_text).set_axis(["Concept", "Accuracy", "AUC", "F1"], axis=1)
-        caption = f"Each concept on the test split, for {findings.recommended}; means over seeds."
-        document.add("Concepts", Table("concepts", caption, scores, shown, interactive=True))
+        titles = {"accuracy": "Accuracy (%)", "auc": "AUC (%)", "f1": "F1 (%)"}
+        columns = [Column(title, (100 * scores[name]).round(2)) for name, title in titles.items()]
+        caption = "Each concept on the test split, for the recommended configuration. These are means over seeds."
+        data = in_percent(scores, list(titles))
+        document.add(
+            CONCEPTS, listing("concepts", caption, data, [Column("Concept", scores["concept"]), *columns], "concept")
+        )
     asked_for_similarity = any("similarity" in name for name in findings.study.show)
     if asked_for_similarity and len(histograms := findings.similarity_histograms()):
         caption = "Similarity of a concept's embeddings in two samples that have it, and on two backgrounds."
-        document.add("Concepts", Figure("similarity", caption, histograms, chart="similarities"))
+        data = in_percent(histograms, ["share"])
+        title = "Similarity of concept embeddings"
+        document.add(CONCEPTS, Figure("similarity", caption, data, "similarities", {}, histograms, title))
     if len(maps := findings.heatmaps()):
         cases = maps.groupby(["sample", "concept"], sort=False).ngroup()
         drops = [" ".join(f"{drop:.4g}" for drop in cells) for cells in maps["drops"]]
         table = maps[["configuration", "sample", "concept"]].assign(drops=drops)
         caption = "The brighter a cell, the more the concept's logit falls when it is hidden. Scales differ."
-        document.add("Concepts", Figure("heatmaps", caption, table, chart="heatmaps", drawn=maps[cases < _MOST_MAPS]))
+        title = "Where each concept is seen"
+        document.add(CONCEPTS, Figure("heatmaps", caption, table, "heatmaps", {}, maps[cases < _MOST_MAPS], title))

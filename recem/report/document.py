@@ -1,65 +1,159 @@
 """A report before it is rendered. All text in it is plain: each format escapes it for itself."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 import pandas as pd
 
-FINDINGS = "Findings"
+ANSWER = "The answer"
+FINDINGS = "What matters"
+CLAIMS = "Claims"
+CONFIRMATION = "Confirmation"
+EFFECTS = "Each setting"
+FAILURES = "Where trials fail"
+TRADE_OFFS = "Trade-offs"
+LEARNING = "Learning curves"
+INTERVENTIONS = "Corrections"
+CONCEPTS = "Concepts"
+SEARCH = "How the search went"
+HEALTH = "Health checks"
+TRIALS = "Trials"
+METHODS = "Methods"
+
+FIGURE_FILES = {"SVG": ".svg", "PDF": ".pdf", "one-column SVG": "_column.svg", "one-column PDF": "_column.pdf"}
+_NUMBER = re.compile(r"(< )?[-+]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?%?( [±\[].*)?")
+MISSING = "–"
+
+
+@dataclass(kw_only=True)
+class Block:
+    terms: dict[str, str] = field(default_factory=dict)
+    """The explanations that follow it; see ``glossary``."""
+    kind = ""
+
+    def words(self) -> str:
+        """All that a reader sees of it."""
+        return ""
+
+    def files(self) -> dict[str, str]:
+        """Its exports, by the text of their links."""
+        return {}
 
 
 @dataclass
-class Text:
+class Text(Block):
     text: str
+    see: str = ""
+    """The title of the section, or the heading, that has its evidence."""
     kind = "text"
 
+    def words(self) -> str:
+        return self.text
 
-@dataclass
-class Heading:
-    text: str
+
+class Notice(Text):
+    """A warning."""
+
+    kind = "notice"
+
+
+class Quotable(Text):
+    """A paragraph to copy."""
+
+    kind = "quotable"
+
+
+class Heading(Text):
     kind = "heading"
 
 
 @dataclass
-class Bullets:
-    items: list[str]
-    kind = "bullets"
+class Verdict(Block):
+    """What to do, and in a few words how sure that is."""
+
+    text: str
+    standing: str
+    tone: Literal["sure", "unsure", "none"]
+    kind = "verdict"
 
 
 @dataclass
-class Command:
+class Bullets(Block):
+    items: list[Text]
+    kind = "bullets"
+
+    def words(self) -> str:
+        return " ".join(item.text for item in self.items)
+
+
+@dataclass
+class Command(Block):
+    purpose: str
     text: str
     kind = "command"
 
 
 @dataclass
-class Table:
+class Table(Block):
     name: str
     caption: str
     data: pd.DataFrame
-    """Unrounded, for the CSV file."""
+    """For the CSV file: unrounded, and in the page's units."""
     shown: pd.DataFrame
     """As people read it."""
-    interactive: bool = False
+    strong: set[tuple[int, int]] = field(default_factory=set)
+    """The rows and columns of the cells in bold: the best scores, or the values to set."""
+    see: str = ""
     kind = "table"
+
+    def words(self) -> str:
+        return "\n".join([self.caption, *map(str, self.shown.columns), *map(str, self.shown.iloc[:, 0])])
+
+    def files(self) -> dict[str, str]:
+        return {"CSV": f"tables/{self.name}.csv", "LaTeX": f"tables/{self.name}.tex"}
+
+    @cached_property
+    def numeric(self) -> list[bool]:
+        """Whether each column holds only numbers, with or without an interval or a deviation."""
+        columns = [[str(cell) for cell in column if cell != MISSING] for _, column in self.shown.items()]
+        return [bool(cells) and all(map(_NUMBER.fullmatch, cells)) for cells in columns]
 
 
 @dataclass
-class Figure:
+class Listing(Table):
+    """A long table, which the page's script filters and sorts. ``shown`` has only the rows for the LaTeX file."""
+
+    content: dict[str, Any] = field(default_factory=dict)
+    """For ``listing.js``."""
+    kind = "listing"
+
+
+@dataclass
+class Figure(Block):
     name: str
     caption: str
     data: pd.DataFrame
-    """For the CSV file."""
+    """For the CSV file, in the page's units."""
     chart: str
     """The kind of drawing; see ``drawing``."""
     options: dict[str, Any] = field(default_factory=dict)
     drawn: pd.DataFrame | None = None
     """What is drawn, where that is not ``data``."""
+    title: str = ""
+    alias: str = ""
+    """Another key in ``Results.figures``, which does not depend on the metric's name."""
     kind = "figure"
 
+    def words(self) -> str:
+        return self.caption
 
-Block = Text | Heading | Bullets | Command | Table | Figure
+    def files(self) -> dict[str, str]:
+        endings = FIGURE_FILES | {"CSV": ".csv"}
+        return {text: f"figures/{self.name}{ending}" for text, ending in endings.items()}
 
 
 @dataclass
@@ -70,13 +164,16 @@ class Document:
     summary: dict[str, Any] = field(default_factory=dict)
     headline: list[str] = field(default_factory=list)
     """What the terminal prints."""
+    codes: set[str] = field(default_factory=set)
+    """The names of the settings and metrics, which the page sets as code."""
 
     def add(self, section: str, *blocks: Block) -> None:
-        self.sections.setdefault(section, []).extend(blocks)
+        if blocks:
+            self.sections.setdefault(section, []).extend(blocks)
 
-    def add_provenance(self, facts: dict[str, str]) -> None:
+    def add_methods(self, paragraph: str, facts: dict[str, str]) -> None:
         table = pd.DataFrame(facts.items(), columns=["Item", "Value"])
-        self.add("Provenance", Table("provenance", "What this report rests on.", table, table))
+        self.add(METHODS, Quotable(paragraph), Table("provenance", "What this report rests on.", table, table))
 
     def blocks(self) -> Iterator[Block]:
         for blocks in self.sections.values():
@@ -84,10 +181,17 @@ class Document:
 
     def files(self) -> list[str]:
         """The figures and tables that are written beside the pages."""
-        names = []
-        for block in self.blocks():
-            if isinstance(block, Figure):
-                names += [f"figures/{block.name}.{kind}" for kind in ("csv", "pdf", "svg")]
-            elif isinstance(block, Table):
-                names += [f"tables/{block.name}.{kind}" for kind in ("csv", "tex")]
-        return sorted(names)
+        return sorted(name for block in self.blocks() for name in block.files().values())
+
+    def anchors(self) -> dict[str, str]:
+        """For each title and heading, as GitHub makes them, so that the page and the Markdown share their links."""
+        titles = [self.title]
+        for title, blocks in self.sections.items():
+            titles += [title, *(block.text for block in blocks if isinstance(block, Heading))]
+        anchors = {}
+        seen: Counter[str] = Counter()
+        for title in titles:
+            slug = re.sub(r"[^\w\- ]", "", " ".join(title.lower().split())).replace(" ", "-")
+            anchors[title] = f"{slug}-{seen[slug]}" if seen[slug] else slug
+            seen[slug] += 1
+        return anchors

@@ -1,24 +1,9 @@
-"""Keeps a user's text as text in Markdown, CSV and LaTeX. HTML is escaped by the template engine."""
+"""Keeps a user's text as text in Markdown and CSV. HTML is escaped by the template engine."""
 
 import re
 from typing import Any
 
 import pandas as pd
-
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "±": r"$\pm$",
-    "²": r"$^2$",
-    "–": "--",
-    "β": r"$\beta$",
-} | {special: f"\\{special}" for special in "&%$#_{}"}
 
 
 def markdown(value: object) -> str:
@@ -41,12 +26,3 @@ def csv(table: pd.DataFrame) -> str:
 
     columns = [c if pd.api.types.is_numeric_dtype(c) else c.map(inert) for _, c in table.items()]
     return pd.concat(columns, axis=1).to_csv(index=False, header=[inert(name) for name in table], lineterminator="\n")
-
-
-def latex(table: pd.DataFrame) -> str:
-    def row(cells: Any) -> str:
-        return " & ".join("".join(_LATEX.get(c, c) for c in " ".join(str(cell).split())) for cell in cells) + r" \\"
-
-    body = [row(cells) for cells in table.itertuples(index=False)]
-    lines = [rf"\begin{{tabular}}{{{'l' * table.shape[1]}}}", r"\toprule", row(table.columns), r"\midrule", *body]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

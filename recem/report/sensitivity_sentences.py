@@ -1,7 +1,7 @@
 """The sentences that say which settings matter, and where training works. Studies and outside tables share them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from recem.analysis import sensitivity_tables as tables
 from recem.analysis.effects import Effect
@@ -9,15 +9,15 @@ from recem.analysis.failures import Failures
 from recem.analysis.sensitivity import Sensitivity
 from recem.analysis.sensitivity_tables import matters
 from recem.errors import counted, listed, some
-from recem.report.wording import Scale, safe_text, stretches_text, value_text
+from recem.report.labels import Labels, said
+from recem.report.wording import Scale, safe_text, stretches_text
 
 _MOST_NAMED = 3
 
 
 def direction_sentence(scale: Scale) -> str:
     measure = scale.measure
-    label = f" ({measure.declaration.label})" if measure.declaration.label else ""
-    text = f"For {scale.name}{label}, {'higher' if measure.sign > 0 else 'lower'} is better."
+    text = f"For {scale.say()}, {'higher' if measure.sign > 0 else 'lower'} is better."
     if measure.log:
         reason = "" if measure.declaration.log else ", since its values span decades"
         text += f" It is analysed by its logarithm{reason}."
@@ -25,33 +25,21 @@ def direction_sentence(scale: Scale) -> str:
 
 
 def margin_sentences(scales: list[Scale]) -> list[str]:
-    guessed = [f"{scale.margin_text} for {scale.name}" for scale in scales if not scale.measure.margin_is_chosen]
+    guessed = [f"{scale.margin_text} for {scale.say()}" for scale in scales if not scale.measure.margin_is_chosen]
     if not guessed:
         return []
-    return [
-        f"The smallest difference that matters is taken from the values: {listed(guessed)}. "
-        "Give your own with --margin METRIC=X."
-    ]
+    return [f"The margin is taken from the values: {listed(guessed)}. Give your own with --margin METRIC=X."]
 
 
-def verdict_sentences(found: Sensitivity, scale: Scale, hidden: Sequence[str] = ()) -> list[str]:
+def verdict_sentence(found: Sensitivity, scale: Scale, hidden: Sequence[str] = ()) -> str:
     """``hidden`` are settings that vary, but were left out of the analysis."""
-    name = scale.name
-    within = scale.margin_text
-    if found.verdict == "no_effect" and found.failures:
-        return [f"Among the runs that work, no setting moves {name} by as much as {within}."]
     if found.verdict == "no_effect":
-        return [f"No setting moves {name} by as much as {within}: within these ranges, any value will do."]
+        where = "Among the runs that work" if found.failures else "Within the ranges searched"
+        return f"{where}, no setting moves {scale.say()} by as much as {scale.margin_text}."
     if found.verdict == "inconclusive":
         remedy = f" Add {listed(list(hidden))} to --params first." if hidden else _needs(found)
-        return [f"The trials cannot yet say which settings matter to {name}: {found.reason}.{remedy}"]
-    of_what = "the noise-free variance of its logarithm" if scale.measure.log else "its noise-free variance"
-    sentences = [f"{name} depends most on {_leading(found)}, in shares of {of_what}."]
-    risky = [factor.name for factor in found.failures.restricted] if found.failures else []
-    if idle := [setting for setting, e in found.advised.effects.items() if e.negligible and setting not in risky]:
-        others = "the other settings' working ranges" if found.working else "the other settings"
-        sentences.append(f"On average over {others}, {name} moves by less than {within} with {listed(idle)}.")
-    return sentences
+        return f"The trials cannot yet say which settings matter to {scale.say()}: {found.reason}.{remedy}"
+    return f"{scale.say(title=True)} depends most on {_leading_with_shares(found, scale.labels)}."
 
 
 def _needs(found: Sensitivity) -> str:
@@ -62,45 +50,96 @@ def _needs(found: Sensitivity) -> str:
     return f" About {found.needed} configurations in all should settle it." if found.needed else ""
 
 
-def _leading(found: Sensitivity) -> str:
-    ranked = list(found.indices.items())
-    leading = [(setting, index) for setting, index in ranked[:_MOST_NAMED] if matters(index)] or ranked[:1]
-    return listed(
-        [f"{name} ({i.total:.0%}, interval {100 * i.total_low:.0f}–{i.total_high:.0%})" for name, i in leading]
-    )
+def leading(found: Sensitivity) -> list[str]:
+    ranked = list(found.indices)
+    return [name for name in ranked[:_MOST_NAMED] if matters(found.indices[name])] or ranked[:1]
+
+
+def _leading_with_shares(found: Sensitivity, labels: Labels) -> str:
+    names = leading(found)
+    indices = [found.indices[name] for name in names]
+    shares = [f"{index.total:.0%} [{100 * index.total_low:.0f}, {100 * index.total_high:.0f}]" for index in indices]
+    noun = "total indices" if len(names) > 1 else "a total index"
+    return f"{listed(said(labels, names))}, with {noun} of {listed(shares)}"
+
+
+def roughness(found: Sensitivity) -> list[str]:
+    found = found.advised
+    if found.verdict != "ranked" or found.trusted:
+        return []
+    if found.fits_well:
+        return ["The ranking is rough, since it rests on a few extreme trials."]
+    return [f"The ranking is rough: the surrogate's held-out R² is only {found.fit_r2:.2f}."]
+
+
+def leave_alone(found: Sensitivity, scale: Scale, changed: Collection[str]) -> list[str]:
+    """The settings that need no attention. One that the answer has ``changed`` is never among them."""
+    part = found.advised
+    risky = [factor.name for factor in found.failures.restricted] if found.failures else []
+    free = {name: effect for name, effect in part.effects.items() if name not in risky and name not in changed}
+    idle = [name for name, effect in free.items() if effect.negligible]
+    if part.verdict == "ranked":  # a setting can matter through its interactions alone
+        idle = [name for name in idle if not (matters(part.indices[name]) and _reach(part, name, scale) > 1)]
+    sentences = []
+    if idle:
+        subject = "it moves" if len(idle) == 1 else "each moves"
+        sentences.append(
+            f"Leave alone: {listed(said(scale.labels, idle))}. On average over the other settings, {subject} the score "
+            f"by less than {scale.margin_text}."
+        )
+    if part.verdict != "ranked":
+        return sentences
+    unshown = [
+        name for name, effect in free.items() if not (name in idle or effect.shown or matters(part.indices[name]))
+    ]
+    if unshown:
+        most = max(free[name].at_most for name in unshown)
+        sentences.append(
+            f"Probably fine as {'it is' if len(unshown) == 1 else 'they are'}: {listed(said(scale.labels, unshown))}. "
+            f"No effect is shown, but one of up to {scale.amount(most)} is not ruled out."
+        )
+    return sentences
+
+
+def _reach(found: Sensitivity, name: str, scale: Scale) -> float:
+    """A setting's total effect as a standard deviation, in margins."""
+    assert found.fit is not None
+    centre = found.fit.centre
+    return float(scale.measure.criterion.gap(centre + found.indices[name].deviation, centre)) / scale.margin  # type: ignore[arg-type]
 
 
 def failure_sentences(found: Sensitivity, scale: Scale) -> list[str]:
-    """Which trials went wrong, where training works, and what matters there."""
+    """Which trials went wrong, and where training works."""
     failures = found.failures
-    if failures is None:
-        return []
-    sentences = [_what_went_wrong(failures, scale), _where_it_works(failures)]
+    return [_what_went_wrong(failures, scale), _where_it_works(failures, scale.labels)] if failures else []
+
+
+def working_sentences(found: Sensitivity, scale: Scale) -> list[str]:
     working = found.working
     if working and working.verdict == "ranked":
-        sentences.append(f"Among the runs that work, {scale.name} depends most on {_leading(working)}.")
-    elif working and working.verdict == "no_effect" and found.verdict != "no_effect":
-        sentences.append(f"Among the runs that work, no setting moves {scale.name} by as much as {scale.margin_text}.")
-    elif working and working.verdict == "inconclusive":
-        sentences.append("The trials cannot yet say what matters among the runs that work.")
-    return sentences
+        return [
+            f"Among the runs that work, {scale.say()} depends most on {_leading_with_shares(working, scale.labels)}."
+        ]
+    if working and working.verdict == "no_effect" and found.verdict != "no_effect":
+        return [f"Among the runs that work, no setting moves {scale.say()} by as much as {scale.margin_text}."]
+    if working and working.verdict == "inconclusive":
+        return ["The trials cannot yet say what matters among the runs that work."]
+    return []
 
 
 def _what_went_wrong(failures: Failures, scale: Scale) -> str:
     parts = []
     if failures.lost:
-        parts.append(f"{len(failures.lost)} ended without {scale.name} ({_named(failures.lost)})")
+        parts.append(f"{len(failures.lost)} ended without {scale.say()} ({_named(failures.lost)})")
     if failures.collapsed:
-        parts.append(
-            f"{len(failures.collapsed)} collapsed, scoring far worse than the rest ({_named(failures.collapsed)})"
-        )
-    text = f"Of {counted(failures.trials, 'trial')}, {' and '.join(parts)}."
+        parts.append(f"{len(failures.collapsed)} collapsed ({_named(failures.collapsed)})")
+    text = f"Of the {counted(failures.trials, 'trial')} analysed, {' and '.join(parts)}."
     left_out = len(failures.lost) + len(failures.left_out)
     if left_out == len(failures.lost) + len(failures.collapsed):
-        return f"{text} The indices describe the others."
+        return f"{text} The ranking describes the others."
     if failures.left_out:
-        return f"{text} The indices include the collapsed runs, except {_named(failures.left_out)}."
-    return f"{text} The indices include the collapsed runs."
+        return f"{text} The ranking includes the collapsed runs, except {_named(failures.left_out)}."
+    return f"{text} The ranking includes the collapsed runs."
 
 
 def _named(labels: list) -> str:
@@ -111,41 +150,39 @@ def _named(labels: list) -> str:
     return f"{'row' if len(labels) == 1 else 'rows'} {some(labels)}"
 
 
-def _where_it_works(failures: Failures) -> str:
+def _where_it_works(failures: Failures, labels: Labels) -> str:
     if not failures.restricted:
         return "No value of a setting is shown to make that likely."
-    ranges = [f"{factor.name} is {stretches_text(factor.working_range())}" for factor in failures.restricted]
+    ranges = [
+        f"{labels.say(factor.name)} is {stretches_text(factor.working_range())}" for factor in failures.restricted
+    ]
     return (
         f"Training works where {'; '.join(ranges)}: {failures.failed_inside or 'none'} of the "
-        f"{counted(failures.trials_inside, 'trial')} there went wrong. Best and safe values are sought only there."
+        f"{counted(failures.trials_inside, 'trial')} there went wrong. Safe values are sought only there."
     )
 
 
-def advice_sentences(found: Sensitivity, scale: Scale, others: Mapping[Scale, Sensitivity] | None = None) -> list[str]:
-    """Where to put what matters to the main metric, and what that costs the ``others``."""
+def effect_sentences(found: Sensitivity, scale: Scale, others: Mapping[str, Sensitivity]) -> list[str]:
+    """How far the leading settings move the main metric, and what their safe values cost the ``others``."""
     found = found.advised
     if found.verdict != "ranked":
         return []
     sentences = []
-    if not found.fits_well:
-        sentences.append(f"That ranking is rough: the surrogate's held-out R² is only {found.fit_r2:.2f}.")
     effects = [found.effects[name] for name, index in found.indices.items() if matters(index)]
     for effect in [effect for effect in effects if effect.matters][:_MOST_NAMED]:
-        safe = f"safe: {safe_text(effect)}" if effect.safe.any() else "no value is yet shown to be safe"
-        best = value_text(effect.factor.values[effect.best])
-        size = scale.amount(effect.size)
-        text = f"{effect.factor.name} changes it by {size} from worst to best (best: {best}; {safe})."
-        sentences.append(" ".join([text, *_costs(effect, others or {})]))
+        name = scale.labels.say(effect.factor.name, title=True)
+        safe = f"Safe values: {safe_text(effect)}." if effect.safe.any() else "No safe value is shown yet."
+        text = f"{name} moves it by {scale.amount(effect.size)}, from its worst value to its best. {safe}"
+        sentences.append(" ".join([text, *_costs(effect, others, scale.labels)]))
     return sentences
 
 
-def _costs(effect: Effect, others: Mapping[Scale, Sensitivity]) -> Iterator[str]:
-    for scale, found in others.items():
+def _costs(effect: Effect, others: Mapping[str, Sensitivity], labels: Labels) -> Iterator[str]:
+    for name, found in others.items():
+        scale = Scale.of(labels, name)
         cost = tables.cost_of_advice(effect, found.advised, scale.measure.criterion)
         if cost > scale.margin:
-            other = found.effects[effect.factor.name]
-            best = value_text(other.factor.values[other.best])
-            yield f"Those values leave {scale.name} up to {scale.gap(cost)} from its own best, at {best}."
+            yield f"Those values leave {scale.say()} up to {scale.gap(cost)} from its own best."
 
 
 def noise_sentences(found: Sensitivity, scale: Scale, cause: str = "The seed alone") -> list[str]:

@@ -2,48 +2,82 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from recem.analysis.factors import Factor
 from recem.config.space import Choice
-from recem.report.sensitivity_figures import lay_out
-from recem.report.style import line, panels, short
+from recem.report import setting_axes, style
+from recem.report.comparison_figures import lines_of
+from recem.report.labels import Labels
+from recem.report.setting_axes import PANEL_WIDTH, Marks
+from recem.report.style import GREEN, GREY, legend, line, panels, wrapped
 from recem.report.wording import Scale
 
+_MARKERS: dict[str, dict[str, Any]] = {
+    "default": {"marker": "v", "mfc": "white", "ms": 7},
+    "recommended": {"marker": "v", "ms": 3.5},
+}
 
-def indices(table: pd.DataFrame, order: list[str], studies: list[str]) -> Figure:
-    figure, (axis,) = panels(1, 1, 0.7 + (0.08 + 0.1 * len(studies)) * len(order))
+
+def indices(table: pd.DataFrame, order: list[str], studies: list[str], labels: Labels) -> Figure:
+    figure, (axis,) = panels(1, 1, 0.5 + (0.08 + 0.1 * len(studies)) * len(order))
     height = 0.8 / len(studies)
     for number, study in enumerate(studies):
         own = table[table["study"] == study]
         rows = own["setting"].map(order.index) + height * (number + 0.5) - 0.4
         axis.barh(rows, 100 * own["total"], height, color=line(number)["color"])
         axis.hlines(rows, 100 * own["total_low"], 100 * own["total_high"], "black", lw=0.8)
-    axis.set_yticks(np.arange(len(order)), [short(name) for name in order])
-    axis.set(xlabel="Share of the noise-free variance (%)", ylabel="Setting", ylim=(len(order) - 0.4, -0.6))
-    _legend(figure, studies)
+    style.row_labels(axis, [labels.title(name) for name in order])
+    axis.set_xlabel("Total index (%)")
+    legend(figure, {study: Line2D([], [], lw=5, color=line(number)["color"]) for number, study in enumerate(studies)})
     return figure
 
 
 def effects(
-    table: pd.DataFrame, factors: Mapping[str, Mapping[str, Factor]], studies: list[str], scale: Scale
+    table: pd.DataFrame,
+    factors: Mapping[str, Mapping[str, Factor]],
+    marks: Mapping[str, Marks],
+    safe: Mapping[str, list[Any]],
+    scale: Scale,
 ) -> Figure:
-    figure, axes = panels(len(factors), 4, 1.55 if len(factors) > 2 else 2.3, sharey=True)
+    """``factors`` are by setting and study, ``marks`` by study, and ``safe`` has what is safe in all."""
+    studies = list(marks)
+    figure, axes = panels(len(factors), 4, 1.7 if len(factors) > 2 else 2.3, narrow=2, sharey=True)
     for axis, (name, by_study) in zip(axes, factors.items(), strict=True):
         shared = _covering(list(by_study.values()))
-        lay_out(axis, shared)
+        setting_axes.lay_out(axis, shared)
         for study, factor in by_study.items():
             curve = table[(table["setting"] == name) & (table["study"] == study)]
             _curve(axis, curve, factor, shared, studies.index(study), len(studies), scale.factor)
-        axis.set_xlabel(short(name, 26))
-    figure.supylabel(short(f"{scale.name} less its best{' (points)' if scale.points else ''}", 60), fontsize=8)
-    _legend(figure, studies)
+            _mark_values(axis, factor, shared, marks[study], studies.index(study), len(studies))
+        for stretch in safe.get(name, []):
+            ends = stretch if isinstance(stretch, list) else [stretch, stretch]
+            at = ends if shared.continuous else shared.values.index(stretch) + np.array([-0.25, 0.25])
+            setting_axes.mark_stretch(axis, at)
+        axis.set_xlabel(wrapped(scale.labels.title(name), PANEL_WIDTH))
+    low, high = axes[0].get_ylim()
+    axes[0].set_ylim(low - 0.06 * (high - low), high + 0.08 * len(studies) * (high - low))
+    figure.supylabel(wrapped(f"Difference from the best value{scale.gap_unit}", figure.get_figheight()))
+    key: dict[str, Artist] = {kind: Line2D([], [], ls="", color=GREY, **look) for kind, look in _MARKERS.items()}
+    legend(figure, lines_of(studies) | key | {"safe in all": Line2D([], [], color=GREEN, lw=4)})
     return figure
+
+
+def _mark_values(axis: Axes, factor: Factor, shared: Factor, marks: Marks, number: int, count: int) -> None:
+    """Each study has a row of its own at the top of the panel."""
+    height = 0.96 - min(0.07, 0.4 / count) * number
+    for kind, point in marks.items():
+        value = point.get(factor.name)
+        if setting_axes.place_of(factor, value) is not None:
+            at: Any = value if shared.continuous else shared.values.index(value)
+            axis.plot(at, height, color=line(number)["color"], transform=axis.get_xaxis_transform(), **_MARKERS[kind])
 
 
 def _covering(factors: list[Factor]) -> Factor:
@@ -61,19 +95,14 @@ def _curve(
     axis: Axes, curve: pd.DataFrame, factor: Factor, shared: Factor, number: int, count: int, times: int
 ) -> None:
     mean, low, high = (times * (curve[column] - curve["best"]).to_numpy(float) for column in ("mean", "low", "high"))
-    style = line(number)
+    look = line(number)
     if shared.continuous:
         at = np.array(factor.values, float)
     else:
         at = np.array([shared.values.index(value) for value in factor.values]) + 0.5 * ((number + 0.5) / count - 0.5)
     if factor.continuous:
-        axis.fill_between(at, low, high, color=style["color"], alpha=0.2, lw=0)
-        axis.plot(at, mean, **style)
+        axis.fill_between(at, low, high, color=look["color"], alpha=0.2, lw=0)
+        axis.plot(at, mean, **look)
     else:
-        axis.vlines(at, low, high, style["color"])
-        axis.plot(at, mean, "o", color=style["color"], ms=3)
-
-
-def _legend(figure: Figure, studies: list[str]) -> None:
-    handles = [Line2D([], [], lw=2, **line(number)) for number in range(len(studies))]
-    figure.legend(handles, [short(study) for study in studies], loc="outside lower center", ncols=3)
+        axis.vlines(at, low, high, look["color"])
+        axis.plot(at, mean, "o", color=look["color"], ms=3)

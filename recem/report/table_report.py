@@ -1,43 +1,185 @@
 """The report on anyone's table of trials."""
 
+import numpy as np
+import pandas as pd
+
 import recem
+from recem.analysis.factors import switch_off
+from recem.analysis.search_progress import best_so_far
+from recem.analysis.sensitivity import Sensitivity
+from recem.analysis.sensitivity_tables import matters
 from recem.analysis.summary import summarize
 from recem.analysis.table_findings import TableFindings
-from recem.report import sensitivity_sections as sensitivity
+from recem.config.settings import Point
+from recem.errors import counted, listed
+from recem.report import check_sections, listings, methods
 from recem.report import sensitivity_sentences as sentences
-from recem.report.document import FINDINGS, Bullets, Document, Text
+from recem.report.course_sections import progress_figure
+from recem.report.document import (
+    ANSWER,
+    EFFECTS,
+    FAILURES,
+    FINDINGS,
+    HEALTH,
+    SEARCH,
+    TRIALS,
+    Bullets,
+    Command,
+    Document,
+    Notice,
+    Table,
+    Text,
+    Verdict,
+)
+from recem.report.glossary import explain_terms
+from recem.report.labels import Labels
+from recem.report.sensitivity_sections import add_effects, chief_evidence, fit_blocks, heading_of
+from recem.report.wording import Scale, exact_text, safe_text
+
+_MOST_IN_A_HEADLINE = 2
 
 
 def table_report(findings: TableFindings) -> Document:
     table = findings.table
-    document = Document(f"Sensitivity of {table.name}", "Which settings matter, and how sure is that?")
-    results = sensitivity.by_scale(findings)
-    doubts = [f"Warning: {doubt}" for doubt in findings.doubts]
-    points = []
-    for scale, found in results.items():
-        verdict, *more = sentences.verdict_sentences(found, scale, table.hidden_settings)
-        opening = [sentences.direction_sentence(scale), verdict, *sentences.failure_sentences(found, scale)]
-        document.headline += opening
-        points += [*opening, *sentences.advice_sentences(found, scale), *more]
-        if not table.hidden_settings:
-            cause = "The choice of fold" if scale.name in table.folds else "The seed alone"
-            points += sentences.noise_sentences(found, scale, cause)
-        if found.verdict == "inconclusive" and not found.seeds_needed and not table.hidden_settings:
-            points.append(
-                "Draw new configurations at random or from a Sobol sequence, two seeds each, and run this again."
-            )
-    notes = [f"Warning: {warning}" for warning in table.warnings] + sentences.margin_sentences(list(results))
-    document.add(FINDINGS, *map(Text, doubts), Bullets(points), *map(Text, notes))
-    sensitivity.add_evidence(document, results, table.hidden_settings)
-    sensitivity.add_checks(document, findings.checks)
-    document.add("Trials", sensitivity.trials_table(findings.trials, list(findings.trials)))
+    labels = Labels.of_table(findings)
+    document = Document(
+        f"Sensitivity of {table.name}", "Which settings matter, and how sure is that?", codes=labels.codes
+    )
+    results = findings.sensitivities
+    scales = [Scale.of(labels, name) for name in results]
+    found = results[scales[0].name]
+    values = _values_to_set(findings, found)
+    marks = {"recommended": values} if values else {}
+    _add_answer(document, findings, scales[0], values)
+    _add_findings(document, findings, scales, values)
+    add_effects(document, results, labels, marks, has_answer=bool(values), hidden=table.hidden_settings)
+    document.add(EFFECTS, *map(Text, sentences.margin_sentences(scales)))
+    check_sections.add_failures(document, results, labels, marks)
+    _add_search(document, findings, scales)
+    check_sections.add_checks(document, findings.checks, labels)
+    document.add(TRIALS, listings.of_table(findings, labels))
     facts = {
         "Table": f"{table.name}, {len(findings.trials):,} rows",
         "Fingerprint": table.fingerprint,
         "Ranges": "From the smallest to the largest value in the table; a column with few values is a grid",
-        "Margin": ", ".join(f"{scale.margin_text} for {scale.name}" for scale in results),
+        "Margin": ", ".join(f"{scale.margin_text} for {scale.words}" for scale in scales),
         "Version": f"recem {recem.__version__}",
     }
-    document.add_provenance(facts)
+    document.add_methods(methods.of_table(findings, labels), facts)
     document.summary = summarize(findings) | {"files": document.files()}
+    explain_terms(document)
     return document
+
+
+def _values_to_set(findings: TableFindings, found: Sensitivity) -> Point:
+    """The best values of the settings that matter, less those that the others' values switch off."""
+    if not (best := findings.recommendation):
+        return {}
+    ranked = [part for part in (found.advised, found) if part.verdict == "ranked"]
+    names = [name for name, index in ranked[0].indices.items() if matters(index)] or sentences.leading(ranked[0])
+    names += [factor.name for factor in found.failures.restricted] if found.failures else []
+    levels = switch_off(found.factors, np.array([[found.effects[factor.name].best for factor in found.factors]]))[0]
+    active = [factor.name for factor, level in zip(found.factors, levels, strict=True) if level < len(factor.values)]
+    return {name: best[name] for name in names if name in active}
+
+
+def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Verdict:
+    if not values:
+        if found.verdict != "no_effect":
+            return Verdict("No answer yet", "The trials cannot tell", "none")
+        where = "where training works" if found.failures else "in these ranges"
+        return Verdict(f"Any values will do {where}", "No setting matters", "sure")
+    action = f"Set the {len(values)} settings that matter"
+    if len(values) <= _MOST_IN_A_HEADLINE:
+        about = {name: "about " * found.effects[name].factor.continuous for name in values}
+        action = (
+            f"Set {listed([f'{labels[name]} to {about[name]}{exact_text(value)}' for name, value in values.items()])}"
+        )
+    return Verdict(
+        action, "Rough estimate, not tested" if sentences.roughness(found) else "Estimated, not tested", "unsure"
+    )
+
+
+def _add_answer(document: Document, findings: TableFindings, scale: Scale, values: Point) -> None:
+    found = findings.sensitivities[scale.name]
+    hidden = findings.table.hidden_settings
+    verdict = _verdict(found, values, scale.labels)
+    parts = [sentences.direction_sentence(scale)]
+    if values:
+        parts.append(
+            f"These values are estimated from {counted(found.rows, 'trial')}, one setting at a time. Train them "
+            "together before you rely on them."
+        )
+    else:
+        parts.append(sentences.verdict_sentence(found, scale, hidden))
+    if found.verdict == "inconclusive" and not (values or found.seeds_needed or hidden):
+        parts.append("Draw new configurations at random or from a Sobol sequence, two seeds each, and run this again.")
+    text = Text(" ".join(parts + sentences.roughness(found)), see=heading_of(scale))
+    document.add(ANSWER, verdict, *(Notice(f"Warning: {doubt}") for doubt in findings.doubts), text)
+    document.headline += [f"{verdict.text} ({verdict.standing.lower()}).", text.text]
+    if values:
+        document.add(ANSWER, _answer_table(found, scale, values))
+    document.add(ANSWER, *(Notice(f"Warning: {warning}") for warning in findings.table.warnings))
+    if values:
+        document.add(ANSWER, Command("To copy them", f"config = {values!r}"))
+        document.headline.append(f"  config = {values!r}")
+
+
+def _answer_table(found: Sensitivity, scale: Scale, values: Point) -> Table:
+    effects = {name: found.advised.effects[name] for name in values}
+    shown = pd.DataFrame(
+        {
+            "Setting": scale.labels.say(name, title=True),
+            "Set to": exact_text(values[name]),
+            "Safe values": safe_text(effect),
+            f"Gain over its worst value{scale.gap_unit} [90% interval]": scale.effect_size(effect),
+        }
+        for name, effect in effects.items()
+    )
+    records = [[name, values[name], safe_text(e), e.size, e.at_least, e.at_most] for name, e in effects.items()]
+    data = pd.DataFrame(records, columns=["setting", "recommended", "safe", "gain", "low", "high"], dtype=object)
+    among = " Gains are among the runs that work." if found.advised is not found else ""
+    strong = {(row, 1) for row in range(len(shown))}
+    caption = f"What to set. The margin is {scale.margin_text}.{among}"
+    return Table("answer_settings", caption, scale.in_units(data, gaps=["gain", "low", "high"]), shown, strong)
+
+
+def _add_findings(document: Document, findings: TableFindings, scales: list[Scale], values: Point) -> None:
+    scale, *others = scales
+    labels = scale.labels
+    hidden = findings.table.hidden_settings
+    found = findings.sensitivities[scale.name]
+    if values:
+        opening = Text(sentences.verdict_sentence(found, scale, hidden), see=heading_of(scale))
+        document.add(FINDINGS, opening)
+        document.headline.append(opening.text)
+    if found.effects:
+        document.add(FINDINGS, chief_evidence(found, scale, {"recommended": values} if values else {}).picture())
+    points = []
+    if failures := " ".join(sentences.failure_sentences(found, scale)):
+        points.append(Text(failures, see=FAILURES))
+        document.headline.append(failures)
+    about_effects = sentences.working_sentences(found, scale) + sentences.leave_alone(found, scale, values)
+    points += [Text(text, see=heading_of(scale)) for text in about_effects]
+    at_edge = [check for check in findings.checks if check.name == "edge" and not (check.ok or check.undecided)]
+    points += [Text(labels.reword(check.text), see=HEALTH) for check in at_edge]
+    for other in others:
+        its = findings.sensitivities[other.name]
+        text = f"{sentences.direction_sentence(other)} {sentences.verdict_sentence(its, other, hidden)}"
+        points.append(Text(text, see=heading_of(other)))
+        document.headline += [text, *sentences.failure_sentences(its, other)]
+    if points:
+        document.add(FINDINGS, Bullets(points))
+
+
+def _add_search(document: Document, findings: TableFindings, scales: list[Scale]) -> None:
+    table = findings.table
+    main = scales[0]
+    scores = findings.trials[main.name].where(np.isfinite(findings.trials[main.name])).reset_index(drop=True)
+    if scores.count() > 1:
+        progress = pd.DataFrame({"spent": scores.index + 1, "score": scores, "best": best_so_far(scores, main.sign)})
+        document.add(SEARCH, progress_figure(progress, main, "Trials, in the table's order", {}))
+    if not table.hidden_settings:
+        cause = "The choice of fold" if main.name in table.folds else "The seed alone"
+        document.add(SEARCH, *map(Text, sentences.noise_sentences(findings.sensitivities[main.name], main, cause)))
+    document.add(SEARCH, *fit_blocks(findings.sensitivities, main.labels))

@@ -8,14 +8,16 @@ from contextlib import suppress
 from io import BytesIO
 
 import jinja2
+from markupsafe import Markup, escape
 
-from recem.report import escaping
+from recem.report import escaping, latex
 from recem.report.document import Document, Figure, Table
 from recem.report.drawing import draw
-from recem.report.style import styled
+from recem.report.style import COLUMN_WIDTH, PAGE_WIDTH, styled
 from recem.store.files import Folder
 
 _UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
+_MEDIA = {"svg": "image/svg+xml", "pdf": "application/pdf", "csv": "text/csv", "tex": "application/x-tex"}
 
 
 def write(document: Document, folder: Folder, prefix: str = "") -> None:
@@ -23,13 +25,13 @@ def write(document: Document, folder: Folder, prefix: str = "") -> None:
     files: dict[str, bytes] = {}
     for block in document.blocks():
         if isinstance(block, Figure):
-            files |= drawn(block)
-            files[f"figures/{block.name}.csv"] = escaping.csv(block.data).encode()
-        elif isinstance(block, Table):
-            files[f"tables/{block.name}.csv"] = escaping.csv(block.data).encode()
-            files[f"tables/{block.name}.tex"] = escaping.latex(block.shown).encode()
+            files |= drawn(block) | drawn(block, COLUMN_WIDTH)
+        if isinstance(block, Figure | Table):
+            files[block.files()["CSV"]] = escaping.csv(block.data).encode()
+        if isinstance(block, Table):
+            files[block.files()["LaTeX"]] = latex.tabular(block).encode()
     stale = _earlier_files(folder, prefix) - files.keys()
-    pages = {page: render(page, document=document, files=files).encode() for page in ("index.html", "report.md")}
+    pages = {page: render(page, document, files).encode() for page in ("index.html", "report.md")}
     pages["summary.json"] = json.dumps(document.summary, indent=1).encode()
     for name, content in (files | pages).items():
         folder.write(prefix + name, content)
@@ -37,7 +39,7 @@ def write(document: Document, folder: Folder, prefix: str = "") -> None:
         folder.delete(prefix + name)
 
 
-def render(template: str, **values: object) -> str:
+def render(template: str, document: Document, files: dict[str, bytes], **values: object) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("recem.report"),
         autoescape=jinja2.select_autoescape(["html"]),
@@ -45,25 +47,40 @@ def render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    pages.globals |= {"document": document, "anchors": document.anchors()}
     pages.filters |= {
         "md": escaping.markdown,
         "fence": escaping.fence,
-        "base64": lambda raw: base64.b64encode(raw).decode(),
+        "inlined": lambda name: f"data:{_MEDIA[name[-3:]]};base64,{base64.b64encode(files[name]).decode()}",
+        "with_code": lambda text: _with_code(str(text), document.codes),
     }
     return pages.get_template(template).render(**values)
 
 
-def drawn(figure: Figure) -> dict[str, bytes]:
-    """Its SVG and its PDF, by their names in a report."""
+def _with_code(text: str, codes: set[str]) -> Markup:
+    """As HTML, with each code name that stands in brackets set as code."""
+    parts = re.split(r"(?<=\()([^()]+)(?=\))", text)
+    is_code = [place % 2 and part in codes for place, part in enumerate(parts)]
+    spans = [
+        Markup("<code>%s</code>") % part if code else escape(part) for part, code in zip(parts, is_code, strict=True)
+    ]
+    return Markup("").join(spans)
+
+
+def drawn(figure: Figure, width: float = PAGE_WIDTH, kinds: tuple[str, ...] = ("svg", "pdf")) -> dict[str, bytes]:
+    """Its files at one width, by their names in a report."""
     files = {}
-    with styled(), warnings.catch_warnings():
+    with styled(width), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks
-        drawing = draw(figure)
-        for kind, metadata in _UNDATED.items():
+        drawing = draw(figure, width)
+        # A figure that still has its layout engine is drawn twice for each file.
+        drawing.get_layout_engine().execute(drawing)  # type: ignore[union-attr]
+        drawing.set_layout_engine(None)
+        for kind in kinds:
             content = BytesIO()
-            drawing.savefig(content, format=kind, metadata=metadata)
-            files[f"figures/{figure.name}.{kind}"] = content.getvalue()
-            drawing.set_layout_engine("none")  # laid out once, for both
+            drawing.savefig(content, format=kind, metadata=_UNDATED[kind])
+            files[f"figures/{figure.name}{'' if width == PAGE_WIDTH else '_column'}.{kind}"] = content.getvalue()
     return files
 
 

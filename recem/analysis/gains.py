@@ -1,0 +1,71 @@
+"""What a confirmed configuration gains and costs against the reference, metric by metric."""
+
+from dataclasses import dataclass
+
+from recem.analysis.findings import Findings
+from recem.analysis.measures import Measure
+from recem.analysis.paired import Difference
+from recem.config.metrics import lower_is_better, on_test
+
+_NOTABLY_SLOWER = 1.5
+_LEAST_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Result:
+    measure: Measure
+    before: float
+    after: float
+    """The means of the reference and of the rival, on the seeds that they share."""
+    gap: Difference
+    is_objective: bool
+    """Or its test twin."""
+
+    @property
+    def sign(self) -> int:
+        """0 for a metric without a known direction."""
+        return 0 if lower_is_better(self.measure.declaration) is None else self.measure.sign
+
+    @property
+    def in_margins(self) -> float:
+        """The gain."""
+        margin = self.measure.margin * (abs(self.before) if self.measure.relative else 1)
+        return self.sign * self.gap.mean / margin if margin else 0.0
+
+    @property
+    def is_cost(self) -> bool:
+        return self.in_margins < -1
+
+    @property
+    def is_shown_worse(self) -> bool:
+        return self.gap.shown and self.sign * self.gap.mean < 0
+
+
+def results_against_reference(findings: Findings, label: str) -> list[Result]:
+    """The objective first, then its test twin. Holm's correction runs over the rivals, as in the confirmation."""
+    confirmation = findings.confirmation
+    assert confirmation is not None
+    study = findings.study
+    objectives = [name for own in study.objectives for name in (own, on_test(own))]
+    required = [requirement.metric for requirement in study.requirements]
+    found = []
+    for name in dict.fromkeys([*objectives, *required, *findings.sensitivities, *findings.shown_metrics]):
+        gap = confirmation.against_reference(name).get(label)
+        if gap and gap.seeds:
+            rival, reference = (confirmation.of(own)[name].dropna() for own in (label, confirmation.reference))
+            before = float(reference[reference.index.isin(rival.index)].mean())
+            found.append(Result(findings.measure(name), before, before + gap.mean, gap, name in objectives))
+    return found
+
+
+def slowdown(findings: Findings) -> float | None:
+    """How many times as long the recommended configuration trains, if that is notable and nothing was cached."""
+    confirmation = findings.confirmation
+    assert confirmation is not None
+    ours, theirs = (confirmation.of(label) for label in (findings.recommended, confirmation.reference))
+    if any(rows.empty or rows.filter(["cached_stages", "resumed_epochs"]).any(axis=None) for rows in (ours, theirs)):
+        return None
+    after, before = ours["seconds"].median(), theirs["seconds"].median()
+    return (
+        float(after / before) if before > 0 and after > max(_NOTABLY_SLOWER * before, before + _LEAST_SECONDS) else None
+    )

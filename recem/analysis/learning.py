@@ -1,0 +1,63 @@
+"""Learning curves, and whether training had converged when it ended.
+
+A table of curves has a row per ``trial_id``, ``stage``, ``name`` and ``epoch``, with the ``value`` and whether that
+epoch was ``kept``. A training function has one stage, which is named "".
+"""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+COLUMNS = ["trial_id", "stage", "name", "epoch", "value", "kept"]
+CORRECTIONS = "corrections"
+"""The stage of an intervention curve, whose epochs are numbers of corrections."""
+_LEAST_STEP = 0.01
+_LAST_SHARE = 0.1
+
+
+def still_improving(losses: np.ndarray) -> float:
+    """1 if the last tenth of the epochs beat all before by over 1%, and else 0. NaN if there is only one."""
+    late = max(int(_LAST_SHARE * len(losses)), 1)
+    if len(losses) <= late:
+        return math.nan
+    before = losses[:-late].min()
+    return float(losses[-late:].min() < before - _LEAST_STEP * abs(before))
+
+
+def long_form(epochs: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
+    """From an epochs table with ``stage`` and ``kept``. ``names`` are by column."""
+    keys = ["trial_id", "stage", "epoch", "kept"]
+    curves = epochs[[*keys, *names]].set_axis([*keys, *range(len(names))], axis=1).melt(keys, var_name="name")
+    curves["name"] = curves["name"].map(dict(enumerate(names.values())))
+    return curves.loc[np.isfinite(curves["value"].astype(float)), COLUMNS]
+
+
+def mean_curves(curves: pd.DataFrame) -> pd.DataFrame:
+    """Of curves with a ``configuration``: the mean, least and most over seeds, and how many kept each epoch."""
+    groups = curves.groupby(["stage", "name", "configuration", "epoch"], sort=False)
+    table = groups["value"].agg(["mean", "min", "max"])
+    return table.assign(seeds=groups.size(), kept=groups["kept"].sum()).reset_index()
+
+
+def convergence(curves: pd.DataFrame, monitor: str, sign: int) -> pd.DataFrame:
+    """A row per configuration and stage. ``sign`` is 1 if a higher ``monitor`` is better."""
+    records = []
+    watched = curves[curves["name"] == monitor]
+    for (label, stage, _), rows in watched.groupby(["configuration", "stage", "trial_id"], sort=False):
+        rows = rows.sort_values("epoch")
+        facts = {"epochs": rows["epoch"].max(), "kept": rows["epoch"][rows["kept"]].max()}
+        improving = still_improving(-sign * rows["value"].to_numpy())
+        records.append({"configuration": label, "stage": stage, "improving": improving} | facts)
+    if not records:
+        return pd.DataFrame()
+    groups = pd.DataFrame(records).groupby(["configuration", "stage"], sort=False)
+    return groups.agg(
+        seeds=("epochs", "size"),
+        last_epoch_least=("epochs", "min"),
+        last_epoch_most=("epochs", "max"),
+        kept_epoch_least=("kept", "min"),
+        kept_epoch_most=("kept", "max"),
+        seeds_judged=("improving", "count"),
+        seeds_still_improving=("improving", "sum"),
+    ).reset_index()

@@ -1,0 +1,175 @@
+"""What is recommended, and how sure that is."""
+
+import math
+from dataclasses import replace
+
+from recem.analysis.attribution import changes_of
+from recem.analysis.findings import Findings
+from recem.analysis.gains import Result, results_against_reference
+from recem.analysis.recommendation import Recommendation
+from recem.config.metrics import on_test
+from recem.config.study import DEFAULTS_LABEL
+from recem.errors import counted, listed
+from recem.report.document import Verdict
+from recem.report.labels import Labels
+from recem.report.wording import Scale, exact_text
+
+_MOST_IN_A_HEADLINE = 2
+
+
+def verdict(findings: Findings, labels: Labels) -> Verdict:
+    if findings.state == "empty":
+        return Verdict("No answer yet", "No trials", "none")
+    if findings.state == "failed":
+        return Verdict("No answer", "No trial worked", "none")
+    found = _verdict(findings, labels)
+    if findings.state == "unfinished" and findings.recommendation:
+        return replace(found, standing=f"Provisional: {found.standing.lower()}", tone="unsure")
+    return found
+
+
+def _verdict(findings: Findings, labels: Labels) -> Verdict:
+    found = findings.recommendation
+    if found is None:
+        return Verdict("Keep the defaults for now", "Nothing is confirmed yet", "none")
+    if found.label == findings.reference:
+        if found.reason == "reference lacks score":
+            return Verdict("Nothing can be recommended", "No configuration works", "none")
+        if found.label in found.breaches:
+            return Verdict(f"Keep {_base(findings)} for now", "Requirements not met", "none")
+        return Verdict(f"Keep {_base(findings)}", "Nothing better was found", "unsure")
+    action = _action(findings, found, labels)
+    if found.reason == "reference lacks score":
+        return Verdict(action, "Needed for training to work", "unsure")
+    if found.reason == "reference breaks requirement":
+        return Verdict(action, "Needed to meet the requirements", "unsure")
+    if (test := _on_test(findings, found.label)) and test.is_shown_worse:
+        return Verdict(action, "Doubtful: worse on test data", "none")
+    if found.gaps[found.label].shown:
+        return Verdict(action, "The gain is confirmed", "sure")
+    return Verdict(action, "Best bet: the gain is not certain", "unsure")
+
+
+def _base(findings: Findings) -> str:
+    return "the defaults" if findings.reference == DEFAULTS_LABEL else findings.reference
+
+
+def _action(findings: Findings, found: Recommendation, labels: Labels) -> str:
+    changes = changes_of(findings)
+    if found.label in findings.study.compare or not changes:
+        return f"Use {found.label} in place of {_base(findings)}"
+    if len(changes) > _MOST_IN_A_HEADLINE:
+        return f"Change {len(changes)} settings from {_base(findings)}"
+    return f"Set {listed([f'{labels[change.setting]} to {exact_text(change.recommended)}' for change in changes])}"
+
+
+def _result(findings: Findings, label: str, name: str) -> Result | None:
+    return next((one for one in results_against_reference(findings, label) if one.measure.name == name), None)
+
+
+def _on_test(findings: Findings, label: str) -> Result | None:
+    return _result(findings, label, on_test(findings.objective.name))
+
+
+def sureness(findings: Findings, labels: Labels) -> list[str]:
+    found = findings.recommendation
+    scale = Scale.of(labels, findings.objective.name)
+    if findings.confirmation is None or found is None:
+        return _unconfirmed(findings, scale)
+    if problem := findings.confirmation.reference_lacks_score:
+        reason = "The score is undefined" if problem == "undefined" else f"Training {problem}"
+        other = "no other configuration did better"
+        if found.label != findings.reference:
+            other = f"these settings score {scale.score(findings.confirmation.of(found.label)[scale.name].mean())}"
+        return [f"{reason} with {_base(findings)} on every seed, and {other}."]
+    if found.label == findings.reference:
+        return _why_not(findings, found, scale)
+    sentences = []
+    if found.reason == "reference breaks requirement":
+        sentences.append(f"This is the best that meets the requirements, which {_base(findings)} cannot.")
+    if result := _result(findings, found.label, scale.name):
+        sentences.append(f"On {counted(result.gap.seeds, 'fresh seed')}, it {_differs(result, scale)}.")
+        if found.reason == "better":
+            sentences += _certainty(result, scale)
+    if test := _on_test(findings, found.label):
+        sentences.append(
+            f"On test data, which had no part in the choice, it {_differs(test, Scale(test.measure, labels))}."
+        )
+    return sentences + _costs(findings, found, labels)
+
+
+def _differs(result: Result, scale: Scale) -> str:
+    gain = result.sign * result.gap.mean
+    if not gain:
+        return "scores the same"
+    return f"scores {scale.amount(abs(gain))} {'better' if gain > 0 else 'worse'}"
+
+
+def _certainty(result: Result, scale: Scale) -> list[str]:
+    gap = result.gap
+    if gap.shown:
+        sentences = ["That is more than chance explains."]
+    elif math.isnan(gap.low):
+        sentences = ["One seed cannot tell that from chance."]
+    elif gap.low * gap.high > 0 and gap.low != gap.high:
+        sentences = ["Since several configurations were tested, that could still be chance."]
+    else:
+        sentences = ["A gain is likely, but it could still be chance."]
+    if result.in_margins < 1:
+        sentences.append(f"The gain is small: less than the margin of {scale.margin_text}.")
+    return sentences
+
+
+def _costs(findings: Findings, found: Recommendation, labels: Labels) -> list[str]:
+    """The other metrics that get worse by more than their margins."""
+    said = (findings.objective.name, on_test(findings.objective.name))
+    costs = [
+        f"{labels.say(one.measure.name)} gets worse by {Scale(one.measure, labels).amount(abs(one.gap.mean))}"
+        for one in results_against_reference(findings, found.label)
+        if one.is_cost and one.measure.name not in said
+    ]
+    return [f"That has a cost: {listed(costs)}."] if costs else []
+
+
+def nearest_rival(findings: Findings, found: Recommendation) -> str | None:
+    """The best of those that meet the requirements."""
+    gains = {label: findings.objective.sign * gap.mean for label, gap in found.gaps.items() if gap.seeds}
+    return max((label for label in gains if label not in found.breaches), key=gains.__getitem__, default=None)
+
+
+def _why_not(findings: Findings, found: Recommendation, scale: Scale) -> list[str]:
+    assert findings.confirmation is not None
+    compared = [label for label, gap in found.gaps.items() if gap.seeds]
+    nearest = nearest_rival(findings, found)
+    result = _result(findings, nearest, scale.name) if nearest else None
+    if not compared:
+        return [f"No other configuration has results to set against {_base(findings)}."]
+    if result is None:
+        return ["No other configuration meets the requirements."]
+    among = " that meets the requirements" if found.breaches.keys() & compared else ""
+    text = (
+        f"The nearest rival{among}, {nearest}, {_differs(result, scale)} on {counted(result.gap.seeds, 'fresh seed')}"
+    )
+    gap = result.gap
+    gain = result.sign * gap.mean
+    rows = findings.confirmation.as_measured.query("label == @nearest")
+    if gain > 0 and (
+        (rows["status"] == "diverged").any() or findings.confirmation.of(str(nearest))[scale.name].isna().any()
+    ):
+        return [f"{text}, but on other seeds it diverged or had no score."]
+    sentences = [f"{text}, which could well be chance." if gain > 0 else f"{text}."]
+    if (most := max(result.sign * gap.low, result.sign * gap.high)) > 0:
+        sentences.append(f"It is unlikely to gain more than {scale.amount(most)}.")
+    return sentences
+
+
+def _unconfirmed(findings: Findings, scale: Scale) -> list[str]:
+    study = findings.study
+    sentences = ["No other configuration has been trained again on fresh seeds, beside the defaults."]
+    if len(findings.searched) and not study.tune_each:
+        best = findings.searched.iloc[0]
+        sentences.append(
+            f"The best one searched scores {scale.score(best[scale.name])}, which may be partly luck; the table of "
+            "trials has its settings."
+        )
+    return sentences

@@ -1,0 +1,50 @@
+"""The report's terms. Each is explained once, below the first thing that uses it."""
+
+import re
+
+from recem.report.document import ANSWER, Document
+
+_TERMS = {
+    "Seed": (r"\bseeds?\b", "one random start of training. Fresh seeds are ones that the search never used."),
+    "Interval": (r"\bintervals?\b", "the range that should hold the true value, with the stated chance."),
+    "Finalist": (r"\bfinalists?\b", "a promising combination of settings, trained again beside the defaults."),
+    "Margin": (r"\bmargins?\b", "the smallest difference that matters."),
+    "Holm's correction": (r"\bHolm\b", "a stricter test, which allows for having made several comparisons."),
+    "p": (r"(?m)^p\b", "the chance of a difference this large if there were none in truth."),
+    "Total index": (
+        r"\btotal ind(ex|ices)\b",
+        "the share of the score's variation, seed noise aside, in which a setting has a part, alone or with others.",
+    ),
+    "First-order index": (r"\bfirst-order\b", "the share that a setting causes alone."),
+    "Interaction": (r"\binteractions?\b", "the effect of one setting depends on the value of another."),
+    "Safe": (
+        r"\bsafe (values?|ranges?|in)\b|\bsafe:",
+        "likely to score within the margin of a setting's best value, on average over the other settings.",
+    ),
+    "Surrogate": (r"\bsurrogate\b", "a statistical model, fitted to the trials, that predicts a score from settings."),
+    "Held-out R²": (
+        r"\bheld-out R²",
+        "how well the surrogate predicts results that it has not seen: 1 is perfect, and 0 no better than their mean.",
+    ),
+    "Collapsed": (r"\bcollapsed\b", "a trial that ended with a score far worse than the rest, with a gap between."),
+    "Pareto front": (r"\bPareto\b", "the configurations that no other beats on every objective at once."),
+}
+_CONCEPT_TERMS = {
+    "Under corrections": (r"\bunder corrections\b", "averaged as a person corrects ever more predicted concepts."),
+    "Realigner": (r"\brealign(er|ment)\b", "a network that updates the other concepts after one is corrected."),
+    "Adversary": (r"\badversary\b", "a classifier that RECEM trains against, to keep the class out of its residual."),
+}
+
+
+def explain_terms(document: Document, concepts: bool = False) -> None:
+    """The answer's terms are gathered at its foot, so that they do not push it off the first screen."""
+    left = _TERMS | (_CONCEPT_TERMS if concepts else {})
+    for title, blocks in document.sections.items():
+        for block in blocks:
+            words = block.words()
+            holder = blocks[-1] if title == ANSWER else block
+            # An explanation may use another term.
+            while used := [term for term, (pattern, _) in left.items() if re.search(pattern, words, re.IGNORECASE)]:
+                explained = {term: left.pop(term)[1] for term in used}
+                holder.terms |= explained
+                words = " ".join(explained.values())

@@ -1,0 +1,150 @@
+"""The long tables that the page filters and sorts, and what opens from a trial's row."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recem.analysis.findings import Findings
+from recem.analysis.learning import CORRECTIONS
+from recem.analysis.table_findings import TableFindings
+from recem.errors import counted
+from recem.report.concept_labels import STAGES
+from recem.report.document import Listing
+from recem.report.labels import Labels
+from recem.report.wording import exact_text, value_text
+
+MOST_ROWS = 20_000
+_MOST_LATEX_ROWS = 500
+_POINTS_IN_ALL = 300_000
+_POINTS_OF_A_CURVE = (6, 100)
+"""The least and the most."""
+_TRIALS_AT_ONCE = 500
+_DIGITS = 5
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    values: pd.Series
+    code: str = ""
+    is_setting: bool = False
+
+
+def listing(name: str, caption: str, data: pd.DataFrame, columns: Sequence[Column], noun: str, **more: Any) -> Listing:
+    cells = [[_cell(value, column.is_setting) for value in column.values.tolist()] for column in columns]
+    rows = [list(row) for row in zip(*cells, strict=True)]
+    shown = pd.DataFrame(
+        [list(map(exact_text, row)) for row in rows[:_MOST_LATEX_ROWS]], columns=[column.title for column in columns]
+    )
+    if len(rows) > _MOST_LATEX_ROWS:
+        caption += f" The LaTeX file has the first {_MOST_LATEX_ROWS} rows."
+    titles = [
+        {"title": own.title, "code": own.code * (own.code != own.title), "setting": own.is_setting} for own in columns
+    ]
+    return Listing(name, caption, data, shown, content={"noun": noun, "columns": titles, "rows": rows} | more)
+
+
+def _cell(value: Any, exact: bool) -> float | str | None:
+    if pd.isna(value):
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        return value_text(value)
+    return value if exact or isinstance(value, int) else float(f"{value:.{_DIGITS}g}")
+
+
+def _columns(rows: pd.DataFrame, names: Sequence[str], labels: Labels, are_settings: bool = False) -> list[Column]:
+    return [Column(labels.title(name), rows[name], labels.code(name), are_settings) for name in dict.fromkeys(names)]
+
+
+def _caption(count: int) -> str:
+    held = f" The page holds {MOST_ROWS:,} of them, the best among them." if count > MOST_ROWS else ""
+    return f"{counted(count, 'trial')}.{held} Scores are as measured, not in percent. The CSV file has every trial."
+
+
+def _held(scores: pd.Series) -> pd.Index:
+    """The rows that the page holds, the best first."""
+    return scores.sort_values(ascending=False, kind="stable").index[:MOST_ROWS]
+
+
+def of_table(findings: TableFindings, labels: Labels) -> Listing:
+    trials = findings.trials
+    main = findings.measure(next(iter(findings.sensitivities)))
+    scores = main.sign * trials[main.name]
+    rows = trials.loc[_held(scores)]
+    marks = pd.Series(np.where(scores[rows.index] == scores.max(), "best", None))
+    columns = [Column("Row", rows.index.to_series()), Column("Mark", marks)]
+    columns += _columns(rows, list(findings.sensitivities), labels) + _columns(
+        rows, list(findings.table.space), labels, True
+    )
+    return listing("trials", _caption(len(trials)), trials, columns, "trial", marks=1)
+
+
+def of_study(findings: Findings, labels: Labels) -> Listing:
+    study = findings.study
+    trials = findings.trials
+    objective = findings.objective
+    scores = objective.sign * trials.get(objective.name, pd.Series(np.nan, trials.index)).where(
+        trials["status"] == "complete"
+    )
+    held = _held(scores.where(np.isfinite(scores)))
+    rows = trials.loc[held]
+    is_recommended = (rows["label"] == findings.recommended) & (rows["phase"] == "confirm")
+    is_recommended &= rows["round"] == (findings.confirmation.round.number if findings.confirmation else 0)
+    marks = is_recommended.map({True: "recommended", False: None}).astype(object)
+    marks[scores[held] == scores.max()] = np.where(is_recommended, "best, recommended", "best")[
+        scores[held] == scores.max()
+    ]
+    facts = {"Phase": "phase", "Label": "label", "Configuration": "config_id", "Seed": "seed", "Status": "status"}
+    metrics = [name for name in (*findings.sensitivities, *findings.shown_metrics) if name in rows]
+    settings = [*study.space, *(name for point in study.compare.values() for name in point)]
+    columns = [Column("Trial", rows["trial_id"]), Column("Mark", marks)]
+    columns += [Column(title, rows[name]) for title, name in facts.items()]
+    columns += _columns(rows, metrics, labels) + _columns(rows, settings, labels, True)
+    columns.append(Column("Seconds", rows["seconds"].round(1)))
+    panels, curves = _curves(findings, rows["trial_id"].tolist())
+    needed = dict.fromkeys(["trial_id", "round", "label", "seed", "threads", "error", *study.space])
+    details = [
+        {
+            "command": findings.command(findings.point_of(row), row),
+            "error": row["error"] if isinstance(row["error"], str) else "",
+            "curves": curves.get(row["trial_id"], []),
+        }
+        for row in rows.filter([*needed, "backbone.finetune"]).to_dict("records")
+    ]
+    caption = _caption(len(trials)) + " Choose a trial to see its curves and its command."
+    data = trials.drop(columns="node")
+    return listing("trials", caption, data, columns, "trial", marks=1, panels=panels, details=details)
+
+
+def _curves(findings: Findings, trials: list[str]) -> tuple[list[dict[str, str]], dict[str, list[Any]]]:
+    """The panels' titles, and by trial its curves: the panel's number, the epochs, the values and the kept epoch.
+
+    A large study's curves are thinned, to keep the page small.
+    """
+    panels: dict[tuple[str, str], int] = {}
+    found: dict[str, list[Any]] = {}
+    for start in range(0, len(trials), _TRIALS_AT_ONCE):
+        some = trials[start : start + _TRIALS_AT_ONCE]
+        curves = findings.trial_curves(some).sort_values("epoch", kind="stable", ignore_index=True)
+        groups = curves.groupby(["trial_id", "stage", "name"]).indices
+        most = int(np.clip(_POINTS_IN_ALL * len(some) / len(trials) / max(len(groups), 1), *_POINTS_OF_A_CURVE))
+        epochs, values, kept = (curves[column].to_numpy() for column in ("epoch", "value", "kept"))
+        for (trial, stage, name), rows in groups.items():
+            marked = rows[kept[rows].astype(bool)]
+            spread = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+            drawn = rows[np.isin(rows, [*spread, *marked])]
+            numbers = [float(f"{value:.4g}") for value in values[drawn]]
+            panel = panels.setdefault((stage, name), len(panels))
+            found.setdefault(trial, []).append([panel, epochs[drawn].tolist(), numbers, epochs[marked].tolist()])
+    return [_panel(stage, name) for stage, name in panels], found
+
+
+def _panel(stage: str, name: str) -> dict[str, str]:
+    if not stage:
+        return {"title": name, "x": "epoch", "kept": "best epoch"}
+    title = f"{STAGES.get(stage, stage).capitalize()}: {name}"
+    return {"title": title, "x": CORRECTIONS if stage == CORRECTIONS else "epoch", "kept": "kept epoch"}

@@ -1,0 +1,157 @@
+// A long table, filtered and sorted from its data. Only the first rows are ever in the page.
+const ROWS_AT_ONCE = 200;
+const MOST_CHOICES = 12;
+const BLANK = "–";
+
+const textOf = value => value === null ? BLANK : String(value);
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+function compareCells(first, second) {
+  if (typeof first === "number" && typeof second === "number") return first - second;
+  return String(first).localeCompare(String(second), "en", {numeric: true});
+}
+
+class Listing {
+  constructor(figure) {
+    Object.assign(this, JSON.parse(figure.querySelector("script").textContent));
+    this.figure = figure;
+    this.limit = ROWS_AT_ONCE;
+    this.order = null;
+    this.fields = [];
+    this.search = this.field("input", {type: "search", ariaLabel: `Search the ${this.noun}s`, placeholder: "Search"});
+    this.tests = [];
+    this.headings = this.columns.map((column, index) => this.heading(column, index));
+    const filters = this.columns.map((column, index) => element("td", {}, ...this.filter(column, index)));
+    this.count = element("span", {role: "status"});
+    this.more = element("button", {type: "button", onclick: () => this.showMore()}, "Show more");
+    this.body = element("tbody");
+    const clear = element("button", {type: "button", onclick: () => this.clear()}, "Clear filters");
+    const head = element("thead", {}, element("tr", {}, ...this.headings), element("tr", {}, ...filters));
+    figure.prepend(
+      element("div", {className: "controls"}, this.search, clear, this.count, this.more),
+      element("div", {className: "scroll", tabIndex: 0}, element("table", {}, head, this.body)),
+    );
+    // The browser does not refill the fields itself, so that they never disagree with the rows after Back.
+    const saved = history.state?.[figure.id];
+    saved?.values.forEach((value, index) => this.fields[index] && (this.fields[index].value = value));
+    this.order = saved?.order ?? null;
+    this.update();
+  }
+
+  field(tag, properties, ...children) {
+    const made = element(tag, {autocomplete: "off", ...properties}, ...children);
+    made.addEventListener("input", () => this.changed());
+    this.fields.push(made);
+    return made;
+  }
+
+  heading(column, index) {
+    const button = element("button", {type: "button"}, column.title);
+    button.addEventListener("click", () => {
+      const sign = this.order?.index === index ? -this.order.sign : 1;
+      this.order = {index, sign};
+      this.changed();
+    });
+    return element("th", {scope: "col"}, button, column.code && element("code", {}, column.code));
+  }
+
+  // The fields that filter one column: a choice among few values, a range of numbers, or a piece of text.
+  filter(column, index) {
+    const values = [...new Set(this.rows.map(row => row[index]))];
+    const isNumeric = values.some(value => typeof value === "number");
+    const made = [];
+    if (values.length <= MOST_CHOICES && (column.setting || !isNumeric || values.every(Number.isInteger))) {
+      const options = values.sort(compareCells).map((value, place) => new Option(textOf(value), place));
+      const choice = this.field("select", {ariaLabel: column.title}, new Option("all", ""), ...options);
+      this.tests.push(row => choice.value === "" || row[index] === values[choice.value]);
+      made.push(choice);
+    } else if (!isNumeric) {
+      const part = this.field("input", {ariaLabel: column.title, placeholder: "contains"});
+      this.tests.push(row => textOf(row[index]).toLowerCase().includes(part.value.toLowerCase()));
+      made.push(part);
+    }
+    if (isNumeric && (!made.length || values.length > 3)) {
+      const [low, high] = ["from", "to"].map(end => this.field("input", {
+        type: "number", step: "any", className: "bound", placeholder: end, ariaLabel: `${column.title} ${end}`,
+      }));
+      const within = (field, sign) => row =>
+        field.value === "" || (typeof row[index] === "number" && sign * (row[index] - field.value) >= 0);
+      this.tests.push(within(low, 1), within(high, -1));
+      made.push(element("div", {}, low, " ", high));
+    }
+    return made;
+  }
+
+  // A number must be a setting's whole value: "3" would otherwise find every id and score with that digit.
+  finds(word, row) {
+    if (Number.isNaN(Number(word))) {
+      return row.some(cell => typeof cell === "string" && cell.toLowerCase().includes(word));
+    }
+    return row.some((cell, index) => this.columns[index].setting
+      ? cell !== null && Number(cell) === Number(word)
+      : !this.marks && typeof cell === "string" && cell.includes(word));
+  }
+
+  changed() {
+    this.limit = ROWS_AT_ONCE;
+    this.update();
+    this.save();
+  }
+
+  save() {
+    const state = {values: this.fields.map(field => field.value), order: this.order};
+    history.replaceState({...history.state, [this.figure.id]: state}, "");
+  }
+
+  clear() {
+    for (const field of this.fields) field.value = "";
+    this.changed();
+  }
+
+  showMore() {
+    this.limit *= 2;
+    this.update();
+  }
+
+  update() {
+    const words = this.search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const matches = row => this.tests.every(test => test(row)) && words.every(word => this.finds(word, row));
+    this.matching = [...this.rows.keys()].filter(number => matches(this.rows[number]));
+    if (this.order) {
+      const {index, sign} = this.order;
+      const cell = number => this.rows[number][index];
+      // Empty cells go last, whichever way the column runs.
+      this.matching.sort((a, b) => (cell(a) === null) - (cell(b) === null) || sign * compareCells(cell(a), cell(b)));
+    }
+    this.headings.forEach((heading, index) => {
+      heading.ariaSort = this.order?.index === index ? (this.order.sign > 0 ? "ascending" : "descending") : null;
+    });
+    this.body.replaceChildren(...this.matching.slice(0, this.limit).map(number => this.row(number)));
+    this.count.textContent = this.describe(this.limit);
+    this.more.hidden = this.matching.length <= this.limit;
+  }
+
+  describe(limit) {
+    const found = this.matching.length;
+    const total = counted(this.rows.length, this.noun);
+    const text = found === this.rows.length ? `All ${total}` : `${found.toLocaleString("en")} of ${total}`;
+    return found > limit ? `${text}; the first ${limit.toLocaleString("en")} are shown` : text;
+  }
+
+  row(number) {
+    const [name, ...cells] = this.rows[number];
+    const open = () => openTrial(name, this.details[number], this.panels);
+    const first = this.details ? element("button", {type: "button", onclick: open}, name) : textOf(name);
+    const isBest = this.marks && this.rows[number][this.marks]?.startsWith("best");
+    return element(
+      "tr",
+      {className: isBest ? "best" : ""},
+      element("th", {scope: "row"}, first),
+      ...cells.map(cell => element("td", {className: typeof cell === "number" ? "number" : ""}, textOf(cell))),
+    );
+  }
+}
+
+const listings = [...document.querySelectorAll(".listing")].map(figure => new Listing(figure));
+// A link within the page opens a history entry of its own, which must hold the filters too.
+addEventListener("hashchange", () => listings.forEach(listing => listing.save()));
