@@ -77,8 +77,8 @@ class ConceptFindings(Findings):
 
     def train_command(self) -> str:
         """It repeats the recommended configuration's first trial."""
-        rows = self.confirmation.of(self.recommended).reset_index() if self.confirmation else pd.DataFrame()
-        return self.command(self.recommended_point, rows.iloc[0] if len(rows) else None)
+        rows = self.confirmation.of(self.recommended) if self.confirmation else pd.DataFrame()
+        return self.command(self.recommended_point, {**rows.iloc[0], "seed": rows.index[0]} if len(rows) else None)
 
     @property
     def monitor(self) -> tuple[str | None, int]:

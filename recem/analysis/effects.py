@@ -39,7 +39,8 @@ class Effect:
     """The mean curve's best less its worst."""
     at_least: float
     at_most: float
-    """Bounds on that, each with probability ``SURE``."""
+    """Bounds on that, each with probability ``SURE``. The best and worst of a flat curve differ by chance, so the
+    lower one is 0 unless the effect is ``shown``."""
     bound: float
     """The same bound, in margins."""
     matters: bool
@@ -98,7 +99,7 @@ def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion
         safe=safe,
         best=int(kept[best]),
         size=float(np.ptp(criterion.in_units(mean[kept]))),
-        at_least=max(float(np.quantile(lead, 1 - SURE)), 0.0),
+        at_least=max(float(np.quantile(lead, 1 - SURE)), 0.0) if shown else 0.0,
         at_most=float(np.quantile(np.ptp(criterion.in_units(np.array(ends)), axis=0), SURE)),
         bound=bound,
         matters=matters,

@@ -17,6 +17,7 @@ from recem.report.document import (
     ANSWER,
     CLAIMS,
     CONFIRMATION,
+    TRIALS,
     Block,
     Command,
     Document,
@@ -39,7 +40,7 @@ def marks_of(findings: Findings) -> Marks:
 def add_answer(document: Document, findings: Findings, labels: Labels) -> None:
     verdict = sentences.verdict(findings, labels)
     document.add(ANSWER, verdict)
-    document.headline.append(f"{verdict.text} ({verdict.standing.lower()}).")
+    document.headline.append(f"{verdict.text} ({verdict.aside}).")
     for text in cautions.of_state(findings):
         document.add(ANSWER, Notice(text))
         document.headline.append(text)
@@ -64,7 +65,7 @@ def _add_sureness(document: Document, findings: Findings, labels: Labels) -> Non
     parts = [direction_sentence(Scale.of(labels, findings.objective.name)), *sentences.sureness(findings, labels)]
     if findings.recommendation and (ratio := slowdown(findings)):
         parts.append(f"A trial takes {ratio:.1f} times as long.")
-    texts = [Text(" ".join(parts), see=CONFIRMATION)]
+    texts = [Text(" ".join(parts), see=CONFIRMATION if findings.confirmation else TRIALS)]
     if findings.confirmation and findings.confirmation.verdicts:
         texts.append(Text(claim_sections.tally(findings, findings.confirmation.verdicts), see=CLAIMS))
     document.add(ANSWER, *texts)
@@ -83,9 +84,8 @@ def _settings(findings: Findings, labels: Labels) -> tuple[list[Block], list[Blo
     rows = [
         {"Setting": labels.say(name, title=True), "Keep at": exact_text(values[name])} for name in names[:_MOST_ROWS]
     ]
-    table = Table("answer_settings", "What to set.", data, pd.DataFrame(rows), {(row, 1) for row in range(len(rows))})
-    rest = [f"{labels.say(name)} at {exact_text(values[name])}" for name in names[_MOST_ROWS:]]
-    return [table], [Text(f"Also keep {listed(rest)}.")] if rest else []
+    caption = "What to keep." if len(rows) == len(names) else f"{len(rows)} of the {len(names)} values to keep."
+    return [Table("answer_settings", caption, data, pd.DataFrame(rows), {(row, 1) for row in range(len(rows))})], []
 
 
 def _kept_values(findings: Findings) -> dict[str, object]:
@@ -110,11 +110,12 @@ def _changes(findings: Findings, changes: list[Change], labels: Labels) -> tuple
     for change in changes[:_MOST_ROWS]:
         row = [labels.say(change.setting, title=True), exact_text(change.default), exact_text(change.recommended)]
         rows.append([*row, share_text(max(change.share or 0, 0))] if with_shares else row)
-    titles = ["Setting", "From", "Set to", "Estimated share of the gain (%)"][: len(rows[0])]
+    titles = ["Setting", "From", "Set to", "% of gain"][: len(rows[0])]
     data = pd.DataFrame([asdict(change) | {"setting": labels.code(change.setting)} for change in changes], dtype=object)
     data = in_percent(data, ["share"]) if with_shares else data.drop(columns="share")
     strong = {(row, 2) for row in range(len(rows))}
-    table = Table("answer_settings", "What to set.", data, pd.DataFrame(rows, columns=titles), strong)
+    caption = "What to set. Shares of the gain are estimates." if with_shares else "What to set."
+    table = Table("answer_settings", caption, data, pd.DataFrame(rows, columns=titles), strong)
     rest = [
         f"{labels.say(change.setting)} from {exact_text(change.default)} to {exact_text(change.recommended)}"
         for change in changes[_MOST_ROWS:]
@@ -135,7 +136,7 @@ def _gains(findings: Findings, confirmation: Confirmation, found: Recommendation
     for one in results:
         scale = Scale(one.measure, labels)
         levels = scale.level(one.before), scale.level(one.after)
-        rows.append([scale.heading(), *levels, scale.interval(one.gap), _judgement(one)])
+        rows.append([scale.label, *levels, scale.interval(one.gap), _judgement(one)])
         gap = {"change": one.gap.mean, "low": one.gap.low, "high": one.gap.high}
         records.append({"metric": scale.name, "reference": one.before, "rival": one.after} | gap)
     names = [_capitalised(confirmation.reference), "New" if is_change else _capitalised(str(label))]
@@ -159,4 +160,5 @@ def _judgement(result: Result) -> str:
         word = "higher" if gap.mean > 0 else "lower"
     if gap.shown:
         return word
-    return f"may be {word}" if result.is_cost or result.is_objective else "unclear"
+    leans = gap.low * gap.high > 0 or result.is_cost or result.is_objective
+    return f"may be {word}" if leans else "unclear"

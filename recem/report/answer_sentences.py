@@ -8,6 +8,7 @@ from recem.analysis.findings import Findings
 from recem.analysis.gains import Result, results_against_reference
 from recem.analysis.recommendation import Recommendation
 from recem.config.metrics import on_test
+from recem.config.space import searched_point
 from recem.config.study import DEFAULTS_LABEL
 from recem.errors import counted, listed
 from recem.report.document import Verdict
@@ -24,7 +25,7 @@ def verdict(findings: Findings, labels: Labels) -> Verdict:
         return Verdict("No answer", "No trial worked", "none")
     found = _verdict(findings, labels)
     if findings.state == "unfinished" and findings.recommendation:
-        return replace(found, standing=f"Provisional: {found.standing.lower()}", tone="unsure")
+        return replace(found, standing=f"Provisional: {found.aside}", tone="unsure")
     return found
 
 
@@ -37,6 +38,9 @@ def _verdict(findings: Findings, labels: Labels) -> Verdict:
             return Verdict("Nothing can be recommended", "No configuration works", "none")
         if found.label in found.breaches:
             return Verdict(f"Keep {_base(findings)} for now", "Requirements not met", "none")
+        nearest = nearest_rival(findings, found)
+        if nearest and (result := _result(findings, nearest, findings.objective.name)) and result.in_margins > 1:
+            return Verdict(f"Keep {_base(findings)} for now", f"Undecided: {nearest} may be better", "unsure")
         return Verdict(f"Keep {_base(findings)}", "Nothing better was found", "unsure")
     action = _action(findings, found, labels)
     if found.reason == "reference lacks score":
@@ -88,7 +92,7 @@ def sureness(findings: Findings, labels: Labels) -> list[str]:
     if found.reason == "reference breaks requirement":
         sentences.append(f"This is the best that meets the requirements, which {_base(findings)} cannot.")
     if result := _result(findings, found.label, scale.name):
-        sentences.append(f"On {counted(result.gap.seeds, 'fresh seed')}, it {_differs(result, scale)}.")
+        sentences.append(f"On {counted(result.gap.seeds, 'fresh seed')}, this choice {_differs(result, scale)}.")
         if found.reason == "better":
             sentences += _certainty(result, scale)
     if test := _on_test(findings, found.label):
@@ -158,8 +162,12 @@ def _why_not(findings: Findings, found: Recommendation, scale: Scale) -> list[st
     ):
         return [f"{text}, but on other seeds it diverged or had no score."]
     sentences = [f"{text}, which could well be chance." if gain > 0 else f"{text}."]
-    if (most := max(result.sign * gap.low, result.sign * gap.high)) > 0:
+    if result.in_margins > 1:
+        sentences.append("A higher --confirm-seeds would tell.")
+    elif (most := max(result.sign * gap.low, result.sign * gap.high)) > 0:
         sentences.append(f"It is unlikely to gain more than {scale.amount(most)}.")
+    if (test := _on_test(findings, str(nearest))) and test.gap.shown and test.sign * test.gap.mean > 0:
+        sentences.append("It does better on test data, but choosing it for that would spoil the test.")
     return sentences
 
 
@@ -168,8 +176,11 @@ def _unconfirmed(findings: Findings, scale: Scale) -> list[str]:
     sentences = ["No other configuration has been trained again on fresh seeds, beside the defaults."]
     if len(findings.searched) and not study.tune_each:
         best = findings.searched.iloc[0]
+        point = searched_point(best, study.ranges)
+        values = listed(
+            [f"{scale.labels[name]} {exact_text(value)}" for name, value in point.items()] or ["the defaults"]
+        )
         sentences.append(
-            f"The best one searched scores {scale.score(best[scale.name])}, which may be partly luck; the table of "
-            "trials has its settings."
+            f"The best one searched scores {scale.score(best[scale.name])}, perhaps by luck, with {values}."
         )
     return sentences

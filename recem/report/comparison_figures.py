@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from recem.report import style
+from recem.report.labels import in_words
 from recem.report.style import BLUE, GREY, ORANGE, entries_of, legend, line, panels, short, wrapped
 from recem.report.wording import Scale
 
@@ -52,7 +53,7 @@ def learning_curves(table: pd.DataFrame, stages: Mapping[str, str], kept: str) -
             axis.fill_between(rows["epoch"], rows["min"], rows["max"], color=look["color"], alpha=0.18, lw=0)
             marked = rows[rows["kept"] > 0]
             axis.plot(marked["epoch"], marked["mean"], "o", color=look["color"], mec="black", mew=0.5, ms=4)
-        axis.set(xlabel="Epoch", ylabel=wrapped(name, 1.4), title=stages.get(stage, stage).capitalize())
+        axis.set(xlabel="Epoch", ylabel=wrapped(in_words(name), 1.4), title=stages.get(stage, stage).capitalize())
         axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     dot = {kept: Line2D([], [], ls="", marker="o", color=GREY, mec="black", mew=0.5, ms=4)}
     legend(figure, lines_of(labels) | (dot if table["kept"].any() else {}))

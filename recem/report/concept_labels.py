@@ -32,6 +32,7 @@ SETTINGS = {
     "beta.warmup": "warm-up of β",
     "realigner.kind": "realigner type",
     "realigner.lr": "realigner learning rate",
+    "realigner.epochs": "realigner epoch limit",
     "realigner.fit_on": "realigner training data",
     "realigner.states": "realigner states sampled",
     "intervention.policy": "correction policy",

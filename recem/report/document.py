@@ -80,6 +80,11 @@ class Verdict(Block):
     tone: Literal["sure", "unsure", "none"]
     kind = "verdict"
 
+    @property
+    def aside(self) -> str:
+        """The standing, for the middle of a sentence."""
+        return self.standing[:1].lower() + self.standing[1:]
+
 
 @dataclass
 class Bullets(Block):

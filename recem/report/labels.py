@@ -68,12 +68,13 @@ class Labels:
         return set(map(self.code, self._words))
 
     def title(self, name: str) -> str:
-        """To start a sentence or a cell. A name that is its own label keeps its case."""
+        """To start a sentence or a cell. A name that is its own label keeps its case, unless it is a plain word."""
         label = self[name]
-        return label if label == self.code(name) else label[:1].upper() + label[1:]
+        is_code = label == self.code(name) and not re.fullmatch("[a-z]{4,}", label)
+        return label if is_code else label[:1].upper() + label[1:]
 
-    def say(self, name: str, *, title: bool = False) -> str:
-        label = self.title(name) if title else self[name]
+    def say(self, name: str, *, title: bool = False, unit: str = "") -> str:
+        label = (self.title(name) if title else self[name]) + unit
         is_new = name not in self._said and self[name] != self.code(name)
         self._said.add(name)
         return f"{label} ({self.code(name)})" if is_new else label

@@ -1,7 +1,7 @@
 """The long tables that the page filters and sorts, and what opens from a trial's row."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +43,12 @@ def listing(name: str, caption: str, data: pd.DataFrame, columns: Sequence[Colum
     if len(rows) > _MOST_LATEX_ROWS:
         caption += f" The LaTeX file has the first {_MOST_LATEX_ROWS} rows."
     titles = [
-        {"title": own.title, "code": own.code * (own.code != own.title), "setting": own.is_setting} for own in columns
+        {
+            "title": own.title,
+            "code": "" if own.code.lower() == own.title.lower() else own.code,
+            "setting": own.is_setting,
+        }
+        for own in columns
     ]
     return Listing(name, caption, data, shown, content={"noun": noun, "columns": titles, "rows": rows} | more)
 
@@ -65,21 +70,28 @@ def _caption(count: int) -> str:
     return f"{counted(count, 'trial')}.{held} Scores are as measured, not in percent. The CSV file has every trial."
 
 
-def _held(scores: pd.Series) -> pd.Index:
-    """The rows that the page holds, the best first."""
-    return scores.sort_values(ascending=False, kind="stable").index[:MOST_ROWS]
+def _held(scores: pd.Series) -> pd.Series:
+    """The scores of the rows that the page holds, the best first. Higher is better."""
+    return scores.where(np.isfinite(scores)).sort_values(ascending=False, kind="stable").head(MOST_ROWS)
+
+
+def _marks(scores: pd.Series, recommended: Collection[object] = ()) -> Column:
+    best = scores.max()
+    texts = []
+    for row, score in scores.items():
+        marks = {"best": score == best, "recommended": row in recommended}
+        texts.append(", ".join(mark for mark, holds in marks.items() if holds) or None)
+    return Column("Mark", pd.Series(texts, dtype=object))
 
 
 def of_table(findings: TableFindings, labels: Labels) -> Listing:
     trials = findings.trials
     main = findings.measure(next(iter(findings.sensitivities)))
-    scores = main.sign * trials[main.name]
-    rows = trials.loc[_held(scores)]
-    marks = pd.Series(np.where(scores[rows.index] == scores.max(), "best", None))
-    columns = [Column("Row", rows.index.to_series()), Column("Mark", marks)]
-    columns += _columns(rows, list(findings.sensitivities), labels) + _columns(
-        rows, list(findings.table.space), labels, True
-    )
+    scores = _held(main.sign * trials[main.name])
+    rows = trials.loc[scores.index]
+    columns = [Column("Row", rows.index.to_series()), _marks(scores)]
+    columns += _columns(rows, list(findings.sensitivities), labels)
+    columns += _columns(rows, list(findings.table.space), labels, are_settings=True)
     return listing("trials", _caption(len(trials)), trials, columns, "trial", marks=1)
 
 
@@ -87,24 +99,22 @@ def of_study(findings: Findings, labels: Labels) -> Listing:
     study = findings.study
     trials = findings.trials
     objective = findings.objective
-    scores = objective.sign * trials.get(objective.name, pd.Series(np.nan, trials.index)).where(
-        trials["status"] == "complete"
-    )
-    held = _held(scores.where(np.isfinite(scores)))
-    rows = trials.loc[held]
-    is_recommended = (rows["label"] == findings.recommended) & (rows["phase"] == "confirm")
-    is_recommended &= rows["round"] == (findings.confirmation.round.number if findings.confirmation else 0)
-    marks = is_recommended.map({True: "recommended", False: None}).astype(object)
-    marks[scores[held] == scores.max()] = np.where(is_recommended, "best, recommended", "best")[
-        scores[held] == scores.max()
-    ]
+    measured = findings.complete.get(objective.name, pd.Series(dtype=float))
+    scores = _held(objective.sign * measured.reindex(trials.index))
+    rows = trials.loc[scores.index]
+    confirmed = findings.confirmation.as_measured if findings.confirmation else trials.iloc[:0]
     facts = {"Phase": "phase", "Label": "label", "Configuration": "config_id", "Seed": "seed", "Status": "status"}
-    metrics = [name for name in (*findings.sensitivities, *findings.shown_metrics) if name in rows]
+    metrics = [name for name in dict.fromkeys([*findings.shown_metrics, *findings.sensitivities]) if name in rows]
     settings = [*study.space, *(name for point in study.compare.values() for name in point)]
-    columns = [Column("Trial", rows["trial_id"]), Column("Mark", marks)]
-    columns += [Column(title, rows[name]) for title, name in facts.items()]
-    columns += _columns(rows, metrics, labels) + _columns(rows, settings, labels, True)
-    columns.append(Column("Seconds", rows["seconds"].round(1)))
+    columns = [
+        Column("Trial", rows["trial_id"]),
+        _marks(scores, confirmed.index[confirmed["label"] == findings.recommended]),
+        *_columns(rows, metrics[:1], labels),
+        *(Column(title, rows[name]) for title, name in facts.items()),
+        *_columns(rows, settings, labels, are_settings=True),
+        *_columns(rows, metrics[1:], labels),
+        Column("Seconds", rows["seconds"].round(1)),
+    ]
     panels, curves = _curves(findings, rows["trial_id"].tolist())
     needed = dict.fromkeys(["trial_id", "round", "label", "seed", "threads", "error", *study.space])
     details = [

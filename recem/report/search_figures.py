@@ -28,7 +28,7 @@ def progress(table: pd.DataFrame, scale: Scale, cost: str, confirmed: Mapping[st
     axis.plot(table["spent"], scale.factor * table["best"], drawstyle="steps-post", color=BLUE, label="best so far")
     for kind, score in confirmed.items():
         look = {"color": "black", "ls": (0, (2, 2)), "zorder": 3} if kind == "default" else {"color": RED}
-        axis.axhline(scale.factor * score, lw=1.1, label=f"{kind}, confirmed", **look)  # type: ignore[arg-type]
+        axis.axhline(scale.factor * score, lw=1.1, label=f"{kind}, confirmed", **look)
     if scale.measure.log:
         axis.set_yscale("log")
         style.plain_log_ticks(axis.yaxis)

@@ -114,7 +114,7 @@ def risks(table: pd.DataFrame, factors: Mapping[str, Factor], labels: Labels, ma
 
 def _setting_panels(factors: Mapping[str, Factor]) -> tuple[Figure, list[Axes]]:
     is_large = len(factors) <= 2 and not style.is_narrow()
-    return panels(len(factors), 4, 2.4 if is_large else 1.8, narrow=2, sharey=True)
+    return panels(len(factors), 4, 2.4 if is_large else 1.8, narrow=2, sharey=True, gridspec_kw={"hspace": 0.1})
 
 
 def _name_panel(axis: Axes, factor: Factor, labels: Labels, marks: Marks) -> None:
@@ -138,7 +138,7 @@ def interaction(table: pd.DataFrame, pair: tuple[Factor, Factor], scale: Scale, 
     )
     axis.set(xscale="log" if pair[0].log else "linear", yscale="log" if pair[1].log else "linear")
     for own, factor in zip((axis.xaxis, axis.yaxis), pair, strict=True):
-        setting_axes.tick(own, factor)
+        setting_axes.tick(own, factor, most=3 if style.is_narrow() else 6)
         own.set_label_text(wrapped(scale.labels.title(factor.name), 2.0))
     looks = {"default": ("o", "white", 9), "recommended": ("*", RED, 11)}
     for kind, point in marks.items():

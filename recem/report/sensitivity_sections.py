@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -58,38 +59,37 @@ class Evidence:
     def _subject(self) -> str:
         return self.scale.words + (", among the runs that work" if self.working else "")
 
-    def _names(self, kind: str) -> dict[str, str]:
-        ending = f"working_{kind}" if self.working else kind
-        return {"name": f"{self.scale.labels.slug(self.scale.name)}_{ending}", "alias": f"metric{self.number}_{ending}"}
+    def _name(self, kind: str, stem: str = "") -> str:
+        stem = stem or self.scale.labels.slug(self.scale.name)
+        return f"{stem}_working_{kind}" if self.working else f"{stem}_{kind}"
+
+    def _figure(
+        self, kind: str, title: str, caption: str, data: pd.DataFrame, drawn: pd.DataFrame, **options: Any
+    ) -> Figure:
+        alias = self._name(kind, f"metric{self.number}")
+        return Figure(self._name(kind), caption, data, kind, options, drawn, f"{title} {self._subject}", alias)
 
     def picture(self) -> Figure:
         """Of what matters."""
         rows = self._rows()
-        if self._ranked:
-            logarithm = " They are of the score's logarithm." if self.scale.measure.log else ""
-            caption = (
-                "Each setting's total index, and within it its first-order index. They hold for the ranges searched, "
-                f"and need not sum to 100%.{logarithm}"
-            )
-            title = f"What matters to {self._subject}"
-            chart = "indices"
-            options: dict[str, object] = {"labels": self.scale.labels}
-        else:
-            caption = "How far each setting may move the score, beside the margin. The order is no ranking."
-            title = f"Possible effects on {self._subject}"
-            chart = "sizes"
-            options = {"scale": self.scale}
         data = self._in_units(rows)
-        return Figure(
-            caption=caption, data=data, chart=chart, options=options, drawn=rows, title=title, **self._names(chart)
+        if not self._ranked:
+            caption = "How far each setting may move the score, beside the margin. The order is no ranking."
+            return self._figure("sizes", "Possible effects on", caption, data, rows, scale=self.scale)
+        caption = (
+            "Each setting's total index, and within it its first-order index. They hold for the ranges searched, and "
+            "need not sum to 100%."
         )
+        if self.scale.measure.log:
+            caption += " They are of the score's logarithm."
+        return self._figure("indices", "What matters to", caption, data, rows, labels=self.scale.labels)
 
     def _rows(self) -> pd.DataFrame:
         rows = []
         for name in self._order:
             effect = self.found.effects[name]
-            row = {"setting": name, "range": range_text(effect.factor.span)}
-            row |= {kind: point.get(name) for kind, point in self.marks.items()}  # type: ignore[misc]
+            row: dict[str, Any] = {"setting": name, "range": range_text(effect.factor.span)}
+            row |= {kind: point.get(name) for kind, point in self.marks.items()}
             if self._ranked:
                 row |= {key: value for key, value in asdict(self.found.indices[name]).items() if key in SHARES}
             sizes = {"effect": effect.size, "effect_at_least": effect.at_least, "effect_at_most": effect.at_most}
@@ -122,7 +122,7 @@ class Evidence:
         )
         if self.found.working:
             caption += " More values may be safe among the runs that work; their own table has them."
-        return Table(self._names("settings")["name"], caption, self._in_units(self._rows()), pd.DataFrame(shown))
+        return Table(self._name("settings"), caption, self._in_units(self._rows()), pd.DataFrame(shown))
 
     def effects(self) -> Figure:
         factors = {name: self.found.effects[name].factor for name in self._order[:MOST_PANELS]}
@@ -133,14 +133,9 @@ class Evidence:
         )
         if len(self._order) > MOST_PANELS:
             caption += f" The first {MOST_PANELS} settings are drawn, and the CSV file has all."
-        return Figure(
-            caption=caption,
-            data=self.scale.in_units(curves, levels=["mean", "low", "high"]),
-            chart="effects",
-            options={"factors": factors, "scale": self.scale, "marks": self.marks},
-            drawn=curves,
-            title=f"Effects on {self._subject}",
-            **self._names("effects"),
+        data = self.scale.in_units(curves, levels=["mean", "low", "high"])
+        return self._figure(
+            "effects", "Effects on", caption, data, curves, factors=factors, scale=self.scale, marks=self.marks
         )
 
     def interactions(self, with_map: bool) -> list[Block]:
@@ -158,17 +153,10 @@ class Evidence:
             return [text]
         pair = [factor for name in found.pairs[0][:2] for factor in found.factors if factor.name == name]
         grid = interaction_map(found, self.scale.measure.criterion)
-        named = grid.assign(first_setting=pair[0].name, second_setting=pair[1].name)
-        figure = Figure(
-            caption="The surrogate's score over the two settings that interact most, averaged over the others.",
-            data=self.scale.in_units(named, levels=["mean"]),
-            chart="interaction",
-            options={"pair": pair, "scale": self.scale, "marks": self.marks},
-            drawn=grid,
-            title=f"The strongest interaction in {self._subject}",
-            **self._names("interaction"),
-        )
-        return [text, figure]
+        data = self.scale.in_units(grid.assign(first_setting=pair[0].name, second_setting=pair[1].name), ["mean"])
+        caption = "The surrogate's score over the two settings that interact most, averaged over the others."
+        options = {"pair": pair, "scale": self.scale, "marks": self.marks}
+        return [text, self._figure("interaction", "The strongest interaction in", caption, data, grid, **options)]
 
 
 def chief_evidence(found: Sensitivity, scale: Scale, marks: Marks) -> Evidence:

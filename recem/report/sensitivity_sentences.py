@@ -96,7 +96,7 @@ def leave_alone(found: Sensitivity, scale: Scale, changed: Collection[str]) -> l
         most = max(free[name].at_most for name in unshown)
         sentences.append(
             f"Probably fine as {'it is' if len(unshown) == 1 else 'they are'}: {listed(said(scale.labels, unshown))}. "
-            f"No effect is shown, but one of up to {scale.amount(most)} is not ruled out."
+            f"No clear effect is shown, but one of up to {scale.amount(most)} is not ruled out."
         )
     return sentences
 
@@ -152,7 +152,7 @@ def _named(labels: list) -> str:
 
 def _where_it_works(failures: Failures, labels: Labels) -> str:
     if not failures.restricted:
-        return "No value of a setting is shown to make that likely."
+        return "No value of a setting is shown to make trials go wrong."
     ranges = [
         f"{labels.say(factor.name)} is {stretches_text(factor.working_range())}" for factor in failures.restricted
     ]

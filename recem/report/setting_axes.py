@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from recem.analysis.factors import Factor
 from recem.config.settings import Point
@@ -38,7 +38,8 @@ def lay_out(axis: Axes, factor: Factor) -> np.ndarray:
     return at
 
 
-def tick(axis: Axis, factor: Factor) -> np.ndarray:
+def tick(axis: Axis, factor: Factor, most: int = 3) -> np.ndarray:
+    """A numeric range gets about ``most`` ticks."""
     if not factor.continuous:
         at = np.arange(len(factor.values), dtype=float)
         every = math.ceil(len(at) / _MOST_TICKS) if factor.ordered else 1
@@ -47,11 +48,12 @@ def tick(axis: Axis, factor: Factor) -> np.ndarray:
         axis.set_ticks(at[::every], labels, rotation=60 if is_crowded else 0)
         return at
     at = np.array(factor.values, float)
-    ratio = at[-1] / at[0] if factor.log else 0
-    if ratio > 4:
-        axis.set_major_locator(LogLocator(subs=(1, 3) if ratio < 30 else (1,), numticks=3 if at[0] < 1e-3 else 4))
+    decades = range(math.ceil(math.log10(at[0]) - 0.1), math.floor(math.log10(at[-1]) + 1.1)) if factor.log else ()
+    if len(decades) > 1:
+        axis.set_major_locator(FixedLocator([10.0**power for power in decades[:: math.ceil(len(decades) / most)]]))
     else:
-        axis.set_major_locator(MaxNLocator(2 if np.abs(at).max() < 0.1 or np.abs(at).max() >= 1e4 else 3))
+        is_wordy = not 0.1 <= np.abs(at).max() < 1e4
+        axis.set_major_locator(MaxNLocator(most - 1 if is_wordy else most, min_n_ticks=2))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     return at
@@ -71,6 +73,8 @@ def mark_values(axis: Axes, factor: Factor, marks: Marks) -> None:
         if (at := place_of(factor, value)) is not None:
             axis.axvline(at, **_LOOKS[kind])
     texts = [f"{kind} {short(exact_text(value), 12)}" for kind, value in values.items()]
+    if len(values) > 1 and values["default"] == values["recommended"]:
+        texts = [f"{texts[0]}, kept"]
     axis.set_title("\n".join(texts), fontsize=7, pad=3)
 
 

@@ -86,7 +86,7 @@ def _add_answer(document: Document, found: SideBySide, scale: Scale) -> None:
     if apart:
         texts.append(f"No value is shown to be safe in all for {listed(said(labels, apart))}.")
     document.add(ANSWER, verdict, Text(" ".join(texts), see=EFFECTS))
-    document.headline += [f"{verdict.text} ({verdict.standing.lower()}).", " ".join(texts)]
+    document.headline += [f"{verdict.text} ({verdict.aside}).", " ".join(texts)]
     if names:
         document.add(ANSWER, _shared_values(found, names, labels))
         shared = {name: stretches_text(found.safe_in_all[name]) for name in names if name not in apart}

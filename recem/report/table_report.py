@@ -116,7 +116,7 @@ def _add_answer(document: Document, findings: TableFindings, scale: Scale, value
         parts.append("Draw new configurations at random or from a Sobol sequence, two seeds each, and run this again.")
     text = Text(" ".join(parts + sentences.roughness(found)), see=heading_of(scale))
     document.add(ANSWER, verdict, *(Notice(f"Warning: {doubt}") for doubt in findings.doubts), text)
-    document.headline += [f"{verdict.text} ({verdict.standing.lower()}).", text.text]
+    document.headline += [f"{verdict.text} ({verdict.aside}).", text.text]
     if values:
         document.add(ANSWER, _answer_table(found, scale, values))
     document.add(ANSWER, *(Notice(f"Warning: {warning}") for warning in findings.table.warnings))

@@ -50,7 +50,7 @@ class Scale:
 
     def heading(self) -> str:
         """For a column."""
-        return self.say(title=True) + self.level_unit
+        return self.labels.say(self.name, title=True, unit=self.level_unit)
 
     @property
     def definition(self) -> str:

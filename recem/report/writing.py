@@ -9,6 +9,7 @@ from io import BytesIO
 
 import jinja2
 from markupsafe import Markup, escape
+from matplotlib.text import Text
 
 from recem.report import escaping, latex
 from recem.report.document import Document, Figure, Table
@@ -74,6 +75,9 @@ def drawn(figure: Figure, width: float = PAGE_WIDTH, kinds: tuple[str, ...] = ("
     with styled(width), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks
         drawing = draw(figure, width)
+        if hasattr(Text, "set_fontfeatures"):  # from matplotlib 3.11, a ligature makes a PDF embed its font twice
+            for text in drawing.findobj(Text):
+                text.set_fontfeatures(["-liga"])
         # A figure that still has its layout engine is drawn twice for each file.
         drawing.get_layout_engine().execute(drawing)  # type: ignore[union-attr]
         drawing.set_layout_engine(None)

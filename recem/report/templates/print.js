@@ -3,10 +3,17 @@ const PRINTED_COLUMNS = 7;
 const MOST_UNCUT_COLUMNS = 9;
 const MOST_PRINTED_ROWS = 500;
 
+function printedCell(cell) {
+  const copy = cell.cloneNode(true);
+  // A browser does not repeat a heading's button on later pages.
+  for (const button of copy.querySelectorAll("button")) button.replaceWith(button.textContent);
+  return copy;
+}
+
 function printedParts(heading, rows) {
   const part = (row, start) => {
     const cells = [row.cells[0], ...[...row.cells].slice(start, start + PRINTED_COLUMNS - 1)];
-    return element("tr", {className: row.className}, ...cells.map(cell => cell.cloneNode(true)));
+    return element("tr", {className: row.className}, ...cells.map(printedCell));
   };
   const tables = [];
   for (let start = 1; start < heading.cells.length; start += PRINTED_COLUMNS - 1) {

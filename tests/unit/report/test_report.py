@@ -12,7 +12,7 @@ from stores import SEARCH, fill, scored
 from recem import Choice, Claim, Study, Uniform
 from recem.analysis import concept_health
 from recem.records import Outcome
-from recem.report import escaping
+from recem.report import escaping, latex
 
 BY_MIXUP = scored(lambda settings, split: 0.02 * np.log10(settings.loss.mixup))
 
@@ -36,8 +36,8 @@ def test_a_search_is_ranked_confirmed_and_reproducible(tmp_path, report):
     assert summary["recommendation"]["settings"]["loss.mixup"] > 0.7
     page = (tmp_path / "a/report/report.md").read_text()
     # The loss rises by 0.04 over the range where the accuracies do, so only it is at odds with the objective.
-    ((other, cost),) = re.findall(r"Those values leave (\S+) up to (\S+)", page)
-    assert (other, float(cost)) == ("val.intervention_loss", pytest.approx(0.04, abs=0.003))
+    ((other, cost),) = re.findall(r"Those values leave (.+?) up to (\S+)", page)
+    assert (other, float(cost)) == ("validation concept loss under corrections", pytest.approx(0.04, abs=0.003))
     shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=shutil.ignore_patterns("report"))
     program = (
         "import sys, recem.cli.app as a; a.app(standalone_mode=False); assert not {'torch', 'ray'} & {*sys.modules}"
@@ -130,7 +130,7 @@ def test_an_undecided_claim_is_bounded_or_gets_more_seeds(tmp_path, report, marg
     page = (tmp_path / "report/report.md").read_text()
     assert (f"--confirm-seeds {claim['seeds_needed']}" in page) != below
     assert below or claim["seeds_needed"] > 5
-    assert "| train.epochs | 8 | 40 |" in page  # a difference that the study never declared
+    assert "| Epoch limit (train.epochs) | 8 | 40 |" in page  # a difference that the study never declared
 
 
 @pytest.mark.parametrize(("early", "ok"), [(0.5, False), (0.599, True), (0.7, True)])
@@ -175,6 +175,6 @@ def test_a_study_without_findings_says_so(tmp_path, report, outcome, most, state
 
 def test_escaping():
     assert escaping.markdown("a_b | *c* [d](e) _f_\n# g") == r"a_b \| \*c\* \[d\](e) \_f\_ \# g"
-    assert r"50\% \textbackslash{}input\{a\_b\}" in escaping.latex(pd.DataFrame({"x": [r"50% \input{a_b}"]}))
+    assert r"50\% \textbackslash{}input\{a\_b\}" in latex.escaped(r"50% \input{a_b}")
     assert escaping.csv(pd.DataFrame({"-x": [-1.5], "y": ["-a"]})) == "'-x,y\n-1.5,'-a\n"
     assert escaping.fence("a ``` b") == "````"

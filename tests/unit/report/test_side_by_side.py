@@ -29,7 +29,7 @@ def test_two_studies_share_the_values_that_are_safe_in_both(tmp_path, cli, capsy
     assert summary["safe_in_all"] == {"x": [pytest.approx([0.4, 0.5], abs=0.03)], "kind": ["q"]}
     assert [own["parameters"]["x"]["total"] > 0.95 for own in summary["studies"].values()] == [True, True]
     scores = pd.read_csv(tmp_path / "both/tables/scores.csv")
-    assert scores["val.accuracy"].tolist() == pytest.approx([0.839, 0.9, 0.88, 0.9], abs=0.001)
+    assert scores["val.accuracy (%)"].tolist() == pytest.approx([83.9, 90, 88, 90], abs=0.1)
     page = (tmp_path / "both/index.html").read_text()
     assert "<b>" not in page
     assert "the studies search kind over different ranges" in page
