@@ -59,11 +59,13 @@ def results_against_reference(findings: Findings, label: str) -> list[Result]:
 
 
 def slowdown(findings: Findings) -> float | None:
-    """How many times as long the recommended configuration trains, if that is notable and nothing was cached."""
+    """How many times as long the recommended configuration trains, if that is notable and the times can be compared."""
     confirmation = findings.confirmation
     assert confirmation is not None
     ours, theirs = (confirmation.of(label) for label in (findings.recommended, confirmation.reference))
     if any(rows.empty or rows.filter(["cached_stages", "resumed_epochs"]).any(axis=None) for rows in (ours, theirs)):
+        return None
+    if len({*ours["hardware"], *theirs["hardware"]}) > 1:
         return None
     after, before = ours["seconds"].median(), theirs["seconds"].median()
     return (

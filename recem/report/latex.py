@@ -23,13 +23,22 @@ _ESCAPES = {
 }
 _ESCAPES |= {symbol: f"$\\{name}$" for symbol, name in _SYMBOLS.items()}
 _ESCAPES |= {special: f"\\{special}" for special in "&%$#_{}"}
+_BEYOND_PDFLATEX = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿ“”‘’…—°×]+")
 _MOST_ROWS_ON_A_PAGE = 45
 _LONGEST_UNWRAPPED = 40
 _HEADING_WIDTH = 14
 
 
 def escaped(value: object) -> str:
-    return "".join(_ESCAPES.get(character, character) for character in " ".join(str(value).split()))
+    printable = "".join(character if character.isprintable() else " " for character in str(value))
+    text = "".join(_ESCAPES.get(character, character) for character in " ".join(printable.split()))
+    return _BEYOND_PDFLATEX.sub(_for_any_engine, text)
+
+
+def _for_any_engine(found: re.Match[str]) -> str:
+    """XeLaTeX and LuaLaTeX set the characters. pdfLaTeX would stop at them, and so gets their numbers."""
+    numbers = " ".join(f"U+{ord(character):04X}" for character in found[0])
+    return rf"{{\ifdefined\Umathcode {found[0]}\else({numbers})\fi}}"
 
 
 def tabular(table: Table) -> str:

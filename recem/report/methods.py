@@ -25,7 +25,7 @@ def of_study(findings: Findings, labels: Labels) -> str:
     parts += _analysis(findings.sensitivities, findings.objective.name, labels)
     parts += _confirmation(findings, labels)
     counts = findings.trials["status"].value_counts()
-    fates = {"failed": "failed", "diverged": "diverged", "pruned": "were stopped early"}
+    fates = {"failed": "failed", "diverged": "diverged", "pruned": "ended early by pruning"}
     if others := [f"{counts[status]:,} {fate}" for status, fate in fates.items() if status in counts]:
         parts.append(f"Of all {counted(len(findings.trials), 'trial')}, {listed(others)}.")
     if findings.trials_left:

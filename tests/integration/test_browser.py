@@ -21,7 +21,7 @@ pytestmark = [
     pytest.mark.xdist_group("browser"),
 ]
 MARKUP = "</script><img src=x onerror=alert(1)>"
-ODD_NAME = "=β_{$ & <b>"
+ODD_NAME = "=β_{$ & <b>жé"
 EXTRA = [f"val.recall_{letter}" for letter in "abcdefgh"]
 PHONE = {"width": 390, "height": 844}
 
