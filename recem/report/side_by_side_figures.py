@@ -31,7 +31,7 @@ def indices(table: pd.DataFrame, order: list[str], studies: list[str], labels: L
     height = 0.8 / len(studies)
     for number, study in enumerate(studies):
         own = table[table["study"] == study]
-        rows = own["setting"].map(order.index) + height * (number + 0.5) - 0.4
+        rows = np.array([order.index(name) for name in own["setting"]]) + height * (number + 0.5) - 0.4
         axis.barh(rows, 100 * own["total"], height, color=line(number)["color"])
         axis.hlines(rows, 100 * own["total_low"], 100 * own["total_high"], "black", lw=0.8)
     style.row_labels(axis, [labels.title(name) for name in order])

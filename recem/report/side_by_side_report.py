@@ -128,6 +128,8 @@ def _warnings(found: SideBySide, labels: Labels) -> list[str]:
     for label, own in found.studies.items():
         if own.state != "finished":
             warnings.append(f"Warning: the study {label} is {own.state}.")
+        if label in found.sensitivities and found.sensitivities[label].verdict == "inconclusive":
+            warnings.append(f"Warning: the trials of {label} cannot yet say which settings matter.")
         if own.study.goal == "tune":
             warnings.append(f"Warning: the goal of {label} was to tune, so it says little about importance.")
     return warnings

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import recem
+from recem.analysis import health
 from recem.analysis.factors import switch_off
 from recem.analysis.search_progress import best_so_far
 from recem.analysis.sensitivity import Sensitivity
@@ -120,6 +121,9 @@ def _add_answer(document: Document, findings: TableFindings, scale: Scale, value
     if values:
         document.add(ANSWER, _answer_table(found, scale, values))
     document.add(ANSWER, *(Notice(f"Warning: {warning}") for warning in findings.table.warnings))
+    for check in health.of_edges(scale.name, found):
+        if not (check.ok or check.undecided):
+            document.add(ANSWER, Notice(scale.labels.reword(check.text), see=HEALTH))
     if values:
         document.add(ANSWER, Command("To copy them", f"config = {values!r}"))
         document.headline.append(f"  config = {values!r}")
@@ -146,7 +150,6 @@ def _answer_table(found: Sensitivity, scale: Scale, values: Point) -> Table:
 
 def _add_findings(document: Document, findings: TableFindings, scales: list[Scale], values: Point) -> None:
     scale, *others = scales
-    labels = scale.labels
     hidden = findings.table.hidden_settings
     found = findings.sensitivities[scale.name]
     if values:
@@ -161,8 +164,6 @@ def _add_findings(document: Document, findings: TableFindings, scales: list[Scal
         document.headline.append(failures)
     about_effects = sentences.working_sentences(found, scale) + sentences.leave_alone(found, scale, values)
     points += [Text(text, see=heading_of(scale)) for text in about_effects]
-    at_edge = [check for check in findings.checks if check.name == "edge" and not (check.ok or check.undecided)]
-    points += [Text(labels.reword(check.text), see=HEALTH) for check in at_edge]
     for other in others:
         its = findings.sensitivities[other.name]
         text = f"{sentences.direction_sentence(other)} {sentences.verdict_sentence(its, other, hidden)}"

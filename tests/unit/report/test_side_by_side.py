@@ -36,6 +36,14 @@ def test_two_studies_share_the_values_that_are_safe_in_both(tmp_path, cli, capsy
     assert not (tmp_path / "a/report").exists()
 
 
+def test_a_study_without_a_ranking_is_compared_with_a_warning(tmp_path, cli):
+    run_here(function_study(), tmp_path / "a", **FEW | {"explore": 16})
+    run_here(function_study(), tmp_path / "b", **FEW)
+    code, output, error = cli("compare", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "both")
+    assert code == 0, error
+    assert "Warning: the trials of b cannot yet say which settings matter." in output
+
+
 def test_studies_that_cannot_be_compared_are_refused(tmp_path, cli):
     run_here(function_study(), tmp_path / "a", **FEW)
     run_here(function_study(objective=Metric("val.accuracy", minimize=True)), tmp_path / "b", **FEW)
