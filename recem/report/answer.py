@@ -10,6 +10,7 @@ from recem.analysis.confirmation import Confirmation
 from recem.analysis.findings import Findings
 from recem.analysis.gains import Result, results_against_reference, slowdown
 from recem.analysis.recommendation import Recommendation
+from recem.config.study import DEFAULTS_LABEL
 from recem.errors import listed
 from recem.report import answer_sentences as sentences
 from recem.report import cautions, claim_sections
@@ -139,15 +140,12 @@ def _gains(findings: Findings, confirmation: Confirmation, found: Recommendation
         rows.append([scale.label, *levels, scale.interval(one.gap), _judgement(one)])
         gap = {"change": one.gap.mean, "low": one.gap.low, "high": one.gap.high}
         records.append({"metric": scale.name, "reference": one.before, "rival": one.after} | gap)
-    names = [_capitalised(confirmation.reference), "New" if is_change else _capitalised(str(label))]
+    names = ["Defaults" if confirmation.reference == DEFAULTS_LABEL else confirmation.reference]
+    names.append("New" if is_change else "Rival")
     shown = pd.DataFrame(rows, columns=["Score", *names, "Change [95% interval]", "Verdict"])
     data = with_unit_column(pd.DataFrame(records), labels, ["reference", "rival", "change", "low", "high"], "%")
     caption = "What it gains and costs." if is_change else "What the nearest rival would gain and cost."
     return [Table("answer_scores", caption, data.assign(verdict=list(map(_judgement, results))), shown)]
-
-
-def _capitalised(label: str) -> str:
-    return label.capitalize() if label == "defaults" or label.startswith("finalist ") else label
 
 
 def _judgement(result: Result) -> str:

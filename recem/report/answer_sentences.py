@@ -39,7 +39,8 @@ def _verdict(findings: Findings, labels: Labels) -> Verdict:
         if found.label in found.breaches:
             return Verdict(f"Keep {_base(findings)} for now", "Requirements not met", "none")
         nearest = nearest_rival(findings, found)
-        if nearest and (result := _result(findings, nearest, findings.objective.name)) and result.in_margins > 1:
+        result = _result(findings, nearest, findings.objective.name) if nearest else None
+        if nearest and result and result.in_margins > 1 and not _is_unreliable(findings, nearest):
             return Verdict(f"Keep {_base(findings)} for now", f"Undecided: {nearest} may be better", "unsure")
         return Verdict(f"Keep {_base(findings)}", "Nothing better was found", "unsure")
     action = _action(findings, found, labels)
@@ -141,46 +142,44 @@ def nearest_rival(findings: Findings, found: Recommendation) -> str | None:
     return max((label for label in gains if label not in found.breaches), key=gains.__getitem__, default=None)
 
 
+def _is_unreliable(findings: Findings, label: str) -> bool:
+    """Such a configuration is never recommended, whatever it scores on its other seeds."""
+    confirmation = findings.confirmation
+    assert confirmation is not None
+    statuses = confirmation.as_measured["status"][confirmation.as_measured["label"] == label]
+    return bool((statuses == "diverged").any() or confirmation.of(label)[findings.objective.name].isna().any())
+
+
 def _why_not(findings: Findings, found: Recommendation, scale: Scale) -> list[str]:
-    assert findings.confirmation is not None
     compared = [label for label, gap in found.gaps.items() if gap.seeds]
-    nearest = nearest_rival(findings, found)
-    result = _result(findings, nearest, scale.name) if nearest else None
     if not compared:
         return [f"No other configuration has results to set against {_base(findings)}."]
-    if result is None:
+    nearest = nearest_rival(findings, found)
+    if nearest is None or (result := _result(findings, nearest, scale.name)) is None:
         return ["No other configuration meets the requirements."]
-    among = " that meets the requirements" if found.breaches.keys() & compared else ""
-    text = (
-        f"The nearest rival{among}, {nearest}, {_differs(result, scale)} on {counted(result.gap.seeds, 'fresh seed')}"
-    )
     gap = result.gap
-    gain = result.sign * gap.mean
-    rows = findings.confirmation.as_measured.query("label == @nearest")
-    if gain > 0 and (
-        (rows["status"] == "diverged").any() or findings.confirmation.of(str(nearest))[scale.name].isna().any()
-    ):
+    among = " that meets the requirements" if found.breaches.keys() & compared else ""
+    text = f"The nearest rival{among}, {nearest}, {_differs(result, scale)} on {counted(gap.seeds, 'fresh seed')}"
+    is_ahead = result.sign * gap.mean > 0
+    if is_ahead and _is_unreliable(findings, nearest):
         return [f"{text}, but on other seeds it diverged or had no score."]
-    sentences = [f"{text}, which could well be chance." if gain > 0 else f"{text}."]
+    sentences = [f"{text}, which could well be chance." if is_ahead else f"{text}."]
     if result.in_margins > 1:
         sentences.append("A higher --confirm-seeds would tell.")
     elif (most := max(result.sign * gap.low, result.sign * gap.high)) > 0:
         sentences.append(f"It is unlikely to gain more than {scale.amount(most)}.")
-    if (test := _on_test(findings, str(nearest))) and test.gap.shown and test.sign * test.gap.mean > 0:
+    if (test := _on_test(findings, nearest)) and test.gap.shown and test.sign * test.gap.mean > 0:
         sentences.append("It does better on test data, but choosing it for that would spoil the test.")
     return sentences
 
 
 def _unconfirmed(findings: Findings, scale: Scale) -> list[str]:
     study = findings.study
-    sentences = ["No other configuration has been trained again on fresh seeds, beside the defaults."]
+    sentences = ["Nothing has been trained again on fresh seeds, so nothing is shown to beat the defaults."]
     if len(findings.searched) and not study.tune_each:
         best = findings.searched.iloc[0]
         point = searched_point(best, study.ranges)
-        values = listed(
-            [f"{scale.labels[name]} {exact_text(value)}" for name, value in point.items()] or ["the defaults"]
-        )
-        sentences.append(
-            f"The best one searched scores {scale.score(best[scale.name])}, perhaps by luck, with {values}."
-        )
+        values = [f"{scale.labels[name]} {exact_text(value)}" for name, value in point.items()] or ["the defaults"]
+        score = scale.score(best[scale.name])
+        sentences.append(f"The best configuration searched scores {score}, perhaps by luck, with {listed(values)}.")
     return sentences

@@ -22,7 +22,7 @@ _MOST_LATEX_ROWS = 500
 _POINTS_IN_ALL = 300_000
 _POINTS_OF_A_CURVE = (6, 100)
 """The least and the most."""
-_TRIALS_AT_ONCE = 500
+_TRIALS_AT_ONCE = 2500
 _DIGITS = 5
 
 

@@ -44,10 +44,10 @@ def traded(config, trial):
     return dict(zip(["val.accuracy", "test.accuracy", "val.loss"], scores, strict=True))
 
 
-def compared(out, x=1.0, on_test=1, **keywords):
+def compared(out, x=1.0, on_test=1, train=traded, **keywords):
     study = Study(
         "pair",
-        train=traded,
+        train=train,
         defaults={"x": 0.0, "on_test": on_test},
         compare={"low": {}, "high": {"x": x}},
         objective="val.accuracy",
@@ -78,6 +78,15 @@ def test_a_change_that_a_requirement_forces_is_not_called_a_gain(tmp_path):
 def test_a_gain_that_the_test_split_contradicts_is_not_called_confirmed(tmp_path):
     verdict = compared(tmp_path, on_test=-1).sections[ANSWER][0]
     assert (verdict.text, verdict.standing) == ("Use high in place of low", "Doubtful: worse on test data")
+
+
+def test_a_rival_that_diverges_on_a_seed_is_not_called_promising(tmp_path):
+    def train(config, trial):
+        return traded(config, trial) | ({"val.accuracy": float("nan")} if config["x"] and trial.seed % 4 == 0 else {})
+
+    answer = text_of(compared(tmp_path, train=train), ANSWER)
+    assert "**Keep low** (nothing better was found)" in answer
+    assert "on other seeds it diverged or had no score" in answer
 
 
 def test_one_seed_is_not_called_certain(tmp_path):
