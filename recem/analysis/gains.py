@@ -18,8 +18,6 @@ class Result:
     after: float
     """The means of the reference and of the rival, on the seeds that they share."""
     gap: Difference
-    is_objective: bool
-    """Or its test twin."""
 
     @property
     def sign(self) -> int:
@@ -31,6 +29,11 @@ class Result:
         """The gain."""
         margin = self.measure.margin * (abs(self.before) if self.measure.relative else 1)
         return self.sign * self.gap.mean / margin if margin else 0.0
+
+    @property
+    def excludes_zero(self) -> bool:
+        """An interval without width shows only that a few seeds happened to agree."""
+        return self.gap.low * self.gap.high > 0 and self.gap.low != self.gap.high
 
     @property
     def is_cost(self) -> bool:
@@ -54,7 +57,7 @@ def results_against_reference(findings: Findings, label: str) -> list[Result]:
         if gap and gap.seeds:
             rival, reference = (confirmation.of(own)[name].dropna() for own in (label, confirmation.reference))
             before = float(reference[reference.index.isin(rival.index)].mean())
-            found.append(Result(findings.measure(name), before, before + gap.mean, gap, name in objectives))
+            found.append(Result(findings.measure(name), before, before + gap.mean, gap))
     return found
 
 

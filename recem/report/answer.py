@@ -18,11 +18,11 @@ from recem.report.document import (
     ANSWER,
     CLAIMS,
     CONFIRMATION,
+    HEALTH,
     TRIALS,
     Block,
     Command,
     Document,
-    Notice,
     Table,
     Text,
 )
@@ -42,9 +42,9 @@ def add_answer(document: Document, findings: Findings, labels: Labels) -> None:
     verdict = sentences.verdict(findings, labels)
     document.add(ANSWER, verdict)
     document.headline.append(f"{verdict.text} ({verdict.aside}).")
-    for text in cautions.of_state(findings):
-        document.add(ANSWER, Notice(text))
-        document.headline.append(text)
+    for notice in cautions.of_state(findings):
+        document.add(ANSWER, notice)
+        document.headline.append(notice.text)
     if findings.complete.empty:
         return
     _add_sureness(document, findings, labels)
@@ -53,11 +53,13 @@ def add_answer(document: Document, findings: Findings, labels: Labels) -> None:
     if findings.confirmation and findings.recommendation:
         document.add(ANSWER, *_gains(findings, findings.confirmation, findings.recommendation, labels))
     document.add(ANSWER, *rest)
-    for notice in cautions.of_answer(findings, labels):
-        document.add(ANSWER, notice)
-        document.headline.append(notice.text)
+    notices = cautions.of_answer(findings, labels)
+    document.add(ANSWER, *notices)
+    document.headline += [notice.text for notice in notices]
     command = findings.train_command()
     purpose = "To train it, give your function this" if findings.study.function else "To train it"
+    if any(notice.see == HEALTH for notice in notices):
+        purpose = "To train it as this study did, without the warnings' untested remedies"
     document.add(ANSWER, Command(purpose, command))
     document.headline.append(f"  {command}")
 
@@ -158,5 +160,4 @@ def _judgement(result: Result) -> str:
         word = "higher" if gap.mean > 0 else "lower"
     if gap.shown:
         return word
-    leans = gap.low * gap.high > 0 or result.is_cost or result.is_objective
-    return f"may be {word}" if leans else "unclear"
+    return f"likely {word}" if result.excludes_zero else "unclear"

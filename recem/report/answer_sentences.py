@@ -116,10 +116,10 @@ def _certainty(result: Result, scale: Scale) -> list[str]:
         sentences = ["That is more than chance explains."]
     elif math.isnan(gap.low):
         sentences = ["One seed cannot tell that from chance."]
-    elif gap.low * gap.high > 0 and gap.low != gap.high:
+    elif result.excludes_zero:
         sentences = ["Since several configurations were tested, that could still be chance."]
     else:
-        sentences = ["A gain is likely, but it could still be chance."]
+        sentences = ["That makes it the best bet, but these seeds cannot tell the gain from chance."]
     if result.in_margins < 1:
         sentences.append(f"The gain is small: less than the margin of {scale.margin_text}.")
     return sentences
@@ -128,12 +128,14 @@ def _certainty(result: Result, scale: Scale) -> list[str]:
 def _costs(findings: Findings, found: Recommendation, labels: Labels) -> list[str]:
     """The other metrics that get worse by more than their margins."""
     said = (findings.objective.name, on_test(findings.objective.name))
+    results = results_against_reference(findings, found.label)
+    results = [one for one in results if one.is_cost and one.measure.name not in said]
     costs = [
         f"{labels.say(one.measure.name)} gets worse by {Scale(one.measure, labels).amount(abs(one.gap.mean))}"
-        for one in results_against_reference(findings, found.label)
-        if one.is_cost and one.measure.name not in said
+        for one in results
     ]
-    return [f"That has a cost: {listed(costs)}."] if costs else []
+    verb = "has" if any(one.gap.shown for one in results) else "may have"
+    return [f"That {verb} a cost: {listed(costs)}."] if costs else []
 
 
 def nearest_rival(findings: Findings, found: Recommendation) -> str | None:

@@ -7,7 +7,7 @@ import pandas as pd
 from recem.analysis.findings import Findings
 from recem.analysis.recommendation import Breach
 from recem.errors import counted, listed
-from recem.report.document import CONFIRMATION, HEALTH, Notice
+from recem.report.document import CONFIRMATION, FAILURES, HEALTH, Notice
 from recem.report.labels import Labels
 from recem.report.wording import Scale
 
@@ -15,26 +15,26 @@ _MANY_FAILED = 0.1
 _LONGEST_ERROR = 240
 
 
-def of_state(findings: Findings) -> list[str]:
+def of_state(findings: Findings) -> list[Notice]:
     trials = findings.trials
     if findings.state == "empty":
-        return ["This study is empty: no trial has finished yet, so there are no findings."]
+        return [Notice("This study is empty: no trial has finished yet, so there are no findings.")]
     if findings.state == "failed":
-        count = counted(len(trials), "trial")
-        return [f"All {count} failed or diverged, so there are no findings.{_commonest_error(trials)}"]
-    sentences = []
+        text = f"All {counted(len(trials), 'trial')} failed or diverged, so there are no findings."
+        return [Notice(text + _commonest_error(trials), see=FAILURES)]
+    notices = []
     if findings.trials_left:
         done = f"{len(trials)} of {len(trials) + findings.trials_left} trials are done"
-        sentences.append(f"This study is unfinished: {done}, and its findings may change.")
+        notices.append(Notice(f"This study is unfinished: {done}, and its findings may change."))
     if len(failed := trials[trials["status"] == "failed"]):
         text = f"{len(failed):,} of {counted(len(trials), 'trial')} failed."
         if len(failed) >= _MANY_FAILED * len(trials):
             text = (
-                f"Warning: {text} The findings rest on the others, and can be wrong. Mend the cause, and run the study "
-                "again with --retry-failed."
+                f"Warning: {text} The findings rest on the others, and can be wrong. If the cause can be mended, run "
+                "the study again with --retry-failed."
             )
-        sentences.append(text + _commonest_error(failed))
-    return sentences
+        notices.append(Notice(text + _commonest_error(failed), see=FAILURES))
+    return notices
 
 
 def _commonest_error(trials: pd.DataFrame) -> str:

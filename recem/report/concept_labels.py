@@ -83,7 +83,6 @@ STAGES = {
 
 POLICIES = {
     "ucp": "most uncertain first",
-    "random": "in random order",
     "learned": "in the model's learned order",
     "expected_change": "largest expected change first",
     "oracle": "most helpful first, by an oracle",

@@ -43,14 +43,14 @@ def sizes(table: pd.DataFrame, scale: Scale) -> Figure:
 
 
 def shares(table: pd.DataFrame, labels: Labels) -> Figure:
-    figure, (axis,) = panels(1, 1, 0.5 + 0.32 * len(table))
+    figure, (axis,) = panels(1, 1, 0.5 + (0.42 if style.is_narrow() else 0.32) * len(table))
     rows = np.arange(len(table))
     left = np.zeros(len(table))
     for part, colour in zip(table.columns[1:], (BLUE, SKY, ORANGE, GREY), strict=True):
         if table[part].any():
             axis.barh(rows, 100 * table[part], left=left, color=colour, height=0.65, label=part)
         left += 100 * table[part].to_numpy()
-    style.row_labels(axis, [labels.title(name) for name in table["metric"]])
+    style.row_labels(axis, [labels.title(name) for name in table["metric"]], lines=3)
     axis.set(xlabel="Share of the variance (%)", xlim=(0, 100))
     legend(figure, entries_of([axis]))
     return figure

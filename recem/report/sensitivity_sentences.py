@@ -38,7 +38,8 @@ def verdict_sentence(found: Sensitivity, scale: Scale, hidden: Sequence[str] = (
         return f"{where}, no setting moves {scale.say()} by as much as {scale.margin_text}."
     if found.verdict == "inconclusive":
         remedy = f" Add {listed(list(hidden))} to --params first." if hidden else _needs(found)
-        return f"The trials cannot yet say which settings matter to {scale.say()}: {found.reason}.{remedy}"
+        reason = found.reason.replace("the margin", f"the margin of {scale.margin_text}")
+        return f"The trials cannot yet say which settings matter to {scale.say()}: {reason}.{remedy}"
     return f"{scale.say(title=True)} depends most on {_leading_with_shares(found, scale.labels)}."
 
 

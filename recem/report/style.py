@@ -103,9 +103,9 @@ def wrapped(text: object, inches: float, lines: int = 2) -> str:
     )
 
 
-def row_labels(axis: Axes, labels: Sequence[str]) -> None:
+def row_labels(axis: Axes, labels: Sequence[str], lines: int = 2) -> None:
     """Name the rows of a chart, from the top down."""
-    axis.set_yticks(range(len(labels)), [wrapped(label, 1.25 if is_narrow() else 2.6) for label in labels])
+    axis.set_yticks(range(len(labels)), [wrapped(label, 1.25 if is_narrow() else 2.6, lines) for label in labels])
     axis.set_ylim(len(labels) - 0.4, -0.6)
 
 

@@ -35,7 +35,7 @@ from recem.report.document import (
 from recem.report.glossary import explain_terms
 from recem.report.labels import Labels
 from recem.report.sensitivity_sections import add_effects, chief_evidence, fit_blocks, heading_of
-from recem.report.wording import Scale, exact_text, safe_text
+from recem.report.wording import Scale, exact_text, safe_text, significant
 
 _MOST_IN_A_HEADLINE = 2
 
@@ -92,10 +92,13 @@ def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Verdict:
         return Verdict(f"Any values will do {where}", "No setting matters", "sure")
     action = f"Set the {len(values)} settings that matter"
     if len(values) <= _MOST_IN_A_HEADLINE:
-        about = {name: "about " * found.effects[name].factor.continuous for name in values}
-        action = (
-            f"Set {listed([f'{labels[name]} to {about[name]}{exact_text(value)}' for name, value in values.items()])}"
-        )
+        texts = [
+            f"{labels[name]} to about {significant(value, 2)}"
+            if found.effects[name].factor.continuous
+            else f"{labels[name]} to {exact_text(value)}"
+            for name, value in values.items()
+        ]
+        action = f"Set {listed(texts)}"
     return Verdict(
         action, "Rough estimate, not tested" if sentences.roughness(found) else "Estimated, not tested", "unsure"
     )
@@ -121,6 +124,9 @@ def _add_answer(document: Document, findings: TableFindings, scale: Scale, value
     if values:
         document.add(ANSWER, _answer_table(found, scale, values))
     document.add(ANSWER, *(Notice(f"Warning: {warning}") for warning in findings.table.warnings))
+    if failures := found.failures:
+        count = f"{failures.failed.sum():,} of the {counted(failures.trials, 'trial')}"
+        document.add(ANSWER, Notice(f"{count} ended without a score, or collapsed.", see=FAILURES))
     for check in health.of_edges(scale.name, found):
         if not (check.ok or check.undecided):
             document.add(ANSWER, Notice(scale.labels.reword(check.text), see=HEALTH))

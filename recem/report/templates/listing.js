@@ -20,6 +20,8 @@ class Listing {
     this.fields = [];
     this.search = this.field("input", {type: "search", ariaLabel: `Search the ${this.noun}s`, placeholder: "Search"});
     this.tests = [];
+    const hasNumbers = index => this.rows.some(row => typeof row[index] === "number");
+    this.alignments = [...this.columns.keys()].map(index => hasNumbers(index) ? "number" : "");
     this.headings = this.columns.map((column, index) => this.heading(column, index));
     const filters = this.columns.map((column, index) => element("td", {}, ...this.filter(column, index)));
     this.count = element("span", {role: "status"});
@@ -52,13 +54,13 @@ class Listing {
       this.order = {index, sign};
       this.changed();
     });
-    return element("th", {scope: "col"}, button, column.code && element("code", {}, column.code));
+    return element("th", {scope: "col", className: this.alignments[index]}, button, column.code && element("code", {}, column.code));
   }
 
   // The fields that filter one column: a choice among few values, a range of numbers, or a piece of text.
   filter(column, index) {
     const values = [...new Set(this.rows.map(row => row[index]))];
-    const isNumeric = values.some(value => typeof value === "number");
+    const isNumeric = this.alignments[index] === "number";
     const made = [];
     if (values.length <= MOST_CHOICES && (column.setting || !isNumeric || values.every(Number.isInteger))) {
       const options = values.sort(compareCells).map((value, place) => new Option(textOf(value), place));
@@ -147,7 +149,7 @@ class Listing {
       "tr",
       {className: isBest ? "best" : ""},
       element("th", {scope: "row"}, first),
-      ...cells.map(cell => element("td", {className: typeof cell === "number" ? "number" : ""}, textOf(cell))),
+      ...cells.map((cell, index) => element("td", {className: this.alignments[index + 1]}, textOf(cell))),
     );
   }
 }

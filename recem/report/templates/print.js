@@ -1,7 +1,33 @@
 // On paper, a wide table is cut into several, each of which repeats the first column.
-const PRINTED_COLUMNS = 7;
-const MOST_UNCUT_COLUMNS = 9;
+const CHARACTERS_ACROSS = 104;
+const LONGEST_UNBROKEN = 24;
 const MOST_PRINTED_ROWS = 500;
+
+// In characters, with its padding. Text wraps between words, and only a very long word is broken.
+function leastWidth(cell) {
+  const pieces = cell.matches("td.number") ? [cell.textContent] : [...cell.childNodes].flatMap(
+    part => part.textContent.split(/\s+/),
+  );
+  const longest = Math.max(0, ...pieces.map(piece => piece.length));
+  cell.classList.toggle("long", longest > LONGEST_UNBROKEN);
+  return Math.min(longest, cell.matches("td.number") ? Infinity : LONGEST_UNBROKEN) + 2;
+}
+
+// The numbers of the columns that each printed table has.
+function columnGroups(rows) {
+  const widths = [...rows[0].cells].map((_, index) => Math.max(...rows.map(row => leastWidth(row.cells[index]))));
+  const groups = [[0]];
+  let used = widths[0];
+  for (let index = 1; index < widths.length; index++) {
+    if (used + widths[index] > CHARACTERS_ACROSS) {
+      groups.push([0]);
+      used = widths[0];
+    }
+    groups.at(-1).push(index);
+    used += widths[index];
+  }
+  return groups;
+}
 
 function printedCell(cell) {
   const copy = cell.cloneNode(true);
@@ -11,23 +37,18 @@ function printedCell(cell) {
 }
 
 function printedParts(heading, rows) {
-  const part = (row, start) => {
-    const cells = [row.cells[0], ...[...row.cells].slice(start, start + PRINTED_COLUMNS - 1)];
-    return element("tr", {className: row.className}, ...cells.map(printedCell));
-  };
-  const tables = [];
-  for (let start = 1; start < heading.cells.length; start += PRINTED_COLUMNS - 1) {
-    const body = element("tbody", {}, ...rows.map(row => part(row, start)));
-    tables.push(element("table", {}, element("thead", {}, part(heading, start)), body));
-  }
-  return tables;
+  return columnGroups([heading, ...rows]).map(group => {
+    const part = row => element("tr", {className: row.className}, ...group.map(index => printedCell(row.cells[index])));
+    return element("table", {}, element("thead", {}, part(heading)), element("tbody", {}, ...rows.map(part)));
+  });
 }
 
 for (const figure of document.querySelectorAll("figure.table")) {
   const [heading, ...rows] = figure.querySelector("table").rows;
-  if (heading.cells.length > MOST_UNCUT_COLUMNS) {
+  const parts = printedParts(heading, rows);
+  if (parts.length > 1) {
     figure.classList.add("split");
-    figure.prepend(element("div", {className: "printed"}, ...printedParts(heading, rows)));
+    figure.prepend(element("div", {className: "printed"}, ...parts));
   }
 }
 
