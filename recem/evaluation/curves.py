@@ -1,6 +1,6 @@
-"""Intervention curves of a trained model, sample by sample."""
+"""Intervention curves of a trained model, reduced chunk by chunk as they are computed."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,24 +8,65 @@ import torch
 from torch import Tensor
 
 from recem.config.settings import Intervention
+from recem.evaluation.held_out import HeldOut
 from recem.interventions.policies import POLICIES, Case
 from recem.interventions.realigners import Realigner
 from recem.interventions.rollout import rollout
-from recem.metrics.curves import concept_losses, is_right
+from recem.metrics.curves import concept_losses, is_right, mean_height
 from recem.models.base import Batch
-from recem.training.realigner_stage import Samples
+from recem.training.realigner_stage import samples_at_once
 
 _WORST = 10
 
 
 class Curve(NamedTuple):
-    """Per sample, after each of 0 to T corrections: (N, T + 1)."""
+    """After each of 0 to T corrections: (N, T + 1) for single samples, and (T + 1,) for their mean."""
 
     right: np.ndarray
     loss: np.ndarray
     weighted_loss: np.ndarray
     worst_error: np.ndarray
     """Mean error of the ten concepts that the base model got most wrong (realignment Fig. 9)."""
+
+
+class ReducedCurve:
+    """What the built-in metrics need of the curves of N samples: N + T numbers of each kind, in place of N times T.
+
+    Attributes:
+        first_right: (N,), 1 where the class is right before any correction.
+        accuracy_height: (N,), the mean height of each sample's curve of accuracy.
+        loss_height: (N,), the same of its loss per labelled concept.
+    """
+
+    def __init__(self, samples: int, states: int, labelled_per_sample: float) -> None:
+        self._labelled_per_sample = labelled_per_sample
+        self._totals = [np.zeros(states) for _ in Curve._fields]
+        self._weighted_per_concept = np.zeros(states)
+        self.first_right = np.empty(samples)
+        self.accuracy_height = np.empty(samples)
+        self.loss_height = np.empty(samples)
+
+    def add(self, rows: slice, chunk: Curve) -> None:
+        self._totals = [_running_sum(total, part) for total, part in zip(self._totals, chunk, strict=True)]
+        per_concept = chunk.weighted_loss / self._labelled_per_sample
+        self._weighted_per_concept = _running_sum(self._weighted_per_concept, per_concept)
+        self.first_right[rows] = chunk.right[:, 0]
+        self.accuracy_height[rows] = mean_height(chunk.right)
+        self.loss_height[rows] = mean_height(chunk.loss / self._labelled_per_sample)
+
+    @property
+    def mean(self) -> Curve:
+        return Curve(*(total / len(self.first_right) for total in self._totals))
+
+    @property
+    def mean_weighted_concept_loss(self) -> np.ndarray:
+        """(T + 1,), per labelled concept."""
+        return self._weighted_per_concept / len(self.first_right)
+
+
+def _running_sum(total: np.ndarray, chunk: np.ndarray) -> np.ndarray:
+    """Adds row after row, so that the last bits do not depend on the size of a chunk."""
+    return np.vstack([total, chunk]).sum(0)
 
 
 def trace(
@@ -47,29 +88,59 @@ def _worst_error(probabilities: Tensor, values: Tensor, truth: Batch) -> Tensor:
     return (gaps.abs() * truth.known[:, None].gather(2, worst)).mean(-1)
 
 
-def curves_of(samples: Samples, realigner: Realigner | None, weights: Tensor) -> tuple[dict[bool, Curve], np.ndarray]:
-    """The curves by whether they are realigned, and who is right once every concept is rightly corrected."""
-    options = samples.model.settings.intervention
-    size = samples.at_once(samples.model.shape.classes)
-    # Drawn first, so that neither the expert's mistakes nor a random order depend on the realigner.
-    order_seed = int(torch.randint(2**31, ()))
-    mistakes = torch.rand(samples.probabilities.shape, device=weights.device) < options.error
-    networks = {False: None} if realigner is None else {False: None, True: realigner}
-    chunks: dict[bool, list[list[Tensor]]] = {realigned: [] for realigned in networks}
-    fully_corrected = []
-    for start in range(0, len(samples.features), size):
-        rows = slice(start, start + size)
-        case = samples.case(rows)
-        truth = case.answers
-        case.answers = truth._replace(concepts=(truth.concepts - mistakes[rows] * truth.known).abs())
-        for realigned, network in networks.items():
-            torch.manual_seed(order_seed + start)
-            chunks[realigned].append(trace(case, truth, weights, options, network))
-        values = torch.lerp(case.probabilities, truth.concepts, truth.known)
-        fully_corrected.append(is_right(case.predict(values[:, None], truth.known[:, None]), truth.labels)[:, 0])
-    curves = {realigned: Curve(*map(_joined, zip(*parts, strict=True))) for realigned, parts in chunks.items()}
-    return curves, _joined(fully_corrected)
+@dataclass
+class Traced:
+    """The curves by whether they are realigned."""
+
+    reduced: dict[bool, ReducedCurve]
+    whole: dict[bool, Curve]
+    """Empty unless they were asked for."""
+    fully_corrected: np.ndarray
+    """(N,), 1 where the class is right once every concept is rightly corrected."""
 
 
-def _joined(parts: Sequence[Tensor]) -> np.ndarray:
-    return torch.cat(list(parts)).double().cpu().numpy()
+class Tracer:
+    """Corrects a split's samples. Its random draws are made here, so every ``run`` gives the same curves."""
+
+    def __init__(self, samples: HeldOut, realigner: Realigner | None, weights: Tensor) -> None:
+        self._samples = samples
+        self._weights = weights
+        self._networks = {False: None} if realigner is None else {False: None, True: realigner}
+        self._options = samples.model.settings.intervention
+        # Drawn first, so that neither the expert's mistakes nor a random order depend on the realigner.
+        self._order_seed = int(torch.randint(2**31, ()))
+        self._mistakes = None
+        if self._options.error:
+            self._mistakes = torch.rand(samples.probabilities.shape, device=weights.device) < self._options.error
+
+    @torch.no_grad()
+    def run(self, keep_whole: bool) -> Traced:
+        samples = self._samples
+        groups, concepts = samples.membership.shape
+        shape = (len(samples), groups + 1)
+        reduced = {realigned: ReducedCurve(*shape, samples.labelled_per_sample) for realigned in self._networks}
+        whole = {}
+        if keep_whole:
+            whole = {realigned: Curve(*np.empty((len(Curve._fields), *shape))) for realigned in self._networks}
+        fully_corrected = np.empty(len(samples))
+
+        for rows in samples.chunks(samples_at_once(concepts, max(groups + 1, samples.model.shape.classes))):
+            case = samples.case(rows)
+            truth = case.answers
+            if self._mistakes is not None:
+                case.answers = truth._replace(concepts=(truth.concepts - self._mistakes[rows] * truth.known).abs())
+            for realigned, network in self._networks.items():
+                torch.manual_seed(self._order_seed + rows.start)
+                chunk = Curve(*map(_on_host, trace(case, truth, self._weights, self._options, network)))
+                reduced[realigned].add(rows, chunk)
+                if keep_whole:
+                    for kept, part in zip(whole[realigned], chunk, strict=True):
+                        kept[rows] = part
+            values = torch.lerp(case.probabilities, truth.concepts, truth.known)
+            right = is_right(case.predict(values[:, None], truth.known[:, None]), truth.labels)
+            fully_corrected[rows] = _on_host(right[:, 0])
+        return Traced(reduced, whole, fully_corrected)
+
+
+def _on_host(values: Tensor) -> np.ndarray:
+    return values.double().contiguous().cpu().numpy()

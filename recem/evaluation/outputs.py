@@ -1,22 +1,27 @@
 """What a trained model does on one split: all that a metric is computed from."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from recem.evaluation.curves import curves_of
+from recem.evaluation.curves import Curve, ReducedCurve, Traced, Tracer
+from recem.evaluation.held_out import HeldOut
 from recem.interventions.realigners import Realigner
-from recem.metrics import similarity
-from recem.training.base_stage import CHUNK
-from recem.training.realigner_stage import Samples
+from recem.metrics import accuracy, similarity
 
 _COMPARED = 1000
+_RANKED_AT_ONCE = 2**15
+"""Probabilities. AUC needs about 60 bytes for each."""
 
 
 class Evaluation:
     """What a metric sees of N samples, with K concepts and curves of T corrections. recem makes it.
+
+    Each array is made when it is first read. The built-in metrics read none of the (N, T + 1) ones, whose memory grows
+    with samples times corrections.
 
     Attributes:
         split: The split's name.
@@ -35,42 +40,119 @@ class Evaluation:
     """
 
     def __init__(
-        self, split: str, samples: Samples, realigner: Realigner | None, weights: Tensor, unshifted: "Evaluation | None"
+        self, split: str, samples: HeldOut, realigner: Realigner | None, weights: Tensor, unshifted: "Evaluation | None"
     ) -> None:
         self._samples = samples
         self._unshifted = unshifted
+        self._realigned = realigner is not None
+        self._tracer = Tracer(samples, realigner, weights)
+        self._traced: Traced | None = None
         self.split = split
         self.settings = samples.model.settings
-        self.curves, self.fully_corrected = curves_of(samples, realigner, weights)
+        self.labelled_per_sample = samples.labelled_per_sample
 
-        known = samples.truth.known.cpu().numpy()
-        self.labels: np.ndarray = samples.truth.labels.cpu().numpy()
-        self.concepts: np.ndarray = np.where(known > 0, samples.truth.concepts.cpu().numpy(), np.nan)
-        self.concept_probabilities: np.ndarray = samples.probabilities.cpu().numpy()
-        self.labelled_per_sample = float(known.sum(1).mean()) or np.nan
+    # These three are copies, so that a metric which writes into one changes neither the data nor a built-in score.
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self._samples.labels.copy()
 
-        plain = self.curves[False]
-        final = self.curves[realigner is not None]
-        self.correct = final.right
-        self.plain_correct = plain.right
-        self.concept_loss = final.loss / self.labelled_per_sample
-        self.plain_concept_loss = plain.loss / self.labelled_per_sample
-        self.weighted_concept_loss = final.weighted_loss / self.labelled_per_sample
+    @cached_property
+    def concepts(self) -> np.ndarray:
+        return self._samples.concepts.copy()
+
+    @cached_property
+    def concept_probabilities(self) -> np.ndarray:
+        return self._samples.probabilities.cpu().numpy().copy()
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.curves[self._realigned].right
+
+    @property
+    def plain_correct(self) -> np.ndarray:
+        return self.curves[False].right
+
+    @cached_property
+    def concept_loss(self) -> np.ndarray:
+        return self.curves[self._realigned].loss / self.labelled_per_sample
+
+    @cached_property
+    def plain_concept_loss(self) -> np.ndarray:
+        return self.curves[False].loss / self.labelled_per_sample
+
+    @cached_property
+    def weighted_concept_loss(self) -> np.ndarray:
+        return self.curves[self._realigned].weighted_loss / self.labelled_per_sample
+
+    @property
+    def curves(self) -> dict[bool, Curve]:
+        """Every sample's, by whether they are realigned."""
+        return self._trace(keep_whole=True).whole
+
+    @property
+    def reduced_curves(self) -> dict[bool, ReducedCurve]:
+        """By whether they are realigned."""
+        return self._trace().reduced
+
+    @property
+    def reduced(self) -> ReducedCurve:
+        """With the realigner if there is one."""
+        return self.reduced_curves[self._realigned]
+
+    @property
+    def plain_reduced(self) -> ReducedCurve:
+        return self.reduced_curves[False]
+
+    @property
+    def fully_corrected(self) -> np.ndarray:
+        """(N,), 1 where the class is right once every concept is rightly corrected."""
+        return self._trace().fully_corrected
+
+    def _trace(self, keep_whole: bool = False) -> Traced:
+        if self._traced is None or (keep_whole and not self._traced.whole):
+            self._traced = self._tracer.run(keep_whole)
+        return self._traced
+
+    @cached_property
+    def concept_scores(self) -> dict[str, np.ndarray]:
+        """The (K,) ``accuracy``, ``auc`` and ``f1`` of the concepts."""
+        formulas = {"accuracy": accuracy.accuracy, "auc": accuracy.auc, "f1": accuracy.f1}
+        return {name: self._by_concept(formula) for name, formula in formulas.items()}
+
+    def _by_concept(self, formula: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        predicted = self._samples.probabilities.cpu().numpy()
+        truth = self._samples.concepts
+        width = max(_RANKED_AT_ONCE // len(truth), 1)
+        blocks = [slice(start, start + width) for start in range(0, truth.shape[1], width)]
+        return np.concatenate([formula(predicted[:, block], truth[:, block]) for block in blocks])
+
+    @property
+    def concept_accuracy_by_sample(self) -> np.ndarray:
+        """(N,), the share of a sample's labelled concepts that are predicted rightly."""
+        predicted = self._samples.probabilities.cpu().numpy()
+        truth = self._samples.concepts
+        return self._samples.by_chunk(lambda rows: accuracy.accuracy(predicted[rows], truth[rows], axis=1))
 
     @cached_property
     def class_probabilities(self) -> np.ndarray:
         """(N, classes), before any correction or realignment."""
-        parts = []
-        for start in range(0, len(self.labels), CHUNK):
-            case = self._samples.case(slice(start, start + CHUNK))
-            values = case.probabilities[:, None]
-            parts.append(case.predict(values, torch.zeros_like(values))[:, 0].float().softmax(-1))
-        return torch.cat(parts).cpu().numpy()
+        return self._samples.by_chunk(self._class_probabilities)
+
+    @property
+    def predicted_classes(self) -> np.ndarray:
+        """(N,), likewise."""
+        return self._samples.by_chunk(lambda rows: self._class_probabilities(rows).argmax(1))
+
+    @torch.no_grad()
+    def _class_probabilities(self, rows: slice) -> np.ndarray:
+        case = self._samples.case(rows)
+        values = case.probabilities[:, None]
+        return case.predict(values, torch.zeros_like(values))[:, 0].float().softmax(-1).cpu().numpy()
 
     def embeddings(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The (n, K, d) embeddings of a subsample that is the same in every trial, and its (n, K) true concepts."""
         rows = self._subsample(most)
-        return self._embed(rows).cpu().numpy(), self.concepts[rows.numpy()]
+        return self._embed(rows).cpu().numpy(), self._samples.concepts[rows.numpy()]
 
     @cached_property
     def cosines(self) -> dict[str, Tensor]:
@@ -78,7 +160,8 @@ class Evaluation:
         embeddings = self._compared
         if embeddings.shape[-1] == 1:  # a scalar has no direction
             return {}
-        concepts = self._samples.truth.concepts[self._subsample(_COMPARED)]
+        truth = self._samples.concepts[self._subsample(_COMPARED).numpy()]
+        concepts = torch.tensor(truth, device=embeddings.device).nan_to_num()
         found = {"sample": similarity.across_samples(embeddings, concepts)}
         if self._unshifted is not None:
             found["background"] = similarity.across_backgrounds(self._unshifted._compared, embeddings)
@@ -89,7 +172,7 @@ class Evaluation:
         return self._embed(self._subsample(_COMPARED))
 
     def _subsample(self, most: int) -> Tensor:
-        return torch.randperm(len(self.labels), generator=torch.Generator().manual_seed(0))[:most]
+        return torch.randperm(len(self._samples), generator=torch.Generator().manual_seed(0))[:most]
 
     def _embed(self, rows: Tensor) -> Tensor:
         model = self._samples.model

@@ -69,22 +69,22 @@ def metric_names(split: str) -> list[str]:
 
 @register_metric(CONCEPT_METRICS["task_accuracy"])
 def _task_accuracy(evaluation: Evaluation) -> float:
-    return evaluation.plain_correct[:, 0].mean()
+    return evaluation.plain_reduced.first_right.mean()
 
 
 @register_metric(CONCEPT_METRICS["concept_accuracy"])
 def _concept_accuracy(evaluation: Evaluation) -> float:
-    return accuracy.defined_mean(accuracy.accuracy(evaluation.concept_probabilities, evaluation.concepts))
+    return accuracy.defined_mean(evaluation.concept_scores["accuracy"])
 
 
 @register_metric(CONCEPT_METRICS["concept_auc"])
 def _concept_auc(evaluation: Evaluation) -> float:
-    return accuracy.defined_mean(accuracy.auc(evaluation.concept_probabilities, evaluation.concepts))
+    return accuracy.defined_mean(evaluation.concept_scores["auc"])
 
 
 @register_metric(CONCEPT_METRICS["concept_f1"])
 def _concept_f1(evaluation: Evaluation) -> float:
-    return accuracy.defined_mean(accuracy.f1(evaluation.concept_probabilities, evaluation.concepts))
+    return accuracy.defined_mean(evaluation.concept_scores["f1"])
 
 
 @register_metric(CONCEPT_METRICS["corrected_accuracy"])
@@ -94,37 +94,37 @@ def _corrected_accuracy(evaluation: Evaluation) -> float:
 
 @register_metric(CONCEPT_METRICS["intervention_accuracy"])
 def _intervention_accuracy(evaluation: Evaluation) -> float:
-    return curves.mean_height(evaluation.correct).mean()
+    return evaluation.reduced.accuracy_height.mean()
 
 
 @register_metric(CONCEPT_METRICS["intervention_loss"])
 def _intervention_loss(evaluation: Evaluation) -> float:
-    return curves.mean_height(evaluation.concept_loss).mean()
+    return evaluation.reduced.loss_height.mean()
 
 
 @register_metric(CONCEPT_METRICS["plain_intervention_accuracy"])
 def _plain_intervention_accuracy(evaluation: Evaluation) -> float:
-    return curves.mean_height(evaluation.plain_correct).mean()
+    return evaluation.plain_reduced.accuracy_height.mean()
 
 
 @register_metric(CONCEPT_METRICS["plain_intervention_loss"])
 def _plain_intervention_loss(evaluation: Evaluation) -> float:
-    return curves.mean_height(evaluation.plain_concept_loss).mean()
+    return evaluation.plain_reduced.loss_height.mean()
 
 
 @register_metric(CONCEPT_METRICS["accuracy_area"])
 def _accuracy_area(evaluation: Evaluation) -> float:
-    return 100 * float(curves.area(evaluation.correct.mean(0)))
+    return 100 * float(curves.area(evaluation.reduced.mean.right))
 
 
 @register_metric(CONCEPT_METRICS["loss_area"])
 def _loss_area(evaluation: Evaluation) -> float:
-    return float(curves.area(evaluation.weighted_concept_loss.mean(0)))
+    return float(curves.area(evaluation.reduced.mean_weighted_concept_loss))
 
 
 @register_metric(CONCEPT_METRICS["corrections_needed"])
 def _corrections_needed(evaluation: Evaluation) -> float:
-    return curves.corrections_needed(evaluation.correct.mean(0), evaluation.settings.intervention.target)
+    return curves.corrections_needed(evaluation.reduced.mean.right, evaluation.settings.intervention.target)
 
 
 @register_metric(CONCEPT_METRICS["cas"], costly=True, splits="unshifted")

@@ -34,6 +34,11 @@ class Case:
         return self.answers.known @ self.membership.T + 1e-9
 
     @cached_property
+    def group_of_concept(self) -> Tensor:
+        """(K,)"""
+        return self.membership.argmax(0)
+
+    @cached_property
     def predict(self) -> Predictor:
         return self.model.predictor(self.encoding)
 

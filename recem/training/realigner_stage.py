@@ -23,6 +23,9 @@ from recem.training.hardware import autocast
 from recem.training.inputs import targets
 from recem.training.loop import Record, Task, batch_rows, drop_checkpoint, fit, to_end
 
+MOST_STEPS = 32
+"""Of a training trajectory. With more groups than this, each step corrects several."""
+_FEWEST_AT_ONCE = 8
 _MOST_AT_ONCE = 512
 _BLOCK_VALUES = 2**21
 
@@ -52,9 +55,17 @@ class Samples:
         return Case(self.probabilities[rows], self.truth.take(rows), self.membership, self.model, encode)
 
     def at_once(self, per_concept: int = 0) -> int:
-        """How many samples to roll out together: enough for fast products, few enough to stay in cache."""
+        """``samples_at_once`` for trajectories that correct one group a step."""
         groups, concepts = self.membership.shape
-        return min(max(_BLOCK_VALUES // (concepts * max(groups + 1, per_concept)), 8), _MOST_AT_ONCE)
+        return samples_at_once(concepts, max(groups + 1, per_concept))
+
+
+def samples_at_once(concepts: int, per_concept: int) -> int:
+    """How many samples to roll out together: enough for fast products, few enough to stay in cache.
+
+    ``per_concept`` is the most values that a sample needs for each concept, such as one for each state.
+    """
+    return min(max(_BLOCK_VALUES // (concepts * per_concept), _FEWEST_AT_ONCE), _MOST_AT_ONCE)
 
 
 class RealignmentLoss(nn.Module):
@@ -104,19 +115,23 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
     """Only a rollout's choices are sequential, and they need no gradients.
 
     So a few batches are rolled out together, and each batch's states then pass through the network in one call.
+    A trajectory's length is bounded, or an epoch would cost the number of groups times that of the network's weights.
     """
     options = settings.realigner
     policy = POLICIES[training_policy(settings)]
     weights = train.model.concept_weights
     device = weights.device
+    groups, concepts = train.membership.shape
+    steps = min(groups, MOST_STEPS)
+    at_once = samples_at_once(concepts, steps + 1)
 
     def roll(samples: Samples, rows: Tensor | slice) -> Trajectory:
         with autocast(device, settings.train.precision):
-            return rollout(samples.case(rows), policy, realigner.eval())
+            return rollout(samples.case(rows), policy, realigner.eval(), most_steps=steps)
 
     def batches(epoch: int) -> Iterator[tuple[Tensor, ...]]:
         order = batch_rows(len(train.features), options.batch_size)
-        together = max(train.at_once() // options.batch_size, 1)
+        together = max(at_once // options.batch_size, 1)
         for start in range(0, len(order), together):
             block = order[start : start + together]
             rows = torch.cat(block).to(device, non_blocking=True)
@@ -131,9 +146,8 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
 
     def validate(epoch: int) -> Record:
         total = 0.0
-        size = val.at_once()
-        for start in range(0, len(val.features), size):
-            truth = val.truth.take(rows := slice(start, start + size))
+        for start in range(0, len(val.features), at_once):
+            truth = val.truth.take(rows := slice(start, start + at_once))
             losses = concept_losses(roll(val, rows).values, truth.concepts, truth.known, weights)
             total += float(losses[..., 1].mean(1).sum())
         return {"monitor": total / float(val.truth.known.sum())}

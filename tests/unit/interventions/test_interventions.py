@@ -1,12 +1,14 @@
 import math
 
+import growth
 import pytest
 import torch
 from helpers import table, train
 
+import recem
 from recem.concepts import Concepts
 from recem.interventions.policies import POLICIES, Case, PolicyState
-from recem.interventions.realigners import _Dropout, build_realigner
+from recem.interventions.realigners import MlpRealigner, _Dropout, build_realigner
 from recem.interventions.rollout import rollout
 from recem.models.base import Batch, Shape
 from recem.training.configuration import resolve
@@ -109,3 +111,47 @@ def test_an_expert_who_errs_harms_the_curve_but_not_the_model():
     sure, erring = (train({"intervention.error": error, "train.epochs": 4}).metrics for error in (0, 0.5))
     assert erring["val.intervention_accuracy"] < sure["val.intervention_accuracy"]
     assert erring["val.corrected_accuracy"] == sure["val.corrected_accuracy"]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("kind", [None, "mlp", "lstm"])
+def test_fewer_steps_than_groups_still_correct_every_group_once(policy, kind):
+    case = make_case()
+    _, values, corrected, order = rollout(case, POLICIES[policy], kind and make_realigner(kind), most_steps=2)
+    assert (order.sort().values == torch.arange(3)).all()
+    assert torch.equal(corrected[:, 1], case.membership[order[:, 0]] * case.answers.known)
+    assert torch.equal(corrected[:, 2], case.answers.known)
+    assert torch.equal(values * corrected, case.answers.concepts[:, None] * corrected)
+
+
+def test_a_step_of_several_corrections_takes_the_least_certain():
+    case = make_case(1, unlabelled=0)
+    case.membership = torch.eye(6)
+    case.probabilities = torch.tensor([[0.9, 0.45, 0.0, 0.7, 0.51, 0.2]])
+    _, _, corrected, order = rollout(case, POLICIES["ucp"], most_steps=4)
+    assert order.tolist() == [[4, 1, 3, 5, 0, 2]]
+    assert corrected[0].sum(1).tolist() == [0, 1, 3, 4, 6]
+
+
+@pytest.mark.parametrize(("concepts", "states"), [(28, 29), (32, 33), (33, 33), (200, 33)])
+def test_the_realigners_passes_in_an_epoch_stop_growing_with_the_groups(concepts, states):
+    passed = []
+
+    @recem.register_realigner("counting")
+    class Counting(MlpRealigner):
+        def logits(self, values):
+            passed.append(len(values))
+            return super().logits(values)
+
+    dataset = growth.made_up(concepts, concepts, classes=5, train=40, val=10)
+    growth.trained(dataset, growth.BRIEF | {"realigner.kind": "counting", "realigner.states": 6})
+    assert sum(passed) == (40 + 10) * states + 40 * 6
+
+
+@pytest.mark.parametrize("kind", ["mlp", "gru"])
+def test_a_realigner_that_trained_on_several_corrections_a_step_helps_with_single_ones(kind):
+    dataset = growth.made_up(70, 70, classes=20, train=512, val=128)
+    values = {"realigner.kind": kind, "realigner.layers": 1, "realigner.epochs": 6, "realigner.batch_size": 32}
+    outcome = train(values | {"model.kind": "cbm_fuzzy", "train.epochs": 20}, dataset)
+    assert table(outcome, "curves")["step"].max() == 70
+    assert outcome.metrics["val.intervention_loss"] < 0.5 * outcome.metrics["val.plain_intervention_loss"]
