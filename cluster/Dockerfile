@@ -9,7 +9,13 @@ COPY recem /src/recem
 COPY studies /src/studies
 RUN pip install --no-cache-dir /src
 
-RUN useradd --create-home --uid 1000 recem
+# GKE mounts the NVIDIA driver here, and leaves it to the image to look. NVIDIA's container runtime reads the last
+# variable, and then mounts CUDA's driver library and nvidia-smi.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
+ENV PATH=$PATH:/usr/local/nvidia/bin
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+RUN useradd --create-home --uid 1000 --user-group recem
 USER recem
 WORKDIR /home/recem
 ENV RAY_USAGE_STATS_ENABLED=0

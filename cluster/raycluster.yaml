@@ -1,24 +1,32 @@
-# First make the token that every node shares:
-#   kubectl create secret generic recem-ray --from-literal=token="$(ray get-auth-token --generate)"
+# A Ray cluster for KubeRay 1.6 or later, which grows to 8 GPU workers on demand. docs/launchers.md has the steps.
+# It needs the image of cluster/Dockerfile, and the volume claim of cluster/volume.yaml.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
   name: recem
 spec:
+  rayVersion: "2.61.0" # the image's; KubeRay refuses authOptions without it
+  # KubeRay keeps a token in the secret `recem`, and gives it to every container. Only this reaches the autoscaler's.
+  authOptions:
+    mode: token
+  enableInTreeAutoscaling: true # without it, minReplicas and maxReplicas do nothing
+  autoscalerOptions:
+    version: v2 # recem reads its limits, to know what a cluster can grow to
+    idleTimeoutSeconds: 300 # so that a worker outlasts the pause between two phases
   headGroupSpec:
     rayStartParams:
       num-cpus: "0" # the head runs the driver, and no trials
     template:
       spec:
+        securityContext: &as-recem
+          runAsUser: 1000
+          runAsGroup: 1000
+          fsGroup: 1000 # a new volume belongs to root, and this lets the image's user write to it
+          fsGroupChangePolicy: OnRootMismatch # or every pod's start would go through all the images
         containers:
           - name: ray-head
             image: recem:0.1.0
             env: &environment
-              - name: RAY_AUTH_MODE
-                value: token
-              - name: RAY_AUTH_TOKEN
-                valueFrom:
-                  secretKeyRef: {name: recem-ray, key: token}
               - name: RECEM_CACHE
                 value: /data/cache
             resources:
@@ -26,7 +34,7 @@ spec:
               limits: {cpu: "4", memory: 16Gi}
             volumeMounts: &mounts
               - {name: data, mountPath: /data}
-        volumes: &volumes
+        volumes: &volumes # the data sets, the cache and the studies, which outlive the pods
           - name: data
             persistentVolumeClaim: {claimName: recem-data}
   workerGroupSpecs:
@@ -37,6 +45,7 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          securityContext: *as-recem
           containers:
             - name: ray-worker
               image: recem:0.1.0
@@ -44,5 +53,5 @@ spec:
               resources:
                 requests: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
                 limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
-              volumeMounts: *mounts # workers need it only for fine-tuning
+              volumeMounts: *mounts
           volumes: *volumes
