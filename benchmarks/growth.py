@@ -92,15 +92,16 @@ def memory(options):
 
 def epoch(options):
     trained(made_up(8, 8, 50, train=64, val=64), BRIEF)  # a first step imports much of torch
-    for concepts in (32, 64, 128, 256, 512):
+    for concepts in (32, 64, 128, 256):
         seconds = [trained(made_up(concepts, groups, 50, train=1024, val=256), BRIEF)[2] for groups in (concepts, 32)]
         print(f"{concepts} concepts: {seconds[0]:.2f} s ungrouped, {seconds[1]:.2f} s in 32 groups", flush=True)
 
 
 def learning(options):
-    dataset = made_up(options.concepts, options.concepts, 50, train=2048, val=256, test=512)
+    """At AwA2's numbers of concepts and classes. The scores are along the curve of single corrections."""
+    dataset = made_up(85, 85, 50, train=1024, val=128, test=256)
     for values in ({"realigner.kind": "mlp"}, {"realigner.input": "previous"}, {"realigner.kind": "gru"}):
-        base, realigner, seconds = trained(dataset, values)
+        base, realigner, seconds = trained(dataset, values | {"realigner.layers": 1, "realigner.batch_size": 32})
         outcome = Outcome()
         evaluate(base, realigner, False, outcome)
         names = ("plain_intervention_loss", "intervention_loss", "plain_intervention_accuracy", "intervention_accuracy")

@@ -16,6 +16,7 @@ readonly OBJECT_STORE_PERCENT=30 # Ray's own share
 readonly LARGE_STORE_BYTES=$((10 ** 10))
 
 export RAY_USAGE_STATS_ENABLED=0
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 # or Ray holds the machines for 30 s after the job has ended
 # In the environment, the token also reaches nodes that share no home with this one.
 RAY_AUTH_TOKEN=$(ray get-auth-token --generate)
 export RAY_AUTH_TOKEN

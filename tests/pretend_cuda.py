@@ -7,17 +7,20 @@ It uses private torch calls, some of which cannot be undone, so it needs a proce
 
 import threading
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from unittest.mock import patch
 
 import torch
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 NAME = "pretend GPU"
 CPU = torch.device("cpu")
 CUDA = torch.device("cuda", 0)
 aten = torch.ops.aten
+_ASK_DEVICE = torch.ops.prim.device.default
+_SEQUENCES = (list, tuple)
 _MOVES = {aten._to_copy, aten.copy_, aten.to}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 _WAITS = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal}
@@ -57,6 +60,11 @@ class OnGpu(torch.Tensor):
 class _Factories(TorchDispatchMode):
     """Catches the calls that make a tensor on the device from none that is there."""
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Nothing is compiled here, and torch's guard against the compiler would run on every operation."""
+        return False
+
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         return _run(func, args, kwargs or {})
 
@@ -67,9 +75,9 @@ def _in_autograd():
 
 
 def _run(func, args, kwargs):
-    if func is torch.ops.prim.device.default:
+    if func is _ASK_DEVICE:
         return CPU if _in_autograd() else CUDA
-    leaves = tree_leaves((args, kwargs))
+    leaves = _leaves(args, kwargs)
     reads_gpu = any(isinstance(leaf, OnGpu) for leaf in leaves)
     target = next((leaf.type for leaf in leaves if isinstance(leaf, torch.device)), None)
     if _in_autograd():
@@ -77,26 +85,56 @@ def _run(func, args, kwargs):
     if not reads_gpu and target != "cuda":
         return func(*args, **kwargs)
     if not _in_autograd():
-        _enforce_rules(func, args, kwargs, target)
+        _enforce_rules(func, args, kwargs, leaves, target)
 
-    result = func(*tree_map(_unwrap, args), **tree_map(_unwrap, kwargs))
+    result = func(*_unwrap(args), **{name: _unwrap(value) for name, value in kwargs.items()})
     if target == "cpu" or (func.overloadpacket is aten.copy_ and not isinstance(args[0], OnGpu)):
         return result
-    result = tree_map(lambda leaf: OnGpu(leaf) if isinstance(leaf, torch.Tensor) else leaf, result)
+    if _returns_first_argument(func) and isinstance(args[0], OnGpu):
+        return args[0]
+    result = _wrap(result)
     if result is None or not reads_gpu:
         return result
     return return_and_correct_aliasing(func, args, kwargs, result)
 
 
-def _unwrap(leaf):
-    if isinstance(leaf, OnGpu):
-        return leaf.held
-    return CPU if isinstance(leaf, torch.device) else leaf
+@cache
+def _returns_first_argument(func):
+    """As `add_` does. `return_and_correct_aliasing` would work that out anew on every call, which is slow."""
+    schema = func._schema
+    if len(schema.returns) != 1 or torch.Tag.inplace_view in func.tags:
+        return False
+    aliases = [part.alias_info for part in (*schema.arguments[:1], schema.returns[0])]
+    return all(alias is not None and alias.is_write for alias in aliases)
 
 
-def _enforce_rules(func, args, kwargs, target):
+# An operator's arguments nest only as lists. These three run for every operation, where torch's pytree is too slow.
+def _leaves(args, kwargs):
+    leaves = []
+    for argument in (*args, *kwargs.values()):
+        if isinstance(argument, _SEQUENCES):
+            leaves += argument
+        else:
+            leaves.append(argument)
+    return leaves
+
+
+def _unwrap(value):
+    if isinstance(value, _SEQUENCES):
+        return [_unwrap(part) for part in value]
+    if isinstance(value, OnGpu):
+        return value.held
+    return CPU if isinstance(value, torch.device) else value
+
+
+def _wrap(value):
+    if isinstance(value, _SEQUENCES):
+        return type(value)([_wrap(part) for part in value])
+    return OnGpu(value) if isinstance(value, torch.Tensor) else value
+
+
+def _enforce_rules(func, args, kwargs, leaves, target):
     operation = func.overloadpacket
-    leaves = tree_leaves((args, kwargs))
     on_host = [t for t in leaves if isinstance(t, torch.Tensor) and not isinstance(t, OnGpu) and t.dim()]
     if on_host and operation not in _MOVES:
         only_indices = operation in _INDEXING and not any(argument is t for argument in args for t in on_host)

@@ -4,11 +4,9 @@ import gzip
 import json
 import re
 import shutil
-from contextlib import suppress
 
 import jsonschema
 import pandas as pd
-import psutil
 import pytest
 import yaml
 from helpers import ROOT
@@ -41,6 +39,8 @@ def train(config, trial):
 
 study = recem.Study("s", train=train, space={"x": recem.Uniform(0, 1)}, defaults={"x": 0.5}, objective="val.accuracy")
 """
+# It only keeps `recem run` busy, which saves the start of Tune and its workers.
+IDLE_STUDY = "import pathlib, time; pathlib.Path('began').touch(); time.sleep(600)"
 FLAGS = f"--explore 4 --seeds 1 --optimize 0 --confirm 0 --cpus-per-worker {CPUS} --gpus-per-worker 0".split()
 
 
@@ -63,8 +63,8 @@ def slurm(running_slurm):
     running_slurm.wait_until_idle()
 
 
-def submit(slurm, folder, memory="--mem=2000M", **variables):
-    (folder / "study.py").write_text(STUDY)
+def submit(slurm, folder, memory="--mem=2000M", study=STUDY, **variables):
+    (folder / "study.py").write_text(study)
     script = [CLUSTER / "slurm.sbatch", "study.py", "--out", "a run", *FLAGS]
     return Job(slurm, folder, f"--cpus-per-task={CPUS}", memory, *script, **variables)
 
@@ -78,20 +78,15 @@ def with_broken_ray(folder, flag):
     return f"{folder}:{PATH}"
 
 
-def both_nodes_train(folder):
-    return (folder / "began-on-n1").exists() and (folder / "began-on-n2").exists()
-
-
 def kill_ray(slurm, node):
     """As the kernel does when memory runs out."""
     (raylet,) = slurm.processes(node, "raylet/raylet ")
-    with suppress(psutil.NoSuchProcess):
-        raylet.kill()
+    raylet.kill()
 
 
 def test_a_study_runs_on_two_nodes_with_the_jobs_cpus_and_memory(slurm, tmp_path):
     job = submit(slurm, tmp_path)
-    job.wait_for(lambda: both_nodes_train(tmp_path))
+    job.wait_for(lambda: len(list(tmp_path.glob("began-on-*"))) == 2)
     (tmp_path / "go").touch()
     assert job.finish() == "COMPLETED", job.output
     assert "has ended" not in job.output
@@ -104,9 +99,9 @@ def test_a_study_runs_on_two_nodes_with_the_jobs_cpus_and_memory(slurm, tmp_path
     assert json.loads((tmp_path / "a run/report/summary.json").read_text())["state"] == "finished"
 
 
-def test_the_study_outlives_a_workers_ray_and_stops_with_the_heads(slurm, tmp_path):
-    job = submit(slurm, tmp_path)
-    job.wait_for(lambda: both_nodes_train(tmp_path))
+def test_the_job_names_a_worker_whose_ray_dies_and_stops_with_the_heads(slurm, tmp_path):
+    job = submit(slurm, tmp_path, study=IDLE_STUDY)
+    job.wait_for((tmp_path / "began").exists)
     kill_ray(slurm, "n2")
     job.wait_for(lambda: "Ray on n2 has ended with status 1" in job.output)
     assert job.state() == "RUNNING"
