@@ -116,8 +116,11 @@ class Evaluation:
     @cached_property
     def concept_scores(self) -> dict[str, np.ndarray]:
         """The (K,) ``accuracy``, ``auc`` and ``f1`` of the concepts."""
-        formulas = {"accuracy": accuracy.accuracy, "auc": accuracy.auc, "f1": accuracy.f1}
-        return {name: self._by_concept(formula) for name, formula in formulas.items()}
+        return {
+            "accuracy": self._by_concept(accuracy.accuracy),
+            "auc": self._by_concept(accuracy.auc),
+            "f1": self._by_concept(accuracy.f1),
+        }
 
     def _by_concept(self, formula: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         predicted = self._samples.probabilities.cpu().numpy()
