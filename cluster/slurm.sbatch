@@ -53,7 +53,7 @@ alive() {
 run_node() {
   local host=$1 status=0
   shift
-  # srun does not take --cpus-per-task from the job, and would bind the whole node to one core.
+  # srun does not take --cpus-per-task from the job, and where Slurm binds tasks the node would get one core.
   srun --overlap --export=ALL --nodes=1 --ntasks=1 --nodelist="$host" --cpus-per-task="$cpus" \
     ray start --block "${resources[@]}" "$@" || status=$?
   alive $$ || return 0

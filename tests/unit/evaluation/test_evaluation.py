@@ -60,6 +60,7 @@ def test_the_scores_are_those_of_the_arrays_that_a_users_metric_gets():
     assert (
         samples["concept_accuracy"].tolist() == ((test.concept_probabilities > 0.5) == test.concepts).mean(1).tolist()
     )
+    assert outcome.metrics["test.intervention_loss"] == samples["intervention_loss"].mean()
     aucs = table(outcome, "concepts").query("split == 'test'")["auc"]
     np.testing.assert_array_equal(aucs, accuracy.auc(test.concept_probabilities, test.concepts))
 
