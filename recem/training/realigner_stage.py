@@ -23,8 +23,6 @@ from recem.training.hardware import autocast
 from recem.training.inputs import targets
 from recem.training.loop import Record, Task, batch_rows, drop_checkpoint, fit, to_end
 
-MOST_STEPS = 32
-"""Of a training trajectory. With more groups than this, each step corrects several."""
 _FEWEST_AT_ONCE = 8
 _MOST_AT_ONCE = 512
 _BLOCK_VALUES = 2**21
@@ -122,7 +120,7 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
     weights = train.model.concept_weights
     device = weights.device
     groups, concepts = train.membership.shape
-    steps = min(groups, MOST_STEPS)
+    steps = min(groups, options.steps or groups)
     at_once = samples_at_once(concepts, steps + 1)
 
     def roll(samples: Samples, rows: Tensor | slice) -> Trajectory:

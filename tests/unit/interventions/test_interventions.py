@@ -133,8 +133,8 @@ def test_a_step_of_several_corrections_takes_the_least_certain():
     assert corrected[0].sum(1).tolist() == [0, 1, 3, 4, 6]
 
 
-@pytest.mark.parametrize(("concepts", "states"), [(28, 29), (32, 33), (33, 33), (200, 33)])
-def test_the_realigners_passes_in_an_epoch_stop_growing_with_the_groups(concepts, states):
+@pytest.mark.parametrize(("concepts", "most", "states"), [(28, 32, 29), (33, 32, 33), (200, 32, 33), (40, 0, 41)])
+def test_the_realigners_passes_in_an_epoch_stop_growing_with_the_groups(concepts, most, states):
     passed = []
 
     @recem.register_realigner("counting")
@@ -144,7 +144,7 @@ def test_the_realigners_passes_in_an_epoch_stop_growing_with_the_groups(concepts
             return super().logits(values)
 
     dataset = growth.made_up(concepts, concepts, classes=5, train=40, val=10)
-    growth.trained(dataset, growth.BRIEF | {"realigner.kind": "counting", "realigner.states": 6})
+    growth.trained(dataset, growth.BRIEF | {"realigner.kind": "counting", "realigner.steps": most})
     assert sum(passed) == (40 + 10) * states + 40 * 6
 
 

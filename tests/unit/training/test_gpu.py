@@ -20,7 +20,7 @@ from recem.interventions.policies import POLICIES
 from recem.interventions.realigners import build_realigner
 from recem.search.protocols import TrialContext
 from recem.search.trials import Configuration, TrialSpec
-from recem.training import hardware, realigner_stage
+from recem.training import hardware
 from recem.training.distributed import DistContext
 from recem.training.engines import TorchEngine
 from recem.user_code.scripts import load_study
@@ -103,9 +103,9 @@ def test_a_realigner_learns(train, values, finetune, precision):
 
 
 @precisions
-def test_a_realigner_learns_from_several_corrections_a_step(train, precision, monkeypatch):
-    monkeypatch.setattr(realigner_stage, "MOST_STEPS", 3)
-    first, _, last = losses(train({"realigner.epochs": 3, "realigner.batch_size": 16}, precision), "realigner")
+def test_a_realigner_learns_from_several_corrections_a_step(train, precision):
+    values = {"realigner.steps": 3, "realigner.epochs": 3, "realigner.batch_size": 16}
+    first, _, last = losses(train(values, precision), "realigner")
     assert last < first
 
 
