@@ -1,11 +1,23 @@
 """A folder of files that can be computed again: features, trained stages and checkpoints."""
 
+import math
 import os
+import sys
+import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
-STAGE_BYTES = 10 * 2**30
+from recem.errors import InputError, Notify
+
+CHECKPOINT = "checkpoint-"
+"""How the key of a checkpoint begins."""
+HOLD_SECONDS = 3 * 86400
+"""A hold that nobody renews or releases, as after a kill, ends by itself."""
+_ABANDONED_SECONDS = 3600
+_LIMITS = {"stages": ("RECEM_STAGES_GB", 10), "features": ("RECEM_FEATURES_GB", 50)}
+_DEFAULT_LIMIT = 10 * 2**30
 
 
 def cache_root() -> Path:
@@ -14,48 +26,138 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "recem"
 
 
-class DiskCache:
-    """Bytes by key. Files appear whole; past ``limit`` bytes, the least recently used go."""
+def cache_limit(part: str) -> int:
+    """In bytes, for ``stages`` or ``features``."""
+    variable, default = _LIMITS[part]
+    given = os.environ.get(variable) or default
+    with suppress(ValueError):
+        if 0 <= float(given) < math.inf:
+            return int(float(given) * 2**30)
+    raise InputError(f"{variable} takes a number of gigabytes, such as {default}; got {given!r}.")
 
-    def __init__(self, folder: Path, limit: int = STAGE_BYTES) -> None:
+
+class Cache(Protocol):
+    """Bytes by key, as training sees them."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def reserve(self, key: str) -> bytes | None:
+        """Like ``get``, where the caller computes what is missing. A shared cache makes others wait for that."""
+
+    def put(self, key: str, content: bytes) -> None: ...
+
+    def delete(self, key: str) -> None: ...
+
+
+class DiskCache:
+    """Files appear whole. Past ``limit`` bytes the least recently used go, except those that are held.
+
+    A file's time is that of its last use. A hold sets it into the future, where every process that shares the
+    folder sees it. A checkpoint is held from the moment it is written.
+    """
+
+    def __init__(self, folder: Path, limit: int = _DEFAULT_LIMIT) -> None:
         self.folder = folder
         self.limit = limit
         self._unchecked = limit
 
     def get(self, key: str) -> bytes | None:
-        try:
-            os.utime(self.folder / key)
-            return (self.folder / key).read_bytes()
-        except FileNotFoundError:
-            return None
+        with suppress(OSError):
+            if self.size(key) is not None:
+                return (self.folder / key).read_bytes()
+        return None
 
     def reserve(self, key: str) -> bytes | None:
-        """Like ``get``, where the caller computes what is missing. A shared cache makes others wait for that."""
         return self.get(key)
 
-    def put(self, key: str, content: bytes) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        partial = self.folder / f".{uuid.uuid4().hex}"
+    def size(self, key: str) -> int | None:
+        """None if the file is missing. Asking counts as a use."""
         try:
+            found = (self.folder / key).stat()
+        except OSError:
+            return None
+        if found.st_mtime < time.time():
+            _set_time(self.folder / key, ahead=0)
+        return found.st_size
+
+    def put(self, key: str, content: bytes, hold: bool = False) -> None:
+        partial = self.partial(uuid.uuid4().hex)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(content)
-            partial.replace(self.folder / key)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self.folder / key)) from error
+            self.commit(partial, key, hold)
         finally:
-            partial.unlink(missing_ok=True)
-        self._unchecked += len(content)
+            with suppress(OSError):
+                partial.unlink()
+
+    def partial(self, name: str) -> Path:
+        """Where a file is written before ``commit``."""
+        return self.folder / f".{name}"
+
+    def commit(self, partial: Path, key: str, hold: bool) -> None:
+        self._unchecked += partial.stat().st_size
+        if hold or key.startswith(CHECKPOINT):
+            _set_time(partial, ahead=HOLD_SECONDS)
+        partial.replace(self.folder / key)
         if self._unchecked > self.limit // 20:
-            self._trim()
+            self.trim()
 
     def delete(self, key: str) -> None:
-        (self.folder / key).unlink(missing_ok=True)
+        with suppress(OSError):
+            (self.folder / key).unlink()
 
-    def _trim(self) -> None:
+    def hold(self, key: str) -> None:
+        _set_time(self.folder / key, ahead=HOLD_SECONDS)
+
+    def release(self, key: str) -> None:
+        _set_time(self.folder / key, ahead=0)
+
+    def trim(self) -> None:
         self._unchecked = 0
-        with suppress(FileNotFoundError):  # another process is trimming too
-            files = sorted(((f.stat(), f) for f in self.folder.iterdir()), key=lambda f: -f[0].st_mtime)
-            held = 0
-            for stat, file in files:
-                if held > self.limit:
-                    file.unlink()
-                held += stat.st_size
+        files = []
+        for file in self.folder.glob("*"):
+            with suppress(OSError):  # another process is trimming too
+                files.append((file.stat(), file.name))
+        now = time.time()
+        kept = 0
+        for found, name in sorted(files, key=lambda file: -file[0].st_mtime):
+            if name.startswith("."):  # it is being written, unless its writer has died
+                if found.st_mtime < now - _ABANDONED_SECONDS:
+                    self.delete(name)
+            elif kept > self.limit and found.st_mtime <= now:
+                self.delete(name)
+            elif not name.startswith(CHECKPOINT) or found.st_mtime <= now:
+                kept += found.st_size
+
+
+class OptionalCache(DiskCache):
+    """When it cannot be written, that costs time and no results. So it warns, once."""
+
+    def __init__(self, folder: Path, limit: int = _DEFAULT_LIMIT, notify: Notify | None = None) -> None:
+        super().__init__(folder, limit)
+        self._notify = notify or (lambda text: print(text, file=sys.stderr))
+        self._has_warned = False
+
+    @staticmethod
+    def of(part: str, notify: Notify | None = None) -> "OptionalCache":
+        """The user's ``stages`` or ``features``."""
+        return OptionalCache(cache_root() / part, cache_limit(part), notify)
+
+    def put(self, key: str, content: bytes, hold: bool = False) -> None:
+        try:
+            super().put(key, content, hold)
+        except OSError as error:
+            self.warn(error)
+
+    def warn(self, error: OSError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._notify(
+                f"Warning: the cache {self.folder} cannot be written: {error.strerror or error}. What it would keep "
+                "is computed again when needed. RECEM_CACHE names another folder."
+            )
+
+
+def _set_time(file: Path, ahead: float) -> None:
+    with suppress(OSError):  # it is gone, or the cache is read-only
+        os.utime(file, (time.time() + ahead,) * 2)

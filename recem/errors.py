@@ -20,6 +20,10 @@ class StudyFailed(RuntimeError):
     """A study cannot go on, through no mistake in its input. What is stored stays readable."""
 
 
+class ClusterFault(BaseException):
+    """The cluster has failed a running trial. It is no ``Exception``, so that no trial takes it for its own error."""
+
+
 class TrainingFailed(RuntimeError):
     """``recem.train`` ended without results. Its ``status`` is ``"failed"`` or ``"diverged"``."""
 
@@ -54,6 +58,12 @@ def some(items: Sequence[object], most: int = 8, separator: str = ", ") -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
 
 
 def listed(items: Sequence[str]) -> str:

@@ -36,4 +36,5 @@ def code_digest(*paths: str) -> str:
 def trial_code_digest() -> str:
     """Of all of recem that a trial runs."""
     packages = ("config", "data", "models", "interventions", "metrics", "training", "evaluation", "workloads")
-    return code_digest(*packages, "execution", "concepts.py", "devices.py", "records.py")
+    modules = sorted(file.name for file in Path(__file__).parent.glob("*.py"))
+    return code_digest(*packages, "execution", "search", "store", "user_code", *modules)

@@ -9,6 +9,27 @@ import numpy as np
 Status = Literal["complete", "pruned", "diverged", "failed"]
 Columns = dict[str, Any]
 """Part of a table: a list or array per column."""
+FUNCTION_STAGE = "training"
+"""The one stage of a user's function."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """Word from a running trial: an epoch has ended or, without one, a stage has begun."""
+
+    stage: str
+    epoch: int | None = None
+    values: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def named_values(self) -> dict[str, float]:
+        """Under names that keep the curves of several stages apart."""
+        prefix = "" if self.stage == FUNCTION_STAGE else f"{self.stage}/"
+        return {prefix + name: value for name, value in self.values.items()}
+
+    def __str__(self) -> str:
+        epoch = [] if self.epoch is None else [f"epoch {self.epoch}"]
+        return ", ".join([self.stage, *epoch, *(f"{name} {value:.4g}" for name, value in self.values.items())])
 
 
 @dataclass

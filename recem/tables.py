@@ -126,7 +126,7 @@ def read_table(path: Path, expect: Sequence[str], sheet: str = "") -> Table:
     """The table in ``path``. Its header is the row that names the most columns in ``expect``."""
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if path.is_file() and path.stat().st_size > MOST_BYTES:
+    if sum(file.stat().st_size for file in _files(path)) > MOST_BYTES:
         raise InputError(f"{path} is larger than the limit of {MOST_BYTES // 2**30} GB.")
     suffix = path.suffix.lower()
     try:
@@ -157,10 +157,17 @@ def _title(title: object) -> str:
     return "_".join(str(part) for part in title if part != "") if isinstance(title, tuple) else str(title)
 
 
+def _files(path: Path) -> list[Path]:
+    """Of a folder, those that pyarrow reads: it passes over names that begin with a dot or an underscore."""
+    if not path.is_dir():
+        return [path]
+    inside = [entry for entry in path.iterdir() if not entry.name.startswith((".", "_")) and entry.exists()]
+    return [file for entry in inside for file in _files(entry)]
+
+
 def _parquet(path: Path) -> Table:
-    if path.is_file():
-        shape = pq.read_metadata(path)
-        _check_size(path.name, shape.num_rows * shape.num_columns)
+    shapes = map(pq.read_metadata, _files(path))
+    _check_size(path.name, sum(shape.num_rows * shape.num_columns for shape in shapes))
     stored = pq.read_table(path)
     kept = [f.name for f in stored.schema if not f.name.startswith("__index_level_")]
     columns = [_text(stored[name]) for name in kept]

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from tensorboardX.proto.event_pb2 import Event
 
 from recem.cache import DiskCache
 from recem.config.settings import Data
@@ -111,6 +113,27 @@ def wait_for(condition, process=None, timeout=180):
         assert time.monotonic() < until, "timed out"
         time.sleep(0.05)
     return result
+
+
+def zero_half(file):
+    """Its size stays, as after a crash that lost some of its blocks."""
+    content = file.read_bytes()
+    start, length = len(content) // 3, len(content) // 2
+    file.write_bytes(content[:start] + bytes(length) + content[start + length :])
+
+
+def scalars(folder):
+    """The curves in a folder's TensorBoard file, as {name: {step: value}}."""
+    (file,) = folder.glob("events.out.tfevents.*")
+    content = file.read_bytes()
+    curves = defaultdict(dict)
+    while len(content) >= 16 + (length := int.from_bytes(content[:8], "little")):  # the last may be half written
+        event = Event.FromString(content[12 : 12 + length])
+        content = content[16 + length :]
+        for value in event.summary.value:
+            assert event.step not in curves[value.tag]
+            curves[value.tag][event.step] = value.simple_value
+    return curves
 
 
 def random_search(rows):

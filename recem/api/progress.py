@@ -2,20 +2,23 @@
 
 import sys
 import time
-from typing import Any
+from collections import Counter
+from typing import TYPE_CHECKING, Any
 
-from recem.errors import Notify
+from recem.errors import Notify, duration
 from recem.throttle import SILENT_SECONDS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MANY_FAILED = 1 / 3
+"""If more than this share of a study's trials have failed, its results are not to be taken as they are."""
+TRIALS_SHOWN = 8
+_SHOWN_AFTER_SECONDS = 5
 
 
 def to_stderr(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
 
 
 def progress_line(summary: dict[str, Any]) -> str:
@@ -31,6 +34,40 @@ def progress_line(summary: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
+def trial_lines(trials: list[dict[str, Any]], most: int | None = TRIALS_SHOWN) -> list[str]:
+    """A line for each running trial, and one for where its prints go."""
+    from recem.records import Report  # it loads NumPy, which `recem --help` must not wait for
+
+    lines = []
+    for trial in trials[:most]:
+        where = f" on {trial['node']}" if trial["node"] else ""
+        line = f"  {trial['trial_id']}{where}: {Report(trial['stage'], trial['epoch'], trial['values'])}"
+        if trial["may_hang"] or trial["silent_seconds"] > SILENT_SECONDS:
+            line += f"; silent for {duration(trial['silent_seconds'])}"
+        lines.append(f"{line}, and may hang" if trial["may_hang"] else line)
+        if trial["log"]:
+            lines.append(f"    prints: {trial['log']}")
+    if most is not None and len(trials) > most:
+        lines.append(f"  and {len(trials) - most} more; `recem status` lists them all")
+    return lines
+
+
+def many_failed(statuses: Counter[str]) -> bool:
+    return statuses["failed"] > MANY_FAILED * statuses.total()
+
+
+def failure_warning(trials: "pd.DataFrame") -> str | None:
+    """For a study that has ended with failed trials."""
+    errors = Counter(trials.loc[trials["status"] == "failed", "error"])
+    if not errors:
+        return None
+    ((error, count),) = errors.most_common(1)
+    text = f"{errors.total()} of {len(trials)} trials failed"
+    if many_failed(Counter(trials["status"])):
+        text += ", which is too many to rely on the results"
+    return f"{text}. The error of {count}: {error}\nOnce that is mended, add --retry-failed."
+
+
 class LineWatcher:
     """Follows a study with a line for each phase, and an occasional one in between."""
 
@@ -44,7 +81,8 @@ class LineWatcher:
         self._write(text)
 
     def progress(self, summary: dict[str, Any]) -> None:
-        line = progress_line(summary)
+        long_running = [trial for trial in summary["running_trials"] if trial["seconds"] > _SHOWN_AFTER_SECONDS]
+        line = "\n".join([progress_line(summary), *trial_lines(long_running)])
         is_due = summary["phase"] != self._phase or time.monotonic() - self._written_at > SILENT_SECONDS
         if is_due and line != self._line:
             self._written_at = time.monotonic()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from recem.analysis.summary import findings_of
-from recem.api.progress import LineWatcher
+from recem.api.progress import LineWatcher, failure_warning
 from recem.api.results import Results
 from recem.config.metrics import MarginsGiven
 from recem.config.options import RunKeywords, RunOptions
@@ -41,6 +41,8 @@ def run_with_keywords(study: Study, is_dry: bool, keywords: RunKeywords) -> Resu
         return plan_of(study, options, watcher)
     results, page = run_and_report(study, options, watcher)
     watcher.notify(f"Report: {page}")
+    if warning := failure_warning(results.trials):
+        watcher.notify(f"Warning: {warning}")
     return results
 
 

@@ -11,6 +11,7 @@ import torch
 
 from recem.analysis.symptoms import warnings_of_trial
 from recem.api.progress import to_stderr
+from recem.cache import cache_root
 from recem.config.options import Assignments, assignments
 from recem.config.settings import Point
 from recem.data.dataset import Dataset
@@ -135,7 +136,7 @@ def train(
             tell(epoch.describe())
         outcome = trial.outcome()
     if trial.context.cached:
-        to_stderr(f"Taken from the cache in {trial.cache.folder}: the trained {listed(trial.context.cached)}.")
+        to_stderr(f"Taken from the cache in {cache_root() / 'stages'}: the trained {listed(trial.context.cached)}.")
     if outcome.model is None:
         raise TrainingFailed(outcome.status, outcome.error)
     row = outcome.metrics | outcome.facts

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from recem.api.progress import progress_line
+from recem.api.progress import progress_line, trial_lines
 from recem.cli import options, terminal
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def status(out: options.Out, as_json: options.Json = False) -> None:
-    """Show a study's phase, counts, best score, time left and failures."""
+    """Show a study's phase, counts, best score, running trials, failures and damaged files."""
     from recem.store import progress
     from recem.store.store import Store
 
@@ -23,8 +23,12 @@ def status(out: options.Out, as_json: options.Json = False) -> None:
     state = "running" if found["running"] else "finished" if found["phase"] == "finished" else "not running"
     lines = [f"{found['study']} ({state})", progress_line(found)]
     lines += [f"  {phase:<9}{counts['done']}/{counts['planned']}" for phase, counts in found["phases"].items()]
+    if found["running_trials"]:
+        lines += ["Running:", *trial_lines(found["running_trials"], most=None)]
     lines += [f"Failed {failure['trials']} times: {failure['error']}" for failure in found["failures"]]
     lines += [f"Damaged, and left out: {file}" for file in found["damaged"]]
+    if found["damaged"]:
+        lines.append("Running the study's command again mends what is damaged.")
     terminal.show(found, lines, as_json)
 
 

@@ -4,6 +4,7 @@ import builtins
 import shlex
 import signal
 import sys
+from collections import Counter
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,15 +12,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from recem.api.progress import duration, to_stderr
+from recem.api.progress import failure_warning, many_failed, to_stderr
 from recem.cli import options, terminal
 from recem.credentials import without_credentials
+from recem.errors import duration
 from recem.registry import own_entries
 
 if TYPE_CHECKING:
     from recem.api.results import Results
     from recem.config.options import RunKeywords
     from recem.config.study import Study
+
+
+_MANY_FAILED = 3
+"""The exit status of a study that has ended and has its report, but with many failed trials."""
 
 
 def _count(text: str) -> Any:
@@ -68,6 +74,9 @@ def run_command(
     cpus_per_worker: Annotated[int | None, Option(min=1, metavar="N", help="By default 1.")] = None,
     gpus_per_worker: Annotated[float | None, Option(metavar="X", help="0 to 1; a fraction shares a GPU.")] = None,
     dashboard_host: Annotated[str, Option(help="Where a local Ray's dashboard listens.")] = "127.0.0.1",
+    timeout: Annotated[
+        str | None, Option(metavar="TIME", help="Such as 30m. End a trial that shows no progress for so long.")
+    ] = None,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Run the stored failed trials again.")] = False,
     allow_code_change: Annotated[
         bool, Option("--allow-code-change", help="Resume although your code has changed, since no result can.")
@@ -107,6 +116,7 @@ def run_command(
         "cpus_per_worker": cpus_per_worker,
         "gpus_per_worker": gpus_per_worker,
         "dashboard_host": dashboard_host,
+        "timeout": timeout,
         "retry_failed": retry_failed,
         "allow_code_change": allow_code_change,
     }
@@ -135,6 +145,10 @@ def run_command(
         to_stderr(f"\nStopped. Finished trials are stored. To resume, run:\n  {resume}")
         raise SystemExit(128 + (signals[0] if signals else signal.SIGINT)) from None
     terminal.show(result, lines, as_json)
+    if not dry_run and (warning := failure_warning(results.trials)):
+        if many_failed(Counter(results.trials["status"])):
+            terminal.fail(warning, _MANY_FAILED)
+        to_stderr(f"Warning: {warning}")
 
 
 def _plan_lines(plan: dict[str, Any]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from recem.api.progress import LineWatcher, progress_line, to_stderr
+from recem.api.progress import LineWatcher, progress_line, to_stderr, trial_lines
 from recem.errors import InputError, StudyFailed
 
 
@@ -51,14 +51,16 @@ def show(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
 
 
 class Screen:
-    """Follows a study: a bar on a terminal, an occasional line in a log."""
+    """Follows a study: a bar and the running trials on a terminal, an occasional line in a log."""
 
     def __init__(self, with_bar: bool = True) -> None:
         from rich.console import Console
+        from rich.live import Live
         from rich.progress import BarColumn, Progress, TextColumn
 
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
-        self.bar = Progress(*columns, console=Console(file=sys.stdout), redirect_stdout=False, transient=True)
+        self.bar = Progress(*columns, console=Console(file=sys.stdout))
+        self.live = Live(self.bar, console=self.bar.console, redirect_stdout=False, transient=True)
         self.task = self.bar.add_task("")
         self.with_bar = with_bar and self.bar.console.is_terminal
         self.lines = LineWatcher(self.notify)
@@ -70,13 +72,16 @@ class Screen:
         if not self.with_bar:
             self.lines.progress(summary)
             return
-        self.bar.start()
+        from rich.console import Group
+        from rich.text import Text
+
         line = progress_line(summary)
         self.bar.update(self.task, description=line, completed=summary["done"], total=summary["total"])
+        self.live.update(Group(self.bar, *map(Text, trial_lines(summary["running_trials"]))))
+        self.live.start()
 
     def close(self) -> None:
-        if self.bar.live.is_started:
-            self.bar.stop()
+        self.live.stop()
 
 
 def stop_on_signals() -> list[int]:

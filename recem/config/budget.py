@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 
 from recem.errors import InputError
 
@@ -29,8 +30,7 @@ class Budget:
         if found := re.fullmatch(r"(\d{1,9})trials?", text):
             budget = Budget(trials=int(found[1]))
         else:
-            parts = re.findall(_PART, text) if re.fullmatch(f"({_PART})+", text) else []
-            budget = Budget(seconds=sum(float(number) * _SECONDS.get(unit, math.nan) for number, unit in parts))
+            budget = Budget(seconds=_seconds(text))
         if not budget.seconds + budget.trials > 0:
             raise InputError(f"--budget takes a time such as 8h or 1h30m, or a count such as 200trials; got {given!r}.")
         return budget
@@ -40,6 +40,20 @@ class Budget:
             return f"{self.trials}trials"
         unit = next((unit for unit in (3600, 60) if self.seconds % unit == 0), 1)
         return f"{self.seconds / unit:.12g}{_UNITS[unit][0]}"
+
+
+def parse_timeout(given: object) -> float:
+    """In seconds. A bare number is refused, since its unit would be a guess."""
+    seconds = given.total_seconds() if isinstance(given, timedelta) else _seconds("".join(str(given).lower().split()))
+    if not seconds >= 1:
+        raise InputError(f"--timeout takes a time of a second or more, such as 90s, 30m or 1h30m; got {given!r}.")
+    return seconds
+
+
+def _seconds(text: str) -> float:
+    """0 or NaN for what is no time."""
+    parts = re.findall(_PART, text) if re.fullmatch(f"({_PART})+", text) else []
+    return sum(float(number) * _SECONDS.get(unit, math.nan) for number, unit in parts)
 
 
 def at_least(seconds: float) -> Budget:

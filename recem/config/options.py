@@ -3,11 +3,12 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args
 
-from recem.config.budget import Budget
+from recem.config.budget import Budget, parse_timeout
 from recem.config.metrics import Margins, MarginsGiven, Metric
 from recem.config.requirements import checked_requirements
 from recem.config.space import Range, checked_range, parse_assignments, parse_range
@@ -47,6 +48,8 @@ class RunKeywords(TypedDict, total=False):
     cpus_per_worker: int | None
     gpus_per_worker: float | None
     dashboard_host: str
+    timeout: str | timedelta | None
+    callbacks: Sequence[Any] | None
     retry_failed: bool
     allow_code_change: bool
 
@@ -83,6 +86,10 @@ class RunOptions:
     gpus: float | None = None
     retry_failed: bool = False
     allow_code_change: bool = False
+    timeout: float | None = None
+    """The seconds without progress after which a trial is ended."""
+    callbacks: list[Any] = field(default_factory=list)
+    """Tune's logger callbacks."""
     started: float = field(default_factory=time.monotonic)
     """A time budget runs from here."""
 
@@ -96,6 +103,8 @@ class RunOptions:
             raise InputError(f"--seed takes a whole number from 0 to {2**31 - 1}; got {self.seed!r}.")
         if self.goal not in (None, *get_args(Goal)):
             raise unknown("goal", str(self.goal), get_args(Goal))
+        if self.callbacks and self.in_process:
+            raise InputError("Tune's callbacks need Ray. Leave out either them or address='none'.")
         if both := self.fixed.keys() & self.vary.keys():
             raise InputError(f"{both.pop()} is given to both --set and --vary.")
         for flag, count in (("--workers-per-trial", self.workers), ("--cpus-per-worker", self.cpus)):
@@ -110,6 +119,7 @@ class RunOptions:
                 raise unknown("keyword", name, RunKeywords.__annotations__)
         given = {name: value for name, value in named.items() if value is not None}
         objectives = given.get("objective", [])
+        callbacks = given.get("callbacks", [])
         return RunOptions(
             command=command,
             imports=list(imports),
@@ -136,6 +146,8 @@ class RunOptions:
             gpus=given.get("gpus_per_worker"),
             retry_failed=given.get("retry_failed", False),
             allow_code_change=given.get("allow_code_change", False),
+            timeout=parse_timeout(given["timeout"]) if "timeout" in given else None,
+            callbacks=list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks],
         )
 
 

@@ -135,7 +135,7 @@ class Train(_Section):
     precision: Literal["auto", "fp32", "bf16"] = _field("auto", "`auto` is bf16 where the hardware is fast")
     zero: int = _field(0, "DeepSpeed's ZeRO stage", ge=0, le=3)
     accumulation: int = _field(1, "Parts in which a batch passes through the backbone", ge=1, le=256)
-    checkpoint_seconds: float = _field(60.0, "Least time between checkpoints", ge=0)
+    checkpoint_seconds: float = _field(60.0, "Least time between checkpoints; 0 writes one after every epoch", ge=0)
 
 
 class Metrics(_Section):

@@ -127,7 +127,7 @@ class Study:
         Args:
             dry_run: Run nothing, and return the plan as a dict.
             **keywords: The flags of ``recem run``, with underscores for hyphens. ``set`` and ``vary`` take dicts,
-                and ``--from`` is ``from_``.
+                and ``--from`` is ``from_``. ``callbacks`` takes a list of Tune's logger callbacks.
                 ``address="none"`` runs the trials in this process. By default they run on Ray: on your own session
                 if one is open, which stays open.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recem.cache import DiskCache, cache_root
+from recem.cache import OptionalCache, cache_root
 from recem.data.dataset import Dataset, Split
 from recem.data.images import UNREADABLE, open_image
 from recem.errors import InputError, some
@@ -78,7 +78,7 @@ def hash_images(files: Sequence[Path], places: Sequence[str]) -> list[str]:
         return []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         hashes = [_hash_file(file) for file in files]
-        cache = DiskCache(cache_root() / "checked")
+        cache = OptionalCache(cache_root() / "checked")
         key = digest(sorted(hashes))
         if cache.get(key) is not None:
             return hashes

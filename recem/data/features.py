@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from recem.cache import DiskCache, cache_root
+from recem import checksums
+from recem.cache import OptionalCache
 from recem.data.backbones import Backbone
 from recem.data.dataset import Split
 from recem.data.images import Picture
@@ -19,7 +20,6 @@ from recem.hashing import code_digest, digest
 
 # Only the files that features depend on, since extracting them again can take hours.
 _CODE = ("data/backbones.py", "data/features.py", "data/images.py")
-_CACHE_BYTES = 50 * 2**30
 _BATCH_PIXELS = 8 * 224**2
 
 Pictures = Sequence[Picture] | np.ndarray
@@ -71,12 +71,9 @@ def cached_features(backbone: Backbone, split: Split, name: str, extractor: Extr
     # In the order of their hashes, so that the same images are found again in any order.
     hashes, first, position = np.unique(split.digests, return_index=True, return_inverse=True)
     key = digest(code_digest(*_CODE), hashes.tolist(), backbone.weights_digest(), astuple(backbone.preprocessing))
-    cache = DiskCache(cache_root() / "features", _CACHE_BYTES)
-    if stored := cache.get(key):
-        try:
-            return np.load(BytesIO(stored))[position]
-        except (ValueError, EOFError):
-            cache.delete(key)
+    cache = OptionalCache.of("features")
+    if stored := checksums.unwrap(cache.get(key)):
+        return np.load(BytesIO(stored))[position]
     batches = []
     with tqdm(total=len(first), desc=f"Features of {name}", unit="image", delay=1, mininterval=1) as bar:
         for batch in extractor(backbone, split.take(first).inputs):
@@ -85,5 +82,5 @@ def cached_features(backbone: Backbone, split: Split, name: str, extractor: Extr
     features = np.concatenate(batches)
     file = BytesIO()
     np.save(file, features)
-    cache.put(key, file.getvalue())
+    cache.put(key, checksums.wrap(file.getvalue()))
     return features[position]

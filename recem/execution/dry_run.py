@@ -11,7 +11,8 @@ from recem.config.options import RunOptions
 from recem.errors import InputError, Notify
 from recem.execution.local import local_placement
 from recem.execution.placement import Placement, Resources, this_machine
-from recem.execution.ray.connection import connected, find_cluster
+from recem.execution.ray.connection import connected
+from recem.execution.ray.discovery import find_cluster
 from recem.search.protocols import Needs
 from recem.search.resolved import ResolvedStudy
 from recem.search.sizing import fitted, searches, shape_of

@@ -1,14 +1,22 @@
 """``--address none``: trials run one by one in this process, where prints and breakpoints work."""
 
+import socket
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-from recem.cache import DiskCache, cache_root
+from recem.cache import OptionalCache
 from recem.config.options import RunOptions
 from recem.data.features import extract
 from recem.devices import CPU, checked_gpu, unseen_gpu_warning
 from recem.errors import InputError, Notify
+from recem.execution.activity import Activity
+from recem.execution.curves import Listeners, TensorBoardFiles
+from recem.execution.holds import HeldCache, Holds, User
 from recem.execution.placement import Placement, this_machine
+from recem.execution.retries import Retries, Setback, timeout_error
+from recem.execution.watchdog import TimedOut, Watchdog, check_can_interrupt
+from recem.records import Outcome, Report
 from recem.search.coordinator import Coordinator
 from recem.search.protocols import Machines, Needs, TrialContext, Watcher, Workload
 from recem.search.pruning import MedianPruner
@@ -33,6 +41,8 @@ class LocalExecutor:
 
     def prepare(self, needs: Needs) -> Machines:
         placement = local_placement(self.options, needs)
+        if self.options.timeout is not None:
+            check_can_interrupt()
         if self.options.gpus is None and (warning := unseen_gpu_warning()):
             self.watcher.notify(f"Warning: {warning}")
         self.dist = DistContext(checked_gpu() if placement.gpus else CPU, placement.cpus)
@@ -40,37 +50,70 @@ class LocalExecutor:
         return Machines(fast_precision(gpu=bool(placement.gpus)), partial(extract, device=self.dist.device))
 
     def run(self, coordinator: Coordinator, workload: Workload) -> None:
-        runner = workload.runner(coordinator.store.study)
-        cache = _OptionalCache(self.watcher.notify)
-        pruner = MedianPruner()
-        inputs: dict[str, Any] = {}
+        trials = _LocalTrials(coordinator, workload, self.dist, self.options.timeout, self.watcher.notify)
         self.watcher.progress(coordinator.progress())
-        while spec := coordinator.ask():
-            key = workload.inputs_key(spec)
-            if key not in inputs:
-                inputs[key] = workload.inputs(spec)
-            context = TrialContext(self.dist, cache, pruner.should_stop, self._epoch_printer(spec))
-            outcome = runner.run(spec, inputs[key], context)
-            if outcome.status == "failed" and not outcome.misused:
-                self.watcher.notify(f"Trial {spec.trial_id} failed: {outcome.error}")
-            coordinator.tell(TrialResult(spec, outcome))
-
-    def _epoch_printer(self, spec: TrialSpec) -> Notify:
-        return occasionally(lambda line: self.watcher.notify(f"{spec.trial_id}: {line}"))
+        with closing(trials.listeners), trials.watchdog.watching():
+            while spec := coordinator.ask():
+                coordinator.tell(trials.run(spec))
+                trials.holds.end(spec.trial_id, coordinator.plan.seeds_in_use())
 
 
-class _OptionalCache(DiskCache):
-    """The stage cache. When it is full, that costs time and no results."""
-
-    def __init__(self, notify: Notify) -> None:
-        super().__init__(cache_root() / "stages")
+class _LocalTrials:
+    def __init__(
+        self, coordinator: Coordinator, workload: Workload, dist: DistContext, timeout: float | None, notify: Notify
+    ) -> None:
+        self._workload = workload
+        self._runner = workload.runner(coordinator.store.study)
+        self._dist = dist
         self._notify = notify
-        self._warned = False
+        self._inputs: dict[str, Any] = {}
+        self._pruner = MedianPruner()
+        self._retries = Retries()
+        self._activity = Activity(timeout, notify)
+        self.watchdog = Watchdog(self._activity, coordinator.publish)
+        self.holds = Holds(OptionalCache.of("stages", notify))
+        self.listeners = Listeners({"TensorBoard files": TensorBoardFiles(coordinator.store.folder)}, notify)
 
-    def put(self, key: str, content: bytes) -> None:
+    def run(self, spec: TrialSpec) -> TrialResult:
+        outcome = None
+        attempts = 0
+        while outcome is None:
+            attempts += 1
+            outcome = self._attempt(spec)
+        if outcome.status == "failed" and not outcome.misused:
+            self._notify(f"Trial {spec.trial_id} failed: {outcome.error}")
+        self.listeners.end(spec, outcome)
+        return TrialResult(spec, outcome, attempts)
+
+    def _attempt(self, spec: TrialSpec) -> Outcome | None:
+        """None if the trial has timed out, and is to run again."""
+        key = self._workload.inputs_key(spec)
+        if key not in self._inputs:
+            self._inputs[key] = self._workload.inputs(spec)
+        node = socket.gethostname()
+        self._activity.start(spec.trial_id).node = node
+        self.listeners.start(spec)
         try:
-            super().put(key, content)
-        except OSError as error:
-            if not self._warned:
-                self._notify(f"{self.folder}: {error.strerror}. Stages and checkpoints are not being kept.")
-            self._warned = True
+            with self.watchdog.armed():
+                outcome = self._runner.run(spec, self._inputs[key], self._context(spec))
+        except TimedOut:
+            facts = {"node": node, "seconds": self._activity.end(spec.trial_id, is_complete=False)}
+            outcome = Outcome("failed", timeout_error(self._activity.timeout or 0, node), facts=facts)
+            final = self._retries.failed(spec.trial_id, Setback("timeout", outcome))
+            if final is None:
+                self._notify(f"Trial {spec.trial_id} runs again. {outcome.error}")
+            return final
+        self._activity.end(spec.trial_id, outcome.status == "complete")
+        return outcome
+
+    def _context(self, spec: TrialSpec) -> TrialContext:
+        tell = occasionally(self._notify)
+
+        def on_report(report: Report) -> None:
+            self._activity.advance(spec.trial_id, report)
+            self.listeners.report(spec, [report])
+            tell(f"{spec.trial_id}: {report}")
+
+        cache = HeldCache(self.holds, User(spec.trial_id, spec.seed))
+        on_step = partial(self._activity.advance, spec.trial_id)
+        return TrialContext(self._dist, cache, self._pruner.should_stop, on_report, on_step)

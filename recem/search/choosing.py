@@ -5,7 +5,7 @@ from recem.analysis.findings import Findings
 from recem.config.settings import Point
 from recem.config.space import holds
 from recem.config.study import DEFAULTS_LABEL
-from recem.errors import InputError
+from recem.errors import InputError, Notify
 from recem.search.plan import Plan
 from recem.search.sampler import Sampler
 from recem.store.manifest import Round
@@ -16,11 +16,12 @@ _GROWTH = 1.5
 
 
 class Choices:
-    def __init__(self, store: Store, plan: Plan, sampler: Sampler) -> None:
+    def __init__(self, store: Store, plan: Plan, sampler: Sampler, notify: Notify) -> None:
         self.store = store
         self.study = store.study
         self.plan = plan
         self.sampler = sampler
+        self._notify = notify
         self._predicted_at = 0
 
     def save(self) -> None:
@@ -39,8 +40,31 @@ class Choices:
         return self.sampler.ask(number)
 
     def open_round(self) -> Round:
+        self.study.rounds.append(self._next_round())
+        return self.study.rounds[-1]
+
+    def choose_again(self) -> bool:
+        """If the search's results have changed, and with them the finalists, a new round is opened."""
+        latest = self.study.open_round
+        if latest is None or latest.basis == self.plan.basis:
+            return False
+        chosen = self._next_round()
+        differs = chosen.configurations != latest.configurations
+        if differs:
+            latest.closed_with = sum(trial.startswith(f"confirm{latest.number}-") for trial in self.plan.finished)
+            chosen.seeds = self.study.counts.confirm_seeds
+            self.study.rounds.append(chosen)
+            self._notify("The search's results have changed, so the finalists are chosen and confirmed again.")
+        else:
+            latest.basis = chosen.basis
+        self.save()
+        return differs
+
+    def _next_round(self) -> Round:
         study = self.study
-        opened = Round(number=len(study.rounds) + 1, after=study.searched, configurations={}, seeds=0)
+        opened = Round(
+            number=len(study.rounds) + 1, after=study.searched, configurations={}, seeds=0, basis=self.plan.basis
+        )
         findings = Findings(self.store) if self.sampler.results else None
         if findings:
             opened.require = study.require
@@ -52,7 +76,6 @@ class Choices:
             if findings:
                 self._add_finalists(opened, findings)
             opened.configurations |= study.compare
-        study.rounds.append(opened)
         return opened
 
     def _add_finalists(self, opened: Round, findings: Findings) -> None:

@@ -33,7 +33,7 @@ class Coordinator:
     watcher: Watcher
 
     def __post_init__(self) -> None:
-        self._choices = Choices(self.store, self.plan, self.sampler)
+        self._choices = Choices(self.store, self.plan, self.sampler, self.watcher.notify)
         self._requirements = self.store.study.requirements
         self._has_ended = False
         self._told = 0
@@ -77,6 +77,7 @@ class Coordinator:
         self._check_required(result)
         row = _row(result)
         self.store.add(row, outcome)
+        self.publish([trial for trial in self.heartbeat.running if trial["trial_id"] != row["trial_id"]])
         self.plan.record(row)
         self.tally.add(row)
         self.sampler.tell(row)
@@ -93,7 +94,11 @@ class Coordinator:
             self._stop_if_all_failed()
 
     def progress(self) -> dict[str, Any]:
-        return self.tally.summary(self.slots)
+        return self.tally.summary(self.slots, self.heartbeat.running)
+
+    def publish(self, running: list[dict[str, Any]]) -> None:
+        """What the running trials are doing, for the terminal and for ``recem status``."""
+        self.heartbeat.running = running
 
     def finish(self) -> None:
         self.store.save_study()

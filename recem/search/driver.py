@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from typing import Any
 
 from recem.errors import InputError
 from recem.search.carrying import carry_over
 from recem.search.coordinator import Coordinator
 from recem.search.journal import Journal
+from recem.search.mending import Stored, mend
 from recem.search.pacing import Pace
-from recem.search.plan import Plan
+from recem.search.plan import Plan, search_basis
 from recem.search.protocols import Executor, Watcher
 from recem.search.resolved import ResolvedStudy
 from recem.search.sampler import Sampler
 from recem.search.steering import Steering
 from recem.store.clock import Clock, seconds_spent
 from recem.store.lock import Heartbeat, locked
+from recem.store.manifest import StudyManifest
 from recem.store.progress import Tally
 from recem.store.store import Store
 from recem.user_code.fingerprint import CHANGES_ITSELF, UserCode, versions_text
@@ -34,14 +35,15 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
             raise InputError(f"{resolved.folder.location} holds trials but no study.json. Choose another --out.")
         store = Store(resolved.folder, study)
         mended = start.code_changed and not resolved.options.allow_code_change  # so no trial has succeeded yet
-        rows = _stored_rows(store, resolved.options.retry_failed or mended, watcher)
-        tally = _tally(store, rows)
+        stored = mend(store, workload, resolved.options.retry_failed or mended, watcher.notify)
+        rows = stored.rows
+        tally = _tally(store, stored)
         progress = tally.summary(slots=1)
         if start.resumes:
             watcher.notify(f"Resuming {resolved.folder.location}: {len(rows)} of {progress['total']} trials are done.")
             for note in workload.notes_on_resuming(study):
                 watcher.notify(note)
-        if progress["phase"] == "finished" and (study.origin is None or study.origin.complete):
+        if progress["phase"] == "finished" and _is_settled(study, stored):
             store.save_study()
             return store
         if "versions" not in study.columns:
@@ -57,10 +59,11 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
             if study.origin and not study.origin.complete:
                 source = Store.open(resolved.options.source or study.origin.location)
                 carry_over(store, source, workload, resolved.options.allow_code_change, watcher.notify)
-                rows = _stored_rows(store, False, watcher)
-                tally = _tally(store, rows)
+                stored = mend(store, workload, False, watcher.notify)
+                rows = stored.rows
+                tally = _tally(store, stored)
             with closing(Journal(store, rows)) as journal, _noting_changed_variables(store, workload.code, heartbeat):
-                plan = Plan(study, workload, rows)
+                plan = Plan(study, workload, rows, stored.again)
                 steering = Steering(store, plan, pace, watcher.notify)
                 coordinator = Coordinator(
                     store, plan, tally, Sampler(study, rows), journal, steering, heartbeat, watcher
@@ -80,26 +83,21 @@ def _clock(store: Store, resolved: ResolvedStudy, heartbeat: Heartbeat) -> Clock
     return clock
 
 
-def _stored_rows(store: Store, retry_failed: bool, watcher: Watcher) -> list[dict[str, Any]]:
-    trials = store.trials()
-    for file in sorted(store.damaged):
-        watcher.notify(f"{file} is damaged; its trial runs again.")
-    store.damaged.clear()
-    again = trials["status"].eq("failed") & retry_failed
-    for trial in trials["trial_id"][again]:
-        store.remove(trial)
-    if len(trials) and again.all():  # its finalists were chosen from nothing
-        store.study.rounds = []
-    return trials[~again].sort_values("finished").to_dict("records")
+def _is_settled(study: StudyManifest, stored: Stored) -> bool:
+    """Whether a study that has all its trials has nothing to copy, mend or choose again."""
+    is_copied = study.origin is None or study.origin.complete
+    is_chosen = study.open_round is None or study.open_round.basis == search_basis(stored.rows)
+    return is_copied and is_chosen and not stored.again
 
 
-def _tally(store: Store, rows: list[dict[str, Any]]) -> Tally:
+def _tally(store: Store, stored: Stored) -> Tally:
     study = store.study
+    rounds = [row["round"] for row in stored.rows] + [spec.round for spec in stored.again]
     for confirmation in study.rounds:
         if confirmation is not study.open_round:
-            confirmation.closed_with = sum(row["round"] == confirmation.number for row in rows)
+            confirmation.closed_with = rounds.count(confirmation.number)
     tally = Tally(study)
-    for row in rows:
+    for row in stored.rows:
         tally.add(row)
     return tally
 

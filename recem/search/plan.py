@@ -3,7 +3,8 @@
 It reads the study's counts each time, so they may change while it runs.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import median_low
 from typing import Any, Protocol
 
@@ -30,15 +31,31 @@ class Chooser(Protocol):
 
     def open_round(self) -> Round: ...
 
+    def choose_again(self) -> bool:
+        """Whether that has opened a new round."""
+
     def save(self) -> None: ...
 
 
+def search_basis(rows: Iterable[Row]) -> str:
+    """A hash of which search trials have a result."""
+    searched = [row for row in rows if row["phase"] != "confirm" and row["status"] != "failed"]
+    return digest(sorted([row["trial_id"], row["config_id"], row["status"]] for row in searched))
+
+
 class Plan:
-    def __init__(self, study: StudyManifest, workload: Workload, rows: list[Row]) -> None:
+    def __init__(
+        self, study: StudyManifest, workload: Workload, rows: list[Row], again: Sequence[TrialSpec] = ()
+    ) -> None:
+        """The trials in ``again`` come first. They are stored, but their files are damaged."""
         self.study = study
         self.workload = workload
-        self.finished: set[str] = set()
-        self.running: set[str] = set()
+        self.finished: set[str] = {spec.trial_id for spec in again}
+        self.running: dict[str, TrialSpec] = {}
+        self._again = deque(again)
+        self._is_round_in_doubt = study.open_round is not None
+        """Whether the search may have changed since the finalists were chosen, as by a retried trial."""
+        self._results: list[Row] = []
         self._searched = 0
         self._epochs: list[int] = []
         for row in rows:
@@ -63,6 +80,8 @@ class Plan:
     @property
     def phase(self) -> str | None:
         """Of the next trial. None if all have been handed out."""
+        if self._again:
+            return self._again[0].phase
         counts = self.study.counts
         confirmation = self.study.open_round
         sizes = {"explore": counts.explore * len(self._arms) * counts.seeds, "optimize": counts.optimize}
@@ -73,7 +92,11 @@ class Plan:
                 self.passed[phase] += 1
             if self.passed[phase] < size:
                 return phase
-        return "confirm" if counts.confirm and confirmation is None else None
+        return "confirm" if counts.confirm and (confirmation is None or self._is_round_in_doubt) else None
+
+    @property
+    def basis(self) -> str:
+        return search_basis(self._results)
 
     @property
     def explored_points(self) -> int:
@@ -88,7 +111,15 @@ class Plan:
 
     def next(self, chooser: Chooser, slots: int) -> TrialSpec | None:
         """The next trial, or None if there is none or it depends on trials still running."""
+        if self._is_round_in_doubt and self.phase == "confirm" and not (self._again or self.running):
+            self._is_round_in_doubt = False
+            if chooser.choose_again():
+                self.passed["confirm"] = 0
         phase = self.phase
+        if self._again:
+            spec = self._again.popleft()
+            self.running[spec.trial_id] = spec
+            return spec
         if phase is None or self._must_wait(phase, slots):
             return None
         if phase == "explore":
@@ -98,17 +129,32 @@ class Plan:
         else:
             spec = self._confirm_trial(self.passed[phase], chooser)
         self.passed[phase] += 1
-        self.running.add(spec.trial_id)
+        self.running[spec.trial_id] = spec
         return spec
 
     def record(self, row: Row) -> None:
         self.finished.add(row["trial_id"])
-        self.running.discard(row["trial_id"])
+        self.running.pop(row["trial_id"], None)
         self.study.suggested.pop(row["trial_id"], None)
         if row["phase"] != "confirm":
             self._searched += 1
+            self._results.append({name: row[name] for name in ("trial_id", "config_id", "phase", "status")})
             if row["status"] == "complete" and row.get("epochs_run", 0) > 0:
                 self._epochs.append(int(row["epochs_run"]))
+
+    def seeds_in_use(self) -> set[int]:
+        """Those of the running trials, and of the planned ones that may share a base model with an earlier trial."""
+        study = self.study
+        phase = self.phase
+        seeds = {spec.seed for spec in (*self.running.values(), *self._again)}
+        if phase in ("explore", "optimize") and study.shares_base:
+            seeds.update(range(study.counts.seeds))
+        if phase == "explore" and study.tune_each:
+            first = _BLOCK * (_OWN_BLOCKS + 2 * self.explored_points)
+            seeds.update(range(first, first + study.counts.seeds))
+        if phase == "confirm" and (latest := study.open_round):
+            seeds.add(_BLOCK * latest.number + self.passed["confirm"] // len(latest.configurations))
+        return seeds
 
     def usual_epochs(self) -> int | None:
         """The median over the complete trials of the search."""
@@ -119,7 +165,8 @@ class Plan:
             # A suggestion made long before a worker is free, or before most of explore is in, knows too little.
             exploring = sum(trial.startswith("explore") for trial in self.running)
             return len(self.running) > slots or exploring > self._searched
-        return phase == "confirm" and self.study.open_round is None and bool(self.running)
+        has_finalists = self.study.open_round is not None and not self._is_round_in_doubt
+        return phase == "confirm" and not has_finalists and bool(self.running)
 
     def _trial_id(self, phase: str, position: int) -> str:
         if phase == "optimize":
@@ -127,7 +174,7 @@ class Plan:
         if phase == "confirm":  # seed by seed, so that a round stopped halfway is still paired
             latest = self.study.rounds[-1]
             seed, index = divmod(position, len(latest.configurations))
-            return f"confirm{latest.number}-{index:03d}-s{seed}"
+            return _confirm_id(latest, index, seed)
         place, seed = divmod(position, self.study.counts.seeds)
         index, arm = divmod(place, len(self._arms))
         return f"explore-{index:05d}-c{arm}-s{seed}" if self.study.tune_each else f"explore-{index:05d}-s{seed}"
@@ -175,14 +222,22 @@ class Plan:
             latest.seeds = self.study.counts.confirm_seeds
             chooser.save()
         seed, index = divmod(position, len(latest.configurations))
-        label, point = list(latest.configurations.items())[index]
+        return self.trial_of_round(latest, index, seed)
+
+    def trial_of_round(self, confirmation: Round, index: int, seed: int) -> TrialSpec:
+        """Of its configuration at ``index``, on its ``seed``-th seed."""
+        label, point = list(confirmation.configurations.items())[index]
         configuration = self.configure(point)
         return TrialSpec(
-            trial_id=self._trial_id("confirm", position),
+            trial_id=_confirm_id(confirmation, index, seed),
             config_id=self.config_id(configuration),
             phase="confirm",
             configuration=configuration,
-            seed=_BLOCK * latest.number + seed,
+            seed=_BLOCK * confirmation.number + seed,
             label=label,
-            round=latest.number,
+            round=confirmation.number,
         )
+
+
+def _confirm_id(confirmation: Round, index: int, seed: int) -> str:
+    return f"confirm{confirmation.number}-{index:03d}-s{seed}"

@@ -6,15 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from recem.config.settings import Point
-from recem.errors import Notify
-from recem.records import Outcome
+from recem.records import Outcome, Report
 from recem.search.pruning import Rung
 from recem.search.trials import Configuration, TrialSpec
 from recem.store.manifest import StudyManifest
 from recem.user_code.fingerprint import UserCode
 
 if TYPE_CHECKING:
-    from recem.cache import DiskCache
+    from recem.cache import Cache
     from recem.data.features import Extractor
     from recem.execution.placement import Placement
     from recem.search.coordinator import Coordinator
@@ -50,11 +49,12 @@ class TrialContext:
     """What an executor gives a running trial."""
 
     dist: "DistContext"
-    cache: "DiskCache"
+    cache: "Cache"
     should_stop: Callable[[Rung], bool]
     """Asked at each rung of a trial that may be pruned."""
-    on_epoch: Notify
-    """Takes a line about the epoch that has just ended."""
+    on_report: Callable[[Report], None]
+    on_step: Callable[[], None] = lambda: None
+    """A sign of progress within an epoch. It must cost next to nothing."""
 
 
 class TrialRunner(Protocol):

@@ -14,6 +14,7 @@ from recem.search.trials import Configuration
 from recem.store.files import Folder
 from recem.store.manifest import StudyManifest
 from recem.store.store import Store
+from recem.store.study_file import MANIFEST
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class ResolvedStudy:
             set_counts(study, new_counts(study, self.options.counts))
             size_new(study, self.options)
         else:
+            if self.folder.name(MANIFEST) in store.damaged:
+                notify(f"{self.folder.name(MANIFEST)} is damaged, so the study goes on from its copy.")
             study = resumed(store, asked, self.options, notify)
             size_resumed(store, study, self.options, notify)
             code_changed = check_code(store, self.workload.code, self.options.allow_code_change, notify)

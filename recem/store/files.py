@@ -1,5 +1,6 @@
 """A folder, local or behind a ``pyarrow.fs`` URI, whose files appear whole or not at all."""
 
+import copy
 import os
 import uuid
 from pathlib import Path
@@ -28,6 +29,12 @@ class Folder:
     @property
     def local(self) -> Path | None:
         return Path(self.root) if isinstance(self.fs, fs.LocalFileSystem) else None
+
+    def inside(self, folder: str) -> "Folder":
+        inner = copy.copy(self)
+        inner.location = self.name(folder)
+        inner.root = f"{self.root}/{folder}"
+        return inner
 
     def name(self, file: str) -> str:
         """A file as the user would type it."""

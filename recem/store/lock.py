@@ -19,19 +19,21 @@ _DEAD_SECONDS = 12.0
 
 
 class Heartbeat:
-    """Says every few seconds that the driver lives, and how many trials it can run at once."""
+    """Says every few seconds that the driver lives, how many trials it can run at once, and what they do."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.owner = uuid.uuid4().hex
         self.slots = 1
+        self.running: list[dict[str, Any]] = []
         self.usurped = False
         self.stopped = threading.Event()
         self.also: Callable[[], None] = lambda: None
         """What else is written at each beat, and at the end."""
 
     def beat(self) -> None:
-        self.folder.write(_FILE, json.dumps({"owner": self.owner, "time": time.time(), "slots": self.slots}).encode())
+        beat = {"owner": self.owner, "time": time.time(), "slots": self.slots, "running": self.running}
+        self.folder.write(_FILE, json.dumps(beat).encode())
         self.also()
 
     def keep_beating(self) -> None:

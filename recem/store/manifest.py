@@ -130,6 +130,8 @@ class Round(BaseModel):
     expected: dict[str, Expectation] = Field(default_factory=dict)
     require: list[str] | None = None
     """What its finalists were chosen to keep. Another requirement closes the round too."""
+    basis: str | None = None
+    """A hash of the search trials that its finalists were chosen from. If those change, they are chosen again."""
 
     @property
     def trials(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recem.config.metrics import sign
@@ -38,12 +38,13 @@ class Tally:
         if self.best is None or self.sign * value > self.sign * self.best["value"]:
             self.best = {"metric": objective, "value": value, "trial_id": row["trial_id"]}
 
-    def summary(self, slots: int) -> dict[str, Any]:
+    def summary(self, slots: int, running: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
         planned = self.study.planned()
         done = self.statuses.total()
         left = {phase: max(count - self.phases[phase], 0) for phase, count in planned.items()}
         typical = sum(self.seconds.values()) / max(done, 1)
         work = sum(n * (self.seconds[p] / self.phases[p] if self.phases[p] else typical) for p, n in left.items())
+        is_foreseeable = done and not any(trial["may_hang"] for trial in running)
         return {
             "study": self.study.name,
             "phase": next((phase for phase, count in left.items() if count), "finished"),
@@ -52,8 +53,9 @@ class Tally:
             "phases": {phase: {"done": self.phases[phase], "planned": count} for phase, count in planned.items()},
             "statuses": {s: self.statuses[s] for s in ("complete", "pruned", "diverged", "failed")},
             "best": self.best,
-            "seconds_left": work / max(min(slots, sum(left.values())), 1) if done else None,
+            "seconds_left": work / max(min(slots, sum(left.values())), 1) if is_foreseeable else None,
             "failures": [{"error": e, "trials": n} for e, n in self.failures.most_common(_FAILURES_SHOWN)],
+            "running_trials": list(running),
         }
 
 
@@ -62,4 +64,6 @@ def status(store: Store) -> dict[str, Any]:
     beat = driver(store.folder)
     for row in store.trials(["phase", "status", "error", "seconds", store.study.objectives[0]]).to_dict("records"):
         tally.add(row)
-    return tally.summary(beat.get("slots", 1)) | {"running": bool(beat), "damaged": sorted(store.damaged)}
+    store.verify()
+    summary = tally.summary(beat.get("slots", 1), beat.get("running", ()))
+    return summary | {"running": bool(beat), "damaged": sorted(store.damaged)}

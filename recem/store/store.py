@@ -1,6 +1,7 @@
 """Writing and reading a study's tables: one Parquet file per trial in each, or one in all in a packed copy."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,16 +11,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recem import checksums
 from recem.errors import InputError
 from recem.records import Columns, Outcome
-from recem.store.editions import EDITION
 from recem.store.files import Folder
-from recem.store.manifest import FORMAT_VERSION, StudyManifest
+from recem.store.manifest import StudyManifest
 from recem.store.schemas import epoch_columns, floats, schemas
+from recem.store.study_file import MANIFEST, read_study, write_study
 
 PACKED = "packed.parquet"
 _INDEX = "trials-index.parquet"
 _READERS = 8
+_HEADER_LENGTH = 8
+"""The bytes with which a safetensors file says how long its header is."""
 _WORTH_COMPRESSING = 200
 """Rows."""
 
@@ -31,23 +35,17 @@ class Store:
         self.damaged: set[str] = set()
         """Files that could not be read. Every other row still is."""
         self.schemas = schemas(study)
+        self._suspect: dict[str, list[str]] = {}
 
     @staticmethod
     def find(folder: Folder) -> "Store | None":
-        name = folder.name("study.json")
-        try:
-            if (content := folder.read("study.json")) is None:
-                return None
-            if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
-                raise InputError(f"{name} has format version {version}, which needs a newer recem.")
-            study = StudyManifest.model_validate_json(content)
-            if study.edition > EDITION:
-                raise InputError(f"{name} has settings of edition {study.edition}, which needs a newer recem.")
-            return Store(folder, study)
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError, OSError) as error:
-            raise InputError(f"{name} is damaged or cannot be read: {str(error).splitlines()[0]}") from None
+        study, is_from_copy = read_study(folder)
+        if study is None:
+            return None
+        store = Store(folder, study)
+        if is_from_copy:
+            store.damaged.add(folder.name(MANIFEST))
+        return store
 
     @staticmethod
     def open(location: str | Path) -> "Store":
@@ -58,12 +56,13 @@ class Store:
     def save_study(self) -> None:
         if self.folder.local:  # so that it can be read before the first trial ends
             (self.folder.local / "trials").mkdir(parents=True, exist_ok=True)
-        self.folder.write("study.json", self.study.model_dump_json(indent=1).encode())
+        write_study(self.folder, self.study)
 
     def add(self, row: dict[str, Any], outcome: Outcome) -> None:
         """The trials row goes last, so a trial that is there has all its details."""
         trial = row["trial_id"]
         self._make_room(outcome)
+        self.set_aside(self._suspect.pop(trial, ()))  # this run of the trial may not write over each
         for table, parts in outcome.tables.items():
             self._write(table, trial, parts)
         if outcome.model is not None:
@@ -107,7 +106,41 @@ class Store:
             raise InputError(f"{self.folder.location} is a packed copy, without weights. Its report says how to train.")
         if (content := self.folder.read(file := f"models/{trial}.safetensors")) is None:
             raise InputError(f"{self.folder.name(file)} is missing.")
+        if not _is_whole_model(content):
+            raise InputError(
+                f"{self.folder.name(file)} is damaged. Run the study's command again, and that trial is trained anew."
+            )
         return content
+
+    def verify(self) -> dict[str, list[str]]:
+        """Read every table and model. Returns the damaged files by their trial, and adds them to ``damaged``."""
+        files = [f"{table}/{file}" for table in (*self.schemas, "models") for file in self.folder.list(table)]
+        ours = [file for file in files if file.endswith((".parquet", ".safetensors"))]
+        self._suspect = defaultdict(list)
+        with ThreadPoolExecutor(_READERS) as pool:
+            for file, is_whole in zip(ours, pool.map(self._is_whole, ours), strict=True):
+                if not is_whole:
+                    self.damaged.add(self.folder.name(file))
+                    self._suspect[Path(file).stem].append(file)
+        return dict(self._suspect)
+
+    def _is_whole(self, file: str) -> bool:
+        table, _, name = file.partition("/")
+        if table != "models":
+            return self._read_file(table, name, self.schemas[table]) is not None
+        try:
+            content = self.folder.read(file)
+        except OSError:
+            return False
+        return content is None or _is_whole_model(content)
+
+    def set_aside(self, files: Iterable[str]) -> None:
+        """Move damaged files to ``damaged/``, where no reader looks."""
+        for file in files:
+            if (content := self.folder.read(file)) is not None:
+                self.folder.write(f"damaged/{file}", content)
+                self.folder.delete(file)
+            self._suspect.pop(Path(file).stem, None)
 
     def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """One row per finished trial, in the order of their ids."""
@@ -137,11 +170,11 @@ class Store:
         stamps = {file: f"{info.size}-{info.mtime_ns}" for file, info in listed if file.endswith(".parquet")}
         names = list(columns or self.study.columns)
         try:
-            known = pq.ParquetFile(pa.BufferReader(self.folder.read(_INDEX) or b"")).read([*names, "stamp"])
+            known = _parquet(self.folder.read(_INDEX) or b"").read([*names, "stamp"])
             pairs = zip(known["trial_id"].to_pylist(), known["stamp"].to_pylist(), strict=True)
             fresh = pa.array([stamps.get(f"{trial}.parquet", "") == stamp for trial, stamp in pairs], pa.bool_())
             known = known.filter(fresh).select(names)
-        except (pa.ArrowException, OSError, KeyError):
+        except (pa.ArrowException, OSError, ValueError, KeyError):
             known = self._read("trials", [], names)
         rest = stamps.keys() - {f"{trial}.parquet" for trial in known["trial_id"].to_pylist()}
         return pa.concat_tables([known, self._read("trials", sorted(rest), names)]), stamps
@@ -150,21 +183,26 @@ class Store:
         empty = self.schemas[table].empty_table().select(columns or self.schemas[table].names)
 
         def read(file: str) -> pa.Table:
-            try:
-                if (content := self.folder.read(f"{table}/{file}")) is None:
-                    return empty
-                parquet = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-                found = parquet.read(empty.schema.names, use_threads=False).select(empty.schema.names)
-                return found if found.schema == empty.schema else found.cast(empty.schema)
-            except (pa.ArrowException, OSError, ValueError, KeyError):
+            if (rows := self._read_file(table, file, empty.schema)) is None:
                 self.damaged.add(self.folder.name(f"{table}/{file}"))
                 return empty
+            return rows
 
         parts = [empty]
         with ThreadPoolExecutor(_READERS) as pool:
             for start in range(0, len(files), 256):  # joined as they come: a one-row table takes 100 times its data
                 parts.append(pa.concat_tables(pool.map(read, files[start : start + 256])).combine_chunks())
         return pa.concat_tables(parts)
+
+    def _read_file(self, table: str, file: str, schema: pa.Schema) -> pa.Table | None:
+        """None if it is damaged. One that has just been removed has no rows."""
+        try:
+            if (content := self.folder.read(f"{table}/{file}")) is None:
+                return schema.empty_table()
+            found = _parquet(content).read(schema.names, use_threads=False).select(schema.names)
+            return found if found.schema == schema else found.cast(schema)
+        except (pa.ArrowException, OSError, ValueError, KeyError):
+            return None
 
     def _write(self, table: str, trial: str, parts: Sequence[Columns]) -> None:
         sizes = [len(next(iter(part.values()))) for part in parts]
@@ -174,6 +212,21 @@ class Store:
             values = [v for part, n in zip(parts, sizes, strict=True) for v in part.get(field.name, [absent] * n)]
             arrays.append(pa.array(values, field.type, from_pandas=True))
         self.folder.write(f"{table}/{trial}.parquet", encode(pa.table(arrays, schema=self.schemas[table])))
+
+
+def _parquet(content: bytes) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+
+
+def _is_whole_model(content: bytes) -> bool:
+    """A model from an earlier release has no checksum, so its header is held against its length too."""
+    end = _HEADER_LENGTH + int.from_bytes(content[:_HEADER_LENGTH], "little")
+    try:
+        entries = json.loads(content[_HEADER_LENGTH:end]).values()
+        size = max(entry["data_offsets"][1] for entry in entries if "data_offsets" in entry)
+    except (ValueError, AttributeError, TypeError, LookupError):
+        return False
+    return end + size == len(content) and not checksums.is_damaged(content)
 
 
 def encode(table: pa.Table) -> bytes:

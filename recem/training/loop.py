@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import nn
 
-from recem.cache import DiskCache
+from recem.cache import CHECKPOINT, Cache
 from recem.hashing import digest
-from recem.training.checkpoints import TensorFile, Tensors, cached
+from recem.records import Report
+from recem.training.checkpoints import CheckpointSchedule, TensorFile, Tensors, cached
 from recem.training.distributed import DistContext
 from recem.training.engines import ENGINES, Optimization, TorchEngine
 
@@ -38,7 +39,7 @@ class Context:
 
     seed: int
     dist: DistContext
-    cache: DiskCache
+    cache: Cache
     checkpoint_seconds: float
     user_code: str = ""
     """A hash of the user's code, which keys every stage."""
@@ -48,6 +49,8 @@ class Context:
     """A record per epoch of every stage so far."""
     resumed: int = 0
     """Epochs that were taken from a checkpoint."""
+    on_report: Callable[[Report], None] = lambda report: None
+    on_step: Callable[[], None] = lambda: None
 
     def reseed(self, *purpose: object) -> None:
         """Random state follows from the seed and the purpose, so a checkpoint restores it by its epoch alone."""
@@ -92,7 +95,8 @@ class _State:
 def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
     """Train, yielding after each epoch, and leave the module with the weights of its best one."""
     dist = context.dist
-    key = f"checkpoint-{task.key}"
+    key = CHECKPOINT + task.key
+    context.on_report(Report(task.stage))
     stored = cached(dist.run_on_rank0(lambda: context.cache.get(key)))
     state = _State(**stored.notes) if stored else _State(task.optimization.lr)
     best = stored.parts.get("best", {}) if stored else {}
@@ -104,15 +108,16 @@ def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
             engine.restore_optimizer(stored.parts.get(f"optimizer{dist.rank}", {}))
             context.resumed += state.epoch
         context.history += state.records
-        saved = time.monotonic()
+        for record in state.records:
+            context.on_report(_report(record))
+        schedule = CheckpointSchedule(context.checkpoint_seconds, task.module.state_dict())
         while not _finished(task, state):
             record = _epoch(task, state, engine, context)
             if _judge(task, state, record["monitor"]):
                 best = {name: tensor.clone() for name, tensor in task.module.state_dict().items()}
-            due = time.monotonic() - saved >= context.checkpoint_seconds
-            if dist.all_gather_object(due)[0]:  # the first worker's clock decides for all
-                context.keep(key, _checkpoint(task, state, engine, best))
-                saved = time.monotonic()
+            if dist.all_gather_object(schedule.is_due())[0]:  # the first worker's clock decides for all
+                with schedule.writing():
+                    context.keep(key, _checkpoint(task, state, engine, best))
             yield Epoch(task.stage, state.epoch / task.epochs, record["monitor"])
     finally:
         engine.close()
@@ -131,7 +136,7 @@ def to_end(epochs: Generator[Epoch, None, T]) -> T:
 
 
 def drop_checkpoint(key: str, context: Context) -> None:
-    context.dist.run_on_rank0(lambda: context.cache.delete(f"checkpoint-{key}"))
+    context.dist.run_on_rank0(lambda: context.cache.delete(CHECKPOINT + key))
 
 
 def _finished(task: Task, state: _State) -> bool:
@@ -147,6 +152,7 @@ def _epoch(task: Task, state: _State, engine: TorchEngine, context: Context) -> 
     for batch in task.batches(state.epoch):
         losses = engine.step(*batch)
         steps.append(torch.stack([loss.detach().float() for loss in losses.values()]))  # no wait for the device
+        context.on_step()
     means = dict(zip(losses, torch.stack(steps).mean(0).tolist(), strict=True))
     state.epoch += 1
     engine.publish()
@@ -157,9 +163,17 @@ def _epoch(task: Task, state: _State, engine: TorchEngine, context: Context) -> 
     record["seconds"] = time.monotonic() - started
     state.records.append(record)
     context.history.append(record)
+    context.on_report(_report(record))
     if not math.isfinite(means["total"] + record["monitor"]):
         raise Diverged(f"the loss is not finite in epoch {state.epoch} of the {task.stage} stage")
     return record
+
+
+def _report(record: Record) -> Report:
+    chief = {"loss": record["loss_total"], "val_loss": record["monitor"]}
+    told = ("stage", "epoch", "kept", "loss_total", "monitor")
+    others = {name: float(value) for name, value in record.items() if name not in told}
+    return Report(record["stage"], record["epoch"], chief | others)
 
 
 def _judge(task: Task, state: _State, monitor: float) -> bool:

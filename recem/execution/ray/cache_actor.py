@@ -1,82 +1,125 @@
 """An actor beside the driver that holds what trials share, so that nodes need no shared file system."""
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ray
+from recem.cache import OptionalCache
+from recem.execution.holds import Holds, User
+from recem.execution.ray.services import POLL_SECONDS
 
-from recem.cache import DiskCache
+CHUNK_BYTES = 8 * 2**20
+CHUNKS_AT_ONCE = 8
+"""However many workers write, the actor holds no more. The others' chunks wait on their own nodes."""
 
 
 class _Reservation(NamedTuple):
-    trial: str
+    trial_id: str
     ended: asyncio.Event
 
 
 class CacheActor:
     """Serves the stage cache and the inputs. Of the trials that want one stage, one computes it and the rest wait."""
 
-    def __init__(self, folder: Path) -> None:
-        self.cache = DiskCache(folder)
-        self.reservations: dict[str, _Reservation] = {}
-        self.shared: dict[str, Any] = {}
-        self.problem: str | None = None
+    def __init__(self, folder: Path, limit: int) -> None:
+        self._warnings: list[str] = []
+        self._cache = OptionalCache(folder, limit, self._warnings.append)
+        self._holds = Holds(self._cache)
+        self._reservations: dict[str, _Reservation] = {}
+        self._shared: dict[str, Any] = {}
+        self._arrived: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._turns = asyncio.Semaphore(CHUNKS_AT_ONCE)
 
-    async def share(self, name: str, value: Any) -> None:
-        self.shared[name] = value
+    async def share(self, shared: dict[str, Any]) -> None:
+        self._shared |= shared
+        for name in shared:
+            self._arrived[name].set()
 
     async def fetch(self, name: str) -> Any:
-        return self.shared[name]
+        """After a restart, it waits until the driver has shared it again."""
+        await self._arrived[name].wait()
+        return self._shared[name]
 
-    async def get(self, key: str) -> bytes | None:
-        return await asyncio.to_thread(self.cache.get, key)
+    async def reserve(self, key: str, user: User) -> bool:
+        """False while another trial is computing the stage."""
+        if (other := self._reservations.get(key)) and other.trial_id != user.trial_id:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(other.ended.wait(), POLL_SECONDS)
+        if self._cache.size(key) is not None:
+            return True
+        holder = self._reservations.setdefault(key, _Reservation(user.trial_id, asyncio.Event()))
+        return holder.trial_id == user.trial_id
 
-    async def reserve(self, key: str, trial: str) -> bytes | None:
-        while key in self.reservations and self.reservations[key].trial != trial:
-            await self.reservations[key].ended.wait()
-        self.reservations.setdefault(key, _Reservation(trial, asyncio.Event()))
-        if (content := await self.get(key)) is not None:
-            self._release(key)
-        return content
+    async def size(self, key: str, user: User) -> int | None:
+        self._holds.take(key, user)
+        return self._cache.size(key)
 
-    async def put(self, key: str, content: bytes) -> None:
-        try:
-            await asyncio.to_thread(self.cache.put, key, content)
-        except OSError as error:  # a full cache costs time, not results
-            self.problem = f"{self.cache.folder}: {error.strerror}. Stages and checkpoints are not being kept."
-        finally:
-            self._release(key)
+    async def read(self, key: str, offset: int) -> bytes:
+        """A chunk, or nothing if the file cannot be read."""
+        async with self._turns:
+            return await asyncio.to_thread(_read_chunk, self._cache.folder / key, offset)
+
+    async def write(self, user: User, offset: int, chunk: list[Any]) -> bool:
+        """Add to the trial's partial file. The chunk comes as a reference, which is followed only in its turn."""
+        async with self._turns:
+            content = await chunk[0]
+            try:
+                await asyncio.to_thread(_write_chunk, self._cache.partial(partial_name(user)), offset, content)
+            except OSError as error:
+                self._cache.warn(error)
+                return False
+        return True
+
+    async def commit(self, key: str, user: User, size: int) -> None:
+        """Make the trial's partial file the stage, if it is whole. Either way, others stop waiting for it."""
+        partial = self._cache.partial(partial_name(user))
+        with suppress(OSError):
+            if partial.stat().st_size == size:
+                await asyncio.to_thread(self._cache.commit, partial, key, self._holds.take(key, user))
+        await asyncio.to_thread(self._cache.delete, partial.name)
+        self._release(key)
 
     async def delete(self, key: str) -> None:
-        self.cache.delete(key)
+        await asyncio.to_thread(self._cache.delete, key)
 
-    async def release(self, trial: str) -> str | None:
-        """Free what an ended trial had reserved. Returns the cache's last problem, if any."""
-        for key in [key for key, reservation in self.reservations.items() if reservation.trial == trial]:
+    async def abandon(self, user: User) -> None:
+        """Free what an ended attempt had reserved, or had begun to write."""
+        for key in [key for key, reservation in self._reservations.items() if reservation.trial_id == user.trial_id]:
             self._release(key)
-        return self.problem
+        self._cache.delete(self._cache.partial(partial_name(user)).name)
+
+    async def end(self, user: User, seeds_in_use: Collection[int]) -> list[str]:
+        """After a trial is stored. Returns the keys of the checkpoints that it has left."""
+        await self.abandon(user)
+        return self._holds.end(user.trial_id, seeds_in_use)
+
+    async def warnings(self) -> list[str]:
+        self._holds.renew()
+        return self._warnings
 
     def _release(self, key: str) -> None:
-        if reservation := self.reservations.pop(key, None):
+        if reservation := self._reservations.pop(key, None):
             reservation.ended.set()
 
 
-class RemoteCache(DiskCache):
-    """The actor's cache, as one trial sees it."""
+def partial_name(user: User) -> str:
+    return f"{user.study}-{user.trial_id}"
 
-    def __init__(self, actor: Any, trial: str) -> None:
-        self.actor = actor
-        self.trial = trial
 
-    def get(self, key: str) -> bytes | None:
-        return ray.get(self.actor.get.remote(key))
+def _read_chunk(file: Path, offset: int) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            stream.seek(offset)
+            return stream.read(CHUNK_BYTES)
+    except OSError:
+        return b""
 
-    def reserve(self, key: str) -> bytes | None:
-        return ray.get(self.actor.reserve.remote(key, self.trial))
 
-    def put(self, key: str, content: bytes) -> None:
-        ray.get(self.actor.put.remote(key, content))
-
-    def delete(self, key: str) -> None:
-        ray.get(self.actor.delete.remote(key))
+def _write_chunk(file: Path, offset: int, content: Any) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("r+b" if offset else "wb") as stream:
+        stream.seek(offset)
+        stream.write(content)

@@ -8,17 +8,20 @@ import os
 import secrets
 import shlex
 import signal
-import socket
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-from recem.errors import InputError, Notify
+import psutil
+
+from recem.errors import InputError, StudyFailed
+from recem.execution.ray.discovery import ONE_STUDY_ONLY, not_on_a_node, open_session
+
+_MOST_STARTS = 3
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,56 +31,13 @@ QUIET = {
 }
 
 
-def find_cluster(address: str | None, notify: Notify) -> str | None:
-    """The address of a cluster that answers, or None for a local one. Ray would retry a dead one for minutes."""
-    if own := _open_session():
-        if address not in (None, "auto", own):
-            raise InputError(f"Ray is already connected to {own}. Leave the address out, or call ray.shutdown() first.")
-        return own
-    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # under `ray job submit`
-        address = "auto"
-    if address in (None, "local"):
-        return None
-    if address == "auto":
-        marker = Path(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp", "ray/ray_current_cluster")
-        named = os.environ.get("RAY_ADDRESS", "auto")
-        if named == "auto" or "://" in named:
-            named = marker.read_text().strip() if marker.exists() else ""
-        if _answers(named):
-            return named
-        notify("No Ray cluster is running, so a local one is used.")
-        return None
-    if "://" in str(address):
-        raise InputError(f"--address takes auto, none or a head's HOST:PORT. For {address}, use `ray job submit`.")
-    if not _answers(str(address)):
-        raise InputError(f"No Ray cluster answers at {address}. Give the head's HOST:PORT, or auto.")
-    return address
-
-
-def _open_session() -> str | None:
-    """The address of the cluster that this process has already joined."""
-    ray = sys.modules.get("ray")
-    return ray.get_runtime_context().gcs_address if ray and ray.is_initialized() else None
-
-
-def _answers(address: str) -> bool:
-    try:
-        parts = urlsplit(f"//{address}")
-        if not (parts.hostname and parts.port):
-            return False
-        socket.create_connection((parts.hostname, parts.port), timeout=5).close()
-    except (OSError, ValueError):
-        return False
-    return True
-
-
 @contextmanager
 def connected(address: str | None, name: str, dashboard_host: str) -> Iterator[str | None]:
     """Yields the dashboard's URL. On leaving, Ray ends every actor and placement group of this job.
 
     A session that the caller has opened is used as it is, and stays open.
     """
-    if _open_session():
+    if open_session():
         yield None
         return
     with ExitStack() as stack:
@@ -104,17 +64,40 @@ def connected(address: str | None, name: str, dashboard_host: str) -> Iterator[s
                 context = ray.init(address, **options)
         except (ray.exceptions.AuthenticationError, ConnectionError) as error:
             raise InputError(f"Ray at {address or 'this machine'} refused the connection: {error}") from None
+        except StudyFailed:
+            raise
+        except RuntimeError as error:
+            if "No node info found" in str(error):
+                raise not_on_a_node(str(address)) from None
+            raise InputError(f"Ray at {address} cannot be joined: {error}") from None
         if on_terminate is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray has put its own handler in place of the caller's
         yield f"http://{context.dashboard_url}" if context.dashboard_url else None
 
 
 def _start(stack: ExitStack, options: dict[str, Any]) -> Any:
+    """Ray gives its processes a fixed 30 s to come up, which a busy machine or a cold disk may miss."""
     import ray
 
     _read_cluster_switch()
-    with environment(stack.enter_context(private_home())):
-        return ray.init("local", include_dashboard=True, **options)
+    before = set(psutil.Process().children(recursive=True))
+    with environment(stack.enter_context(private_home()) | {ONE_STUDY_ONLY: "1"}):
+        for _ in range(_MOST_STARTS):
+            try:
+                return ray.init("local", include_dashboard=True, **options)
+            except ray.exceptions.AuthenticationError:
+                raise
+            except Exception as error:  # Ray raises this very class when it times out
+                problem = str(error).strip().partition("\n")[0]
+            ray.shutdown()
+            for process in set(psutil.Process().children(recursive=True)) - before:
+                with suppress(psutil.Error):
+                    if ONE_STUDY_ONLY in process.environ():
+                        process.kill()
+    raise StudyFailed(
+        f"Ray did not start in {_MOST_STARTS} tries: {problem}\nIf this machine is busy, run the same command again "
+        "later. With --address none the study needs no Ray."
+    )
 
 
 def _read_cluster_switch() -> None:

@@ -4,12 +4,15 @@ from contextlib import closing
 from functools import partial
 
 from recem.config.options import RunOptions
+from recem.errors import some
 from recem.execution.placement import Placement
 from recem.execution.ray import nodes
 from recem.execution.ray.extraction import spread_extract
-from recem.execution.ray.shared_inputs import SharedInputs
+from recem.execution.ray.loggers import check_callbacks
+from recem.execution.ray.roster import Roster
+from recem.execution.ray.supervisor import Supervisor
 from recem.execution.ray.survey import survey
-from recem.execution.ray.tuning import TuneSession
+from recem.execution.ray.tuning import run_on_tune
 from recem.search.coordinator import Coordinator
 from recem.search.protocols import Machines, Needs, Watcher, Workload
 
@@ -22,12 +25,15 @@ class RayExecutor:
         self.watcher = watcher
 
     def prepare(self, needs: Needs) -> Machines:
-        self.placement = Placement.that_fits(self.options, nodes.potential(), needs.whole_gpu)
-        precision = survey(self.placement, needs.files, self.watcher.notify)
-        slots = self.placement.slots(nodes.resources())
-        self.watcher.notify(f"Trials run {slots} at a time, each on {self.placement}.")
-        return Machines(precision, partial(spread_extract, on_gpu=bool(self.placement.gpus)))
+        check_callbacks(self.options.callbacks)
+        placement = Placement.that_fits(self.options, nodes.potential(), needs.whole_gpu)
+        self.roster = Roster(placement, needs.files, self.watcher.notify)
+        precision = survey(self.roster, self.watcher.notify)
+        self.watcher.notify(f"Trials run {self.roster.slots()} at a time, each on {placement}.")
+        return Machines(precision, partial(spread_extract, roster=self.roster))
 
     def run(self, coordinator: Coordinator, workload: Workload) -> None:
-        with closing(SharedInputs(coordinator.store.study, workload, self.watcher.notify)) as shared:
-            TuneSession(coordinator, shared, self.placement, self.watcher).run()
+        with closing(Supervisor(coordinator, workload, self.roster, self.options, self.watcher)) as supervisor:
+            run_on_tune(supervisor)
+        if unused := [self.roster.name(node) for node in self.roster.excluded]:
+            self.watcher.notify(f"Warning: the study ran without {some(unused)}, for the reasons given above.")

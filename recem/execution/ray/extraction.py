@@ -14,32 +14,56 @@ from recem.data.features import Pictures, extract
 from recem.devices import CPU, checked_gpu, local_device
 from recem.execution.placement import Placement
 from recem.execution.ray import nodes
+from recem.execution.ray.roster import Roster
 
 _SPREAD_FROM = 2000
 _CHUNK = 128
+_LOOK_SECONDS = 5
 _LARGEST_GPU_CHUNK = 2048
 
 
-def spread_extract(backbone: Backbone, pictures: Pictures, on_gpu: bool) -> Iterator[np.ndarray]:
-    """``extract`` over the whole cluster, for large sets. The files' bytes travel, so nodes need no shared disk."""
-    present = nodes.resources()
-    on_gpu = on_gpu and backbone.name != "pixels"
-    if len(present) == 1 or len(pictures) < _SPREAD_FROM:
+def spread_extract(backbone: Backbone, pictures: Pictures, roster: Roster) -> Iterator[np.ndarray]:
+    """``extract`` over the checked nodes, for large sets. The files' bytes travel, so nodes need no shared disk."""
+    on_gpu = bool(roster.placement.gpus) and backbone.name != "pixels"
+    if len(nodes.resources()) == 1 or len(pictures) < _SPREAD_FROM:
         yield from extract(backbone, pictures, device=local_device() if on_gpu else CPU)
         return
     placement = Placement(1, 1, 0.25 if on_gpu else 0)
-    slots = max(placement.slots(present), 1)
+    slots = max(placement.slots([roster.alive[node] for node in roster.usable]), 1)
     # Only the end of a process gives all of its GPU memory back. So there each chunk has its own, and is larger.
     task = ray.remote(num_cpus=1, num_gpus=placement.gpus, max_calls=1 if on_gpu else 0)(_extract_chunk)
     size = min(max(math.ceil(len(pictures) / slots), _CHUNK), _LARGEST_GPU_CHUNK) if on_gpu else _CHUNK
     weights = ray.put(backbone)
-    pending: deque[Any] = deque()
+    pending: deque[_Chunk] = deque()
     for start in range(0, len(pictures), size):
-        chunk = [p.read_bytes() if isinstance(p, Path) else p for p in pictures[start : start + size]]
-        pending.append(task.remote(weights, chunk, on_gpu))
+        contents = [p.read_bytes() if isinstance(p, Path) else p for p in pictures[start : start + size]]
+        pending.append(_Chunk(task, (weights, contents, on_gpu), roster))
         if len(pending) > 2 * slots:
-            yield nodes.result(pending.popleft())
-    yield from map(nodes.result, pending)
+            yield pending.popleft().features()
+    while pending:
+        yield pending.popleft().features()
+
+
+class _Chunk:
+    """A task that may run on any node that had passed its check when it was sent. If all those die, it is sent anew."""
+
+    def __init__(self, task: Any, arguments: tuple, roster: Roster) -> None:
+        self._task = task
+        self._arguments = arguments
+        self._roster = roster
+        self._send()
+
+    def features(self) -> np.ndarray:
+        while not ray.wait([self._answer], timeout=_LOOK_SECONDS)[0]:
+            self._roster.refresh()
+            if self._roster.usable and self._roster.alive.keys().isdisjoint(self._nodes):
+                ray.cancel(self._answer)
+                self._send()
+        return nodes.result(self._answer)
+
+    def _send(self) -> None:
+        self._nodes = self._roster.usable or list(self._roster.cpu_precisions.keys() - self._roster.excluded.keys())
+        self._answer = self._task.options(label_selector=nodes.any_of(self._nodes)).remote(*self._arguments)
 
 
 def _extract_chunk(backbone: Backbone, pictures: Pictures, on_gpu: bool) -> np.ndarray:

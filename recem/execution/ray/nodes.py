@@ -1,12 +1,17 @@
 """The cluster's nodes and their resources."""
 
+from collections.abc import Collection
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recem.errors import InputError
 from recem.execution.placement import Resources
 
+Node = dict[str, Any]
+"""As ``ray.nodes()`` lists it."""
+_ID_LABEL = "ray.io/node-id"
 _MOST_NODES = 1000
 START_SECONDS = 90
 
@@ -36,6 +41,21 @@ def potential() -> list[Resources]:
     for node, most in groups:
         grown += [node] * (_MOST_NODES if most < 0 else min(most, _MOST_NODES))  # below 0 means no limit
     return grown if len(grown) > len(resources()) else resources()
+
+
+def on(node: str, task: Any) -> Any:
+    """The task, bound to the node with this id."""
+    return task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
+
+
+def any_of(nodes: Collection[str]) -> dict[str, str]:
+    """A label selector."""
+    return {_ID_LABEL: f"in({','.join(sorted(nodes))})"}
+
+
+def none_of(nodes: Collection[str]) -> dict[str, str]:
+    """A label selector that nodes which have yet to join meet too."""
+    return {_ID_LABEL: f"!{any_of(nodes)[_ID_LABEL]}"}
 
 
 def result(references: Any) -> Any:

@@ -1,57 +1,69 @@
-"""Starts the actors that a study's trials share, and puts their inputs and the user's code within reach."""
+"""The driver's side of the cache actor: it puts the trials' inputs, the user's code and the stages within reach."""
 
-import re
-import uuid
+import os
+from collections.abc import Callable, Collection
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from recem.cache import cache_root
-from recem.errors import Notify
-from recem.execution.ray import nodes
+from recem.cache import cache_limit, cache_root
+from recem.errors import InputError, Notify
+from recem.execution.holds import User
 from recem.execution.ray.cache_actor import CacheActor
-from recem.execution.ray.shipping import Shipment
-from recem.search.protocols import Workload
-from recem.search.pruning import MedianPruner
-from recem.search.trials import TrialSpec
-from recem.store.manifest import StudyManifest
+from recem.execution.ray.remote_cache import Routes
+from recem.execution.ray.services import Service
+from recem.store.files import Folder
 
-_MOST_WAITING_CALLS = 100_000
+_CHECKPOINTS = "RECEM_CHECKPOINTS"
 
 
 class SharedInputs:
-    def __init__(self, study: StudyManifest, workload: Workload, notify: Notify) -> None:
-        self.workload = workload
-        self.name = f"recem-{re.sub(r'[^A-Za-z0-9_]+', '-', study.name)}-{uuid.uuid4().hex[:6]}"
-        self._notify = notify
-        self._shared: set[str] = set()
-        shipment = ray.put(Shipment.pack(workload.runner(study), workload.code))
-        self.cache = self._start(CacheActor, "cache", _MOST_WAITING_CALLS, cache_root() / "stages")
-        self._pruner = self._start(MedianPruner, "pruner", 1) if study.prune else None
-        self._shipped = self.cache.share.remote("shipment", [shipment])
+    def __init__(self, study: str, store: Folder, notify: Notify, on_restart: Callable[[], None]) -> None:
+        """``study`` is the start of the names of its actors."""
+        self._on_restart = on_restart
+        self._shared: dict[str, list[Any]] = {}
+        self._routes = Routes(cache_root() / "stages", _place_for_checkpoints(store), probe=f".{study}")
+        try:
+            self._routes.leave_probes()
+        except OSError as error:
+            raise InputError(
+                f"Checkpoints cannot be written to {error.filename}: {error.strerror}. Set {_CHECKPOINTS} to a folder "
+                "or URI that can be."
+            ) from None
+        arguments = (self._routes.cache, cache_limit("stages"))
+        self._actor = Service(f"{study}-cache", CacheActor, arguments, notify, self._share_again)
 
-    def _start(self, kind: type, role: str, concurrency: int, *arguments: Any) -> Any:
-        """Beside the driver, reserving nothing."""
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        options = {"num_cpus": 0, "scheduling_strategy": here, "max_concurrency": concurrency}
-        return ray.remote(kind).options(name=f"{self.name}-{role}", **options).remote(*arguments)
+    def __contains__(self, name: str) -> bool:
+        return name in self._shared
 
-    def key_of(self, spec: TrialSpec) -> str:
-        """The key under which the cache actor has a trial's inputs."""
-        key = self.workload.inputs_key(spec)
-        if key not in self._shared:
-            reference = ray.put(self.workload.inputs(spec))
-            if not ray.wait([self._shipped], timeout=nodes.START_SECONDS)[0]:
-                self._notify(nodes.why_idle())
-            ray.get(
-                [self._shipped, self.cache.share.remote(key, [reference])]
-            )  # in a list, so that it stays a reference
-            self._shared.add(key)
-        return key
+    def share(self, name: str, value: Any) -> None:
+        self._shared[name] = [ray.put(value)]  # in a list, so that it stays a reference
+        self._actor.call("share", {name: self._shared[name]})
+
+    def share_routes(self) -> None:
+        self.share("routes", self._routes)
+
+    def abandon(self, user: User) -> None:
+        self._actor.call("abandon", user)
+
+    def end(self, user: User, seeds_in_use: Collection[int]) -> None:
+        for key in self._actor.call("end", user, seeds_in_use):
+            self._routes.delete_checkpoint(key)
+
+    def warnings(self) -> list[str]:
+        return self._actor.call("warnings")
 
     def close(self) -> None:
-        """Ray would end them with the job, but the session may be the user's own, and go on."""
-        for actor in (self.cache, self._pruner):
-            if actor is not None:
-                ray.kill(actor)
+        self._actor.close()
+        self._routes.remove_probes()
+
+    def _share_again(self) -> None:
+        self._actor.call("share", self._shared)
+        self._on_restart()
+
+
+def _place_for_checkpoints(store: Folder) -> Folder | None:
+    """Where workers write them without the driver's help. None leaves them in the cache."""
+    if chosen := os.environ.get(_CHECKPOINTS):
+        return Folder(chosen)
+    return None if store.local else store.inside("checkpoints")

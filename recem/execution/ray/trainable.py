@@ -2,90 +2,38 @@
 
 from typing import Any
 
-import ray
 from ray import tune
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from recem.errors import InputError
-from recem.execution.placement import Placement
+from recem.errors import ClusterFault
 from recem.execution.ray import nodes
-from recem.execution.ray.worker import Assignment, TrialWorker
-from recem.records import Outcome
-
-_GRACE_SECONDS = 5
-_LOST_TOUCH = ("gloo", "NCCL", "Dist")
-"""Words in the error of a rank that has only noticed another's failure."""
-
-
-def reservation(placement: Placement) -> tune.PlacementGroupFactory:
-    """One group, granted whole or not at all, so that trials cannot deadlock."""
-    bundles = [placement.bundle] * placement.workers
-    if placement.workers > 1:  # the actor that coordinates the ranks reserves no CPU or GPU
-        bundles.insert(0, {})
-    return tune.PlacementGroupFactory(bundles)
-
-
-class Ranks:
-    """Several workers, behind the interface of one."""
-
-    def __init__(self) -> None:
-        self.actors: list[Any] = []
-
-    def run(self, assignment: Assignment) -> Outcome:
-        """A lost rank raises here, and Tune runs the trial again from its checkpoint."""
-        if not self.actors:
-            self._start(assignment)
-        pending = [actor.run.remote(assignment) for actor in self.actors]
-        waiting = pending
-        while waiting:
-            (ready,), waiting = ray.wait(waiting)
-            outcome = ray.get(ready)
-            if outcome.status == "failed":
-                outcome.error = self._cause_of_failure(pending, outcome)
-                return outcome
-        outcomes = ray.get(pending)
-        outcomes[0].facts["node"] = ",".join(dict.fromkeys(outcome.facts["node"] for outcome in outcomes))
-        return outcomes[0]
-
-    def _start(self, assignment: Assignment) -> None:
-        placement = assignment.placement
-        group = ray.util.get_current_placement_group()
-        name = f"{assignment.study}-{ray.get_runtime_context().get_task_id()[:6]}"
-        for rank in range(placement.workers):
-            worker = ray.remote(TrialWorker).options(
-                name=f"{name}-rank-{rank}",
-                num_cpus=placement.cpus,
-                num_gpus=placement.gpus,
-                scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank),
-            )
-            self.actors.append(worker.remote(assignment, rank))
-        grants = ray.get([actor.grant.remote() for actor in self.actors])
-        nodes.result([actor.attach.remote(grants) for actor in self.actors])
-        address = ray.get(self.actors[0].host.remote())
-        ray.get([actor.join.remote(*address) for actor in self.actors])
-
-    def _cause_of_failure(self, pending: list[Any], first: Outcome) -> str:
-        """The other ranks may hang in a collective, so all are ended. If one has died, that is the cause."""
-        ended, _ = ray.wait(pending, num_returns=len(pending), timeout=_GRACE_SECONDS)
-        errors = [outcome.error for outcome in ray.get(ended)]
-        self.stop()
-        causes = [error for error in errors if error and not any(word in error for word in _LOST_TOUCH)]
-        if not causes:
-            raise ConnectionError(f"the workers lost touch: {first.error}")
-        return causes[0]
-
-    def stop(self) -> None:
-        for actor in self.actors:
-            ray.kill(actor)
-        self.actors = []
+from recem.execution.ray.messages import Assignment, Ending, Interrupted, TurnedAway
+from recem.execution.ray.monitor import is_admitted
+from recem.execution.ray.ranks import Ranks
+from recem.execution.ray.services import ServiceClient
+from recem.execution.ray.worker import TrialWorker
 
 
 class RecemTrial(tune.Trainable):
-    """One step is a whole trial. Tune reuses the actor for the next."""
+    """One step is a whole attempt at a trial. Tune reuses the actor for the next that reserves the same."""
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
+        """One group, granted whole or not at all, so that trials cannot deadlock."""
+        if "assignment" not in config:  # Tune also asks before there is any trial
+            return None
+        assignment: Assignment = config["assignment"]
+        workers = assignment.placement.workers
+        bundles = [assignment.placement.bundle] * workers
+        if workers > 1:  # the actor that coordinates the ranks reserves no CPU or GPU
+            bundles.insert(0, {})
+        if not assignment.avoid:
+            return tune.PlacementGroupFactory(bundles)
+        return tune.PlacementGroupFactory(bundles, bundle_label_selector=[nodes.none_of(assignment.avoid)] * workers)
 
     def setup(self, config: dict[str, Any]) -> None:
         first: Assignment = config["assignment"]
-        self.worker = Ranks() if first.placement.workers > 1 else TrialWorker(first)
+        self.worker = Ranks(first) if first.placement.workers > 1 else TrialWorker(first)
+        self.monitor = ServiceClient(f"{first.study}-monitor")
 
     def __repr__(self) -> str:
         return "recem trials"
@@ -94,11 +42,16 @@ class RecemTrial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        return {"done": True, "ending": self._attempt(self.config["assignment"])}
+
+    def _attempt(self, assignment: Assignment) -> Ending:
+        processes = self.worker.processes()
         try:
-            return {"done": True, "outcome": self.worker.run(self.config["assignment"])}
-        except InputError as error:  # the node's fault and no result of this trial, so the driver is told
-            self.cleanup()
-            return {"done": True, "refusal": str(error)}
+            if not is_admitted(self.monitor, assignment.attempt, processes):
+                return TurnedAway()
+        except ClusterFault as fault:
+            return Interrupted(str(fault))
+        return self.worker.run(assignment, processes)
 
     def cleanup(self) -> None:
         if isinstance(self.worker, Ranks):

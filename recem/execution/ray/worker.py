@@ -2,7 +2,10 @@
 
 import os
 import socket
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import ray
@@ -10,29 +13,19 @@ import torch
 from torch import distributed
 
 from recem.devices import CPU, checked_gpu
-from recem.errors import InputError
-from recem.execution.placement import Placement
-from recem.execution.ray.cache_actor import RemoteCache
+from recem.errors import ClusterFault, UnusableGpu
+from recem.execution.holds import User
+from recem.execution.ray.causes import Process, summary_of
+from recem.execution.ray.interfaces import choose_interface
+from recem.execution.ray.messages import Assignment, Ending, Finished, Interrupted, TurnedAway
+from recem.execution.ray.monitor import Reporter
+from recem.execution.ray.remote_cache import RemoteCache, Routes
+from recem.execution.ray.services import ServiceClient
 from recem.execution.ray.shipping import Shipment
-from recem.records import Outcome
+from recem.records import Outcome, Report
 from recem.search.protocols import TrialContext, TrialRunner
 from recem.search.pruning import Rung
-from recem.search.trials import TrialSpec
 from recem.training.distributed import DistContext
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """All that a worker needs to run a trial."""
-
-    spec: TrialSpec
-    placement: Placement
-    study: str
-    """The start of the names of the study's actors."""
-    inputs_key: str
-
-    def __repr__(self) -> str:
-        return self.spec.trial_id  # Tune puts it in the names of its folders
 
 
 class Grant(NamedTuple):
@@ -42,43 +35,60 @@ class Grant(NamedTuple):
     gpus: list[str]
 
 
+class _Loaded(NamedTuple):
+    shipment: Shipment
+    runner: TrialRunner
+    routes: Routes
+
+
 class TrialWorker:
     """It makes no CUDA call before ``attach``, since CUDA reads its list of visible GPUs only once."""
 
     def __init__(self, first: Assignment, rank: int = 0) -> None:
-        self.study = first.study
-        self.cache = ray.get_actor(f"{first.study}-cache")
         self.dist = DistContext(CPU, first.placement.cpus, rank, first.placement.workers)
+        self._node = ray.get_runtime_context().get_node_id()
+        self._cache = ServiceClient(f"{first.study}-cache")
+        self._monitor = ServiceClient(f"{first.study}-monitor")
+        self._reporting = ServiceClient(f"{first.study}-monitor")  # for the reporter's thread
         self._on_gpu = bool(first.placement.gpus)
-        self._shipment: Shipment = self._fetch("shipment")
-        self._runner: TrialRunner | None = None
+        self._loaded: _Loaded | None = None
         self._inputs_key = ""
         self._inputs: Any = None
 
     def __repr__(self) -> str:
         return f"recem rank {self.dist.rank} of {self.dist.size}"
 
+    def processes(self) -> list[Process]:
+        return [Process.this(self._node)]
+
     def grant(self) -> Grant:
-        context = ray.get_runtime_context()
-        return Grant(context.get_node_id(), context.get_accelerator_ids().get("GPU", []))
+        return Grant(self._node, ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
 
-    def attach(self, grants: list[Grant]) -> None:
-        """Take this worker's device, and load the user's code. ``grants`` are those of all the trial's workers.
-
-        As in Ray Train, the ranks on one node see each other's GPUs, so that NCCL can connect them directly.
-        """
-        if self._on_gpu:
-            own = self.grant()
-            visible = sorted({gpu for grant in grants if grant.node == own.node for gpu in grant.gpus})
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
-            device = checked_gpu(visible.index(own.gpus[0]))
-            torch.cuda.set_device(device)
-            self.dist = replace(self.dist, device=device)
+    def attach(self, grants: list[Grant]) -> TurnedAway | Interrupted | None:
+        """Take this worker's device, and load the user's code. ``grants`` are those of all the trial's workers."""
         try:
-            self._runner = self._shipment.unpack()
+            if self._on_gpu:
+                self._take_gpu(grants)
+            shipment: Shipment = self._fetch("shipment")
+            routes: Routes = self._fetch("routes")
+        except UnusableGpu as error:
+            return TurnedAway(self._node, f"Ray grants a GPU there, but {error}")
+        except ClusterFault as fault:
+            return Interrupted(str(fault))
+        try:
+            self._loaded = _Loaded(shipment, shipment.unpack(), routes)
         except Exception as error:
-            problem = f"{type(error).__name__}: {error}"
-            raise InputError(f"Node {socket.gethostname()} cannot load your code: {problem}") from None
+            return TurnedAway(self._node, f"It cannot load your code: {type(error).__name__}: {error}")
+        return None
+
+    def _take_gpu(self, grants: list[Grant]) -> None:
+        """As in Ray Train, the ranks on one node see each other's GPUs, so that NCCL can connect them directly."""
+        own = self.grant()
+        visible = sorted({gpu for grant in grants if grant.node == own.node for gpu in grant.gpus})
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
+        device = checked_gpu(visible.index(own.gpus[0]))
+        torch.cuda.set_device(device)
+        self.dist = replace(self.dist, device=device)
 
     def host(self) -> tuple[str, int]:
         """Open the store in which the ranks meet, on this node's own address only."""
@@ -91,27 +101,45 @@ class TrialWorker:
         return address, port
 
     def join(self, address: str, port: int) -> None:
+        choose_interface(ray.util.get_node_ip_address())
         self.dist.join(self._store if self.dist.rank == 0 else distributed.TCPStore(address, port))
 
-    def run(self, assignment: Assignment) -> Outcome:
-        if self._runner is None:
-            self.attach([self.grant()])
-        assert self._runner is not None
+    def run(self, assignment: Assignment, processes: Sequence[Process]) -> Ending:
+        """``processes`` are all the trial's."""
+        if self._loaded is None and (refusal := self.attach([self.grant()])):
+            return refusal
+        for stream in (sys.stdout, sys.stderr):  # one log holds the prints of many trials
+            print(f"--- recem trial {assignment.spec.trial_id} ---", file=stream, flush=True)
+        try:
+            if self.dist.rank > 0:  # its curves, tables and model are the first rank's again
+                whole = self._train(assignment, lambda report: None, lambda: None)
+                outcome = Outcome(whole.status, whole.error, facts=whole.facts)
+            else:
+                with closing(Reporter(self._reporting, assignment.attempt, processes)) as reporter:
+                    outcome = self._train(assignment, reporter.report, reporter.step)
+        except ClusterFault as fault:
+            return Interrupted(str(fault))
+        outcome.facts["node"] = f"{outcome.facts['node']}/{self._node[:6]}"
+        return Finished(outcome, frozenset([self._node]))
+
+    def _train(self, assignment: Assignment, on_report: Callable[[Report], None], on_step: Callable) -> Outcome:
+        assert self._loaded is not None
+        spec = assignment.spec
         if self._inputs_key != assignment.inputs_key:
             self._inputs = self._fetch(assignment.inputs_key)
             self._inputs_key = assignment.inputs_key
-        self._shipment.enter_folder()  # Tune, or the last trial, may have left it
-        cache = RemoteCache(self.cache, assignment.spec.trial_id)
-        context = TrialContext(self.dist, cache, self._should_stop, on_epoch=lambda line: None)
-        outcome = self._runner.run(assignment.spec, self._inputs, context)
-        outcome.facts["node"] = f"{outcome.facts['node']}/{ray.get_runtime_context().get_node_id()[:6]}"
-        if self.dist.rank > 0:  # its tables and its model are the first rank's again
-            return Outcome(outcome.status, outcome.error, facts=outcome.facts)
-        return outcome
+        self._loaded.shipment.enter_folder()  # Tune, or the last trial, may have left it
+        user = User(spec.trial_id, spec.seed, assignment.study)
+        cache = RemoteCache(self._cache, self._loaded.routes, user, on_report)
+        context = TrialContext(self.dist, cache, self._should_stop, on_report, on_step)
+        return self._loaded.runner.run(spec, self._inputs, context)
 
     def _fetch(self, key: str) -> Any:
-        (reference,) = ray.get(self.cache.fetch.remote(key))
-        return ray.get(reference)
+        (reference,) = self._cache.call("fetch", key)
+        try:
+            return ray.get(reference)
+        except ray.exceptions.RayError as error:
+            raise ClusterFault(f"Its inputs did not arrive: {summary_of(str(error))}") from None
 
     def _should_stop(self, rung: Rung) -> bool:
-        return self.dist.run_on_rank0(lambda: ray.get(ray.get_actor(f"{self.study}-pruner").should_stop.remote(rung)))
+        return self.dist.run_on_rank0(lambda: self._monitor.call("should_stop", rung))

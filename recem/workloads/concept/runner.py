@@ -48,11 +48,12 @@ class ConceptRunner:
             final=spec.final,
             user_code=self.user_code,
         )
+        trial.context.on_report = context.on_report
+        trial.context.on_step = context.on_step
         ladder = Ladder(context.should_stop, spec.may_prune)
         pruned = False
         with closing(trial.steps()) as epochs:
             for epoch in epochs:
-                context.on_epoch(epoch.describe())
                 if epoch.stage != "labels" and ladder.stops_at(epoch.progress, epoch.monitor):
                     pruned = True
                     break

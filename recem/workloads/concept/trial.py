@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from recem.cache import DiskCache, cache_root
+from recem.cache import Cache, OptionalCache
 from recem.config.settings import Settings, Values
 from recem.data.dataset import Dataset
 from recem.data.features import usable_cpus
@@ -16,7 +16,7 @@ from recem.devices import local_device, unseen_gpu_warning
 from recem.errors import InputError, Notify, describe_error, some
 from recem.evaluation.scoring import evaluate
 from recem.interventions.realigners import Realigner
-from recem.records import Outcome
+from recem.records import Outcome, Report
 from recem.training import hardware
 from recem.training.base_stage import Base, train_base
 from recem.training.checkpoints import TensorFile
@@ -38,7 +38,7 @@ class ConceptTrial:
     seed: int
     inputs: Inputs
     dist: DistContext
-    cache: DiskCache
+    cache: Cache
     final: bool = False
     user_code: str = ""
     """A hash of the user's code, which keys the cached stages."""
@@ -70,6 +70,7 @@ class ConceptTrial:
     def _stages(self) -> Steps:
         base = yield from train_base(self.settings, self.inputs, self.context)
         realigner = train_realigner(base)
+        self.context.on_report(Report("evaluation"))
         evaluate(base, realigner, self.final, self._outcome)
         if math.isnan(self._outcome.metrics["val.intervention_loss"]):
             raise Diverged("the predictions are not finite")
@@ -109,7 +110,7 @@ def local_trial(
         notify(f"These settings have no effect here: {some(idle)}.")
     # The thread count changes the last bits of sums, so the default is a study's wherever that costs little.
     dist = DistContext(device, threads or (usable_cpus() if settings.backbone.finetune else 1))
-    cache = DiskCache(cache_root() / "stages")
+    cache = OptionalCache.of("stages", notify)
     return ConceptTrial(settings, seed, prepare(dataset, settings), dist, cache, final=True, user_code=user_code)
 
 

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from recem.config.metrics import Metric, counted_as, is_on_test, monitored
 from recem.errors import describe_error, some
-from recem.records import Outcome
+from recem.records import FUNCTION_STAGE, Outcome, Report
 from recem.search.protocols import TrialContext
 from recem.search.pruning import Ladder
 from recem.search.trials import TrialSpec
@@ -75,7 +75,7 @@ class Trial:
             raise _Misuse(f"trial.report takes a whole number first, at most {_MOST_REPORTS:,} times; got {epoch!r}.")
         numbers = _numbers(values, "trial.report was given", self.final, taken=("trial_id", "epoch"))
         self._epochs.setdefault(int(epoch), {}).update(numbers)
-        self._context.on_epoch(", ".join([f"epoch {epoch}", *(f"{k} {value:.4g}" for k, value in numbers.items())]))
+        self._context.on_report(Report(FUNCTION_STAGE, int(epoch), numbers))
         name, sign = monitored(self._epochs[int(epoch)], self._objective)
         if name not in numbers:
             return
@@ -96,6 +96,7 @@ class FunctionRunner:
     def run(self, spec: TrialSpec, inputs: None, context: TrialContext) -> Outcome:
         started = time.monotonic()
         trial = Trial(spec, context, self.objectives[0])
+        context.on_report(Report(FUNCTION_STAGE))
         try:
             threads = context.dist.threads
             with _seeded(spec.seed, trial.device), limited_threads(threads), threadpool_limits(threads):

@@ -55,7 +55,7 @@ def test_tf32_is_off_wherever_a_backbone_runs_and_is_put_back(finetune, monkeypa
         return network
 
     monkeypatch.setattr(Backbone, "build", watched)
-    monkeypatch.setattr("recem.data.features.DiskCache.get", lambda *_: None)
+    monkeypatch.setattr("recem.cache.DiskCache.get", lambda *_: None)
     values = {"backbone.name": "cnn", "backbone.finetune": finetune, "train.engine": "torch"}
     assert make_trial(values, digits(96)).run().status == "complete"
     assert set(seen) == {False}

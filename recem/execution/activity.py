@@ -1,0 +1,123 @@
+"""What the running trials are doing, and which of them have fallen silent."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from recem.errors import Notify, duration
+from recem.records import Report
+
+LEAST_SILENCE = 30.0
+"""Seconds. A shorter silence is never worth a warning."""
+TIMES_THE_USUAL = 10
+TIMES_THE_LONGEST = 2
+_SILENCE_WITHOUT_PEERS = 1800.0
+_PEERS = 200
+_VALUES_SHOWN = 3
+_LEAST_SIGNS = 3
+"""Of a running trial, before its pace says anything."""
+
+
+@dataclass
+class RunningTrial:
+    started: float
+    last_sign: float
+    node: str | None = None
+    log: str | None = None
+    """The file on its node that takes its prints."""
+    latest: Report = Report("starting")  # noqa: RUF009
+    signs: int = 0
+    longest_silence: float = 0.0
+    is_suspect: bool = False
+
+
+class Activity:
+    def __init__(self, timeout: float | None, notify: Notify, clock: Callable[[], float] = time.monotonic) -> None:
+        self.timeout = timeout
+        self.running: dict[str, RunningTrial] = {}
+        self._notify = notify
+        self._clock = clock
+        self._peers: deque[float] = deque(maxlen=_PEERS)
+        """The longest silence of each trial that has run to its end."""
+
+    def start(self, trial_id: str) -> RunningTrial:
+        self.running[trial_id] = RunningTrial(started=self._clock(), last_sign=self._clock())
+        return self.running[trial_id]
+
+    def advance(self, trial_id: str, report: Report | None = None) -> None:
+        """A sign of progress."""
+        trial = self.running[trial_id]
+        trial.longest_silence = max(trial.longest_silence, self._clock() - trial.last_sign)
+        trial.last_sign = self._clock()
+        trial.signs += 1
+        trial.is_suspect = False
+        trial.latest = report or trial.latest
+
+    def end(self, trial_id: str, is_complete: bool) -> float:
+        """Returns the seconds that it ran."""
+        if trial_id not in self.running:
+            return 0.0
+        self.advance(trial_id)
+        trial = self.running.pop(trial_id)
+        if is_complete:
+            self._peers.append(trial.longest_silence)
+        return self._clock() - trial.started
+
+    def forgive(self) -> None:
+        """The trials could not be heard for a while, so their silence is not their own."""
+        for trial in self.running.values():
+            trial.last_sign = self._clock()
+
+    def check(self) -> list[str]:
+        """Warn of each trial that is silent far beyond its peers. Returns those that are past the timeout."""
+        running = self.running.copy()  # another thread may be running the trials
+        paces = list(self._peers) or [one.longest_silence for one in running.values() if one.signs >= _LEAST_SIGNS]
+        suspect_after = _SILENCE_WITHOUT_PEERS
+        if paces:
+            suspect_after = max(LEAST_SILENCE, TIMES_THE_USUAL * median(paces), TIMES_THE_LONGEST * max(paces))
+        overdue = []
+        for trial_id, trial in running.items():
+            silence = self._clock() - trial.last_sign
+            if self.timeout is not None and silence > self.timeout:
+                overdue.append(trial_id)
+            elif silence > suspect_after and not trial.is_suspect:
+                trial.is_suspect = True
+                self._notify(self._warning(trial_id, trial, paces))
+        return overdue
+
+    def _warning(self, trial_id: str, trial: RunningTrial, paces: list[float]) -> str:
+        where = f" on {trial.node}" if trial.node else ""
+        text = f"Warning: trial {trial_id}{where} has been silent for {duration(self._clock() - trial.last_sign)}"
+        if paces:
+            text += f", where {duration(max(median(paces), 1))} is usual"
+        if self.timeout is None:
+            return f"{text}. It may hang. With --timeout, such a trial is ended and run again."
+        return f"{text}. It is ended at {duration(self.timeout)}."
+
+    def snapshot(self) -> list[dict[str, Any]]:
+        """For the terminal and ``recem status``: the suspects first, then the oldest."""
+        now = self._clock()
+        ordered = sorted(self.running.copy().items(), key=lambda pair: (not pair[1].is_suspect, pair[1].started))
+        return [
+            {
+                "trial_id": trial_id,
+                "node": trial.node,
+                "stage": trial.latest.stage,
+                "epoch": trial.latest.epoch,
+                "values": _chief_values(trial.latest),
+                "seconds": now - trial.started,
+                "silent_seconds": now - trial.last_sign,
+                "may_hang": trial.is_suspect,
+                "log": trial.log,
+            }
+            for trial_id, trial in ordered
+        ]
+
+
+def _chief_values(report: Report) -> dict[str, float]:
+    """Losses come first."""
+    names = sorted(report.values, key=lambda name: "loss" not in name.lower().replace(".", "_").split("_")[-1])
+    return {name: report.values[name] for name in names[:_VALUES_SHOWN]}

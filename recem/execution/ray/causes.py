@@ -1,0 +1,69 @@
+"""Why a worker's process died: from Ray's error, and from what the process left on its node."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_LONGEST = 400
+_TAIL_BYTES = 16_384
+_LAST_WORDS = re.compile(r"^(Fatal Python error: .*|\*\*\* SIG\w+ received|terminate called.*|\s*what\(\): .*)", re.M)
+_KNOWN = {
+    "running low on memory": "it ran out of memory, and Ray ended it",
+    "killed by `ray.kill`": "it was ended by ray.kill",
+    "connection error code 2": "it was killed or crashed",
+}
+_NODE_DEATH = ("node has died", "node died", "node it was running on", "node was terminated", "missed heartbeats")
+
+
+class Process(NamedTuple):
+    """A worker, as it describes itself before a trial."""
+
+    node_id: str
+    log: str | None
+    """The file that takes its prints."""
+    error_log: str | None
+    oom_kills: int
+    """How many processes the node's kernel had ended for want of memory until then."""
+
+    @staticmethod
+    def this(node_id: str) -> "Process":
+        return Process(node_id, _file_behind(1), _file_behind(2), _oom_kills())
+
+
+def examine(process: Process) -> str | None:
+    """On its node, after it has died. None if it has left no trace."""
+    with suppress(OSError), Path(process.error_log or "").open("rb") as log:
+        log.seek(max(os.fstat(log.fileno()).st_size - _TAIL_BYTES, 0))
+        if words := _LAST_WORDS.findall(log.read().decode(errors="replace")):
+            return f"it crashed ({words[-1].strip()[:_LONGEST]})"
+    if _oom_kills() > process.oom_kills:
+        return "it ran out of memory, and the system ended it"
+    return None
+
+
+def summary_of(error: str) -> str:
+    """One clause for an error of Ray's, which takes many lines."""
+    for words, meaning in _KNOWN.items():
+        if words in error:
+            return meaning
+    lines = [line.strip() for line in error.splitlines() if line.strip()]
+    return lines[-1][:_LONGEST].rstrip(".") if lines else "Ray gives no reason"
+
+
+def is_node_death(error: str) -> bool:
+    return any(words in error.lower() for words in _NODE_DEATH)
+
+
+def _file_behind(descriptor: int) -> str | None:
+    file = Path(f"/proc/self/fd/{descriptor}").resolve()
+    return str(file) if file.is_file() else None
+
+
+def _oom_kills() -> int:
+    """The kernel counts those at a container's or a job's limit too."""
+    with suppress(OSError):
+        if found := re.search(r"^oom_kill (\d+)$", Path("/proc/vmstat").read_text(), re.M):
+            return int(found[1])
+    return 0

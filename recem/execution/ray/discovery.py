@@ -1,0 +1,111 @@
+"""Finding the Ray cluster that an address stands for, without importing Ray."""
+
+import os
+import socket
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+
+from recem.errors import InputError, Notify, listed
+
+ONE_STUDY_ONLY = "RECEM_RAY_OF_ONE_STUDY"
+"""Set in the processes of a Ray that a study has started for itself, and that ends with it."""
+_HEAD_FLAG = "--gcs-address="
+_NODE_START_SECONDS = 3
+
+
+def find_cluster(address: str | None, notify: Notify) -> str | None:
+    """The address of a cluster that answers, or None for a local one. Ray would retry a dead one for minutes."""
+    if own := open_session():
+        if address not in (None, "auto", own):
+            raise InputError(f"Ray is already connected to {own}. Leave the address out, or call ray.shutdown() first.")
+        return own
+    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # under `ray job submit`
+        address = "auto"
+    if address is None or address == "local":
+        return None
+    if address == "auto":
+        address = _running_cluster()
+        if address is None:
+            notify("Warning: No Ray cluster is running, so a local one is used. The study runs on this machine alone.")
+            return None
+    elif "://" in address:
+        raise InputError(f"--address takes auto, none or a head's HOST:PORT. For {address}, use `ray job submit`.")
+    elif not _answers(address):
+        raise InputError(f"No Ray cluster answers at {address}. Give the head's HOST:PORT, or auto.")
+    _check_on_a_node(address)
+    return address
+
+
+def open_session() -> str | None:
+    """The address of the cluster that this process has already joined."""
+    ray = sys.modules.get("ray")
+    return ray.get_runtime_context().gcs_address if ray and ray.is_initialized() else None
+
+
+def not_on_a_node(address: str) -> InputError:
+    return InputError(
+        f"This machine is not a node of the Ray cluster at {address}. Run the command on one of its nodes or through "
+        f"`ray job submit`, or join first with `ray start --address {address} --num-cpus 0 --num-gpus 0`."
+    )
+
+
+def _running_cluster() -> str | None:
+    """The one that is named, or else the one that this user's nodes on this machine belong to."""
+    named = os.environ.get("RAY_ADDRESS") or "auto"
+    if named != "auto" and "://" not in named:
+        if not _answers(named):
+            raise InputError(f"No Ray cluster answers at {named}, which RAY_ADDRESS names. Start it, or unset that.")
+        return named
+    marker = Path(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp", "ray/ray_current_cluster")
+    with suppress(OSError):
+        if _answers(latest := marker.read_text().strip()):
+            return latest
+    # Under --temp-dir, Ray leaves its marker elsewhere.
+    heads = sorted(filter(_answers, {head for process, head in _local_nodes() if _may_join(process)}))
+    if len(heads) > 1:
+        raise InputError(f"This machine is a node of several Ray clusters: {listed(heads)}. Give one as --address.")
+    return heads[0] if heads else None
+
+
+def _check_on_a_node(address: str) -> None:
+    """A head has many names, so only its port is compared. Ray would look for a minute."""
+    port = address.rpartition(":")[2]
+    until = time.monotonic() + _NODE_START_SECONDS
+    while not any(head.endswith(f":{port}") for _, head in _local_nodes()):
+        if time.monotonic() > until:
+            raise not_on_a_node(address)
+        time.sleep(0.5)
+
+
+def _local_nodes() -> list[tuple[psutil.Process, str]]:
+    """Each raylet on this machine, with its head's address."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            words = process.cmdline()
+            if words and Path(words[0]).name == "raylet":
+                found += [(process, word.removeprefix(_HEAD_FLAG)) for word in words if word.startswith(_HEAD_FLAG)]
+    return found
+
+
+def _may_join(raylet: psutil.Process) -> bool:
+    try:
+        return raylet.username() == psutil.Process().username() and ONE_STUDY_ONLY not in raylet.environ()
+    except psutil.Error:
+        return False
+
+
+def _answers(address: str) -> bool:
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port):
+            return False
+        socket.create_connection((parts.hostname, parts.port), timeout=5).close()
+    except (OSError, ValueError):
+        return False
+    return True
