@@ -1,5 +1,6 @@
 """Small data and short trials, through the real code."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -91,7 +92,11 @@ def feature_table(rows=200, seed=0):
 
 
 def start(*arguments, **options):
-    command = [sys.executable, "-m", "recem", *map(str, arguments)]
+    return start_python("-m", "recem", *arguments, **options)
+
+
+def start_python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
     STARTED.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options))
     return STARTED[-1]
 
@@ -113,6 +118,11 @@ def wait_for(condition, process=None, timeout=180):
         assert time.monotonic() < until, "timed out"
         time.sleep(0.05)
     return result
+
+
+def status_of(cli, out):
+    """The captured output may begin with what the test has printed."""
+    return json.loads(cli("status", out, "--json")[1].splitlines()[-1])
 
 
 def zero_half(file):

@@ -48,8 +48,10 @@ def why_impossible():
 
 
 def hold(command):
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    assert process.stdout.readline() == "up\n"
+    process = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    assert (line := process.stdout.readline()) == "up\n", line
     return process
 
 

@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from recem import checksums
-from recem.cache import OptionalCache
+from recem.cache import Cache, OptionalCache
 from recem.data.backbones import Backbone
 from recem.data.dataset import Split
 from recem.data.images import Picture
@@ -64,14 +64,16 @@ def _batches(backbone: Backbone, pictures: Pictures, workers: int, device: torch
         torch.set_num_threads(threads)
 
 
-def cached_features(backbone: Backbone, split: Split, name: str, extractor: Extractor = extract) -> np.ndarray:
+def cached_features(
+    backbone: Backbone, split: Split, name: str, extractor: Extractor = extract, cache: Cache | None = None
+) -> np.ndarray:
     """(N, F) features of a split. The cache is keyed by the images, the weights and the preprocessing."""
     if backbone.name == "pixels":
         return np.concatenate(list(extract(backbone, split.inputs)))
     # In the order of their hashes, so that the same images are found again in any order.
     hashes, first, position = np.unique(split.digests, return_index=True, return_inverse=True)
     key = digest(code_digest(*_CODE), hashes.tolist(), backbone.weights_digest(), astuple(backbone.preprocessing))
-    cache = OptionalCache.of("features")
+    cache = cache or OptionalCache.of("features")
     if stored := checksums.unwrap(cache.get(key)):
         return np.load(BytesIO(stored))[position]
     batches = []

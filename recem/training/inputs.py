@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from recem.cache import OptionalCache
 from recem.concepts import Concepts
 from recem.config.settings import Settings, Values, parse
 from recem.data.backbones import Backbone, load_backbone
@@ -81,8 +82,11 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
 def _frozen(inputs: Inputs, extractor: Extractor) -> Inputs:
     backbone = inputs.backbone
     probes = inputs.probes
+    cache = OptionalCache.of("features")
     features = {
-        name: cached_features(backbone, split, name, extractor) if backbone else np.asarray(split.inputs, np.float32)
+        name: cached_features(backbone, split, name, extractor, cache)
+        if backbone
+        else np.asarray(split.inputs, np.float32)
         for name, split in inputs.splits.items()
     }
     mean = features["train"].mean(0, dtype=np.float64)

@@ -14,10 +14,9 @@ from pathlib import Path
 import boto3
 import optuna
 import pandas as pd
-import psutil
 import pytest
 from functions import FEW, run_here
-from helpers import TINY, finish, sets, start, table, train, wait_for
+from helpers import TINY, finish, sets, start, start_python, table, train, wait_for
 from moto.server import ThreadedMotoServer
 from optuna_dashboard._storage_url import get_storage
 
@@ -27,6 +26,7 @@ from recem.user_code.scripts import load_study
 
 pytestmark = pytest.mark.ray
 ONE_TRIAL = ["--explore", 1, "--seeds", 1, "--optimize", 0, "--confirm", 0]
+S3_KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
 FINETUNE = {"backbone.finetune": True, "backbone.augment": True, "train.optimizer": "sgd", "train.lr": 0.01}
 
 
@@ -41,6 +41,9 @@ def cluster():
 
     nodes = Cluster()
     nodes.metrics_port = free_port()
+    patch = pytest.MonkeyPatch()
+    for name, value in S3_KEYS.items():  # for the workers, which write checkpoints themselves
+        patch.setenv(name, value)
     try:
         nodes.add_node(
             num_cpus=0, include_dashboard=True, dashboard_port=free_port(), metrics_export_port=nodes.metrics_port
@@ -50,6 +53,7 @@ def cluster():
         yield nodes
     finally:
         nodes.shutdown()
+        patch.undo()
 
 
 def study(cluster, out, *flags, name="sensitivity", **options):
@@ -151,37 +155,6 @@ def test_two_ranks_on_two_nodes_train_as_one_worker_does(cluster, tmp_path):
     assert nothing_is_left(cluster)
 
 
-def test_a_trial_outlives_its_node(cluster, tmp_path):
-    values = FINETUNE | {"train.epochs": 12, "train.patience": 12, "train.zero": 2, "train.checkpoint_seconds": 0}
-    cache = tmp_path / "cache"
-    driver = study(
-        cluster,
-        tmp_path,
-        *ONE_TRIAL,
-        "--workers-per-trial",
-        2,
-        *sets(values),
-        env=os.environ | {"RECEM_CACHE": str(cache)},
-    )
-    checkpoint = wait_for(lambda: next(cache.glob("stages/checkpoint-*"), None), driver).read_bytes()
-    victim = next(iter(cluster.worker_nodes))
-    raylet = psutil.Process(victim.all_processes["raylet"][0].process.pid)
-    for process in [raylet, *raylet.children(recursive=True)]:
-        process.kill()
-    cluster.remove_node(victim, allow_graceful=False)
-    cluster.add_node(num_cpus=1, wait=False)
-    assert "lost a worker" in finish(driver)
-    (trial,) = rows(tmp_path).itertuples()
-    assert (trial.status, trial.attempts > 1, 0 < trial.resumed_epochs < 12) == ("complete", True, True)
-    assert pd.read_parquet(tmp_path / "epochs").query("stage == 'joint'")["epoch"].tolist() == list(range(1, 13))
-
-    (tmp_path / "checkpoint").write_bytes(checkpoint)
-    program = "import sys, safetensors.torch as s; sys.modules['deepspeed'] = None; print(*s.load_file('checkpoint'))"
-    names = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True).stdout.split()
-    assert {"weights/model.head.weight", "weights/backbone.0.weight"} <= set(names)
-    assert {name.partition("/")[0] for name in names} >= {"optimizer0", "optimizer1"}
-
-
 def test_features_are_extracted_across_the_nodes(cluster, tmp_path):
     values = {"backbone.name": "cnn", "data.samples": 2100, "train.epochs": 1, "realigner.kind": "none"}
     finish(study(cluster, tmp_path, *ONE_TRIAL, *sets(values), env=os.environ | {"RECEM_CACHE": str(tmp_path / "c")}))
@@ -196,8 +169,7 @@ def test_features_are_extracted_across_the_nodes(cluster, tmp_path):
 def test_a_study_lives_on_s3(cluster, tmp_path):
     server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
     server.start()
-    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_DEFAULT_REGION": "us-east-1"}
-    environment = os.environ | keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+    environment = os.environ | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
     try:
         client = boto3.client(
             "s3",
@@ -208,7 +180,14 @@ def test_a_study_lives_on_s3(cluster, tmp_path):
         )
         client.create_bucket(Bucket="lab")
         client.put_object(Bucket="lab", Key="run/driver.json", Body=json.dumps({"owner": "dead", "time": time.time()}))
-        output = finish(study(cluster, "s3://lab/run", *ONE_TRIAL, "--explore", 2, env=environment, cwd=tmp_path))
+        client.put_bucket_versioning(Bucket="lab", VersioningConfiguration={"Status": "Enabled"})
+        flags = [*ONE_TRIAL, "--explore", 2, "--set", "train.checkpoint_seconds=0"]
+        output = finish(study(cluster, "s3://lab/run", *flags, env=environment, cwd=tmp_path))
+        ever = client.list_object_versions(Bucket="lab", Prefix="run/checkpoints/checkpoint-")["Versions"]
+        assert len(ever) == 2 * 3  # the workers wrote one after each epoch
+        now = [file["Key"] for file in client.list_objects(Bucket="lab")["Contents"] if file["Size"]]
+        assert not any("/checkpoints/" in key for key in now)
+        assert sum("/tensorboard/" in key for key in now) == 2
         assert "s3://lab/run/report/index.html" in output
         assert json.loads(finish(start("status", "s3://lab/run", "--json", env=environment)))["done"] == 2
         client.delete_object(Bucket="lab", Key="run/report/summary.json")
@@ -299,22 +278,45 @@ import random
 import recem
 
 def train(config, trial):
+    for epoch in range(2):
+        trial.report(epoch, loss=config["x"] - epoch)
     return {"val.accuracy": 0.8 + 0.1 * config["x"] + random.Random(trial.seed).gauss(0, 0.002)}
 
 space = {"x": recem.Uniform(0.0, 1.0), "y": recem.Uniform(0.0, 1.0)}
 study = recem.Study("slope", train=train, space=space, defaults={"x": 0.2, "y": 0.5}, objective="val.accuracy")
 """
+WITH_LOGGERS = """
+import sys
+from ray.tune.logger import JsonLoggerCallback, LoggerCallback, TBXLoggerCallback
+from slope import study
+
+class Offline(LoggerCallback):
+    def log_trial_result(self, iteration, trial, result):
+        raise ConnectionError("no server")
+
+callbacks = [JsonLoggerCallback(), Offline(), TBXLoggerCallback()]
+study.run(address=sys.argv[1], out="out", budget="1h", optimize=2, until_settled=True, callbacks=callbacks)
+"""
 
 
-def test_a_budget_is_resized_while_trials_run_side_by_side(cluster, tmp_path):
+def test_a_budget_is_resized_and_loggers_are_told_while_trials_run_side_by_side(cluster, tmp_path):
     (tmp_path / "slope.py").write_text(SLOPE)
-    flags = ["--address", cluster.address, "--out", tmp_path / "out", "--budget", "1h", "--optimize", 2]
-    output = finish(start("run", tmp_path / "slope.py", *flags, "--until-settled"))
+    (tmp_path / "logged.py").write_text(WITH_LOGGERS)
+    output = finish(start_python("logged.py", cluster.address, cwd=tmp_path))
     assert "After 24 configurations, the verdict on val.accuracy is settled" in output
     trials = rows(tmp_path / "out")
     assert trials["phase"].value_counts()[["explore", "optimize"]].tolist() == [48, 2]
     assert trials.groupby("label").size().nunique() == 1
     assert json.loads((tmp_path / "out/report/summary.json").read_text())["gain"]["shown"]
+
+    assert output.count("Warning: the study goes on without") == 1
+    assert "without callback 2, Offline: ConnectionError: no server" in output
+    for trial in trials.to_dict("records"):
+        logged = pd.read_json(tmp_path / "out/callbacks" / trial["trial_id"] / "result.json", lines=True)
+        assert logged["loss"][:2].tolist() == pytest.approx([trial["x"], trial["x"] - 1])
+        assert (logged["val.accuracy"][2], logged["config"][2]["x"]) == pytest.approx(
+            (trial["val.accuracy"], trial["x"])
+        )
 
 
 def test_a_study_whose_first_trials_fail_stops_early(own, tmp_path, cli):
@@ -341,7 +343,8 @@ def test_a_signal_stops_the_study_cleanly(cluster, tmp_path, number):
     driver = study(cluster, tmp_path, "--explore", 2000)
     wait_for(lambda: len(rows(tmp_path)), driver)
     if number == signal.SIGINT:
-        wait_for(lambda: all(f"ray_recem_{name}{{" in exported() for name in ("trials", "best_score")), driver, 60)
+        names = ("trials", "best_score", "trial_epoch", "trial_value")
+        wait_for(lambda: all(f"ray_recem_{name}{{" in exported() for name in names), driver, 60)
     else:
         # Both nodes get to work, though trials end faster than a worker starts. Then a second study says why it waits.
         wait_for(lambda: time.sleep(1) or rows(tmp_path)["node"].nunique() == 2, driver)

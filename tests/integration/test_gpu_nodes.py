@@ -26,6 +26,29 @@ def while_busy(*arguments):
 
 executor.survey = while_busy
 """
+# On the first node the workers leave their GPU alone, and so pass for having one that works.
+ONE_GPU_SEEMS_TO_WORK = """
+import sys, time
+from pathlib import Path
+import ray
+import recem
+from recem.execution.ray import executor, trainable, tuning
+
+class Trial(trainable.RecemTrial):
+    def setup(self, config):
+        super().setup(config)
+        self.worker._on_gpu = self.worker.grant().node != "{node}"
+
+def train(config, trial):
+    while not Path("go on").exists():
+        time.sleep(0.1)
+    return dict(accuracy=1)
+
+executor.survey = lambda roster, notify: roster.refresh()
+tuning.RecemTrial = Trial
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+study = recem.Study("late", train=train, objective="accuracy", seeds=4, compare=dict(only=dict()))
+"""
 MAY_GROW = "import recem.execution.ray.nodes\nrecem.execution.ray.nodes.potential = lambda: [{'CPU': 3}]\n"
 
 
@@ -64,6 +87,24 @@ def test_a_worker_never_falls_back_to_its_cpu(cluster, tmp_path):
     output = finish(study(cluster, tmp_path, preamble=UNCHECKED), 2)
     assert "torch cannot use cuda:0" in output
     assert not stored_trials(tmp_path)
+
+
+def test_a_late_node_whose_gpu_is_unusable_is_named_and_the_study_goes_on(cluster, tmp_path):
+    (tmp_path / "late.py").write_text(ONE_GPU_SEEMS_TO_WORK.format(node=next(iter(cluster.worker_nodes)).node_id))
+    flags = ["--address", cluster.address, "--out", tmp_path / "out"]
+    driver = start("run", tmp_path / "late.py", *flags, cwd=tmp_path)
+    assert next(line for line in driver.stdout if "Trials run 2 at a time" in line)
+    node = cluster.add_node(num_cpus=1, num_gpus=1, wait=False)
+    try:
+        warning = next(line for line in driver.stdout if "is not used" in line)
+        (tmp_path / "go on").touch()
+        finish(driver)
+    finally:
+        cluster.remove_node(node)
+    assert "Ray grants a GPU there, but torch cannot use cuda:0" in warning
+    trials = pd.read_parquet(tmp_path / "out/trials")
+    assert trials[["status", "attempts"]].to_numpy().tolist() == [["complete", 1]] * 4
+    assert not trials["node"].str.endswith(node.node_id[:6]).any()
 
 
 def test_the_ranks_on_a_node_see_each_others_gpus(cluster, tmp_path):

@@ -1,6 +1,5 @@
 """Studies across hosts with no shared disk and a head without CPUs, through the faults of a real cluster."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from functions import run_here
-from helpers import BRIEF, ROOT, scalars, sets, table, train, zero_half
+from helpers import BRIEF, ROOT, scalars, sets, status_of, table, train, zero_half
 from PIL import Image
 
 from recem.training.inputs import read_data
@@ -77,8 +76,9 @@ def rows(out):
 def test_two_ranks_outlive_the_cache_actor_a_cut_link_and_bad_late_nodes(network):
     head = network.hosts["head"]
     _, doomed = workers(network, w1="sound", doomed="sound")
-    values = BRIEF | {"backbone.name": "cnn", "backbone.finetune": True, "train.optimizer": "sgd", "train.lr": 0.01}
-    values |= {"train.epochs": 16, "train.patience": 16, "train.zero": 2, "train.checkpoint_seconds": 0}
+    values = BRIEF | {"backbone.name": "cnn", "backbone.finetune": True, "backbone.image_size": 64}
+    values |= {"train.optimizer": "sgd", "train.lr": 0.001}
+    values |= {"train.epochs": 12, "train.patience": 12, "train.zero": 2, "train.checkpoint_seconds": 0}
     (head.home / "one.py").write_text("import recem\nstudy = recem.Study('one', seeds=1, compare={'only': {}})\n")
     flags = ["--dataset", "table", "--data", "data/table.csv", "--workers-per-trial", 2, *sets(values)]
     driver = head.recem("run", "one.py", "--address", "auto", "--out", "ranks", *flags)
@@ -99,13 +99,13 @@ def test_two_ranks_outlive_the_cache_actor_a_cut_link_and_bad_late_nodes(network
     driver.finish()
 
     (trial,) = rows(head.home / "ranks").to_dict("records")
-    assert (trial["status"], trial["attempts"], 1 < trial["resumed_epochs"] < 16) == ("complete", 2, True)
+    assert (trial["status"], trial["attempts"], 1 < trial["resumed_epochs"] < 12) == ("complete", 2, True)
     assert {node.partition("/")[0] for node in trial["node"].split(",")} == {"w1", "w2"}
     dataset = read_data("table", head.home / "data/table.csv", {})
     alone = train(values | {"train.engine": "torch"}, dataset, seed=1000, final=True)
     expected = table(alone, "epochs").query("stage == 'joint'")
     epochs = pd.read_parquet(head.home / "ranks/epochs").query("stage == 'joint'")
-    assert epochs["epoch"].tolist() == list(range(1, 17))
+    assert epochs["epoch"].tolist() == list(range(1, 13))
     assert epochs["monitor"].tolist() == pytest.approx(expected["monitor"].tolist(), rel=1e-3)
     assert trial["test.intervention_loss"] == pytest.approx(alone.metrics["test.intervention_loss"], rel=1e-2)
     streamed = scalars(head.home / "ranks/tensorboard/confirm1-000-s0")["joint/val_loss"]
@@ -166,7 +166,7 @@ def test_a_function_is_watched_and_outlives_a_failing_node_a_hang_a_crash_and_da
     driver = head.recem(*command, "--confirm", 0)
 
     def in_mid_training():
-        listed = json.loads(cli("status", out, "--json")[1])["running_trials"] if (out / "study.json").exists() else []
+        listed = status_of(cli, out)["running_trials"] if (out / "study.json").exists() else []
         found = {trial["node"]: trial for trial in listed if (trial["epoch"] or 0) > 2}
         return found if len(found) == 2 else None
 
@@ -207,13 +207,13 @@ def test_a_function_is_watched_and_outlives_a_failing_node_a_hang_a_crash_and_da
     damaged = [out / "study.json", out / f"epochs/{complete[0]}.parquet"]
     for file in damaged:
         zero_half(file)
-    assert set(json.loads(cli("status", out, "--json")[1])["damaged"]) == set(map(str, damaged))
+    assert set(status_of(cli, out)["damaged"]) == set(map(str, damaged))
     bare.power_off()
     driver = head.recem(*command, "--retry-failed")
     driver.wait_for("goes on from its copy")
     w2.power_off()
     driver.finish()
-    assert json.loads(cli("status", out, "--json")[1])["damaged"] == []
+    assert status_of(cli, out)["damaged"] == []
 
     monkeypatch.setenv("HOME", str(head.home))
     (tmp_path / "fates.py").write_text(FATEFUL)

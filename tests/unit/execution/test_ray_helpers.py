@@ -1,0 +1,58 @@
+"""The parts of the Ray executor that need no cluster."""
+
+import os
+import socket
+
+import pytest
+
+from recem import InputError, StudyFailed
+from recem.execution.ray import causes, connection, discovery
+from recem.execution.ray.interfaces import choose_interface
+
+
+def test_a_death_is_put_down_to_its_trace(tmp_path, monkeypatch):
+    log = tmp_path / "worker.err"
+    log.write_text("epoch 1\n")
+    monkeypatch.setattr(causes, "_oom_kills", lambda: 4)
+    assert causes.examine(causes.Process("node", None, str(log), oom_kills=4)) is None
+    assert "ran out of memory" in causes.examine(causes.Process("node", None, None, oom_kills=3))
+    log.write_text("terminate called after throwing an instance of 'gloo::EnforceNotMet'\n  what():  op.preamble\nmore")
+    assert causes.examine(causes.Process("node", None, str(log), 3)) == "it crashed (what():  op.preamble)"
+
+
+def test_the_users_own_interface_stands(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"NCCL_SOCKET_IFNAME": "ib0"})
+    choose_interface("127.0.0.1")
+    assert os.environ == {"NCCL_SOCKET_IFNAME": "ib0", "GLOO_SOCKET_IFNAME": "lo"}
+
+
+def test_a_slow_start_is_tried_again_and_then_explained(monkeypatch):
+    import ray
+
+    starts = []
+
+    def too_slow(*arguments, **options):
+        starts.append(arguments)
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr(ray, "init", too_slow)
+    with pytest.raises(StudyFailed, match="did not start in 3 tries: The current node timed out"):  # noqa: SIM117
+        with connection.connected(None, "study", "127.0.0.1"):
+            pass
+    assert len(starts) == 3
+
+
+def test_auto_never_guesses(monkeypatch, tmp_path):
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    monkeypatch.setattr(discovery, "_may_join", lambda raylet: True)
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        heads = [f"127.0.0.1:{head.getsockname()[1]}" for head in (first, second)]
+        monkeypatch.setattr(discovery, "_local_nodes", lambda: [(None, head) for head in heads])
+        with pytest.raises(InputError, match="several Ray clusters"):
+            discovery.find_cluster("auto", print)
+    said = []
+    assert discovery.find_cluster("auto", said.append) is None
+    assert "on this machine alone" in said[0]
+    monkeypatch.setenv("RAY_ADDRESS", heads[0])
+    with pytest.raises(InputError, match="which RAY_ADDRESS names"):
+        discovery.find_cluster("auto", print)
