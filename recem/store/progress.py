@@ -64,6 +64,6 @@ def status(store: Store) -> dict[str, Any]:
     beat = driver(store.folder)
     for row in store.trials(["phase", "status", "error", "seconds", store.study.objectives[0]]).to_dict("records"):
         tally.add(row)
-    store.verify()
+    store.verify(quickly=True)
     summary = tally.summary(beat.get("slots", 1), beat.get("running", ()))
     return summary | {"running": bool(beat), "damaged": sorted(store.damaged)}

@@ -1,6 +1,5 @@
 """Writing and reading a study's tables: one Parquet file per trial in each, or one in all in a packed copy."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recem import checksums
 from recem.errors import InputError
 from recem.records import Columns, Outcome
 from recem.store.files import Folder
+from recem.store.integrity import UNREADABLE, is_whole_model, open_parquet, read_checked, stamp, write_checked
 from recem.store.manifest import StudyManifest
 from recem.store.schemas import epoch_columns, floats, schemas
 from recem.store.study_file import MANIFEST, read_study, write_study
@@ -22,8 +21,8 @@ from recem.store.study_file import MANIFEST, read_study, write_study
 PACKED = "packed.parquet"
 _INDEX = "trials-index.parquet"
 _READERS = 8
-_HEADER_LENGTH = 8
-"""The bytes with which a safetensors file says how long its header is."""
+_QUICK_TO_READ = 1000
+"""Files."""
 _WORTH_COMPRESSING = 200
 """Rows."""
 
@@ -106,23 +105,33 @@ class Store:
             raise InputError(f"{self.folder.location} is a packed copy, without weights. Its report says how to train.")
         if (content := self.folder.read(file := f"models/{trial}.safetensors")) is None:
             raise InputError(f"{self.folder.name(file)} is missing.")
-        if not _is_whole_model(content):
+        if not is_whole_model(content):
             raise InputError(
                 f"{self.folder.name(file)} is damaged. Run the study's command again, and that trial is trained anew."
             )
         return content
 
-    def verify(self) -> dict[str, list[str]]:
-        """Read every table and model. Returns the damaged files by their trial, and adds them to ``damaged``."""
-        files = [f"{table}/{file}" for table in (*self.schemas, "models") for file in self.folder.list(table)]
-        ours = [file for file in files if file.endswith((".parquet", ".safetensors"))]
+    def verify(self, quickly: bool = False) -> dict[str, list[str]]:
+        """Read every table and model. Returns the damaged files by their trial, and adds them to ``damaged``.
+
+        ``quickly``, a large store's files are passed over if they are unchanged since the driver found them whole.
+        """
         self._suspect = defaultdict(list)
-        with ThreadPoolExecutor(_READERS) as pool:
-            for file, is_whole in zip(ours, pool.map(self._is_whole, ours), strict=True):
-                if not is_whole:
-                    self.damaged.add(self.folder.name(file))
-                    self._suspect[Path(file).stem].append(file)
+        for file in self._damaged_among(self._stamps(), quickly):
+            self.damaged.add(self.folder.name(file))
+            self._suspect[Path(file).stem].append(file)
         return dict(self._suspect)
+
+    def _stamps(self) -> dict[str, str]:
+        listed = [(table, file) for table in (*self.schemas, "models") for file in self.folder.list(table).values()]
+        ours = [(table, file) for table, file in listed if file.extension in ("parquet", "safetensors")]
+        return {f"{table}/{file.base_name}": stamp(file) for table, file in ours}
+
+    def _damaged_among(self, stamps: dict[str, str], quickly: bool) -> list[str]:
+        checked = read_checked(self.folder) if quickly and len(stamps) > _QUICK_TO_READ else {}
+        files = sorted(file for file in stamps if checked.get(file) != stamps[file])
+        with ThreadPoolExecutor(_READERS) as pool:
+            return [file for file, is_whole in zip(files, pool.map(self._is_whole, files), strict=True) if not is_whole]
 
     def _is_whole(self, file: str) -> bool:
         table, _, name = file.partition("/")
@@ -132,7 +141,7 @@ class Store:
             content = self.folder.read(file)
         except OSError:
             return False
-        return content is None or _is_whole_model(content)
+        return content is None or is_whole_model(content)
 
     def set_aside(self, files: Iterable[str]) -> None:
         """Move damaged files to ``damaged/``, where no reader looks."""
@@ -164,17 +173,20 @@ class Store:
         table, stamps = self._trials(None)
         marks = pa.array([stamps.get(f"{trial}.parquet") for trial in table["trial_id"].to_pylist()], pa.string())
         self.folder.write(_INDEX, encode(table.append_column("stamp", marks)))
+        if len(stamps := self._stamps()) > _QUICK_TO_READ:
+            damaged = set(self._damaged_among(stamps, quickly=True))
+            write_checked(self.folder, {file: stamps[file] for file in stamps.keys() - damaged})
 
     def _trials(self, columns: Sequence[str] | None) -> tuple[pa.Table, dict[str, str]]:
         listed = self.folder.list("trials").items()
-        stamps = {file: f"{info.size}-{info.mtime_ns}" for file, info in listed if file.endswith(".parquet")}
+        stamps = {file: stamp(info) for file, info in listed if file.endswith(".parquet")}
         names = list(columns or self.study.columns)
         try:
-            known = _parquet(self.folder.read(_INDEX) or b"").read([*names, "stamp"])
+            known = open_parquet(self.folder.read(_INDEX) or b"").read([*names, "stamp"])
             pairs = zip(known["trial_id"].to_pylist(), known["stamp"].to_pylist(), strict=True)
-            fresh = pa.array([stamps.get(f"{trial}.parquet", "") == stamp for trial, stamp in pairs], pa.bool_())
+            fresh = pa.array([stamps.get(f"{trial}.parquet", "") == then for trial, then in pairs], pa.bool_())
             known = known.filter(fresh).select(names)
-        except (pa.ArrowException, OSError, ValueError, KeyError):
+        except UNREADABLE:
             known = self._read("trials", [], names)
         rest = stamps.keys() - {f"{trial}.parquet" for trial in known["trial_id"].to_pylist()}
         return pa.concat_tables([known, self._read("trials", sorted(rest), names)]), stamps
@@ -199,9 +211,9 @@ class Store:
         try:
             if (content := self.folder.read(f"{table}/{file}")) is None:
                 return schema.empty_table()
-            found = _parquet(content).read(schema.names, use_threads=False).select(schema.names)
+            found = open_parquet(content).read(schema.names, use_threads=False).select(schema.names)
             return found if found.schema == schema else found.cast(schema)
-        except (pa.ArrowException, OSError, ValueError, KeyError):
+        except UNREADABLE:
             return None
 
     def _write(self, table: str, trial: str, parts: Sequence[Columns]) -> None:
@@ -212,21 +224,6 @@ class Store:
             values = [v for part, n in zip(parts, sizes, strict=True) for v in part.get(field.name, [absent] * n)]
             arrays.append(pa.array(values, field.type, from_pandas=True))
         self.folder.write(f"{table}/{trial}.parquet", encode(pa.table(arrays, schema=self.schemas[table])))
-
-
-def _parquet(content: bytes) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-
-
-def _is_whole_model(content: bytes) -> bool:
-    """A model from an earlier release has no checksum, so its header is held against its length too."""
-    end = _HEADER_LENGTH + int.from_bytes(content[:_HEADER_LENGTH], "little")
-    try:
-        entries = json.loads(content[_HEADER_LENGTH:end]).values()
-        size = max(entry["data_offsets"][1] for entry in entries if "data_offsets" in entry)
-    except (ValueError, AttributeError, TypeError, LookupError):
-        return False
-    return end + size == len(content) and not checksums.is_damaged(content)
 
 
 def encode(table: pa.Table) -> bytes:

@@ -16,7 +16,7 @@ import optuna
 import pandas as pd
 import pytest
 from functions import FEW, run_here
-from helpers import TINY, finish, sets, start, start_python, table, train, wait_for
+from helpers import ROOT, TINY, finish, sets, start, start_python, table, train, wait_for
 from moto.server import ThreadedMotoServer
 from optuna_dashboard._storage_url import get_storage
 
@@ -317,6 +317,14 @@ def test_a_budget_is_resized_and_loggers_are_told_while_trials_run_side_by_side(
         assert (logged["val.accuracy"][2], logged["config"][2]["x"]) == pytest.approx(
             (trial["val.accuracy"], trial["x"])
         )
+
+
+def test_large_checkpoints_pass_through_an_actor_whose_memory_is_bounded(cluster):
+    flags = ["--address", cluster.address, "--workers", 3, "--megabytes", 200]
+    output = finish(start_python(ROOT / "benchmarks/checkpoints.py", *flags))
+    measured = json.loads(output[output.index("{") :])
+    assert measured["checkpoints_lost"] == 0
+    assert measured["actor_peak_megabytes"] - measured["actor_idle_megabytes"] < 100
 
 
 def test_a_study_whose_first_trials_fail_stops_early(own, tmp_path, cli):

@@ -18,6 +18,7 @@ from recem.training.inputs import read_data
 from recem.user_code.scripts import load_study
 
 pytestmark = pytest.mark.ray
+ONE_CONFIGURATION = "import recem\nstudy = recem.Study('one', seeds=1, compare={'only': {}})\n"
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +80,7 @@ def test_two_ranks_outlive_the_cache_actor_a_cut_link_and_bad_late_nodes(network
     values = BRIEF | {"backbone.name": "cnn", "backbone.finetune": True, "backbone.image_size": 64}
     values |= {"train.optimizer": "sgd", "train.lr": 0.001}
     values |= {"train.epochs": 12, "train.patience": 12, "train.zero": 2, "train.checkpoint_seconds": 0}
-    (head.home / "one.py").write_text("import recem\nstudy = recem.Study('one', seeds=1, compare={'only': {}})\n")
+    (head.home / "one.py").write_text(ONE_CONFIGURATION)
     flags = ["--dataset", "table", "--data", "data/table.csv", "--workers-per-trial", 2, *sets(values)]
     driver = head.recem("run", "one.py", "--address", "auto", "--out", "ranks", *flags)
 
@@ -117,6 +118,32 @@ def test_two_ranks_outlive_the_cache_actor_a_cut_link_and_bad_late_nodes(network
     names = subprocess.check_output([sys.executable, "-c", program], cwd=head.home, text=True).split()
     assert {"weights/model.head.weight", "weights/backbone.0.weight"} <= set(names)
     assert {name.partition("/")[0] for name in names} >= {"optimizer0", "optimizer1"}
+
+
+def test_a_damaged_and_full_cache_changes_no_result(network, tmp_path, monkeypatch):
+    head = network.hosts["head"]
+    workers(network, w1="sound", w2="sound")
+    values = BRIEF | {"backbone.name": "cnn", "data.samples": 96}
+    for folder in (head.home, tmp_path):
+        (folder / "one.py").write_text(ONE_CONFIGURATION)
+    monkeypatch.setenv("RECEM_CACHE", str(head.home / "filled"))
+    study, _ = load_study(str(tmp_path / "one.py"))
+    run_here(study, tmp_path / "out", set=values)
+    of_the_first_seed = list(head.home.glob("filled/stages/*"))
+    undisturbed = run_here(study, tmp_path / "out", set=values, seeds=2).set_index("trial_id")
+    for file in (*of_the_first_seed, next(head.home.glob("filled/features/*"))):
+        zero_half(file)
+    fill = "mkdir full; mount -t tmpfs -o size=32m none full; cp -r filled/* full; ! cat /dev/zero > full/rest"
+    head.run("sh", "-ec", fill)
+
+    flags = ["--address", "auto", "--out", "cached", "--seeds", 2, *sets(values)]
+    output = head.recem("run", "one.py", *flags, RECEM_CACHE="full").finish()
+    for part in ("stages", "features"):
+        assert output.count(f"full/{part} cannot be written: No space left on device") == 1
+    trials = rows(head.home / "cached")
+    assert trials["cached_stages"].tolist() == [0, 2]
+    metrics = [frame.filter(regex=r"^(val|test)\.") for frame in (trials, undisturbed)]
+    pd.testing.assert_frame_equal(*metrics, check_exact=True)
 
 
 FATEFUL = """

@@ -1,5 +1,6 @@
 """Which of the cluster's nodes a study may use. Each is checked before its first trial, whenever it joins."""
 
+import re
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -70,6 +71,11 @@ class Roster:
     def column(self, node: str) -> str:
         """As the trials table names it."""
         return f"{self._seen.get(node, {}).get('NodeManagerHostname', '')}/{node[:6]}"
+
+    def named_in(self, error: str) -> list[str]:
+        """The nodes whose address Ray's error gives."""
+        addresses = re.findall(r"\b(?:ip|IP address)[=:] ?([\w.:]+\w)", error)
+        return [node for node in self.alive if self._seen[node]["NodeManagerAddress"] in addresses]
 
     def slots(self, without: Collection[str] = ()) -> int:
         """How many trials can run at once."""

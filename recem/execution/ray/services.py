@@ -65,6 +65,7 @@ class Service:
         while _find(self.name) is not None and time.monotonic() < until:  # Ray frees its name a moment later
             time.sleep(_PAUSE_SECONDS)
         self._actor = self._start()
+        ray.wait([self._actor.__ray_ready__.remote()], timeout=_UNANSWERED_SECONDS)
         self._on_restart()
 
     def _start(self) -> Any:

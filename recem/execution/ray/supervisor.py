@@ -31,6 +31,7 @@ from recem.search.protocols import Watcher, Workload
 from recem.search.trials import TrialResult, TrialSpec
 
 _LOOK_SECONDS = 1
+_STUCK_SECONDS = 300
 
 
 class Supervisor:
@@ -51,6 +52,7 @@ class Supervisor:
         self._activity = Activity(options.timeout, watcher.notify)
         self._metrics = RayMetrics(store.study.name)
         self._looked = -math.inf
+        self._idle_since = time.monotonic()
         self._overdue = time.monotonic() + nodes.START_SECONDS
         """When to say that no trial has started; never, once one has."""
         self._said: set[str] = set()
@@ -124,15 +126,23 @@ class Supervisor:
             self._lose(attempt, ending or Lost("its answer could not be understood"))
 
     def is_stuck(self) -> bool:
-        """Whether nothing runs, and an attempt that has been handed out avoids every node that is left."""
-        if any(attempt.actor is not None for attempt in self.attempts.values()) or not self._roster.slots():
+        """Whether nothing runs, and an attempt that has been handed out waits for what it may never get.
+
+        It may avoid every node that is left. Or Tune may keep an idle worker on the only node that it could use.
+        """
+        if self._activity.running or not self._roster.slots():
+            self._idle_since = time.monotonic()
             return False
-        return any(not self._roster.slots(without=attempt.assignment.avoid) for attempt in self.attempts.values())
+        avoided = [attempt.assignment.avoid for attempt in self.attempts.values()]
+        if any(avoided) and time.monotonic() - self._idle_since > _STUCK_SECONDS:
+            return True
+        return any(not self._roster.slots(without=avoid) for avoid in avoided)
 
     def take_back(self) -> None:
         """The attempts that have not started are handed out anew."""
         self._again.extend(attempt.assignment.spec for attempt in self.attempts.values())
         self.attempts.clear()
+        self._idle_since = time.monotonic()
 
     def look(self) -> None:
         """Call it often. Once a second it checks on the nodes, the actors and the running trials."""
@@ -205,7 +215,7 @@ class Supervisor:
                 self._again.append(attempt.assignment.spec)
             else:
                 error = f"Its worker could not start: {summary_of(lost.error)}"
-                self._fail(attempt, attempt.setback("cluster", error, roster))
+                self._fail(attempt, attempt.setback("cluster", error, roster, roster.named_in(lost.error)))
 
     def _fail(self, attempt: Attempt, setback: Setback) -> None:
         spec = attempt.assignment.spec

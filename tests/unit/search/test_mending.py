@@ -1,6 +1,5 @@
 """Resuming a study whose files are damaged, or whose trials have failed."""
 
-
 import pandas as pd
 import pytest
 from functions import FEW, bowl, function_study, run_here
@@ -79,6 +78,16 @@ def test_damage_in_any_phase_and_round_is_named_and_mended(tmp_path, cli):
     assert (after["finished"] != before["finished"]).sum() == 6
     assert pd.read_parquet(tmp_path / "epochs").equals(epochs)
     assert damaged(cli, tmp_path) == []
+
+
+def test_status_reads_only_the_changed_files_of_a_large_store(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("recem.store.store._QUICK_TO_READ", 2)
+    run_here(function_study(), tmp_path, **FEW)
+    zero_half(tmp_path / "epochs/explore-00001-s0.parquet")
+    read = []
+    is_whole = Store._is_whole
+    monkeypatch.setattr(Store, "_is_whole", lambda store, file: read.append(file) or is_whole(store, file))
+    assert damaged(cli, tmp_path) == read == ["epochs/explore-00001-s0.parquet"]
 
 
 def test_a_damaged_model_is_not_exported_but_trained_again(tmp_path, cli, monkeypatch):

@@ -1,0 +1,50 @@
+"""Whether a stored file is whole, and a record of those that were, so that a large store need not be read each time."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from recem import checksums
+from recem.store.files import Folder
+
+UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError)
+_CHECKED = "checked.json"
+_VERSION = 1
+_HEADER_LENGTH = 8
+"""The bytes with which a safetensors file says how long its header is."""
+
+
+def open_parquet(content: bytes) -> pq.ParquetFile:
+    """Reading it raises one of ``UNREADABLE`` if a page does not match its checksum."""
+    return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+
+
+def is_whole_model(content: bytes) -> bool:
+    """A model from an earlier release has no checksum, so its header is held against its length too."""
+    end = _HEADER_LENGTH + int.from_bytes(content[:_HEADER_LENGTH], "little")
+    try:
+        entries = json.loads(content[_HEADER_LENGTH:end]).values()
+        size = max(entry["data_offsets"][1] for entry in entries if "data_offsets" in entry)
+    except (ValueError, AttributeError, TypeError, LookupError):
+        return False
+    return end + size == len(content) and not checksums.is_damaged(content)
+
+
+def stamp(file: fs.FileInfo) -> str:
+    """It changes whenever the file is written."""
+    return f"{file.size}-{file.mtime_ns}"
+
+
+def read_checked(folder: Folder) -> dict[str, str]:
+    """The stamp that each file had when it was found whole."""
+    try:
+        record = json.loads(folder.read(_CHECKED) or b"")
+        return dict(record["files"]) if record["format_version"] == _VERSION else {}
+    except (*UNREADABLE, TypeError):
+        return {}
+
+
+def write_checked(folder: Folder, stamps: dict[str, str]) -> None:
+    folder.write(_CHECKED, json.dumps({"format_version": _VERSION, "files": stamps}).encode())
