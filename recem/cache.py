@@ -99,8 +99,7 @@ class DiskCache:
         if hold or key.startswith(CHECKPOINT):
             _set_time(partial, ahead=HOLD_SECONDS)
         partial.replace(self.folder / key)
-        if self._unchecked > self.limit // 20:
-            self.trim()
+        self._trim_if_due()
 
     def delete(self, key: str) -> None:
         with suppress(OSError):
@@ -111,8 +110,12 @@ class DiskCache:
 
     def release(self, key: str) -> None:
         _set_time(self.folder / key, ahead=0)
+        self._unchecked += self.size(key) or 0
+        self._trim_if_due()
 
-    def trim(self) -> None:
+    def _trim_if_due(self) -> None:
+        if self._unchecked <= self.limit // 20:
+            return
         self._unchecked = 0
         files = []
         for file in self.folder.glob("*"):

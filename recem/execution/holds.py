@@ -38,7 +38,6 @@ class Holds:
     def end(self, trial_id: str, seeds_in_use: Collection[int]) -> list[str]:
         """After a trial is stored. Its checkpoints are deleted, and their keys returned."""
         deleted = []
-        has_released = False
         for key, user in list(self._users.items()):
             if key.startswith(CHECKPOINT) and user.trial_id == trial_id:
                 del self._users[key]
@@ -47,9 +46,6 @@ class Holds:
             elif not key.startswith(CHECKPOINT) and user.seed not in seeds_in_use:
                 del self._users[key]
                 self.cache.release(key)
-                has_released = True
-        if has_released and not seeds_in_use:
-            self.cache.trim()
         self.renew()
         return deleted
 

@@ -38,6 +38,7 @@ class Steering:
         kept = set(self.study.origin.kept if self.study.origin else [])
         self._floor = least_counts(self.study, plan.finished - kept)
         self._closed = sum(one.trials for one in self.study.rounds if one is not self.study.open_round)
+        self._stored = [trial for trial in plan.finished if trial.startswith("confirm")]
         self._seeds_are_planned = "confirm_seeds" in self.study.pinned or not searches(self.study)
 
     def adjust(self, slots: int) -> bool:
@@ -150,7 +151,10 @@ class Steering:
         left -= pace.duration("confirm") / 2 * (slots > 1)
         affordable = int(passed - len(self.plan.running) + left / pace.cost("confirm", slots)) // size
         most = self._shape.confirm_seeds if study.settled else MOST_CONFIRM_SEEDS
-        study.counts.confirm_seeds = max(min(affordable, most), math.ceil(passed / size), LEAST_CONFIRM_SEEDS)
+        # While earlier trials run again, later seeds of the round may be stored already.
+        own = f"confirm{study.open_round.number}-"
+        stored = max((int(trial.rpartition("-s")[2]) + 1 for trial in self._stored if trial.startswith(own)), default=0)
+        study.counts.confirm_seeds = max(min(affordable, most), math.ceil(passed / size), stored, LEAST_CONFIRM_SEEDS)
 
     def _refuse_if_hopeless(self, pace: Pace, slots: int) -> None:
         """A first trial may be slow for reasons of its own, so on its word alone the budget must be far too small."""

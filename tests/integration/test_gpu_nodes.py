@@ -42,6 +42,10 @@ class Trial(trainable.RecemTrial):
 def train(config, trial):
     while not Path("go on").exists():
         time.sleep(0.1)
+    if trial.seed == 1000 or hasattr(sys, "is_poisoned"):  # as after a device-side assertion
+        sys.is_poisoned = True
+        raise RuntimeError("CUDA error")
+    time.sleep(1)
     return dict(accuracy=1)
 
 executor.survey = lambda roster, notify: roster.refresh()
@@ -89,7 +93,7 @@ def test_a_worker_never_falls_back_to_its_cpu(cluster, tmp_path):
     assert not stored_trials(tmp_path)
 
 
-def test_a_late_node_whose_gpu_is_unusable_is_named_and_the_study_goes_on(cluster, tmp_path):
+def test_a_late_node_whose_gpu_is_unusable_is_named_and_a_poisoned_worker_is_replaced(cluster, tmp_path):
     (tmp_path / "late.py").write_text(ONE_GPU_SEEMS_TO_WORK.format(node=next(iter(cluster.worker_nodes)).node_id))
     flags = ["--address", cluster.address, "--out", tmp_path / "out"]
     driver = start("run", tmp_path / "late.py", *flags, cwd=tmp_path)
@@ -103,7 +107,7 @@ def test_a_late_node_whose_gpu_is_unusable_is_named_and_the_study_goes_on(cluste
         cluster.remove_node(node)
     assert "Ray grants a GPU there, but torch cannot use cuda:0" in warning
     trials = pd.read_parquet(tmp_path / "out/trials")
-    assert trials[["status", "attempts"]].to_numpy().tolist() == [["complete", 1]] * 4
+    assert trials[["status", "attempts"]].to_numpy().tolist() == [["failed", 1]] + [["complete", 1]] * 3
     assert not trials["node"].str.endswith(node.node_id[:6]).any()
 
 

@@ -46,9 +46,9 @@ class Roster:
         """With the reason."""
         self._seen: dict[str, nodes.Node] = {}
         self._checks: dict[str, _Check] = {}
-        self._files = ray.put([str(file) for file in files])
+        self._files = ray.put({str(file): _size(file) for file in files})
         self._inspect = ray.remote(num_cpus=0, max_retries=0)(_inspect)  # it reserves nothing, so a busy node answers
-        self._own = _inspect([])
+        self._own = _inspect({})
         self._notify = notify
 
     @property
@@ -142,16 +142,23 @@ class Roster:
             self.exclude(
                 node,
                 "Fine-tuning needs the images at the same path on every node. "
-                f"It lacks {len(found.missing)}, such as {found.missing[0]}.",
+                f"{len(found.missing)} are missing there or have another size, such as {found.missing[0]}.",
             )
         else:
             self.cpu_precisions[node] = found.cpu_precision
 
 
-def _inspect(files: list[str]) -> _Facts:
+def _size(file: Path) -> int | None:
+    try:
+        return file.stat().st_size
+    except OSError:
+        return None
+
+
+def _inspect(sizes: dict[str, int | None]) -> _Facts:
     code = trial_code_digest()
     return _Facts(
         version=f"{recem.__version__} (code {code[:8]})",
-        missing=[file for file in files if not Path(file).is_file()],
+        missing=[file for file, size in sizes.items() if _size(Path(file)) != size],
         cpu_precision=fast_precision(gpu=False),
     )

@@ -6,7 +6,7 @@ from ray import tune
 
 from recem.errors import ClusterFault
 from recem.execution.ray import nodes
-from recem.execution.ray.messages import Assignment, Ending, Interrupted, TurnedAway
+from recem.execution.ray.messages import Assignment, Ending, Finished, Interrupted, TurnedAway
 from recem.execution.ray.monitor import is_admitted
 from recem.execution.ray.ranks import Ranks
 from recem.execution.ray.services import ServiceClient
@@ -34,6 +34,7 @@ class RecemTrial(tune.Trainable):
         first: Assignment = config["assignment"]
         self.worker = Ranks(first) if first.placement.workers > 1 else TrialWorker(first)
         self.monitor = ServiceClient(f"{first.study}-monitor")
+        self.is_spent = False
 
     def __repr__(self) -> str:
         return "recem trials"
@@ -42,7 +43,16 @@ class RecemTrial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        return {"done": True, "ending": self._attempt(self.config["assignment"])}
+        """An error can leave CUDA unusable for good in its process. So after one on a GPU, Tune is made to ask for
+        another step, which raises: only then does it replace the worker.
+        """
+        if self.is_spent:
+            raise RuntimeError("This worker asks to be replaced.")
+        assignment: Assignment = self.config["assignment"]
+        ending = self._attempt(assignment)
+        has_failed = isinstance(ending, Finished) and ending.outcome.status == "failed"
+        self.is_spent = has_failed and bool(assignment.placement.gpus)
+        return {"done": not self.is_spent, "ending": ending}
 
     def _attempt(self, assignment: Assignment) -> Ending:
         processes = self.worker.processes()

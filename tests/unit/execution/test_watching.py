@@ -1,6 +1,7 @@
 """Running trials: what is shown of them, and what happens to one that falls silent."""
 
 import time
+from contextlib import closing
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from helpers import make_trial, scalars, status_of, wait_for
 
 from recem import InputError
 from recem.api.progress import progress_line, trial_lines
+from recem.cli.terminal import Screen
 from recem.config.budget import parse_timeout
 from recem.execution.activity import Activity
 from recem.records import Report
@@ -71,6 +73,17 @@ def test_in_this_process_a_hung_trial_is_ended_retried_and_stored(tmp_path):
     trials = run_here(function_study(train=train), tmp_path, timeout="1s", **FEW)
     assert trials[["status", "attempts"]].to_numpy().tolist() == [["complete", 2], ["failed", 2], ["complete", 1]]
     assert "no progress for 1 s (--timeout). That ended 2 attempts." in trials["error"][1]
+
+
+def test_a_terminal_shows_the_running_trials_under_its_bar(watched, tmp_path, capsys, monkeypatch):
+    run_here(function_study(), tmp_path, **FEW)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    watched.activity.advance("slow", Report("joint", 3, {"[bold]loss": 2.0}))
+    with closing(Screen()) as screen:
+        assert screen.with_bar
+        screen.progress(Tally(Store.open(tmp_path).study).summary(1, watched.activity.snapshot()))
+    assert "slow on w1: joint, epoch 3, [bold]loss 2" in capsys.readouterr().out
 
 
 def test_a_timeout_needs_its_unit():

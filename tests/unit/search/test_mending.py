@@ -80,6 +80,16 @@ def test_damage_in_any_phase_and_round_is_named_and_mended(tmp_path, cli):
     assert damaged(cli, tmp_path) == []
 
 
+def test_mending_under_a_spent_time_budget_keeps_the_rounds_seeds(tmp_path):
+    before = run_here(function_study(), tmp_path, explore=4, seeds=1, optimize=0, confirm=1, budget="1h")
+    seeds = Store.open(tmp_path).study.rounds[0].seeds
+    assert seeds > 3
+    (tmp_path / "clock.json").write_text('{"seconds": 3600}')
+    zero_half(tmp_path / "epochs/explore-00001-s0.parquet")
+    assert run_here(function_study(), tmp_path)[RESULTS].equals(before[RESULTS])
+    assert Store.open(tmp_path).study.rounds[0].seeds == seeds
+
+
 def test_status_reads_only_the_changed_files_of_a_large_store(tmp_path, cli, monkeypatch):
     monkeypatch.setattr("recem.store.store._QUICK_TO_READ", 2)
     run_here(function_study(), tmp_path, **FEW)
