@@ -23,6 +23,7 @@ os.environ.update(
     RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_GRAFANA_HOST="DISABLED",
+    RAY_worker_niceness="0",  # Ray lowers its workers' priority, and the tests beside them would starve them
     AWS_EC2_METADATA_DISABLED="true",
     OMP_NUM_THREADS="1",
 )

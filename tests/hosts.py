@@ -30,6 +30,7 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_GRAFANA_HOST": "DISABLED",
+    "RAY_worker_niceness": "0",
     # A silent node is given up after about 20 s, and not after a minute.
     "RAY_health_check_period_ms": "1000",
     "RAY_health_check_timeout_ms": "3000",
