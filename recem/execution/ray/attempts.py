@@ -69,8 +69,10 @@ class Inquest:
         for answer in answered:
             try:
                 traces.append(ray.get(answer))
-            except ray.exceptions.RayError as error:
-                is_node_lost |= is_node_death(str(error))
+            except (ray.exceptions.NodeDiedError, ray.exceptions.TaskUnschedulableError):
+                is_node_lost = True
+            except ray.exceptions.RayError:
+                continue
         if is_node_lost:
             return self.attempt.setback("cluster", f"Node {where} was lost", roster)
         cause = next(filter(None, traces), None) or summary_of(self._lost.error)

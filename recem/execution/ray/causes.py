@@ -12,9 +12,9 @@ _LAST_WORDS = re.compile(r"^(Fatal Python error: .*|\*\*\* SIG\w+ received|termi
 _KNOWN = {
     "running low on memory": "it ran out of memory, and Ray ended it",
     "killed by `ray.kill`": "it was ended by ray.kill",
-    "connection error code 2": "it was killed or crashed",
+    "connection error code 2": "it was killed or crashed, perhaps for want of memory",
 }
-_NODE_DEATH = ("node has died", "node died", "node it was running on", "node was terminated", "missed heartbeats")
+_NODE_DEATH = ("node has died", "node died", "node was terminated")
 
 
 class Process(NamedTuple):
@@ -39,7 +39,7 @@ def examine(process: Process) -> str | None:
         if words := _LAST_WORDS.findall(log.read().decode(errors="replace")):
             return f"it crashed ({words[-1].strip()[:_LONGEST]})"
     if _oom_kills() > process.oom_kills:
-        return "it ran out of memory, and the system ended it"
+        return "it probably ran out of memory, since the system has ended a process there for that reason"
     return None
 
 

@@ -12,7 +12,7 @@ import recem
 from recem.errors import InputError, Notify
 from recem.execution.placement import Placement, Resources
 from recem.execution.ray import nodes
-from recem.execution.ray.causes import is_node_death, summary_of
+from recem.execution.ray.causes import summary_of
 from recem.hashing import trial_code_digest
 from recem.training.hardware import fast_precision
 
@@ -129,7 +129,7 @@ class Roster:
         try:
             found = ray.get(check.answer)
         except ray.exceptions.RayError as error:
-            if is_node_death(str(error)):
+            if isinstance(error, ray.exceptions.NodeDiedError):
                 self._begin_check(node, check.number)
             elif check.number < _MOST_CHECKS and not isinstance(error, ray.exceptions.RayTaskError):
                 self._begin_check(node, check.number + 1)
