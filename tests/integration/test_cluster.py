@@ -14,6 +14,7 @@ from pathlib import Path
 import boto3
 import optuna
 import pandas as pd
+import psutil
 import pytest
 from functions import FEW, run_here
 from helpers import ROOT, TINY, finish, sets, start, start_python, table, train, wait_for
@@ -153,6 +154,41 @@ def test_two_ranks_on_two_nodes_train_as_one_worker_does(cluster, tmp_path):
         for column in ("monitor", "loss_task", "loss_concept", "loss_mixup", "loss_disentangle", "loss_reconstruct"):
             assert curve[column].tolist() == pytest.approx(alone[column].tolist(), rel=1e-3)
     assert nothing_is_left(cluster)
+
+
+ONE_FAILS_AND_ONE_STAYS = """
+import time
+from pathlib import Path
+import ray
+import recem
+
+def train(config, trial):
+    first_try = Path(f"seed {trial.seed}")
+    if not first_try.exists():
+        first_try.write_text(ray.get_runtime_context().get_node_id())
+        while trial.seed == 1001 or not Path("seed 1001").exists():
+            time.sleep(0.1)
+        raise OSError("a passing trouble")
+    return {"accuracy": 1}
+
+study = recem.Study("two", train=train, objective="accuracy", seeds=2, compare={"only": {}})
+"""
+
+
+def test_a_retry_that_waits_for_a_node_that_dies_takes_the_one_that_is_left(cluster, tmp_path):
+    (tmp_path / "two.py").write_text(ONE_FAILS_AND_ONE_STAYS)
+    driver = start("run", "two.py", "--address", cluster.address, "--out", "out", cwd=tmp_path)
+    assert next(line for line in driver.stdout if "runs again. It failed on" in line)
+    (victim,) = (node for node in cluster.worker_nodes if node.node_id == (tmp_path / "seed 1001").read_text())
+    raylet = psutil.Process(victim.all_processes["raylet"][0].process.pid)
+    for process in [raylet, *raylet.children(recursive=True)]:
+        process.kill()
+    cluster.remove_node(victim, allow_graceful=False)
+    try:
+        assert "runs again. Node " in finish(driver)
+    finally:
+        cluster.add_node(num_cpus=1)
+    assert rows(tmp_path / "out")[["status", "attempts"]].to_numpy().tolist() == [["complete", 2]] * 2
 
 
 def test_features_are_extracted_across_the_nodes(cluster, tmp_path):
