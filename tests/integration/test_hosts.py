@@ -120,29 +120,25 @@ def test_two_ranks_outlive_the_cache_actor_a_cut_link_and_bad_late_nodes(network
     assert {name.partition("/")[0] for name in names} >= {"optimizer0", "optimizer1"}
 
 
-def test_a_damaged_and_full_cache_changes_no_result(network, tmp_path, monkeypatch):
+def test_a_damaged_and_full_cache_changes_no_result(network):
     head = network.hosts["head"]
     workers(network, w1="sound", w2="sound")
     values = BRIEF | {"backbone.name": "cnn", "data.samples": 96}
-    for folder in (head.home, tmp_path):
-        (folder / "one.py").write_text(ONE_CONFIGURATION)
-    monkeypatch.setenv("RECEM_CACHE", str(head.home / "filled"))
-    study, _ = load_study(str(tmp_path / "one.py"))
-    run_here(study, tmp_path / "out", set=values)
-    of_the_first_seed = list(head.home.glob("filled/stages/*"))
-    undisturbed = run_here(study, tmp_path / "out", set=values, seeds=2).set_index("trial_id")
+    (head.home / "one.py").write_text(ONE_CONFIGURATION)
+    command = ["run", "one.py", "--seeds", 2, *sets(values)]
+    head.recem(*command, "--address", "none", "--out", "undisturbed", RECEM_CACHE="filled").finish()
+    of_the_first_seed = sorted(head.home.glob("filled/stages/*"), key=lambda file: file.stat().st_mtime)[:2]
     for file in (*of_the_first_seed, next(head.home.glob("filled/features/*"))):
         zero_half(file)
     fill = "mkdir full; mount -t tmpfs -o size=32m none full; cp -r filled/* full; ! cat /dev/zero > full/rest"
     head.run("sh", "-ec", fill)
 
-    flags = ["--address", "auto", "--out", "cached", "--seeds", 2, *sets(values)]
-    output = head.recem("run", "one.py", *flags, RECEM_CACHE="full").finish()
+    output = head.recem(*command, "--address", "auto", "--out", "cached", RECEM_CACHE="full").finish()
     for part in ("stages", "features"):
         assert output.count(f"full/{part} cannot be written: No space left on device") == 1
     trials = rows(head.home / "cached")
     assert trials["cached_stages"].tolist() == [0, 2]
-    metrics = [frame.filter(regex=r"^(val|test)\.") for frame in (trials, undisturbed)]
+    metrics = [frame.filter(regex=r"^(val|test)\.") for frame in (trials, rows(head.home / "undisturbed"))]
     pd.testing.assert_frame_equal(*metrics, check_exact=True)
 
 
