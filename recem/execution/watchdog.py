@@ -33,7 +33,8 @@ class Watchdog:
         with ExitStack() as stack:
             if self._activity.timeout is not None:
                 # Not SIGALRM, which a trial may use itself. This one is ignored where it has no handler.
-                stack.callback(signal.signal, signal.SIGURG, signal.signal(signal.SIGURG, self._interrupt))
+                before = signal.signal(signal.SIGURG, self._interrupt)
+                stack.callback(signal.signal, signal.SIGURG, before or signal.SIG_DFL)
             thread = threading.Thread(target=self._watch, daemon=True)
             thread.start()
             stack.callback(thread.join)
