@@ -1,6 +1,6 @@
 """Writing and reading a study's tables: one Parquet file per trial in each, or one in all in a packed copy."""
 
-import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,14 +12,17 @@ import pyarrow.parquet as pq
 
 from recem.errors import InputError
 from recem.records import Columns, Outcome
-from recem.store.editions import EDITION
 from recem.store.files import Folder
-from recem.store.manifest import FORMAT_VERSION, StudyManifest
+from recem.store.integrity import UNREADABLE, is_whole_model, open_parquet, read_checked, stamp, write_checked
+from recem.store.manifest import StudyManifest
 from recem.store.schemas import epoch_columns, floats, schemas
+from recem.store.study_file import MANIFEST, read_study, write_study
 
 PACKED = "packed.parquet"
 _INDEX = "trials-index.parquet"
 _READERS = 8
+_QUICK_TO_READ = 1000
+"""Files."""
 _WORTH_COMPRESSING = 200
 """Rows."""
 
@@ -31,23 +34,17 @@ class Store:
         self.damaged: set[str] = set()
         """Files that could not be read. Every other row still is."""
         self.schemas = schemas(study)
+        self._suspect: dict[str, list[str]] = {}
 
     @staticmethod
     def find(folder: Folder) -> "Store | None":
-        name = folder.name("study.json")
-        try:
-            if (content := folder.read("study.json")) is None:
-                return None
-            if (version := json.loads(content)["format_version"]) > FORMAT_VERSION:
-                raise InputError(f"{name} has format version {version}, which needs a newer recem.")
-            study = StudyManifest.model_validate_json(content)
-            if study.edition > EDITION:
-                raise InputError(f"{name} has settings of edition {study.edition}, which needs a newer recem.")
-            return Store(folder, study)
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError, OSError) as error:
-            raise InputError(f"{name} is damaged or cannot be read: {str(error).splitlines()[0]}") from None
+        study, is_from_copy = read_study(folder)
+        if study is None:
+            return None
+        store = Store(folder, study)
+        if is_from_copy:
+            store.damaged.add(folder.name(MANIFEST))
+        return store
 
     @staticmethod
     def open(location: str | Path) -> "Store":
@@ -58,12 +55,13 @@ class Store:
     def save_study(self) -> None:
         if self.folder.local:  # so that it can be read before the first trial ends
             (self.folder.local / "trials").mkdir(parents=True, exist_ok=True)
-        self.folder.write("study.json", self.study.model_dump_json(indent=1).encode())
+        write_study(self.folder, self.study)
 
     def add(self, row: dict[str, Any], outcome: Outcome) -> None:
         """The trials row goes last, so a trial that is there has all its details."""
         trial = row["trial_id"]
         self._make_room(outcome)
+        self.set_aside(self._suspect.pop(trial, ()))  # this run of the trial may not write over each
         for table, parts in outcome.tables.items():
             self._write(table, trial, parts)
         if outcome.model is not None:
@@ -107,7 +105,51 @@ class Store:
             raise InputError(f"{self.folder.location} is a packed copy, without weights. Its report says how to train.")
         if (content := self.folder.read(file := f"models/{trial}.safetensors")) is None:
             raise InputError(f"{self.folder.name(file)} is missing.")
+        if not is_whole_model(content):
+            raise InputError(
+                f"{self.folder.name(file)} is damaged. Run the study's command again, and that trial is trained anew."
+            )
         return content
+
+    def verify(self, quickly: bool = False) -> dict[str, list[str]]:
+        """Read every table and model. Returns the damaged files by their trial, and adds them to ``damaged``.
+
+        ``quickly``, a large store's files are passed over if they are unchanged since the driver found them whole.
+        """
+        self._suspect = defaultdict(list)
+        for file in self._damaged_among(self._stamps(), quickly):
+            self.damaged.add(self.folder.name(file))
+            self._suspect[Path(file).stem].append(file)
+        return dict(self._suspect)
+
+    def _stamps(self) -> dict[str, str]:
+        listed = [(table, file) for table in (*self.schemas, "models") for file in self.folder.list(table).values()]
+        ours = [(table, file) for table, file in listed if file.extension in ("parquet", "safetensors")]
+        return {f"{table}/{file.base_name}": stamp(file) for table, file in ours}
+
+    def _damaged_among(self, stamps: dict[str, str], quickly: bool) -> list[str]:
+        checked = read_checked(self.folder) if quickly and len(stamps) > _QUICK_TO_READ else {}
+        files = sorted(file for file in stamps if checked.get(file) != stamps[file])
+        with ThreadPoolExecutor(_READERS) as pool:
+            return [file for file, is_whole in zip(files, pool.map(self._is_whole, files), strict=True) if not is_whole]
+
+    def _is_whole(self, file: str) -> bool:
+        table, _, name = file.partition("/")
+        if table != "models":
+            return self._read_file(table, name, self.schemas[table]) is not None
+        try:
+            content = self.folder.read(file)
+        except OSError:
+            return False
+        return content is None or is_whole_model(content)
+
+    def set_aside(self, files: Iterable[str]) -> None:
+        """Move damaged files to ``damaged/``, where no reader looks."""
+        for file in files:
+            if (content := self.folder.read(file)) is not None:
+                self.folder.write(f"damaged/{file}", content)
+                self.folder.delete(file)
+            self._suspect.pop(Path(file).stem, None)
 
     def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """One row per finished trial, in the order of their ids."""
@@ -131,17 +173,20 @@ class Store:
         table, stamps = self._trials(None)
         marks = pa.array([stamps.get(f"{trial}.parquet") for trial in table["trial_id"].to_pylist()], pa.string())
         self.folder.write(_INDEX, encode(table.append_column("stamp", marks)))
+        if len(stamps := self._stamps()) > _QUICK_TO_READ:
+            damaged = set(self._damaged_among(stamps, quickly=True))
+            write_checked(self.folder, {file: stamps[file] for file in stamps.keys() - damaged})
 
     def _trials(self, columns: Sequence[str] | None) -> tuple[pa.Table, dict[str, str]]:
         listed = self.folder.list("trials").items()
-        stamps = {file: f"{info.size}-{info.mtime_ns}" for file, info in listed if file.endswith(".parquet")}
+        stamps = {file: stamp(info) for file, info in listed if file.endswith(".parquet")}
         names = list(columns or self.study.columns)
         try:
-            known = pq.ParquetFile(pa.BufferReader(self.folder.read(_INDEX) or b"")).read([*names, "stamp"])
+            known = open_parquet(self.folder.read(_INDEX) or b"").read([*names, "stamp"])
             pairs = zip(known["trial_id"].to_pylist(), known["stamp"].to_pylist(), strict=True)
-            fresh = pa.array([stamps.get(f"{trial}.parquet", "") == stamp for trial, stamp in pairs], pa.bool_())
+            fresh = pa.array([stamps.get(f"{trial}.parquet", "") == then for trial, then in pairs], pa.bool_())
             known = known.filter(fresh).select(names)
-        except (pa.ArrowException, OSError, KeyError):
+        except UNREADABLE:
             known = self._read("trials", [], names)
         rest = stamps.keys() - {f"{trial}.parquet" for trial in known["trial_id"].to_pylist()}
         return pa.concat_tables([known, self._read("trials", sorted(rest), names)]), stamps
@@ -150,21 +195,26 @@ class Store:
         empty = self.schemas[table].empty_table().select(columns or self.schemas[table].names)
 
         def read(file: str) -> pa.Table:
-            try:
-                if (content := self.folder.read(f"{table}/{file}")) is None:
-                    return empty
-                parquet = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-                found = parquet.read(empty.schema.names, use_threads=False).select(empty.schema.names)
-                return found if found.schema == empty.schema else found.cast(empty.schema)
-            except (pa.ArrowException, OSError, ValueError, KeyError):
+            if (rows := self._read_file(table, file, empty.schema)) is None:
                 self.damaged.add(self.folder.name(f"{table}/{file}"))
                 return empty
+            return rows
 
         parts = [empty]
         with ThreadPoolExecutor(_READERS) as pool:
             for start in range(0, len(files), 256):  # joined as they come: a one-row table takes 100 times its data
                 parts.append(pa.concat_tables(pool.map(read, files[start : start + 256])).combine_chunks())
         return pa.concat_tables(parts)
+
+    def _read_file(self, table: str, file: str, schema: pa.Schema) -> pa.Table | None:
+        """None if it is damaged. One that has just been removed has no rows."""
+        try:
+            if (content := self.folder.read(f"{table}/{file}")) is None:
+                return schema.empty_table()
+            found = open_parquet(content).read(schema.names, use_threads=False).select(schema.names)
+            return found if found.schema == schema else found.cast(schema)
+        except UNREADABLE:
+            return None
 
     def _write(self, table: str, trial: str, parts: Sequence[Columns]) -> None:
         sizes = [len(next(iter(part.values()))) for part in parts]

@@ -1,17 +1,24 @@
 """The cluster's nodes and their resources."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recem.errors import InputError
-from recem.execution.placement import Resources
 
+if TYPE_CHECKING:  # it loads torch, which the actors beside the driver do without
+    from recem.execution.placement import Resources
+
+Node = dict[str, Any]
+"""As ``ray.nodes()`` lists it."""
+_ID_LABEL = "ray.io/node-id"
 _MOST_NODES = 1000
 START_SECONDS = 90
 
 
-def resources() -> list[Resources]:
+def resources() -> "list[Resources]":
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
@@ -25,7 +32,7 @@ def why_idle() -> str:
     )
 
 
-def potential() -> list[Resources]:
+def potential() -> "list[Resources]":
     """The nodes there would be if the autoscaler added all it may; the present ones if there is none."""
     try:  # Ray has no public way to read the autoscaler's limits
         config = ray._private.state.state.get_cluster_config()
@@ -36,6 +43,21 @@ def potential() -> list[Resources]:
     for node, most in groups:
         grown += [node] * (_MOST_NODES if most < 0 else min(most, _MOST_NODES))  # below 0 means no limit
     return grown if len(grown) > len(resources()) else resources()
+
+
+def on(node: str, task: Any) -> Any:
+    """The task, bound to the node with this id."""
+    return task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
+
+
+def any_of(nodes: Collection[str]) -> dict[str, str]:
+    """A label selector."""
+    return {_ID_LABEL: f"in({','.join(sorted(nodes))})"}
+
+
+def none_of(nodes: Collection[str]) -> dict[str, str]:
+    """A label selector that nodes which have yet to join meet too."""
+    return {_ID_LABEL: f"!{any_of(nodes)[_ID_LABEL]}"}
 
 
 def result(references: Any) -> Any:
