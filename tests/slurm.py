@@ -82,13 +82,13 @@ class Slurm:
             "HOME": PRIVATE,
             "LANG": "C.UTF-8",
             "SLURM_CONF": str(folder / "slurm.conf"),
-            "PYTHONPATH": f"{ROOT / 'tests/slurm_site'}:{ROOT}",
+            "PYTHONPATH": f"{ROOT / 'tests/host_site'}:{ROOT}",
             "OMP_NUM_THREADS": "1",
             "RAY_TMPDIR": PRIVATE,
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
             "RAY_GRAFANA_HOST": "DISABLED",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "TEST_FIRST_NODE": f"{ADDRESSES['n1']}:9",
+            "TEST_HEAD": f"{ADDRESSES['n1']}:9",
         }
         self._holders = {}
         self._first_processes = {}

@@ -1,5 +1,6 @@
 """``recem status``, ``recem report``, ``recem pack``, ``recem compare`` and ``recem analyze``."""
 
+import errno
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,6 +10,7 @@ from typer.core import TyperCommand
 
 from recem.api.progress import progress_line, trial_lines
 from recem.cli import options, terminal
+from recem.errors import InputError
 
 if TYPE_CHECKING:
     from recem.api.results import Results
@@ -32,11 +34,21 @@ def status(out: options.Out, as_json: options.Json = False) -> None:
     terminal.show(found, lines, as_json)
 
 
-def report(out: options.Out, margin: options.Margin = None, as_json: options.Json = False) -> None:
+def report(
+    out: options.Out,
+    margin: options.Margin = None,
+    as_json: options.Json = False,
+    to: Annotated[str | None, Option(metavar="DIR", help="Write it there, and leave the study as it is.")] = None,
+) -> None:
     """Build a study's report again from its store."""
     from recem.api.studies import open_study
 
-    _write_and_show(open_study(out, margin=margin), None, as_json)
+    try:
+        _write_and_show(open_study(out, margin=margin), to, as_json)
+    except OSError as error:
+        if to is None and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise InputError(f"{error.filename} cannot be written. Name another folder with --to DIR.") from None
+        raise
 
 
 def pack(

@@ -1,3 +1,4 @@
+import errno
 import json
 import re
 import shutil
@@ -13,6 +14,7 @@ from recem import Choice, Claim, Study, Uniform
 from recem.analysis import concept_health
 from recem.records import Outcome
 from recem.report import escaping, latex
+from recem.store.files import Folder
 
 BY_MIXUP = scored(lambda settings, split: 0.02 * np.log10(settings.loss.mixup))
 
@@ -27,6 +29,7 @@ def report(cli):
     return build
 
 
+@pytest.mark.every_figure
 def test_a_search_is_ranked_confirmed_and_reproducible(tmp_path, report):
     fill(tmp_path / "a", BY_MIXUP)
     summary = report(tmp_path / "a")
@@ -171,6 +174,22 @@ def test_a_study_without_findings_says_so(tmp_path, report, outcome, most, state
     fill(tmp_path, outcome, SEARCH, most)
     assert report(tmp_path)["state"] == state
     assert all(words in (tmp_path / "report" / page).read_text() for page in ("index.html", "report.md"))
+
+
+def test_a_read_only_study_is_reported_to_another_folder(tmp_path, cli, monkeypatch):
+    fill(tmp_path / "study", BY_MIXUP, SEARCH, 3)
+    write = Folder.write
+
+    def write_elsewhere(folder, file, content):  # permissions would not hold back root
+        if folder.local.is_relative_to(tmp_path / "study"):
+            raise OSError(errno.EROFS, "Read-only file system", folder.name(file))
+        write(folder, file, content)
+
+    monkeypatch.setattr(Folder, "write", write_elsewhere)
+    code, _, error = cli("report", tmp_path / "study")
+    assert (code, "Name another folder with --to DIR." in error) == (2, True)
+    assert cli("report", tmp_path / "study", "--to", tmp_path / "copy")[0] == 0
+    assert "3 of 65 trials are done" in (tmp_path / "copy/index.html").read_text()
 
 
 def test_escaping():

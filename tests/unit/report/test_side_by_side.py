@@ -17,6 +17,7 @@ def peaked(config, trial):
     return {"val.accuracy": 0.9 - 0.125 * (config["x"] - config["peak"]) ** 2 + noise}
 
 
+@pytest.mark.every_figure
 def test_two_studies_share_the_values_that_are_safe_in_both(tmp_path, cli, capsys):
     for name, peak, kinds in (("a", 0.3, "pq"), ("<b>", 0.6, "qr")):
         space = {"x": Uniform(0.0, 1.0), "kind": Choice(*kinds)}

@@ -40,7 +40,7 @@ def test_a_function_gets_the_whole_product(tmp_path, cli):
     assert curve.loc[curve["mean"].idxmax(), "value"] == pytest.approx(0.01, rel=0.3)
     assert len(results.curves) == len(results.epochs) == 4 * len(trials)
     assert results.figures["learning_curves"].axes[0].get_ylabel() == "loss"
-    assert "depends most on lr" in results._repr_html_()
+    assert "depends most on learning rate" in results._repr_html_()
     for file in (tmp_path / "report").rglob("*.*"):
         if file.suffix in (".md", ".json", ".csv"):
             assert not re.search("concept|realign|intervention|backbone|images", file.read_text(), re.IGNORECASE), file
