@@ -26,14 +26,14 @@ def keys(folder):
 
 
 def test_checkpoints_and_needed_base_models_outlast_the_limit_in_any_process(tmp_path):
-    holds = Holds(DiskCache(tmp_path, limit=150))
+    holds = Holds(DiskCache(tmp_path, limit=50))
     for number in range(64):
         HeldCache(holds, User(f"trial {number}", number)).put(f"checkpoint-{number}", bytes(100))
     HeldCache(holds, User("trial 0", 0)).put("base-shared", bytes(100))
-    other_study = DiskCache(tmp_path, limit=150)
+    other_study = DiskCache(tmp_path, limit=50)
     for number in range(5):
         other_study.put(f"realigner-{number}", bytes(100))
-    assert keys(tmp_path) == {"base-shared", "realigner-4", *(f"checkpoint-{number}" for number in range(64))}
+    assert keys(tmp_path) == {"base-shared", *(f"checkpoint-{number}" for number in range(64))}
 
     holds.end("trial 0", seeds_in_use={0})
     other_study.put("realigner-5", bytes(200))

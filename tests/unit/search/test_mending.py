@@ -84,7 +84,7 @@ def test_mending_under_a_spent_time_budget_keeps_the_rounds_seeds(tmp_path):
     before = run_here(function_study(), tmp_path, explore=4, seeds=1, optimize=0, confirm=1, budget="1h")
     seeds = Store.open(tmp_path).study.rounds[0].seeds
     assert seeds > 3
-    (tmp_path / "clock.json").write_text('{"seconds": 3600}')
+    (tmp_path / "clock.json").write_text('{"seconds": 7200}')
     zero_half(tmp_path / "epochs/explore-00001-s0.parquet")
     assert run_here(function_study(), tmp_path)[RESULTS].equals(before[RESULTS])
     assert Store.open(tmp_path).study.rounds[0].seeds == seeds
