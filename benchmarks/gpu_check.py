@@ -26,7 +26,14 @@ from recem.training.hardware import fast_precision
 ROOT = Path(__file__).resolve().parents[1]
 TEST_SECONDS = 330
 BENCHMARK_SECONDS = 120
-BENCHMARKS = ("recem_peak", "realigner_epoch", "realigner_epoch_sampled", "intervention_curve", "cem_step")
+BENCHMARKS = (
+    "device_busy",
+    "recem_peak",
+    "realigner_epoch",
+    "realigner_epoch_sampled",
+    "intervention_curve",
+    "cem_step",
+)
 MOST_FAILURES = 10
 
 
@@ -93,7 +100,10 @@ def run_benchmarks():
         lines = [f"  {line}" for line in output.read().splitlines()]
     if status != 0:
         lines.append(f"  stopped after {BENCHMARK_SECONDS} s" if status is None else "  crashed; the error is above")
-    return status == 0, ["Benchmarks: a ratio above 1 favours recem", *lines]
+    return status == 0, [
+        "Benchmarks: a ratio above 1 favours recem; that of device_busy is a share of the time",
+        *lines,
+    ]
 
 
 def check(pytest_options):

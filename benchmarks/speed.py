@@ -12,18 +12,23 @@ import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 
+import finetuning
 import steps
 import torch
 
 from recem.training import hardware
 
 STEPS = ("cem_step", "recem_peak", "realigner_epoch", "realigner_epoch_sampled", "intervention_curve")
+FINETUNING = ("image_feed", "last_block", "device_busy")
 STUDIES = ("study", "realigner_study", "scaling")
+NAMES = STEPS + FINETUNING + STUDIES
 
 
 def targets(device):
     fast = hardware.fast_precision(device.type == "cuda") == "bf16"
-    return {"cem_step": 4 if fast else 2, "recem_peak": 0.45, "intervention_curve": 6, "scaling": 1.8}
+    of_steps = {"cem_step": 4 if fast else 2, "recem_peak": 0.45, "intervention_curve": 6}
+    of_finetuning = {"image_feed": 20, "last_block": 3.5, "device_busy": 0.8}
+    return of_steps | of_finetuning | {"realigner_study": 6, "scaling": 1.8}
 
 
 def measure(name, options):
@@ -32,6 +37,9 @@ def measure(name, options):
     if name in STEPS:
         with hardware.tuned(options.threads):
             return getattr(steps, name)(options.device)
+    if name in FINETUNING:
+        with hardware.tuned(options.threads):
+            return getattr(finetuning, name)(options)
     if name != "scaling" and not options.cub:
         return {"ratio": None, "skipped": "no CUB folder was given"}
     import whole_studies  # only these need Ray
@@ -42,7 +50,7 @@ def measure(name, options):
 if __name__ == "__main__":
     data = os.environ.get("RECEM_TEST_DATA")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(STEPS + STUDIES))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--cub", default=data and f"{data}/cub100")
     parser.add_argument(
         "--device", type=torch.device, default=torch.device("cpu"), help="of the benchmarks without Ray"
@@ -53,10 +61,10 @@ if __name__ == "__main__":
     )
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    if unknown := set(options.names) - {*STEPS, *STUDIES}:
+    if unknown := set(options.names) - set(NAMES):
         parser.error(f"no benchmark is named {unknown.pop()}")
     results = {}
-    for name in options.names or STEPS + STUDIES:
+    for name in options.names or NAMES:
         with redirect_stdout(sys.stderr):
             results[name] = measure(name, options) | {"target": targets(options.device).get(name, 3)}
         figures = ", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in results[name].items())

@@ -33,10 +33,11 @@ def seconds(work, repeats=1):
     return (time.perf_counter() - started) / repeats
 
 
-def race(ours, baseline, rounds=7, repeats=1):
+def race(ours, baseline, rounds=7, repeats=1, clock=None):
     """After a warm-up, the two take turns, so that a busy spell slows both."""
     ours(), baseline()
-    pairs = [(seconds(ours, repeats), seconds(baseline, repeats)) for _ in range(rounds)]
+    clock = clock or (lambda work: seconds(work, repeats))
+    pairs = [(clock(ours), clock(baseline)) for _ in range(rounds)]
     ours, baseline = map(statistics.median, zip(*pairs, strict=True))
     return {"ratio": statistics.median(b / a for a, b in pairs), "seconds": ours, "baseline_seconds": baseline}
 

@@ -1,4 +1,4 @@
-"""A folder of files that can be computed again: features, trained stages and checkpoints."""
+"""A folder of files that can be computed again: decoded images, features, trained stages and checkpoints."""
 
 import math
 import os
@@ -16,7 +16,11 @@ CHECKPOINT = "checkpoint-"
 HOLD_SECONDS = 3 * 86400
 """A hold that nobody renews or releases, as after a kill, ends by itself."""
 _ABANDONED_SECONDS = 3600
-_LIMITS = {"stages": ("RECEM_STAGES_GB", 10), "features": ("RECEM_FEATURES_GB", 50)}
+_LIMITS = {
+    "stages": ("RECEM_STAGES_GB", 10),
+    "features": ("RECEM_FEATURES_GB", 50),
+    "images": ("RECEM_IMAGES_GB", 100),
+}
 _DEFAULT_LIMIT = 10 * 2**30
 
 
@@ -27,7 +31,7 @@ def cache_root() -> Path:
 
 
 def cache_limit(part: str) -> int:
-    """In bytes, for ``stages`` or ``features``."""
+    """In bytes, for ``stages``, ``features`` or ``images``."""
     variable, default = _LIMITS[part]
     given = os.environ.get(variable) or default
     with suppress(ValueError):
@@ -143,7 +147,7 @@ class OptionalCache(DiskCache):
 
     @staticmethod
     def of(part: str, notify: Notify | None = None) -> "OptionalCache":
-        """The user's ``stages`` or ``features``."""
+        """The user's ``stages``, ``features`` or ``images``."""
         return OptionalCache(cache_root() / part, cache_limit(part), notify)
 
     def put(self, key: str, content: bytes, hold: bool = False) -> None:

@@ -209,11 +209,15 @@ def pretend_cuda():
         "get_device_name": NAME,
         "device_count": 1,
         "current_device": 0,
-        **dict.fromkeys(["_lazy_init", "manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state"]),
+        "mem_get_info": (2**33, 2**33),
+        **dict.fromkeys(
+            ["set_device", "_lazy_init", "manual_seed", "manual_seed_all", "get_rng_state", "set_rng_state"]
+        ),
     }
     replacements = [
         *((torch.cuda, name, lambda *_, answer=answer, **__: answer) for name, answer in answers.items()),
         *((cell, "forward", _recurrent(cell.forward)) for cell in (torch.nn.LSTM, torch.nn.GRU)),
+        (torch.Tensor, "pin_memory", lambda tensor: tensor),
         (torch.cuda, "set_sync_debug_mode", _set_sync_debug_mode),
         (torch.autograd, "_engine_run_backward", _backward(torch.autograd._engine_run_backward)),
         (threading.Thread, "run", _in_this_thread()(threading.Thread.run)),

@@ -33,10 +33,16 @@ class ConceptFindings(Findings):
     @property
     def _backbone_training(self) -> str:
         study = self.study
-        finetunes = {(study.defaults | values)["backbone.finetune"] for values in [*study.compare.values()] or [{}]}
+        points = [*study.compare.values()] or [{}]
+        finetunes = {study.values(point)["backbone.finetune"] for point in points}
+        if "backbone.finetune" in self.trials:
+            finetunes |= set(self.trials["backbone.finetune"].dropna())
         if "backbone.finetune" in study.space or len(finetunes) > 1:
             return "frozen or fine-tuned"
-        return "fine-tuned" if any(finetunes) else "frozen"
+        if not any(finetunes):
+            return "frozen"
+        in_part = "backbone.blocks" in study.space or any(study.values(point)["backbone.blocks"] for point in points)
+        return "partly fine-tuned" if in_part else "fine-tuned"
 
     @property
     def setting(self) -> str:

@@ -46,6 +46,10 @@ class Backbone(_Section):
     name: str = _field("resnet18.a1_in1k", "A timm model, `cnn` (small, untrained) or `pixels`")
     weights: str = _field("", "A local weights file for that model, in place of a download")
     finetune: bool = _field(False, "Train the backbone too")
+    blocks: int = _field(
+        0, "Train only this many of its last blocks; 0 leaves all or none to `backbone.finetune`", ge=0, le=1000
+    )
+    lr: float = _field(0.0, "Its own learning rate; 0 is `train.lr`", ge=0)
     image_size: int = _field(224, "Side of the square input, in pixels", ge=8, le=1024)
     transform: Literal["standard", "paper", "paper_celeba"] = _field(
         "standard", "`standard` resizes, crops and uses the backbone's statistics; the others are the CEM authors'"
@@ -180,6 +184,13 @@ def parse(values: Values, own: Values | None = None) -> Settings:
         problem = error.errors()[-1]
         name = ".".join(map(str, problem["loc"][:2]))
         raise InputError(f"{name}={problem['input']!r} is not allowed: {problem['msg']}.") from None
+
+
+def with_implied(chosen: Values) -> Point:
+    """Whoever asks for some blocks to be trained asks for fine-tuning, unless they say otherwise."""
+    if "backbone.blocks" in chosen and parse({"backbone.blocks": chosen["backbone.blocks"]}).backbone.blocks:
+        return {"backbone.finetune": True, **chosen}
+    return dict(chosen)
 
 
 def parse_complete(values: Values) -> Settings:

@@ -3,6 +3,7 @@
 import logging
 import pickle
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ from recem.errors import InputError, unknown
 from recem.hashing import digest
 
 MOST_FEATURES = 50_000
+_SMALL_CNN_BLOCKS = ["2", "5", "8"]
 _PAPER_DEVIATIONS = {"paper": 2.0, "paper_celeba": 0.5}
 
 
@@ -51,6 +53,32 @@ def load_backbone(options: settings.Backbone, download: bool = True) -> Backbone
     mean = tuple(statistics["mean"])
     std = tuple(statistics["std"])
     return Backbone(name, Preprocessing(options.image_size, mean, std, options.transform), network.state_dict())
+
+
+def last_frozen_module(network: nn.Module, name: str, blocks: int) -> str | None:
+    """The name of the module after which the last ``blocks`` blocks begin. None if they are the whole network.
+
+    A block is what timm takes features from: a stage of a convolutional network, or a layer of a transformer.
+    """
+    if not blocks:
+        return None
+    ends = _SMALL_CNN_BLOCKS if name == "cnn" else [block["module"] for block in getattr(network, "feature_info", ())]
+    modules = dict(network.named_modules())
+    ends = [end for end in dict.fromkeys(ends) if end and end in modules]
+    if blocks > len(ends):
+        raise InputError(
+            f"backbone.blocks={blocks} is more than the {len(ends)} blocks that {name} has. "
+            "backbone.finetune=true with backbone.blocks=0 trains all of it."
+        )
+    return ends[-blocks - 1] if blocks < len(ends) else None
+
+
+@cache
+def check_blocks(name: str, size: int, blocks: int) -> None:
+    """Refuse more blocks than the backbone has. Nothing is downloaded."""
+    name = "cnn" if name == "pixels" else name
+    with torch.random.fork_rng(devices=[]):
+        last_frozen_module(_network(name, size), name, blocks)
 
 
 def _network(name: str, size: int, pretrained: bool = False) -> nn.Module:

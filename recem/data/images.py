@@ -40,12 +40,8 @@ class Preprocessing:
     std: tuple[float, ...]
     transform: str
 
-    def crop(self, source: Picture, augment_seed: int | None = None) -> np.ndarray:
-        """(size, size, 3) uint8. With a seed it is augmented, the same way on whichever worker it lands."""
-        if augment_seed is not None:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(augment_seed)
-                return np.array(self._augment(open_image(source)))
+    def crop(self, source: Picture) -> np.ndarray:
+        """(size, size, 3) uint8."""
         if isinstance(source, np.ndarray) and source.shape == (self.size, self.size, 3):
             return source
         return np.array(self._crop(open_image(source)))
@@ -63,12 +59,3 @@ class Preprocessing:
             return v2.CenterCrop(self.size)
         resize = v2.Resize(self.size, v2.InterpolationMode.BICUBIC)
         return v2.Compose([resize, v2.CenterCrop(self.size)])
-
-    @cached_property
-    def _augment(self) -> torch.nn.Module:
-        from torchvision.transforms import v2
-
-        if self.transform == "paper":
-            jitter = v2.ColorJitter(brightness=32 / 255, saturation=(0.5, 1.5))
-            return v2.Compose([jitter, v2.RandomResizedCrop(self.size), v2.RandomHorizontalFlip()])
-        return v2.Compose([v2.RandomResizedCrop(self.size, scale=(0.7, 1.0)), v2.RandomHorizontalFlip()])

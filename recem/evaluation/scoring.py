@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from recem.data.dataset import Split
 from recem.evaluation.held_out import HeldOut
 from recem.evaluation.outputs import Evaluation
 from recem.evaluation.registry import METRICS, metric_names
@@ -37,7 +38,8 @@ def evaluate(base: Base, realigner: Realigner | None, final: bool, outcome: Outc
             _add_details(evaluation, list(inputs.concepts.names), outcome)
         del evaluation  # or two splits would be in memory while the next is encoded
     if final and inputs.probes:
-        logits = base.model.encode(base.encode(inputs.probes.inputs)).logits
+        unlabelled = np.zeros(len(inputs.probes.inputs))
+        logits = base.model.encode(base.encode(Split(inputs.probes.inputs, unlabelled, unlabelled))).logits
         heatmaps.record(inputs.probes, logits.cpu().numpy(), inputs.concepts, outcome)
 
 

@@ -4,6 +4,8 @@ SETTINGS = {
     "backbone.name": "backbone",
     "backbone.weights": "backbone weights",
     "backbone.finetune": "fine-tuning",
+    "backbone.blocks": "trained blocks",
+    "backbone.lr": "backbone learning rate",
     "backbone.image_size": "image size",
     "backbone.transform": "image transform",
     "backbone.augment": "augmentation",

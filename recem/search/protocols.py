@@ -1,6 +1,6 @@
 """The seams of a study: what its trials train, where they run, and who is told of its progress."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -55,6 +55,8 @@ class TrialContext:
     on_report: Callable[[Report], None]
     on_step: Callable[[], None] = lambda: None
     """A sign of progress within an epoch. It must cost next to nothing."""
+    copy_images: Callable[[str], Iterable[bytes]] = lambda key: ()
+    """The chunks of a file in the driver's image cache, or none."""
 
 
 class TrialRunner(Protocol):

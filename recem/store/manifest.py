@@ -11,7 +11,7 @@ from recem.config.concept_metrics import CONCEPT_METRICS, for_data
 from recem.config.metrics import Metric, on_test
 from recem.config.options import Goal
 from recem.config.requirements import Requirement
-from recem.config.settings import Point
+from recem.config.settings import DEFAULTS, Point, with_implied
 from recem.config.space import Range, from_json, spell
 from recem.credentials import without_credentials
 from recem.errors import some
@@ -36,7 +36,7 @@ class Inherited(BaseModel):
         return str(chosen.get("model.kind", self.defaults["model.kind"]))
 
     def under(self, chosen: Point) -> Point:
-        return self.defaults | self.by_model.get(self.kind(chosen), {}) | chosen
+        return self.defaults | self.by_model.get(self.kind(chosen), {}) | with_implied(chosen)
 
 
 class Counts(BaseModel):
@@ -267,7 +267,9 @@ class StudyManifest(BaseModel):
         """A configuration's values of the settings that have been added, or given new defaults, since it began."""
         values = self.values(point)
         changes = changes_since(self.edition) if self.workload == "concept" else []
-        return {name: values[name] for change in changes for name in (*change.new_settings, *change.new_defaults)}
+        names = [name for change in changes for name in change.new_defaults]
+        names += [name for change in changes for name, old in change.new_settings.items() if old != DEFAULTS[name]]
+        return {name: values[name] for name in names}
 
     def spelled_out(self, point: Point) -> Point:
         """What today's ``recem train`` must be told, to train a configuration as this study does."""

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from recem.config.settings import Settings
 from recem.data.dataset import Split
-from recem.data.features import Pictures
+from recem.data.row_files import RowFiles
 from recem.hashing import code_digest, digest
 from recem.models.base import Batch, ConceptModel, Progress, Shape, imbalance_weights
 from recem.training.checkpoints import TensorFile
 from recem.training.configuration import active, base_values, engine_name
 from recem.training.engines import Optimization
-from recem.training.image_batches import ImageBatches, encode_all
+from recem.training.finetuning import FineTuning
 from recem.training.inputs import Inputs, targets
 from recem.training.loop import Context, Epoch, Record, Task, batch_rows, drop_checkpoint, fit
 from recem.training.network import Objective, build_model, for_inference
@@ -31,23 +31,24 @@ _CODE = ("data", "models", "interventions", "metrics", "training", "config/setti
 class Base:
     key: str
     model: ConceptModel
-    backbone: nn.Module | None
+    finetuning: FineTuning | None
     inputs: Inputs
     context: Context
 
-    def encode(self, samples: Pictures) -> Tensor:
-        """(N, F): what the concept model reads."""
-        if self.backbone is None or self.inputs.backbone is None:
-            return torch.tensor(samples, device=self.context.dist.device)
-        return encode_all(self.backbone, samples, self.inputs.backbone.preprocessing, self.context.dist)
+    def encode(self, split: Split, rows: np.ndarray | None = None) -> Tensor:
+        """(N, F): what the concept model reads of a split, or of some of its rows."""
+        if self.finetuning:
+            return self.finetuning.encode(split, rows)
+        features = np.asarray(split.inputs)
+        return torch.tensor(features if rows is None else features[rows], device=self.context.dist.device)
 
     def features(self, split: str) -> Tensor:
         """A fine-tuned backbone's are cached, for the other trials over this base model."""
-        if self.backbone is None:
-            return self.encode(self.inputs.splits[split].inputs)
+        if self.finetuning is None:
+            return self.encode(self.inputs.splits[split])
         key = f"features-{digest(self.key, split)}"
         if not (stored := self.context.reserve(key)):
-            stored = TensorFile({"split": {"features": self.encode(self.inputs.splits[split].inputs)}}, {})
+            stored = TensorFile({"split": {"features": self.encode(self.inputs.splits[split])}}, {})
             self.context.keep(key, stored)
         return stored.parts["split"]["features"].to(self.context.dist.device)
 
@@ -56,7 +57,8 @@ class Base:
         return torch.cat([self.model.encode(part).probabilities for part in features.split(CHUNK)])
 
     def weights(self) -> dict[str, dict[str, Tensor]]:
-        return {"model": self.model.state_dict(), "backbone": self.backbone.state_dict() if self.backbone else {}}
+        backbone = self.finetuning.network.state_dict() if self.finetuning else {}
+        return {"model": self.model.state_dict(), "backbone": backbone}
 
 
 def train_base(
@@ -70,21 +72,21 @@ def train_base(
     base = _untrained(key, settings, inputs, context)
     if stored := context.reserve(f"base-{key}"):
         for_inference(base.model).load_state_dict(stored.parts["model"])
-        if base.backbone is not None:
-            base.backbone.load_state_dict(stored.parts["backbone"])
+        if base.finetuning:
+            base.finetuning.network.load_state_dict(stored.parts["backbone"])
         context.history += stored.notes["history"]
         context.cached.append("base model")
         return base
 
-    train = inputs.splits["train"] if rows is None else inputs.splits["train"].take(rows)
-    truth = targets(train, dist.device)
+    train = inputs.splits["train"]
+    truth = targets(train if rows is None else train.take(rows), dist.device)
     start = len(context.history)
     if "model.imbalance" in active(settings) and settings.model.imbalance:
         base.model.concept_weights.copy_(imbalance_weights(truth))
     for stage in base.model.stages:
-        yield from fit(_task(base, stage, train, truth), context)
+        yield from fit(_task(base, stage, rows, truth), context)
     with torch.no_grad():
-        for_inference(base.model).calibrate(lambda: base.encode(train.inputs), truth)
+        for_inference(base.model).calibrate(lambda: base.encode(train, rows), truth)
     context.keep(f"base-{key}", TensorFile(base.weights(), {"history": context.history[start:]}))
     for stage in base.model.stages:
         drop_checkpoint(f"{key}-{stage}", context)
@@ -94,20 +96,20 @@ def train_base(
 def _untrained(key: str, settings: Settings, inputs: Inputs, context: Context) -> Base:
     device = context.dist.device
     samples = inputs.splits["train"].inputs
-    backbone = None
+    finetuning = None
     if inputs.backbone is None:
         width = np.shape(samples)[1]  # type: ignore[arg-type]
     else:
-        backbone = inputs.backbone.build().to(device)
-        side = inputs.backbone.preprocessing.size
-        with torch.no_grad():
-            width = backbone(torch.zeros(1, 3, side, side, device=device)).shape[1]
+        files = RowFiles(copy=context.copy_images, on_progress=context.on_step)
+        finetuning = FineTuning(inputs.backbone, settings.backbone, context.dist, files)
+        width = finetuning.width
     context.reseed("initial weights")
     model = build_model(Shape(width, inputs.concepts, len(inputs.description["classes"])), settings)
-    return Base(key, model.to(device), backbone, inputs, context)
+    return Base(key, model.to(device), finetuning, inputs, context)
 
 
-def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
+def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Task:
+    """``truth`` is that of the training split, or of the ``subset`` of its rows."""
     model = base.model
     dist = base.context.dist
     settings = model.settings
@@ -116,25 +118,27 @@ def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
     labels_only = stage == "labels"
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(stage == "joint" or name.startswith("head.") == labels_only)
-    backbone = None if labels_only else base.backbone
+    finetuning = None if labels_only else base.finetuning
     epochs = options.head_epochs if labels_only else options.epochs
+    train = base.inputs.splits["train"]
     val = base.inputs.splits["val"]
-    fixed = [base.encode(split.inputs) for split in (train, val)] if backbone is None else []
+    fixed = [] if finetuning else [base.encode(train, subset), base.encode(val)]
     val_truth = targets(val, dist.device)
 
     def beta(epochs_done: float) -> float:
         return beta_at(settings.beta, epochs_done / epochs) if "beta.max" in values else 0.0
 
     def batches(epoch: int) -> Iterator[tuple[Any, ...]]:
-        order = batch_rows(len(train), options.batch_size)
-        images = None if fixed else _image_batches(base, train, order)
+        order = batch_rows(len(truth.labels), options.batch_size)
+        in_split = order if subset is None else [torch.tensor(subset)[rows] for rows in order]
+        images = finetuning.batches(train, in_split, options.accumulation) if finetuning else None
         for step, rows in enumerate(order):
             rows = rows.to(dist.device, non_blocking=True)
             progress = Progress(stage, epoch * len(order) + step, beta(epoch + step / len(order)))
             yield fixed[0][rows] if images is None else next(images), truth.take(rows), progress
 
     def validate(epoch: int) -> Record:
-        record = _monitor(model, fixed[1] if fixed else base.encode(val.inputs), val_truth, stage)
+        record = _monitor(model, fixed[1] if fixed else base.encode(val), val_truth, stage)
         return record | ({"beta": beta(epoch)} if "beta.max" in values else {})
 
     optimization = Optimization(
@@ -145,6 +149,7 @@ def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
         clip=options.clip,
         engine=engine_name(settings, dist.size),
         zero=options.zero,
+        backbone_lr=settings.backbone.lr,
     )
     first_kept = 1
     if values.get("train.keep") == "after_warmup":
@@ -152,7 +157,9 @@ def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
     return Task(
         stage=stage,
         key=f"{base.key}-{stage}",
-        module=Objective(model, backbone, dist),
+        module=Objective(model, finetuning.network, dist, finetuning.cut)
+        if finetuning
+        else Objective(model, None, dist),
         batches=batches,
         validate=validate,
         optimization=optimization,
@@ -161,15 +168,6 @@ def _task(base: Base, stage: str, train: Split, truth: Batch) -> Task:
         decay_patience=options.decay_patience,
         first_kept=first_kept,
     )
-
-
-def _image_batches(base: Base, train: Split, order: tuple[Tensor, ...]) -> Iterator[Any]:
-    assert base.inputs.backbone is not None
-    settings = base.model.settings
-    preprocessing = base.inputs.backbone.preprocessing
-    seed = int(torch.randint(2**30, ())) if settings.backbone.augment else None
-    parts = settings.train.accumulation
-    return ImageBatches(train.inputs, preprocessing, order, base.context.dist, parts, seed).stream()
 
 
 def _monitor(model: ConceptModel, features: Tensor, truth: Batch, stage: str) -> Record:

@@ -1,6 +1,15 @@
 """From what a user chose to full settings, and which of those have any effect."""
 
-from recem.config.settings import DEFAULTS, Settings, Value, Values, paper_preset, paper_preset_by_model, parse
+from recem.config.settings import (
+    DEFAULTS,
+    Settings,
+    Value,
+    Values,
+    paper_preset,
+    paper_preset_by_model,
+    parse,
+    with_implied,
+)
 from recem.errors import InputError, unknown
 from recem.interventions.policies import POLICIES
 from recem.interventions.realigners import ARCHITECTURE, REALIGNERS
@@ -50,6 +59,7 @@ def model_defaults(kind: str, suited: Values) -> dict[str, Value]:
 def resolve(chosen: Values, suited: Values | None = None) -> Settings:
     """General defaults, then those ``suited`` to the data, then the model's, then what was ``chosen``."""
     suited = suited or {}
+    chosen = with_implied(chosen)
 
     def choice(name: str) -> str:
         return str(chosen.get(name, suited.get(name, DEFAULTS[name])))
@@ -100,7 +110,9 @@ def active(settings: Settings) -> dict[str, Value]:
     if len(model.stages) == 1:
         idle |= {"train.head_epochs", "train.head_lr"}
     if not settings.backbone.finetune:
-        idle |= {"backbone.augment", "train.accumulation"}
+        idle |= {"backbone.augment", "backbone.lr", "train.accumulation"}
+    if settings.backbone.blocks and not settings.backbone.finetune:  # at 0 it is what makes the backbone frozen
+        idle.add("backbone.blocks")
     return {name: value for name, value in flat.items() if name not in idle and not name.startswith("data.")}
 
 

@@ -3,7 +3,6 @@
 import copy
 import logging
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -25,9 +24,16 @@ class Optimization:
     clip: float = 0.0
     engine: str = "torch"
     zero: int = 0
+    backbone_lr: float = 0.0
+    """Of the module's ``backbone``; 0 is ``lr``. The two decay together."""
 
-    def build(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        trained = [parameter for parameter in parameters if parameter.requires_grad]
+    def build(self, module: nn.Module) -> torch.optim.Optimizer:
+        groups: dict[float, list[nn.Parameter]] = {}
+        for name, parameter in module.named_parameters():
+            if parameter.requires_grad:
+                own = self.backbone_lr if name.startswith("backbone.") else 0.0
+                groups.setdefault(own / self.lr or 1.0, []).append(parameter)
+        trained = [{"params": group, "factor": factor, "lr": factor * self.lr} for factor, group in groups.items()]
         if self.optimizer == "sgd":
             return torch.optim.SGD(trained, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True)
         kind = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
@@ -41,7 +47,7 @@ class TorchEngine:
         self.module = module
         self.options = options
         self.dist = dist
-        self.optimizer = options.build(module.parameters())
+        self.optimizer = options.build(module)
 
     def step(self, *batch: Any) -> dict[str, Tensor]:
         losses = self.module(*batch)
@@ -54,7 +60,7 @@ class TorchEngine:
 
     def set_rate(self, lr: float) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = lr
+            group["lr"] = lr * group["factor"]
 
     def publish(self) -> None:
         """Bring the module that was handed in up to date."""
@@ -98,6 +104,8 @@ class DeepSpeedEngine(TorchEngine):
             "timers": {"throughput": {"enabled": False}},  # it would wait for the device twice in each step
         }
         self.engine = deepspeed.initialize(model=trained, optimizer=self.optimizer, config=config)[0]
+        if not options.zero and (backbone := getattr(trained, "backbone", None)):
+            backbone.to(memory_format=torch.channels_last)  # only now, since its first broadcast cannot take that
         self._gathered = deepspeed.zero.GatheredParameters
 
     def step(self, *batch: Any) -> dict[str, Tensor]:

@@ -9,16 +9,20 @@ import torch
 
 from recem.cache import OptionalCache
 from recem.concepts import Concepts
+from recem.config.settings import Backbone as BackboneSettings
 from recem.config.settings import Settings, Values, parse
 from recem.data.backbones import Backbone, load_backbone
 from recem.data.dataset import Dataset, Split
-from recem.data.features import Extractor, cached_features, extract
+from recem.data.features import Extractor, cached_features, extract, usable_cpus
+from recem.data.pixels import Pixels
 from recem.data.registry import load_dataset
+from recem.data.row_files import RowFiles
 from recem.errors import InputError
 from recem.hashing import digest
 from recem.models.base import Batch
 from recem.training import heatmaps
 from recem.training.configuration import custom_defaults
+from recem.training.finetuning import pixels_of
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,16 @@ def targets(split: Split, device: torch.device) -> Batch:
 
 def inputs_key(settings: Settings) -> str:
     """Trials of one study with the same key can share their inputs."""
-    return digest(settings.backbone.model_dump(exclude={"augment"}), settings.metrics.heatmaps)
+    unread = {"blocks", "lr"} if settings.backbone.finetune else {"blocks", "lr", "augment"}
+    return digest(settings.backbone.model_dump(exclude=unread), settings.metrics.heatmaps)
+
+
+def pixels_needed(splits: dict[str, Split], options: BackboneSettings) -> dict[str, Pixels]:
+    """What fine-tuning decodes, by a name for each."""
+    needed = {name: pixels_of(split, options) for name, split in splits.items()}
+    if options.augment:
+        needed["train for augmentation"] = pixels_of(splits["train"], options, augmented=True)
+    return needed
 
 
 def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract, download: bool = True) -> Inputs:
@@ -76,7 +89,12 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
         raise InputError("backbone.finetune needs images, and this data set holds features.")
     key = digest(dataset.fingerprint, description["backbone"], description.get("preprocessing"))
     inputs = Inputs(key, dataset.concepts, splits, dataset.paired, description, backbone, probes=probes)
-    return inputs if settings.backbone.finetune else _frozen(inputs, extractor)
+    if not settings.backbone.finetune:
+        return _frozen(inputs, extractor)
+    files = RowFiles()
+    for name, pixels in pixels_needed(splits, settings.backbone).items():
+        pixels.cached(files, usable_cpus(), name)
+    return inputs
 
 
 def _frozen(inputs: Inputs, extractor: Extractor) -> Inputs:

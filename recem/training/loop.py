@@ -51,6 +51,8 @@ class Context:
     """Epochs that were taken from a checkpoint."""
     on_report: Callable[[Report], None] = lambda report: None
     on_step: Callable[[], None] = lambda: None
+    copy_images: Callable[[str], Iterable[bytes]] = lambda key: ()
+    """A file of the driver's image cache."""
 
     def reseed(self, *purpose: object) -> None:
         """Random state follows from the seed and the purpose, so a checkpoint restores it by its epoch alone."""

@@ -10,10 +10,11 @@ from recem.config.settings import Settings
 from recem.interventions.realigners import build_realigner
 from recem.models.base import Batch, ConceptModel, Progress, Shape
 from recem.models.registry import MODELS
+from recem.training.blocks import Cut
 from recem.training.configuration import active, model_settings, trains_jointly
 from recem.training.distributed import DistContext, SynchronisedNorm
+from recem.training.finetuning import Images
 from recem.training.hardware import autocast
-from recem.training.image_batches import Images
 
 
 def build_model(shape: Shape, settings: Settings) -> ConceptModel:
@@ -31,11 +32,14 @@ def for_inference(model: ConceptModel) -> ConceptModel:
 
 
 class Objective(nn.Module):
-    def __init__(self, model: ConceptModel, backbone: nn.Module | None, dist: DistContext) -> None:
+    def __init__(
+        self, model: ConceptModel, backbone: nn.Module | None, dist: DistContext, cut: Cut | None = None
+    ) -> None:
         super().__init__()
         self.backbone = backbone
         self.model = model
         self.dist = dist
+        self.cut = cut
         self.precision = model.settings.train.precision
         own = model_settings(model.settings)
         self.weights = {
@@ -43,6 +47,12 @@ class Objective(nn.Module):
             for name, value in active(model.settings).items()
             if name.startswith("loss.") or name in own
         }
+
+    def train(self, mode: bool = True) -> "Objective":
+        super().train(mode)
+        if self.backbone is not None and self.cut:
+            self.cut.set_mode(self.backbone, mode)
+        return self
 
     def forward(self, inputs: Tensor | Images, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         with autocast(self.dist.device, self.precision):
@@ -55,14 +65,14 @@ class Objective(nn.Module):
 
         Memory is then one part's, while the loss still sees the whole batch.
         """
-        parts = [part.to(self.dist.device, non_blocking=True) for part in images.parts]
+        parts = images.parts
         if len(parts) == 1:
-            own = self._encode(parts[0])
+            own = self._encode(parts[0], images.at_cut)
         else:
-            own = torch.cat([checkpoint(self._encode, part, use_reentrant=False) for part in parts])
+            own = torch.cat([checkpoint(self._encode, part, images.at_cut, use_reentrant=False) for part in parts])
         return self.dist.gather(own.float(), images.positions, count)
 
-    def _encode(self, images: Tensor) -> Tensor:
+    def _encode(self, part: Tensor, at_cut: bool) -> Tensor:
         assert self.backbone is not None
         with SynchronisedNorm() if self.dist.size > 1 else nullcontext():
-            return self.backbone(images)
+            return self.cut.after(self.backbone, part) if self.cut and at_cut else self.backbone(part)

@@ -185,5 +185,5 @@ def _out_of_fold(base: Base) -> Tensor:
         context = replace(base.context, history=[], cached=[])
         other = to_end(train_base(settings, base.inputs, context, np.flatnonzero(fold_of != fold)))
         held = np.flatnonzero(fold_of == fold)
-        probabilities[held] = other.probabilities(other.encode(train.take(held).inputs))
+        probabilities[held] = other.probabilities(other.encode(train, held))
     return probabilities

@@ -62,6 +62,11 @@ class CacheActor:
         async with self._turns:
             return await asyncio.to_thread(_read_chunk, self._cache.folder / key, offset)
 
+    async def read_images(self, key: str, offset: int) -> bytes:
+        """Likewise, from the image cache beside the stages."""
+        async with self._turns:
+            return await asyncio.to_thread(_read_chunk, self._cache.folder.with_name("images") / key, offset)
+
     async def write(self, user: User, offset: int, chunk: list[Any]) -> bool:
         """Add to the trial's partial file. The chunk comes as a reference, which is followed only in its turn."""
         async with self._turns:

@@ -1,6 +1,6 @@
 """The driver's stage cache, as a worker sees it. Large files take the shortest way that there is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -99,6 +99,12 @@ class RemoteCache:
         if self._own_place(key):
             self._routes.delete_checkpoint(key)
         self._actor.call("delete", key)
+
+    def copy_images(self, key: str) -> Iterator[bytes]:
+        offset = 0
+        while chunk := self._actor.call("read_images", key, offset):
+            offset += len(chunk)
+            yield chunk
 
     def _own_place(self, key: str) -> Folder | None:
         return self._routes.shared_checkpoints if key.startswith(CHECKPOINT) else None

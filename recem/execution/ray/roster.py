@@ -141,7 +141,7 @@ class Roster:
         elif found.missing:
             self.exclude(
                 node,
-                "Fine-tuning needs the images at the same path on every node. "
+                "The images are too large for the cache, so every node needs them at the same path. "
                 f"{len(found.missing)} are missing there or have another size, such as {found.missing[0]}.",
             )
         else:

@@ -131,7 +131,7 @@ class TrialWorker:
         self._loaded.shipment.enter_folder()  # Tune, or the last trial, may have left it
         user = User(spec.trial_id, spec.seed, assignment.study)
         cache = RemoteCache(self._cache, self._loaded.routes, user, on_report)
-        context = TrialContext(self.dist, cache, self._should_stop, on_report, on_step)
+        context = TrialContext(self.dist, cache, self._should_stop, on_report, on_step, cache.copy_images)
         return self._loaded.runner.run(spec, self._inputs, context)
 
     def _fetch(self, key: str) -> Any:

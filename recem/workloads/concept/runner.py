@@ -50,6 +50,7 @@ class ConceptRunner:
         )
         trial.context.on_report = context.on_report
         trial.context.on_step = context.on_step
+        trial.context.copy_images = context.copy_images
         ladder = Ladder(context.should_stop, spec.may_prune)
         pruned = False
         with closing(trial.steps()) as epochs:

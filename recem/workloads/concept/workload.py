@@ -9,12 +9,13 @@ from recem.config.settings import Point, Settings, parse_complete
 from recem.config.space import spell
 from recem.config.study import Study
 from recem.data.features import Extractor, extract
+from recem.data.row_files import fits
 from recem.errors import InputError, Notify
 from recem.search.protocols import Machines, Needs
 from recem.search.trials import Configuration, TrialSpec
 from recem.store.manifest import StudyManifest
 from recem.training.configuration import active, resolve
-from recem.training.inputs import Inputs, inputs_key, prepare, read_data
+from recem.training.inputs import Inputs, inputs_key, pixels_needed, prepare, read_data
 from recem.user_code.fingerprint import UserCode
 from recem.workloads.concept import timing
 from recem.workloads.concept.description import describe
@@ -68,6 +69,10 @@ class ConceptWorkload:
             check_fits(_settings(configuration), len(self.dataset.splits["train"]), self._options.workers)
         if not _finetunes(known):
             return Needs(whole_gpu=False)
+        options = {settings.backbone for settings in map(_settings, known) if settings.backbone.finetune}
+        needed = [pixels for own in options for pixels in pixels_needed(self.dataset.splits, own).values()]
+        if all(fits(*pixels.shape) for pixels in needed):  # the nodes copy them from the driver's cache
+            return Needs(whole_gpu=True)
         listed = [split.inputs for split in self.dataset.splits.values() if isinstance(split.inputs, list)]
         return Needs(whole_gpu=True, files=[file for inputs in listed for file in inputs if isinstance(file, Path)])
 

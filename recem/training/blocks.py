@@ -1,0 +1,88 @@
+"""Training only a backbone's last blocks, and running it from where they begin.
+
+It works by hooks, so it needs to know nothing of a network but the names of the modules that end its blocks.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from recem.errors import InputError
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the cut."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Between a backbone's frozen part and its trained one."""
+
+    end: str
+    """The module that ends the frozen part."""
+    trained: tuple[str, ...]
+    """The modules that run after it."""
+    size: int
+    """The side of an input image."""
+    shape: tuple[int, ...] | None = None
+    """Of a sample's activations at the cut. None if the trained part reads more than these, as by a skip connection."""
+
+    def freeze(self, network: nn.Module) -> None:
+        network.requires_grad_(False)
+        for name in self.trained:
+            network.get_submodule(name).requires_grad_(True)
+
+    def set_mode(self, network: nn.Module, training: bool) -> None:
+        """The frozen part's batch normalisation keeps its statistics."""
+        network.eval()
+        for name in self.trained:
+            network.get_submodule(name).train(training)
+
+    @torch.no_grad()
+    def before(self, network: nn.Module, images: Tensor) -> Tensor:
+        """The frozen part's activations."""
+        found = []
+
+        def stop(module: nn.Module, inputs: object, output: Tensor) -> None:
+            found.append(output)
+            raise _Reached
+
+        with network.get_submodule(self.end).register_forward_hook(stop), suppress(_Reached):
+            network(images)
+        return found[0]
+
+    def after(self, network: nn.Module, activations: Tensor) -> Tensor:
+        """The features. The frozen part runs on one blank image, and its output is replaced."""
+        blank = activations.new_zeros(1, 3, self.size, self.size)
+        # A copy, since the next module may write into its input.
+        with network.get_submodule(self.end).register_forward_hook(lambda *_: activations.clone()):
+            return network(blank)
+
+
+@torch.no_grad()
+def find_cut(network: nn.Module, end: str, size: int) -> Cut:
+    """``network`` is on the CPU, and in evaluation mode."""
+    images = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+    early: set[str] = set()
+    late: list[str] = []
+    passed: list[bool] = []
+
+    def note(name: str) -> Callable[..., None]:
+        return lambda *_: late.append(name) if passed else early.add(name)
+
+    with ExitStack() as hooks:
+        for name, module in network.named_modules():
+            hooks.enter_context(module.register_forward_pre_hook(note(name)))
+        hooks.enter_context(network.get_submodule(end).register_forward_hook(lambda *_: passed.append(True)))
+        features = network(images)
+    cut = Cut(end, tuple(name for name in late if name not in early), size)
+    if not any(list(network.get_submodule(name).parameters()) for name in cut.trained):
+        raise InputError("backbone.blocks leaves no weights of this backbone to train. Raise it, or set it to 0.")
+    with suppress(RuntimeError, AttributeError, TypeError, ValueError):  # the shapes differ, or it is not one tensor
+        activations = cut.before(network, images)
+        if len(activations) == 2 and torch.allclose(cut.after(network, activations), features, rtol=1e-3, atol=1e-5):
+            return replace(cut, shape=tuple(activations.shape[1:]))
+    return cut

@@ -1,0 +1,163 @@
+"""A backbone that is being fine-tuned, and the batches that it reads, shared out among a trial's workers."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recem.config import settings
+from recem.data.backbones import Backbone, last_frozen_module
+from recem.data.dataset import Split
+from recem.data.pixels import ASPECT_BYTES, Pixels
+from recem.data.row_files import RowFiles
+from recem.hashing import code_digest, digest
+from recem.training.augmentation import DRAWS, augment
+from recem.training.blocks import Cut, find_cut
+from recem.training.distributed import DistContext
+from recem.training.feeds import Feed
+
+_EVALUATION_PIXELS = 32 * 224**2
+_CODE = ("data/backbones.py", "training/blocks.py", "training/finetuning.py")
+
+Stream = Callable[[Sequence[Tensor]], Iterator[Tensor]]
+"""From batches of a split's rows to what the backbone reads of each."""
+
+
+class Images(NamedTuple):
+    """One worker's share of a batch."""
+
+    parts: list[Tensor]
+    positions: Tensor
+    """Where in the batch the parts' rows belong."""
+    at_cut: bool
+    """Whether the parts are the frozen blocks' activations, and not images."""
+
+
+def pixels_of(split: Split, options: settings.Backbone, augmented: bool = False) -> Pixels:
+    return Pixels(split.inputs, split.digests, options.image_size, options.transform, whole=augmented)
+
+
+class FineTuning:
+    def __init__(self, backbone: Backbone, options: settings.Backbone, dist: DistContext, files: RowFiles) -> None:
+        self._backbone = backbone
+        self._options = options
+        self._dist = dist
+        self._files = files
+        self._augmented: dict[str, Feed] = {}
+        self._plain: dict[str, Stream] = {}
+        network = backbone.build()
+        end = last_frozen_module(network, backbone.name, options.blocks)
+        self.cut: Cut | None = find_cut(network, end, options.image_size) if end else None
+        with torch.no_grad():
+            self.width: int = network(torch.zeros(1, 3, options.image_size, options.image_size)).shape[1]
+        self.network = network.to(dist.device)
+        if self.cut:
+            self.cut.freeze(self.network)
+        self._mean = torch.tensor(backbone.preprocessing.mean, device=dist.device).view(3, 1, 1)
+        self._std = torch.tensor(backbone.preprocessing.std, device=dist.device).view(3, 1, 1)
+
+    def batches(self, split: Split, order: Sequence[Tensor], parts: int) -> Iterator[Images]:
+        """This worker's share of each training batch, in ``parts``. The random numbers are drawn at once."""
+        positions = [[self._dist.shard(part) for part in torch.arange(len(rows)).tensor_split(parts)] for rows in order]
+        own = [rows[part] for rows, shares in zip(order, positions, strict=True) for part in shares]
+        augmented = self._options.augment
+        stream = self._augmenting(split, own) if augmented else self._unchanged(split)(own)
+        at_cut = self._starts_at_cut and not augmented
+        return (Images(list(islice(stream, parts)), torch.cat(shares), at_cut) for shares in positions)
+
+    @torch.no_grad()
+    def encode(self, split: Split, rows: np.ndarray | None = None) -> Tensor:
+        """(N, F) in fp32. Workers share the rows out without padding, so each is counted once."""
+        chosen = torch.arange(len(split)) if rows is None else torch.tensor(rows)
+        batches = chosen.split(self._at_once * self._dist.size)
+        positions = [self._dist.shard(torch.arange(len(batch))) for batch in batches]
+        stream = self._unchanged(split)([batch[own] for batch, own in zip(batches, positions, strict=True)])
+        self.network.eval()
+        features = []
+        for batch, own, share in zip(batches, positions, stream, strict=True):
+            encoded = share.new_zeros(0, self.width) if not len(own) else self._finish(share)
+            features.append(self._dist.gather(encoded, own, len(batch)))
+            self._files.on_progress()
+        return torch.cat(features)
+
+    @property
+    def _starts_at_cut(self) -> bool:
+        return self.cut is not None and self.cut.shape is not None
+
+    @property
+    def _at_once(self) -> int:
+        return min(_EVALUATION_PIXELS // self._options.image_size**2 + 1, 256)
+
+    def _finish(self, share: Tensor) -> Tensor:
+        return self.cut.after(self.network, share) if self.cut and self._starts_at_cut else self.network(share)
+
+    def _augmenting(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        pixels = pixels_of(split, self._options, augmented=True)
+        if pixels.key not in self._augmented:
+            self._augmented[pixels.key] = self._feed(pixels)
+        device = self._dist.device
+        draws = torch.rand(len(split), DRAWS).to(device, non_blocking=True)
+
+        def crops(rows: Tensor, content: Tensor) -> Tensor:
+            aspects = content[:, -ASPECT_BYTES:].flatten().clone().view(torch.float32)
+            own = draws[rows.to(device, non_blocking=True)]
+            whole = _scaled(content, pixels.side)
+            return self._normalised(augment(whole, aspects, own, pixels.size, pixels.transform))
+
+        return map(crops, batches, self._augmented[pixels.key].stream(batches))
+
+    def _unchanged(self, split: Split) -> Stream:
+        """Images as evaluation sees them or, if there is a frozen part, its activations."""
+        pixels = pixels_of(split, self._options)
+        if pixels.key in self._plain:
+            return self._plain[pixels.key]
+        stream = self._activations(pixels) if self._starts_at_cut else self._images(pixels)
+        if pixels.digests:
+            self._plain[pixels.key] = stream
+        return stream
+
+    def _images(self, pixels: Pixels) -> Stream:
+        feed = self._feed(pixels)
+        return lambda batches: (self._normalised(_scaled(content, pixels.side)) for content in feed.stream(batches))
+
+    def _activations(self, pixels: Pixels) -> Stream:
+        """In fp32, whether they come from the cache or not."""
+        cut = self.cut
+        assert cut is not None and cut.shape is not None
+        axes = (0, 2, 3, 1) if len(cut.shape) == 3 else range(len(cut.shape) + 1)  # feature maps are channels last
+        stored_shape = [cut.shape[axis - 1] for axis in axes[1:]]
+
+        def chunks() -> Iterator[bytes]:
+            for images in self._images(pixels)(torch.arange(len(pixels.pictures)).split(self._at_once)):
+                yield cut.before(self.network, images).permute(*axes).cpu().numpy().tobytes()
+
+        def restored(content: Tensor) -> Tensor:
+            return content.view(torch.float32).unflatten(1, stored_shape).movedim(tuple(range(len(axes))), tuple(axes))
+
+        stored = None
+        if pixels.digests:
+            weights = [self._backbone.weights_digest(), self._mean.tolist(), self._std.tolist()]
+            how = [code_digest(*_CODE), self._dist.device.type, torch.__version__]
+            shape = len(pixels.pictures), 4 * math.prod(stored_shape)
+            stored = self._files.open(digest(pixels.key, weights, cut.end, how), shape, chunks)
+        if stored is None:
+            images = self._images(pixels)
+            return lambda batches: (cut.before(self.network, batch) for batch in images(batches))
+        feed = Feed(stored, self._dist)
+        return lambda batches: map(restored, feed.stream(batches))
+
+    def _feed(self, pixels: Pixels) -> Feed:
+        stored = pixels.cached(self._files, self._dist.threads)
+        return Feed(pixels.decode if stored is None else stored, self._dist)
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        return ((images - self._mean) / self._std).contiguous(memory_format=torch.channels_last)
+
+
+def _scaled(content: Tensor, side: int) -> Tensor:
+    """(B, 3, side, side) between 0 and 1, from rows of ``Pixels``."""
+    return (content[:, :-ASPECT_BYTES].unflatten(1, (side, side, 3)) / 255).movedim(-1, 1)
