@@ -23,12 +23,12 @@ from recem.report.document import (
     Block,
     Command,
     Document,
+    Marks,
     Table,
     Text,
 )
 from recem.report.labels import Labels
 from recem.report.sensitivity_sentences import direction_sentence
-from recem.report.setting_axes import Marks
 from recem.report.wording import Scale, exact_text, in_percent, share_text, with_unit_column
 
 _MOST_ROWS = 6

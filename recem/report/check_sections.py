@@ -11,10 +11,9 @@ from recem.analysis.health import Check
 from recem.analysis.sensitivity import Sensitivity
 from recem.report import sensitivity_sentences as sentences
 from recem.report.cautions import shortened
-from recem.report.document import FAILURES, HEALTH, MISSING, Bullets, Document, Figure, Table, Text
+from recem.report.document import FAILURES, HEALTH, MISSING, Bullets, Document, Figure, Marks, Table, Text
 from recem.report.labels import Labels
 from recem.report.sensitivity_sections import MOST_PANELS
-from recem.report.setting_axes import Marks
 from recem.report.wording import Scale, in_percent
 
 _MOST_ERRORS = 10

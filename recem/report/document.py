@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import pandas as pd
+
+from recem.config.settings import Point
 
 ANSWER = "The answer"
 FINDINGS = "What matters"
@@ -27,6 +29,9 @@ METHODS = "Methods"
 FIGURE_FILES = {"SVG": ".svg", "PDF": ".pdf", "one-column SVG": "_column.svg", "one-column PDF": "_column.pdf"}
 _NUMBER = re.compile(r"(< )?[-+]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?%?( [±\[].*)?")
 MISSING = "–"
+
+Marks = Mapping[str, Point]
+"""The ``default`` and the ``recommended`` values of the settings, as far as there are any."""
 
 
 @dataclass(kw_only=True)

@@ -11,8 +11,9 @@ from matplotlib.lines import Line2D
 
 from recem.analysis.factors import Factor
 from recem.report import setting_axes, style
+from recem.report.document import Marks
 from recem.report.labels import Labels
-from recem.report.setting_axes import PANEL_WIDTH, Marks
+from recem.report.setting_axes import PANEL_WIDTH
 from recem.report.style import BLUE, GREY, ORANGE, RED, SKY, entries_of, legend, panels, wrapped
 from recem.report.wording import Scale
 

@@ -13,9 +13,8 @@ from recem.analysis.sensitivity import Sensitivity
 from recem.analysis.sensitivity_tables import matters
 from recem.errors import listed
 from recem.report import sensitivity_sentences as sentences
-from recem.report.document import EFFECTS, MISSING, Block, Bullets, Document, Figure, Heading, Table, Text
+from recem.report.document import EFFECTS, MISSING, Block, Bullets, Document, Figure, Heading, Marks, Table, Text
 from recem.report.labels import Labels
-from recem.report.setting_axes import Marks
 from recem.report.wording import (
     Scale,
     exact_text,

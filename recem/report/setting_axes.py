@@ -1,7 +1,6 @@
 """An axis over one setting's values, with its safe, default and recommended values marked."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from recem.analysis.factors import Factor
-from recem.config.settings import Point
 from recem.config.space import holds
+from recem.report.document import Marks
 from recem.report.style import GREEN, RED, short
 from recem.report.wording import exact_text, value_text
-
-Marks = Mapping[str, Point]
-"""The ``default`` and the ``recommended`` values of the settings, as far as there are any."""
 
 PANEL_WIDTH = 1.35
 _LOOKS: dict[str, dict[str, Any]] = {

@@ -15,8 +15,9 @@ from recem.analysis.factors import Factor
 from recem.config.space import Choice
 from recem.report import setting_axes, style
 from recem.report.comparison_figures import lines_of
+from recem.report.document import Marks
 from recem.report.labels import Labels
-from recem.report.setting_axes import PANEL_WIDTH, Marks
+from recem.report.setting_axes import PANEL_WIDTH
 from recem.report.style import GREEN, GREY, legend, line, panels, wrapped
 from recem.report.wording import Scale
 

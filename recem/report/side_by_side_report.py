@@ -154,7 +154,7 @@ def _index_blocks(found: SideBySide, scale: Scale) -> list[Block]:
         f"{share_text(r.total)} [{share_text(r.total_low)}, {share_text(r.total_high)}]" for r in table.itertuples()
     ]
     grid = table.assign(cell=cells).pivot(index="setting", columns="study", values="cell")
-    shown = grid.reindex(index=order, columns=list(found.studies)).fillna(MISSING).rename_axis("Setting")
+    shown = grid.reindex(index=order, columns=list(found.studies)).astype(object).fillna(MISSING).rename_axis("Setting")
     shown = shown.rename(index=lambda name: labels.say(name, title=True)).reset_index(allow_duplicates=True)
     caption = "Total indices in percent, with 90% intervals."
     data = in_percent(table.drop(columns="deviation"), SHARES)

@@ -93,7 +93,7 @@ def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Verdict:
     action = f"Set the {len(values)} settings that matter"
     if len(values) <= _MOST_IN_A_HEADLINE:
         texts = [
-            f"{labels[name]} to about {significant(value, 2)}"
+            f"{labels[name]} to about {significant(float(value), 2)}"
             if found.effects[name].factor.continuous
             else f"{labels[name]} to {exact_text(value)}"
             for name, value in values.items()

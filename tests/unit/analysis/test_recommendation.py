@@ -49,8 +49,8 @@ def test_an_untried_optimum_is_confirmed_and_its_gain_explained(tmp_path):
     (smallest,) = [label for label, own in confirmation.expected.items() if own.origin == "smallest change"]
     assert list(confirmation.configurations[smallest]) == ["a"]
     page = (tmp_path / "report/report.md").read_text()
-    assert "The gain is shown on validation." in page
-    assert "That has a cost: val.recall gets worse by 1" in page
+    assert "(the gain is confirmed)" in page
+    assert "That has a cost: validation recall (val.recall) gets worse by 1" in page
 
 
 def test_a_lucky_seed_does_not_make_a_finalist(tmp_path):
@@ -147,7 +147,7 @@ def test_the_best_bet_is_recommended_although_its_gain_is_not_shown(tmp_path):
     results = recem.open_study(tmp_path)
     assert results.recommendation["a"] > 0.9
     assert not results.summary["gain"]["shown"]
-    assert "It is the best bet, but its gain is not shown." in str(results)
+    assert "(best bet: the gain is not certain)" in str(results)
 
 
 def test_the_defaults_stand_where_they_are_best(tmp_path):

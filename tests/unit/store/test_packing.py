@@ -30,7 +30,8 @@ def trained(tmp_path_factory):
 def test_a_packed_copy_has_the_same_report_and_nothing_private(trained, tmp_path, cli):
     whole = json.loads(cli("report", trained, "--json")[1])
     packed = json.loads(cli("pack", trained, "--to", tmp_path, "--json")[1])
-    assert {*whole.pop("files")} - {*packed["files"]} == {f"figures/heatmaps.{kind}" for kind in ("csv", "pdf", "svg")}
+    heatmaps = {f"figures/heatmaps{end}" for end in (".csv", ".pdf", ".svg", "_column.pdf", "_column.svg")}
+    assert {*whole.pop("files")} - {*packed["files"]} == heatmaps
     for file in packed.pop("files"):
         assert (tmp_path / "report" / file).read_bytes() == (trained / "report" / file).read_bytes(), file
     assert packed == whole

@@ -205,7 +205,7 @@ def test_a_deterministic_function_gets_its_better_setting_and_a_warning(tmp_path
     study = function_study(train=lambda config, trial: {"val.loss": 1e-6 * config["lr"]}, objective="val.loss")
     results = study.run(out=tmp_path, address="none", explore=4, optimize=0, confirm=1)
     assert results.recommendation["lr"] < 0.001
-    assert "Warning: Every seed gave the same val.loss" in str(results)
+    assert "Warning: Every seed gave the same validation loss" in str(results)
     assert results.summary["metrics"]["val.loss"]["margin"] < 1e-8
 
 
