@@ -29,8 +29,8 @@ def changes_of(findings: Findings) -> list[Change]:
     if confirmation is None or findings.recommended == confirmation.reference:
         return []
     study = findings.study
-    before = study.values(confirmation.round.configurations[confirmation.reference])
-    after = study.values(findings.recommended_point)
+    before = study.every_value(confirmation.round.configurations[confirmation.reference])
+    after = study.every_value(findings.recommended_point)
     named = [*findings.recommended_point, *confirmation.round.configurations[confirmation.reference]]
     names = [name for name in dict.fromkeys(named) if before.get(name) != after.get(name)]
     shares: dict[str, float] = {}

@@ -102,7 +102,7 @@ class Findings:
         """The searched settings of a confirmed configuration, or of the defaults, less those without effect there."""
         confirmation = self.confirmation
         point = confirmation.round.configurations[label] if confirmation else {}
-        values = self.study.values(point)
+        values = self.study.every_value(point)
         rows = confirmation.of(label) if confirmation and self.study.workload == "concept" else pd.DataFrame()
         return {name: values[name] for name in self.study.space if rows.empty or rows[name].notna().any()}
 

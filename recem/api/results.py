@@ -63,7 +63,7 @@ class Results:
         if findings.complete.empty:
             return {}
         study = findings.study
-        values = study.values(findings.recommended_point)
+        values = study.every_value(findings.recommended_point)
         names = [*study.space, *(name for compared in study.compare.values() for name in compared)]
         as_given = self._as_given or (study.function.as_given if study.function else dict)
         return as_given({name: values[name] for name in names})

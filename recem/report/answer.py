@@ -96,7 +96,7 @@ def _kept_values(findings: Findings) -> dict[str, object]:
     study = findings.study
     confirmation = findings.confirmation
     compared = [name for point in study.compare.values() for name in point]
-    own = study.values(findings.recommended_point)
+    own = study.every_value(findings.recommended_point)
     rows = confirmation.of(findings.recommended) if confirmation and not study.function else pd.DataFrame()
     values = {name: own[name] for name in compared if rows.empty or rows[name].notna().any()}
     values |= findings.values_of(findings.recommended)

@@ -263,6 +263,10 @@ class StudyManifest(BaseModel):
         inherited = self.inherited.under(chosen) if self.inherited else self.defaults | chosen
         return self.old_behaviour | inherited
 
+    def every_value(self, point: Point) -> Point:
+        """Also of the settings that users' own parts declare, which otherwise come from those parts."""
+        return self.defaults | self.values(point)
+
     def outdated(self, point: Point) -> Point:
         """A configuration's values of the settings that have been added, or given new defaults, since it began."""
         values = self.values(point)

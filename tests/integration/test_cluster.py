@@ -202,10 +202,13 @@ def test_features_are_extracted_across_the_nodes(cluster, tmp_path):
     assert trial["val.concept_auc"] == pytest.approx(alone.metrics["val.concept_auc"], abs=1e-4)
 
 
-def test_a_study_lives_on_s3(cluster, tmp_path):
+def test_a_study_lives_on_s3(cluster, tmp_path, tmp_path_factory):
     server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
     server.start()
-    environment = os.environ | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+    environment = os.environ | {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "RECEM_CACHE": str(tmp_path_factory.mktemp("c")),
+    }
     try:
         client = boto3.client(
             "s3",

@@ -138,5 +138,5 @@ def test_the_notebook_runs_and_its_function_travels_to_a_local_ray(tmp_path):
     notebook.cells.append(nbformat.v4.new_code_cell(ON_RAY))
     NotebookClient(notebook, timeout=400, resources={"metadata": {"path": tmp_path}}).execute()
     (shown,) = [output["data"] for output in notebook.cells[2].outputs if "data" in output]
-    assert "val.mse depends most on" in shown["text/html"]
+    assert "depends most on" in shown["text/html"]
     assert json.loads((tmp_path / "runs/diabetes/report/summary.json").read_text())["state"] == "finished"

@@ -93,15 +93,14 @@ def test_two_ranks_outlive_the_cache_actor_a_cut_link_and_bad_late_nodes(network
     doomed.cut_link()
     bare, stale = workers(network, bare="without data", stale="other code")
     driver.wait_for(f"runs again. Node {doomed} was lost")
-    driver.wait_for(f"node {bare} is not used. Fine-tuning needs the images at the same path on every node")
     driver.wait_for(f"node {stale} is not used. It has recem")
     doomed.power_off()
-    workers(network, w2="sound")
     driver.finish()
 
     (trial,) = rows(head.home / "ranks").to_dict("records")
     assert (trial["status"], trial["attempts"], 1 < trial["resumed_epochs"] < 12) == ("complete", 2, True)
-    assert {node.partition("/")[0] for node in trial["node"].split(",")} == {"w1", "w2"}
+    assert {node.partition("/")[0] for node in trial["node"].split(",")} == {"w1", "bare"}
+    assert list(bare.home.glob(".cache/recem/images/[!.]*"))
     dataset = read_data("table", head.home / "data/table.csv", {})
     alone = train(values | {"train.engine": "torch"}, dataset, seed=1000, final=True)
     expected = table(alone, "epochs").query("stage == 'joint'")
@@ -112,6 +111,9 @@ def test_two_ranks_outlive_the_cache_actor_a_cut_link_and_bad_late_nodes(network
     streamed = scalars(head.home / "ranks/tensorboard/confirm1-000-s0")["joint/val_loss"]
     assert streamed == pytest.approx(dict(zip(epochs["epoch"], epochs["monitor"], strict=True)))
     assert not list(stages.glob("checkpoint-*"))
+
+    uncached = head.recem("run", "one.py", "--address", "auto", "--out", "uncached", *flags, RECEM_IMAGES_GB="0")
+    assert "The images are too large for the cache, so every node needs them at the same path" in uncached.finish(2)
 
     (head.home / "checkpoint").write_bytes(before)
     program = "import sys, safetensors.numpy as s; sys.modules['deepspeed'] = None; print(*s.load_file('checkpoint'))"

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import BRIEF, ROOT, VARIANTS, digits, make_trial, table
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import recem
 from recem.config.settings import Backbone, paper_preset, parse
@@ -23,6 +24,7 @@ from recem.search.trials import Configuration, TrialSpec
 from recem.training import hardware
 from recem.training.distributed import DistContext
 from recem.training.engines import TorchEngine
+from recem.training.finetuning import FineTuning
 from recem.user_code.scripts import load_study
 from recem.workloads.concept.trial import local_trial
 from recem.workloads.facts import Provenance
@@ -191,6 +193,39 @@ def test_a_step_never_waits_for_the_host(train, kind, monkeypatch):
 
     monkeypatch.setattr(TorchEngine, "step", strict)
     assert len(losses(train({"model.kind": kind}), "joint")) == 2
+
+
+class CountOperations(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.count += 1
+        return operation(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("fits", [True, False], ids=["on the device", "from the host"])
+@pytest.mark.parametrize("values", [{"backbone.augment": True}, {"backbone.augment": False, "backbone.blocks": 1}])
+def test_a_fine_tuned_epoch_never_waits_and_feeds_whole_batches(train, values, fits, monkeypatch):
+    if not fits:
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
+    batches = FineTuning.batches
+    operations = []
+
+    def strict(*arguments):
+        stream = batches(*arguments)  # it fills the caches
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            for _ in arguments[2]:
+                with CountOperations() as counted:
+                    images = next(stream)
+                operations.append(counted.count)
+                yield images
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(FineTuning, "batches", strict)
+    assert len(losses(train(values, finetune=True), "joint")) == 2
+    assert 0 < max(operations) < 120
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
