@@ -1,6 +1,7 @@
 """Every test runs with a private home and cache, and with Ray's outside look-ups switched off."""
 
 import atexit
+import gc
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+gc.set_threshold(20_000)  # as the `recem` command does
 SCRATCH = Path(tempfile.mkdtemp(prefix="rt"))  # short: Ray's socket paths must fit in 107 bytes
 atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 (SCRATCH / "ray_bootstrap_config.yaml").write_text("{}")

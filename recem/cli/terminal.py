@@ -1,5 +1,6 @@
 """Messages, progress and exit codes."""
 
+import gc
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ def fail(text: str, code: int) -> NoReturn:
 
 
 def invoke(app: typer.Typer, name: str, arguments: list[str]) -> None:
+    gc.set_threshold(20_000)  # at Python's 700, collecting takes a seventh of the time that imports take
     try:
         app(arguments, prog_name=name)
     except InputError as error:

@@ -56,7 +56,7 @@ class Pixels:
         for target, row in zip(decoded, rows, strict=True):
             square, aspect = self._square(self.pictures[row])
             target[:-ASPECT_BYTES] = square.ravel()
-            target[-ASPECT_BYTES:] = np.float32([aspect]).view(np.uint8)
+            target[-ASPECT_BYTES:] = np.array([aspect], np.float32).view(np.uint8)
         return decoded
 
     def cached(self, files: RowFiles, threads: int, name: str = "") -> np.ndarray | None:

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from recem.concepts import Concepts
 from recem.config.settings import Data
@@ -134,11 +132,13 @@ def _units(table: Table, subject: str | None, digests: list[str]) -> list[str]:
     """A name for each row that is shared by rows with the same subject or the same input."""
     if subject is None:
         return digests
+    from scipy.sparse import coo_array, csgraph  # every worker loads this file, and none needs them
+
     _require_filled(table, subject)
     _, subjects = categories(table.cells[subject], [])
     contents = pd.factorize(np.array(digests))[0] + subjects.max() + 1
     links = coo_array((np.ones(len(digests)), (subjects, contents)), shape=(contents.max() + 1,) * 2)
-    component = connected_components(links, directed=False)[1][subjects]
+    component = csgraph.connected_components(links, directed=False)[1][subjects]
     return pd.Series(digests).groupby(component).transform("min").tolist()
 
 

@@ -1,7 +1,7 @@
 """Per-concept scores. ``truth`` is (N, K) with NaN where unlabelled; an undefined score is NaN."""
 
 import numpy as np
-from scipy.stats import rankdata
+import torch
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
@@ -27,7 +27,16 @@ def f1(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
 def auc(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Area under the ROC curve, by ranks. ``scores`` may have more axes in front: (..., N, K)."""
     # Unlabelled samples rank last, so they move no labelled one.
-    ranks = rankdata(np.where(np.isnan(truth), np.inf, scores), axis=-2)
+    ranks = _ranks(np.where(np.isnan(truth), np.inf, scores))
     positives = (truth == 1).sum(0)
     negatives = (truth == 0).sum(0)
     return ratio((ranks * (truth == 1)).sum(-2) - positives * (positives + 1) / 2, positives * negatives)
+
+
+def _ranks(scores: np.ndarray) -> np.ndarray:
+    """Along the last axis but one, from 1, with ties at their mean. SciPy's takes a second to import."""
+    values = torch.from_numpy(scores).transpose(-1, -2).contiguous()
+    ordered = values.sort().values
+    below, up_to = (torch.searchsorted(ordered, values, side=side) for side in ("left", "right"))
+    ranks = (below + up_to + 1).transpose(-1, -2).numpy() / 2
+    return np.where(np.isnan(scores).any(-2, keepdims=True), np.nan, ranks)

@@ -3,7 +3,6 @@
 ``embeddings`` is (N, K, d); ``truth`` is (N, K) with NaN where unlabelled. Scores are fractions.
 """
 
-import kmedoids
 import numpy as np
 import torch
 from scipy.special import xlogy
@@ -30,6 +29,8 @@ def cas(embeddings: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _alignment(points: np.ndarray, values: np.ndarray) -> float:
+    import kmedoids  # it loads scikit-learn, and most trials never come here
+
     if len(np.unique(values)) < 2:
         return np.nan
     exact = torch.from_numpy(points).double()

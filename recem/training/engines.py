@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from recem.training.distributed import DistContext
+from recem.training.optimizers import FusedOptimizer, Group
 
 _TESTED_DEEPSPEED = "0.20"
 
@@ -27,17 +28,14 @@ class Optimization:
     backbone_lr: float = 0.0
     """Of the module's ``backbone``; 0 is ``lr``. The two decay together."""
 
-    def build(self, module: nn.Module) -> torch.optim.Optimizer:
+    def groups(self, module: nn.Module) -> list[Group]:
+        """The trained parameters, by the ``factor`` that their rate has on ``lr``."""
         groups: dict[float, list[nn.Parameter]] = {}
         for name, parameter in module.named_parameters():
             if parameter.requires_grad:
                 own = self.backbone_lr if name.startswith("backbone.") else 0.0
                 groups.setdefault(own / self.lr or 1.0, []).append(parameter)
-        trained = [{"params": group, "factor": factor, "lr": factor * self.lr} for factor, group in groups.items()]
-        if self.optimizer == "sgd":
-            return torch.optim.SGD(trained, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True)
-        kind = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
-        return kind(trained, self.lr, weight_decay=self.weight_decay, fused=True)
+        return [{"params": group, "factor": factor, "lr": factor * self.lr} for factor, group in groups.items()]
 
 
 class TorchEngine:
@@ -47,7 +45,10 @@ class TorchEngine:
         self.module = module
         self.options = options
         self.dist = dist
-        self.optimizer = options.build(module)
+        self.optimizer = self._optimizer(options.groups(module))
+
+    def _optimizer(self, groups: list[Group]) -> Any:
+        return FusedOptimizer(self.options.optimizer, groups, self.options.weight_decay, self.options.momentum)
 
     def step(self, *batch: Any) -> dict[str, Tensor]:
         losses = self.module(*batch)
@@ -107,6 +108,14 @@ class DeepSpeedEngine(TorchEngine):
         if not options.zero and (backbone := getattr(trained, "backbone", None)):
             backbone.to(memory_format=torch.channels_last)  # only now, since its first broadcast cannot take that
         self._gathered = deepspeed.zero.GatheredParameters
+
+    def _optimizer(self, groups: list[Group]) -> Any:
+        """DeepSpeed takes only torch's classes."""
+        options = self.options
+        if options.optimizer == "sgd":
+            return torch.optim.SGD(groups, options.lr, options.momentum, weight_decay=options.weight_decay, fused=True)
+        kind = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
+        return kind(groups, options.lr, weight_decay=options.weight_decay, fused=True)
 
     def step(self, *batch: Any) -> dict[str, Tensor]:
         losses = self.engine(*batch)

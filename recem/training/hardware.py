@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
+from recem import processor
 from recem.devices import exact_fp32
 
 _M_TRIM_THRESHOLD = -1
@@ -17,13 +18,7 @@ def fast_precision(gpu: bool) -> str:
     """bf16 where the processor has instructions for it; emulated, it is slower than fp32."""
     if gpu:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    return "bf16" if _cpu_has_bf16() else "fp32"
-
-
-def _cpu_has_bf16() -> bool:
-    if hasattr(torch.cpu, "get_capabilities"):
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())  # older versions have only this private call
+    return processor.fast_precision()
 
 
 def describe(device: torch.device) -> str:

@@ -48,7 +48,7 @@ def test_the_gpu_tests_pass():
 )
 def test_the_pretend_device_catches_a_fault(tmp_path, file, right, wrong, case, message):
     for folder in ("recem", "tests"):
-        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     source = tmp_path / "recem" / file
     assert right in source.read_text()

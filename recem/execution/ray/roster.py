@@ -8,23 +8,15 @@ from typing import Any, NamedTuple
 
 import ray
 
-import recem
 from recem.errors import InputError, Notify
 from recem.execution.placement import Placement, Resources
 from recem.execution.ray import nodes
 from recem.execution.ray.causes import summary_of
-from recem.hashing import trial_code_digest
-from recem.training.hardware import fast_precision
+from recem.execution.ray.inspection import inspect, size_of
 
 _CHECK_SECONDS = 600
 _MOST_CHECKS = 3
 """Of a node that fails to answer. One that has just died is listed as alive for a while."""
-
-
-class _Facts(NamedTuple):
-    version: str
-    missing: list[str]
-    cpu_precision: str
 
 
 class _Check(NamedTuple):
@@ -46,9 +38,9 @@ class Roster:
         """With the reason."""
         self._seen: dict[str, nodes.Node] = {}
         self._checks: dict[str, _Check] = {}
-        self._files = ray.put({str(file): _size(file) for file in files})
-        self._inspect = ray.remote(num_cpus=0, max_retries=0)(_inspect)  # it reserves nothing, so a busy node answers
-        self._own = _inspect({})
+        self._files = ray.put({str(file): size_of(file) for file in files})
+        self._inspect = ray.remote(num_cpus=0, max_retries=0)(inspect)  # it reserves nothing, so a busy node answers
+        self._own = inspect({})
         self._notify = notify
 
     @property
@@ -146,19 +138,3 @@ class Roster:
             )
         else:
             self.cpu_precisions[node] = found.cpu_precision
-
-
-def _size(file: Path) -> int | None:
-    try:
-        return file.stat().st_size
-    except OSError:
-        return None
-
-
-def _inspect(sizes: dict[str, int | None]) -> _Facts:
-    code = trial_code_digest()
-    return _Facts(
-        version=f"{recem.__version__} (code {code[:8]})",
-        missing=[file for file, size in sizes.items() if _size(Path(file)) != size],
-        cpu_precision=fast_precision(gpu=False),
-    )

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from helpers import ROOT, TINY, digits, feature_table, make_trial, table, train
 
 from recem.cache import DiskCache
@@ -14,6 +15,7 @@ from recem.config.space import corners
 from recem.data.dataset import Split
 from recem.data.registry import load_dataset
 from recem.training.checkpoints import TensorFile
+from recem.training.optimizers import FusedOptimizer
 from recem.user_code.scripts import load_study
 
 SPACE = load_study("sensitivity")[0].space
@@ -182,3 +184,37 @@ def test_a_long_trial_shows_its_progress_beside_its_result(cli, monkeypatch):
     _, output, error = cli("train", "--json", "--seed", 11, *TINY)
     assert "50% of the joint stage's epochs are done" in error
     assert "test.task_accuracy" in json.loads(output)
+
+
+@pytest.mark.parametrize(
+    ("kind", "stock", "options"),
+    [
+        ("sgd", torch.optim.SGD, {"momentum": 0.9}),
+        ("sgd", torch.optim.SGD, {}),
+        ("adam", torch.optim.Adam, {}),
+        ("adamw", torch.optim.AdamW, {}),
+    ],
+)
+def test_the_optimizers_step_as_torchs_classes_do(kind, stock, options):
+    start, *gradients = torch.randn(4, 3, 5)
+    ours, theirs, unused = (torch.nn.Parameter(start.clone()) for _ in range(3))
+    own = FusedOptimizer(kind, [{"params": [ours, unused], "lr": 0.1}], 0.3, options.get("momentum", 0.0))
+    for parameter, optimizer in ((ours, own), (theirs, stock([theirs], 0.1, weight_decay=0.3, fused=True, **options))):
+        for gradient in gradients:
+            (parameter * gradient).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    assert torch.equal(ours, theirs)
+    assert torch.equal(unused, start)
+
+
+def test_a_search_trial_loads_nothing_slow_that_it_does_not_need():
+    program = """
+import sys, numpy as np, recem.workloads.concept.runner
+from helpers import train
+from recem import Concepts, Dataset, Split
+split = Split(np.eye(2, dtype="f").repeat(24, 0), np.eye(2).repeat(24, 0), np.arange(48) // 24)
+train({}, Dataset(Concepts(["a", "b"]), ["x", "y"], {"train": split, "val": split}))
+print(*{"torch._dynamo", "sklearn", "scipy.stats", "timm"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, cwd=ROOT / "tests") == "\n"

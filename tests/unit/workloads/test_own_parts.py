@@ -68,6 +68,7 @@ def test_own_parts_are_searched_optimized_and_exported(parts, tmp_path, cli):
     assert trials["val.first_loss"].tolist() == pytest.approx(curves.sort_values("trial_id")["loss"].tolist())
     assert trials.query("seed == 0").groupby("custom.backwards")["val.first_loss"].mean().nunique() == 2
 
+    assert recem.open_study(tmp_path).recommendation.keys() >= space.keys()
     assert cli("export", tmp_path, "--to", tmp_path / "model", "--configuration", "g")[0] == 0
     model = recem.load(tmp_path / "model")
     image = torch.zeros(16, 16, 3, dtype=torch.uint8).numpy()
