@@ -1,11 +1,14 @@
-"""What the defaults reach on real images, and whether the fast paths cost accuracy, and which adversary is better.
+"""What the defaults reach, what the fast paths cost, which adversary is better, and what fine-tuning gains.
 
 python benchmarks/accuracy.py models --dataset cub --data FOLDER
 python benchmarks/accuracy.py fast [--dataset wbcatt --data FOLDER] [--seeds 5]
 python benchmarks/accuracy.py adversary [--dataset wbcatt --data FOLDER] [--set KEY=VALUE ...] [--seeds 5]
+python benchmarks/accuracy.py depth --dataset wbcatt --data FOLDER [--set KEY=VALUE ...] [--seeds 5]
+python benchmarks/accuracy.py window [--dataset cub --data FOLDER] [--set KEY=VALUE ...] [--seeds 5]
 """
 
 import argparse
+from dataclasses import replace
 
 import pandas as pd
 
@@ -26,6 +29,15 @@ ADVERSARIES = {
     "reversed": {"model.adversary_loss": "reversed"},
     "bounded": {"model.adversary_loss": "bounded"},
 }
+WINDOWS = {
+    "whole trajectories": {"realigner.kind": "lstm", "realigner.window": 0},
+    "windows": {"realigner.kind": "lstm", "realigner.window": 3},
+}
+DEPTHS = {
+    "frozen": {},
+    "last block": {"backbone.blocks": 1, "backbone.augment": False},
+    "whole backbone": {"backbone.finetune": True},
+}
 
 
 def scores(dataset, values, seed=0):
@@ -44,22 +56,52 @@ def validation_scores(dataset, values, seed):
     return {"val.task_accuracy": outcome.metrics["val.task_accuracy"], "adversary_loss": adversary}
 
 
+def accuracy_and_cost(dataset, values, seed):
+    """On one core. An epoch's time is the median, which leaves out the filling of caches."""
+    trial = local_trial(dataset, values | {"metrics.representation": "never", "realigner.kind": "none"}, seed, 1, print)
+    outcome = trial.run()
+    assert outcome.status == "complete", outcome.error
+    found = {
+        name: outcome.metrics[name] for name in ("val.task_accuracy", "test.task_accuracy", "test.concept_accuracy")
+    }
+    return found | {"epoch_seconds": pd.DataFrame(trial.context.history)["seconds"].median()}
+
+
+def realigner_scores(dataset, values, seed):
+    """On validation alone, since these choose a default."""
+    known = replace(dataset, splits={name: dataset.splits[name] for name in ("train", "val")})
+    trial = local_trial(known, {"model.kind": "cem", "metrics.representation": "never"} | values, seed, 1, print)
+    outcome = trial.run()
+    assert outcome.status == "complete", outcome.error
+    found = {name: outcome.metrics[f"val.{name}"] for name in SHOWN if "intervention" in name}
+    return found | {"seconds": sum(row["seconds"] for row in trial.context.history if row["stage"] == "realigner")}
+
+
+COMPARISONS = {
+    "adversary": (ADVERSARIES, validation_scores),
+    "depth": (DEPTHS, accuracy_and_cost),
+    "window": (WINDOWS, realigner_scores),
+}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("question", choices=["models", "fast", "adversary"])
+    parser.add_argument("question", choices=["models", "fast", *COMPARISONS])
     parser.add_argument("--dataset", default="digits")
     parser.add_argument("--data")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for `adversary`")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="for all but `models` and `fast`"
+    )
     options = parser.parse_args()
     dataset = read_data(options.dataset, options.data, {})
     if options.question == "models":
         table = pd.DataFrame({kind: scores(dataset, {"model.kind": kind}) for kind in MODELS}).T
-    elif options.question == "adversary":
+    elif options.question in COMPARISONS:
         fixed = parse_assignments(options.set)
+        variants, score = COMPARISONS[options.question]
         rows = [
-            {"model": name} | validation_scores(dataset, fixed | values, seed)
-            for name, values in ADVERSARIES.items()
+            {"model": name} | score(dataset, fixed | values, seed)
+            for name, values in variants.items()
             for seed in range(options.seeds)
         ]
         table = pd.DataFrame(rows).groupby("model", sort=False).agg(["mean", "std"])

@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py [NAME ...] [--cub FOLDER] [--device cuda] [--json]
 
-`cem_step` needs the `bench` extra. `study` and `realigner_study` need CUB, by --cub or under $RECEM_TEST_DATA/cub100.
+`cem_step` needs the `bench` extra. `recurrent_realigner`, `study` and `realigner_study` need CUB,
+by --cub or under $RECEM_TEST_DATA/cub100.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from contextlib import redirect_stdout
 from importlib.util import find_spec
 
 import finetuning
+import recurrent
 import steps
 import torch
 
@@ -21,7 +23,7 @@ from recem.training import hardware
 STEPS = ("cem_step", "recem_peak", "realigner_epoch", "realigner_epoch_sampled", "intervention_curve")
 FINETUNING = ("image_feed", "last_block", "device_busy")
 STUDIES = ("study", "realigner_study", "scaling")
-NAMES = STEPS + FINETUNING + STUDIES
+NAMES = STEPS + FINETUNING + ("recurrent_realigner",) + STUDIES
 
 
 def targets(device):
@@ -42,6 +44,9 @@ def measure(name, options):
             return getattr(finetuning, name)(options)
     if name != "scaling" and not options.cub:
         return {"ratio": None, "skipped": "no CUB folder was given"}
+    if name == "recurrent_realigner":
+        with hardware.tuned(options.threads):
+            return recurrent.recurrent_realigner(options)
     import whole_studies  # only these need Ray
 
     return getattr(whole_studies, name)(options)

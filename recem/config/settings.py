@@ -108,6 +108,7 @@ class Realigner(_Section):
     patience: int = _field(6, "Stop after this many epochs without a gain", ge=1)
     batch_size: int = _field(64, "Trajectories in a step", ge=4)
     states: int = _field(6, "States of each trajectory that the MLP samples per epoch; 0 is all", ge=0)
+    window: int = _field(3, "States in a row through which gradients of `lstm` and `gru` pass; 0 is all", ge=0)
     steps: int = _field(32, "Most steps of a training trajectory, which then each correct several; 0 is no limit", ge=0)
 
 
@@ -239,6 +240,7 @@ def paper_preset(dataset: str, variant: str = "") -> dict[str, Value]:
         "realigner.batch_size": 128,
         "realigner.dropout": 0.2,
         "realigner.states": 0,
+        "realigner.window": 0,
         "realigner.steps": 0,
         "metrics.samples": 0,
     }

@@ -16,6 +16,7 @@ from recem.tables import fold
 _LEAST_STEPS = 300
 _LEAST_REALIGNER_STEPS = 400
 _FEW_CONCEPTS = 16
+_FEW_GROUPS = 18
 
 
 @dataclass
@@ -111,6 +112,7 @@ def realigner_defaults(
     """A realigner must first learn to pass its input on, and until it has, it does worse than none.
 
     That takes a number of steps, however few the samples. With few concepts its layers are too narrow for dropout.
+    With few groups, windows of a trajectory save no time.
     """
     batch = int(dataset.defaults.get("realigner.batch_size", DEFAULTS["realigner.batch_size"]))
     steps = math.ceil(len(dataset.splits["train"]) / max(batch, 1))
@@ -119,4 +121,6 @@ def realigner_defaults(
     suited: dict[str, Value] = {"realigner.epochs": epochs, "realigner.patience": patience}
     if len(dataset.concepts) < _FEW_CONCEPTS:
         suited["realigner.dropout"] = 0.0
+    if len(dataset.concepts.groups) < _FEW_GROUPS:
+        suited["realigner.window"] = 0
     return suited

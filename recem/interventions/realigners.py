@@ -37,6 +37,8 @@ class Realigner(nn.Module):
 
     recurrent: ClassVar[bool] = False
     """Whether it carries a memory from state to state. It is then trained on whole trajectories."""
+    windowed: ClassVar[bool] = False
+    """Whether it is trained on ``realigner.window`` states instead. An empty memory must then mean one of zeros."""
     uses: ClassVar[set[str]] = ARCHITECTURE
     """Those of ``realigner.layers``, ``.width`` and ``.dropout`` that it reads. The others cannot be searched."""
     defaults: ClassVar[dict[str, Value]] = {}
@@ -127,6 +129,7 @@ class MlpRealigner(Realigner):
 class LstmRealigner(Realigner):
     recurrent = True
     uses: ClassVar[set[str]] = {"realigner.layers", "realigner.width"}
+    windowed = True
     cell: ClassVar[type[nn.LSTM | nn.GRU]] = nn.LSTM
 
     def __init__(self, concepts: int, settings: Settings) -> None:

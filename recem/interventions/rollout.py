@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recem.interventions.policies import Case, Policy, PolicyState
-from recem.interventions.realigners import Realigner
+from recem.interventions.realigners import Memory, Realigner
 
 
 class Trajectory(NamedTuple):
@@ -30,10 +30,12 @@ def rollout(
     updated: bool = True,
     steps: int | None = None,
     most_steps: int | None = None,
+    memories: list[Memory] | None = None,
 ) -> Trajectory:
     """Correct every group, or the first ``steps``. Unlabelled concepts are never corrected.
 
     If they are more than ``most_steps``, each step corrects an equal share of them: those that score highest.
+    The realigner's memory after each state is appended to ``memories``.
     """
     probabilities = case.probabilities
     answers = case.answers
@@ -54,6 +56,8 @@ def rollout(
             values[step] = inputs[step]
         else:
             logits, state.memory = realigner(inputs[step].unsqueeze(1), state.memory)
+            if memories is not None:
+                memories.append(state.memory)
             torch.lerp(logits[:, 0].float().sigmoid_(), inputs[step], corrected[step], out=values[step])
         if step == steps:
             break

@@ -36,6 +36,7 @@ SETTINGS = {
     "realigner.lr": "realigner learning rate",
     "realigner.epochs": "realigner epoch limit",
     "realigner.fit_on": "realigner training data",
+    "realigner.window": "realigner window",
     "realigner.states": "realigner states sampled",
     "intervention.policy": "correction policy",
     "intervention.updated": "policy updating",

@@ -29,7 +29,9 @@ CHANGES = [
         new_defaults=("realigner.lr", "realigner.epochs", "realigner.patience", "realigner.dropout"),
         newly_searched={"sensitivity": ("model.randint",)},
     ),
-    Change(edition=3, new_settings={"realigner.steps": 0, "backbone.blocks": 0, "backbone.lr": 0.0}),
+    Change(
+        edition=3, new_settings={"realigner.steps": 0, "realigner.window": 0, "backbone.blocks": 0, "backbone.lr": 0.0}
+    ),
 ]
 EDITION = CHANGES[-1].edition
 NEWLY_REQUIRED = {"sensitivity": ["val.task_accuracy >= defaults - 0.01", "val.concept_accuracy >= defaults - 0.01"]}

@@ -129,6 +129,8 @@ def _idle_realigner_settings(settings: Settings, flat: Values) -> set[str]:
         idle.add("realigner.folds")
     if kind.recurrent:
         idle.add("realigner.states")
+    if not kind.windowed:
+        idle.add("realigner.window")
     return idle
 
 

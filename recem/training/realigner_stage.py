@@ -1,5 +1,6 @@
 """Training a realigner after its base model (the realignment paper's Algorithm 2)."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -8,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recem.config.settings import Realigner as RealignerSettings
 from recem.config.settings import Settings
 from recem.hashing import digest
 from recem.interventions.policies import POLICIES, Case
-from recem.interventions.realigners import Realigner, build_realigner
+from recem.interventions.realigners import Memory, Realigner, build_realigner
 from recem.interventions.rollout import Trajectory, rollout
 from recem.metrics.curves import concept_losses
 from recem.models.base import Batch, ConceptModel, Encoding
@@ -26,6 +28,8 @@ from recem.training.loop import Record, Task, batch_rows, drop_checkpoint, fit, 
 _FEWEST_AT_ONCE = 8
 _MOST_AT_ONCE = 512
 _BLOCK_VALUES = 2**21
+_WINDOWS = 3
+"""Of each trajectory in an epoch. A rollout costs about as much as training on that many, and each is a step."""
 
 
 @dataclass
@@ -74,9 +78,9 @@ class RealignmentLoss(nn.Module):
         self.realigner = realigner
         self.precision = precision
 
-    def forward(self, inputs: Tensor, concepts: Tensor, weights: Tensor) -> dict[str, Tensor]:
+    def forward(self, inputs: Tensor, concepts: Tensor, weights: Tensor, *memory: Tensor) -> dict[str, Tensor]:
         with autocast(inputs.device, self.precision):
-            logits, _ = self.realigner(inputs)
+            logits, _ = self.realigner(inputs, memory)
         return {
             "total": F.binary_cross_entropy_with_logits(logits.float(), concepts[:, None].expand_as(logits), weights)
         }
@@ -122,10 +126,11 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
     groups, concepts = train.membership.shape
     steps = min(groups, options.steps or groups)
     at_once = samples_at_once(concepts, steps + 1)
+    windowed = realigner.windowed and 0 < options.window <= steps
 
-    def roll(samples: Samples, rows: Tensor | slice) -> Trajectory:
+    def roll(samples: Samples, rows: Tensor | slice, memories: list[Memory] | None = None) -> Trajectory:
         with autocast(device, settings.train.precision):
-            return rollout(samples.case(rows), policy, realigner.eval(), most_steps=steps)
+            return rollout(samples.case(rows), policy, realigner.eval(), most_steps=steps, memories=memories)
 
     def batches(epoch: int) -> Iterator[tuple[Tensor, ...]]:
         order = batch_rows(len(train.features), options.batch_size)
@@ -133,14 +138,16 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
         for start in range(0, len(order), together):
             block = order[start : start + together]
             rows = torch.cat(block).to(device, non_blocking=True)
-            inputs, _, corrected, _ = roll(train, rows)
-            if not realigner.recurrent and 0 < options.states < inputs.shape[1]:
-                inputs, corrected = _sample_states(options.states, inputs, corrected)
+            memories: list[Memory] = []
+            inputs, _, corrected, _ = roll(train, rows, memories if windowed else None)
             truth = train.truth.take(rows)
-            scaled = (1 - corrected).mul_((truth.known * weights)[:, None])
-            realigner.train()
             sizes = [len(part) for part in block]
-            yield from zip(*(part.split(sizes) for part in (inputs, truth.concepts, scaled)), strict=True)
+            realigner.train()
+            for given, done, memory in _trained_states(realigner, options, inputs, corrected, memories):
+                scaled = (1 - done).mul_((truth.known * weights)[:, None])
+                parts = [part.split(sizes) for part in (given, truth.concepts, scaled)]
+                parts += [tuple(own.contiguous() for own in part.split(sizes, dim=1)) for part in memory]
+                yield from zip(*parts, strict=True)
 
     def validate(epoch: int) -> Record:
         total = 0.0
@@ -165,6 +172,17 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
     )
 
 
+def _trained_states(
+    realigner: Realigner, options: RealignerSettings, inputs: Tensor, corrected: Tensor, memories: list[Memory]
+) -> list[tuple[Tensor, Tensor, Memory]]:
+    """For each pass over some trajectories, the states that get gradients and the memory before them."""
+    if memories:
+        return [_sample_windows(options.window, inputs, corrected, memories) for _ in range(_WINDOWS)]
+    if not realigner.recurrent and 0 < options.states < inputs.shape[1]:
+        inputs, corrected = _sample_states(options.states, inputs, corrected)
+    return [(inputs, corrected, ())]
+
+
 def _sample_states(count: int, inputs: Tensor, corrected: Tensor) -> tuple[Tensor, Tensor]:
     """Evenly spaced states from a random start: neighbours differ by one group, so this loses little."""
     samples, states, _ = inputs.shape
@@ -172,6 +190,23 @@ def _sample_states(count: int, inputs: Tensor, corrected: Tensor) -> tuple[Tenso
     chosen = (offsets * (states / count)).long().clamp_(max=states - 1)
     rows = torch.arange(samples, device=inputs.device)[:, None]
     return inputs[rows, chosen], corrected[rows, chosen]
+
+
+def _sample_windows(
+    length: int, inputs: Tensor, corrected: Tensor, memories: list[Memory]
+) -> tuple[Tensor, Tensor, Memory]:
+    """One of the windows that tile each trajectory, with the memory that the rollout had at its start."""
+    samples, states, _ = inputs.shape
+    device = inputs.device
+    tiles = math.ceil(states / length)
+    starts = [tile * (states - length) // (tiles - 1) for tile in range(tiles)]
+    tile = torch.randint(tiles, (samples,), device=device)
+    chosen = (tile * (states - length) // (tiles - 1))[:, None] + torch.arange(length, device=device)
+    rows = torch.arange(samples, device=device)
+    blank = tuple(map(torch.zeros_like, memories[0]))
+    at_starts = zip(blank, *(memories[start - 1] for start in starts[1:]), strict=True)
+    memory = tuple(torch.stack(part)[tile, :, rows].transpose(0, 1) for part in at_starts)
+    return inputs[rows[:, None], chosen], corrected[rows[:, None], chosen], memory
 
 
 def _out_of_fold(base: Base) -> Tensor:

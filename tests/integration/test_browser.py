@@ -19,6 +19,7 @@ from recem import Choice, Log, Study
 pytestmark = [
     pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium"),
     pytest.mark.xdist_group("browser"),
+    pytest.mark.every_figure,
 ]
 MARKUP = "</script><img src=x onerror=alert(1)>"
 ODD_NAME = "=β_{$ & <b>жé"

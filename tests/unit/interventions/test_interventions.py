@@ -13,6 +13,7 @@ from recem.interventions.rollout import rollout
 from recem.models.base import Batch, Shape
 from recem.training.configuration import resolve
 from recem.training.network import build_model
+from recem.training.realigner_stage import RealignmentLoss, _sample_windows
 
 CONCEPTS = Concepts(["a::1", "a::2", "a::3", "b", "c::1", "c::2"])
 
@@ -155,3 +156,27 @@ def test_a_realigner_that_trained_on_several_corrections_a_step_helps_with_singl
     outcome = train(values | {"model.kind": "cbm_fuzzy", "train.epochs": 20}, dataset)
     assert table(outcome, "curves")["step"].max() == 70
     assert outcome.metrics["val.intervention_loss"] < 0.5 * outcome.metrics["val.plain_intervention_loss"]
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+@pytest.mark.parametrize(("length", "starts"), [(1, {0, 1, 2, 3}), (2, {0, 2}), (3, {0, 1})])
+def test_a_window_goes_on_from_the_memory_of_its_trajectory(kind, length, starts):
+    case, realigner, memories = make_case(64, unlabelled=0), make_realigner(kind), []
+    inputs, _, corrected, _ = rollout(case, POLICIES["ucp"], realigner, memories=memories)
+    given, done, memory = _sample_windows(length, inputs, corrected, memories)
+    first = (done[:, 0] @ case.membership.T).count_nonzero(1)
+    assert set(first.tolist()) == starts
+    whole = realigner(inputs)[0][torch.arange(64)[:, None], first[:, None] + torch.arange(length)]
+    torch.testing.assert_close(realigner(given, tuple(part.contiguous() for part in memory))[0], whole)
+
+
+@pytest.mark.parametrize(("window", "shapes"), [(3, [(40, 3)] * 3), (0, [(40, 29)]), (29, [(40, 29)])])
+def test_a_recurrent_realigner_trains_on_three_windows_of_each_trajectory(window, shapes, monkeypatch):
+    trained = []
+    forward = RealignmentLoss.forward
+    monkeypatch.setattr(
+        RealignmentLoss, "forward", lambda *given: trained.append(given[1].shape[:2]) or forward(*given)
+    )
+    values = {"realigner.kind": "gru", "realigner.window": window, "realigner.batch_size": 64}
+    growth.trained(growth.made_up(28, 28, classes=5, train=40, val=10), growth.BRIEF | values)
+    assert trained == shapes
