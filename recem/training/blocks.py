@@ -3,6 +3,7 @@
 It works by hooks, so it needs to know nothing of a network but the names of the modules that end its blocks.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -60,6 +61,23 @@ class Cut:
         # A copy, since the next module may write into its input.
         with network.get_submodule(self.end).register_forward_hook(lambda *_: activations.clone()):
             return network(blank)
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * math.prod(self.shape or ())
+
+    def pack(self, activations: Tensor) -> bytes:
+        """Feature maps are kept channels last, as the network takes them."""
+        in_order = activations.movedim(1, -1) if activations.dim() == 4 else activations
+        return in_order.cpu().numpy().tobytes()
+
+    def unpack(self, rows: Tensor) -> Tensor:
+        """From (B, ``row_bytes``) of what ``pack`` gave."""
+        first, *others = self.shape or ()
+        values = rows.view(torch.float32)
+        if len(others) == 2:
+            return values.unflatten(1, (*others, first)).movedim(-1, 1)
+        return values.unflatten(1, (first, *others))
 
 
 @torch.no_grad()

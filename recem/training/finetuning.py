@@ -1,7 +1,6 @@
 """A backbone that is being fine-tuned, and the batches that it reads, shared out among a trial's workers."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -22,9 +21,6 @@ from recem.training.feeds import Feed
 
 _EVALUATION_PIXELS = 32 * 224**2
 _CODE = ("data/backbones.py", "training/blocks.py", "training/finetuning.py")
-
-Stream = Callable[[Sequence[Tensor]], Iterator[Tensor]]
-"""From batches of a split's rows to what the backbone reads of each."""
 
 
 class Images(NamedTuple):
@@ -47,8 +43,8 @@ class FineTuning:
         self._options = options
         self._dist = dist
         self._files = files
-        self._augmented: dict[str, Feed] = {}
-        self._plain: dict[str, Stream] = {}
+        self._pixel_feeds: dict[str, Feed] = {}
+        self._activation_feeds: dict[str, Feed | None] = {}
         network = backbone.build()
         end = last_frozen_module(network, backbone.name, options.blocks)
         self.cut: Cut | None = find_cut(network, end, options.image_size) if end else None
@@ -65,7 +61,7 @@ class FineTuning:
         positions = [[self._dist.shard(part) for part in torch.arange(len(rows)).tensor_split(parts)] for rows in order]
         own = [rows[part] for rows, shares in zip(order, positions, strict=True) for part in shares]
         augmented = self._options.augment
-        stream = self._augmenting(split, own) if augmented else self._unchanged(split)(own)
+        stream = self._augmenting(split, own) if augmented else self._unchanged(split, own)
         at_cut = self._starts_at_cut and not augmented
         return (Images(list(islice(stream, parts)), torch.cat(shares), at_cut) for shares in positions)
 
@@ -75,7 +71,7 @@ class FineTuning:
         chosen = torch.arange(len(split)) if rows is None else torch.tensor(rows)
         batches = chosen.split(self._at_once * self._dist.size)
         positions = [self._dist.shard(torch.arange(len(batch))) for batch in batches]
-        stream = self._unchanged(split)([batch[own] for batch, own in zip(batches, positions, strict=True)])
+        stream = self._unchanged(split, [batch[own] for batch, own in zip(batches, positions, strict=True)])
         self.network.eval()
         features = []
         for batch, own, share in zip(batches, positions, stream, strict=True):
@@ -97,8 +93,6 @@ class FineTuning:
 
     def _augmenting(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
         pixels = pixels_of(split, self._options, augmented=True)
-        if pixels.key not in self._augmented:
-            self._augmented[pixels.key] = self._feed(pixels)
         device = self._dist.device
         draws = torch.rand(len(split), DRAWS).to(device, non_blocking=True)
 
@@ -108,51 +102,46 @@ class FineTuning:
             whole = _scaled(content, pixels.side)
             return self._normalised(augment(whole, aspects, own, pixels.size, pixels.transform))
 
-        return map(crops, batches, self._augmented[pixels.key].stream(batches))
+        return map(crops, batches, self._pixel_feed(pixels).stream(batches))
 
-    def _unchanged(self, split: Split) -> Stream:
-        """Images as evaluation sees them or, if there is a frozen part, its activations."""
+    def _unchanged(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Images as evaluation sees them or, if there is a frozen part, its fp32 activations."""
         pixels = pixels_of(split, self._options)
-        if pixels.key in self._plain:
-            return self._plain[pixels.key]
-        stream = self._activations(pixels) if self._starts_at_cut else self._images(pixels)
-        if pixels.digests:
-            self._plain[pixels.key] = stream
-        return stream
-
-    def _images(self, pixels: Pixels) -> Stream:
-        feed = self._feed(pixels)
-        return lambda batches: (self._normalised(_scaled(content, pixels.side)) for content in feed.stream(batches))
-
-    def _activations(self, pixels: Pixels) -> Stream:
-        """In fp32, whether they come from the cache or not."""
         cut = self.cut
-        assert cut is not None and cut.shape is not None
-        axes = (0, 2, 3, 1) if len(cut.shape) == 3 else range(len(cut.shape) + 1)  # feature maps are channels last
-        stored_shape = [cut.shape[axis - 1] for axis in axes[1:]]
+        if cut is None or cut.shape is None:
+            return self._images(self._pixel_feed(pixels), batches)
+        if pixels.digests and pixels.key not in self._activation_feeds:
+            self._activation_feeds[pixels.key] = self._activation_feed(pixels, cut)
+        if feed := self._activation_feeds.get(pixels.key):
+            return map(cut.unpack, feed.stream(batches))
+        return (cut.before(self.network, images) for images in self._images(self._pixel_feed(pixels), batches))
 
-        def chunks() -> Iterator[bytes]:
-            for images in self._images(pixels)(torch.arange(len(pixels.pictures)).split(self._at_once)):
-                yield cut.before(self.network, images).permute(*axes).cpu().numpy().tobytes()
+    def _images(self, feed: Feed, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        return (self._normalised(_scaled(content, self._options.image_size)) for content in feed.stream(batches))
 
-        def restored(content: Tensor) -> Tensor:
-            return content.view(torch.float32).unflatten(1, stored_shape).movedim(tuple(range(len(axes))), tuple(axes))
+    def _pixel_feed(self, pixels: Pixels) -> Feed:
+        if not pixels.digests:  # nothing tells these images from others
+            return self._new_feed(pixels)
+        if pixels.key not in self._pixel_feeds:
+            self._pixel_feeds[pixels.key] = self._new_feed(pixels)
+        return self._pixel_feeds[pixels.key]
 
-        stored = None
-        if pixels.digests:
-            weights = [self._backbone.weights_digest(), self._mean.tolist(), self._std.tolist()]
-            how = [code_digest(*_CODE), self._dist.device.type, torch.__version__]
-            shape = len(pixels.pictures), 4 * math.prod(stored_shape)
-            stored = self._files.open(digest(pixels.key, weights, cut.end, how), shape, chunks)
-        if stored is None:
-            images = self._images(pixels)
-            return lambda batches: (cut.before(self.network, batch) for batch in images(batches))
-        feed = Feed(stored, self._dist)
-        return lambda batches: map(restored, feed.stream(batches))
-
-    def _feed(self, pixels: Pixels) -> Feed:
+    def _new_feed(self, pixels: Pixels) -> Feed:
         stored = pixels.cached(self._files, self._dist.threads)
         return Feed(pixels.decode if stored is None else stored, self._dist)
+
+    def _activation_feed(self, pixels: Pixels, cut: Cut) -> Feed | None:
+        """None if they cannot be cached."""
+        count = len(pixels.pictures)
+
+        def chunks() -> Iterator[bytes]:
+            for images in self._images(self._new_feed(pixels), torch.arange(count).split(self._at_once)):
+                yield cut.pack(cut.before(self.network, images))
+
+        weights = [self._backbone.weights_digest(), self._mean.tolist(), self._std.tolist()]
+        how = [code_digest(*_CODE), self._dist.device.type, torch.__version__]
+        stored = self._files.open(digest(pixels.key, weights, cut.end, how), (count, cut.row_bytes), chunks)
+        return None if stored is None else Feed(stored, self._dist)
 
     def _normalised(self, images: Tensor) -> Tensor:
         return ((images - self._mean) / self._std).contiguous(memory_format=torch.channels_last)

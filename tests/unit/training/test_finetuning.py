@@ -1,6 +1,8 @@
 """The image cache, augmentation on the device, and training some blocks at their own rate."""
 
+import gc
 import shutil
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +26,7 @@ from recem.training.blocks import find_cut
 from recem.training.checkpoints import TensorFile
 from recem.training.configuration import active, resolve
 from recem.training.engines import Optimization, TorchEngine
+from recem.training.feeds import Feed
 
 FINETUNED = {"backbone.finetune": True, "backbone.augment": True, "train.engine": "torch"}
 FINETUNED |= {"model.kind": "cem", "realigner.kind": "none"}
@@ -80,6 +83,20 @@ def test_the_state_of_the_cache_changes_no_result(values, on_disk, cache, monkey
     cache.write_text("not a folder")
     assert losses(train(values, on_disk)) == pytest.approx(cold, rel=1e-4)
     assert "images cannot be written" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("values", [FINETUNED, LAST_BLOCK], ids=["augmented", "last block"])
+def test_a_trial_lets_go_of_its_images_without_the_garbage_collector(values, monkeypatch):
+    """On a GPU they would take the next trial's memory."""
+    feeds = weakref.WeakSet()
+    stream = Feed.stream
+    monkeypatch.setattr(Feed, "stream", lambda feed, batches: feeds.add(feed) or stream(feed, batches))
+    gc.disable()
+    try:
+        train(values, digits(96))
+        assert not feeds
+    finally:
+        gc.enable()
 
 
 def test_a_node_copies_the_drivers_file_and_decodes_its_own_images_if_that_is_damaged(on_disk, cache, tmp_path):
@@ -184,7 +201,8 @@ def test_the_last_block_of_a_timm_model_runs_from_the_cut(name, first_trained):
     cut.freeze(network)
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     pictures = torch.randn(3, 3, 32, 32)
-    whole, rest = network(pictures), cut.after(network, cut.before(network, pictures))
+    stored = torch.frombuffer(bytearray(cut.pack(cut.before(network, pictures))), dtype=torch.uint8)
+    whole, rest = network(pictures), cut.after(network, cut.unpack(stored.view(3, cut.row_bytes)))
     weights = torch.randn_like(whole)
     torch.testing.assert_close(*(torch.autograd.grad((out * weights).sum(), trained) for out in (whole, rest)))
 
