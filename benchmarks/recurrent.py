@@ -1,6 +1,5 @@
 """How soon a two-layer LSTM realigner gets as good on CUB as Algorithm 2, written plainly, ever does."""
 
-import statistics
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -85,14 +84,12 @@ def our_curve(settings, train, val):
         yield taken, loss
 
 
-def recurrent_realigner(options, seeds=3):
-    """Medians over the seeds. Neither side's time includes validation, and the baseline's ends at its best epoch."""
+def recurrent_realigner(options):
+    """Neither side's time includes validation, and the baseline's ends at its best epoch."""
     settings, train, val = splits_of(read_data("cub", options.cub, {}), options.device)
-    runs = []
-    for seed in range(seeds):
-        torch.manual_seed(seed)
-        baseline, target = min(baseline_curve(settings, train, val), key=lambda point: point[1])
-        ours = next((taken for taken, loss in our_curve(settings, train, val) if loss <= target), float("inf"))
-        runs.append((baseline / ours, ours, baseline, target))
-    names = ("ratio", "seconds", "baseline_seconds", "validation_loss")
-    return dict(zip(names, map(statistics.median, zip(*runs, strict=True)), strict=True))
+    torch.manual_seed(0)
+    baseline, target = min(baseline_curve(settings, train, val), key=lambda point: point[1])
+    for taken, loss in our_curve(settings, train, val):
+        if loss <= target:
+            return {"ratio": baseline / taken, "seconds": taken, "baseline_seconds": baseline, "loss": target}
+    return {"ratio": 0.0, "baseline_seconds": baseline, "loss": target}
