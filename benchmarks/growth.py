@@ -100,7 +100,8 @@ def epoch(options):
 def learning(options):
     """At AwA2's numbers of concepts and classes. The scores are along the curve of single corrections."""
     dataset = made_up(85, 85, 50, train=1024, val=128, test=256)
-    for values in ({"realigner.kind": "mlp"}, {"realigner.input": "previous"}, {"realigner.kind": "gru"}):
+    gru = {"realigner.kind": "gru", "realigner.window": 0}
+    for values in ({"realigner.kind": "mlp"}, {"realigner.input": "previous"}, gru):
         base, realigner, seconds = trained(dataset, values | {"realigner.layers": 1, "realigner.batch_size": 32})
         outcome = Outcome()
         evaluate(base, realigner, False, outcome)

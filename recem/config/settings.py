@@ -55,6 +55,9 @@ class Backbone(_Section):
         "standard", "`standard` resizes, crops and uses the backbone's statistics; the others are the CEM authors'"
     )
     augment: bool = _field(True, "Random crops and flips while fine-tuning")
+    augment_from: Literal["cache", "files"] = _field(
+        "cache", "Augment whole batches of cached images, or each file with torchvision, which is far slower"
+    )
 
 
 class Model(_Section):

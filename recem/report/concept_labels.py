@@ -9,6 +9,7 @@ SETTINGS = {
     "backbone.image_size": "image size",
     "backbone.transform": "image transform",
     "backbone.augment": "augmentation",
+    "backbone.augment_from": "source of augmented images",
     "model.kind": "model type",
     "model.embedding": "embedding size",
     "model.randint": "share corrected in training",

@@ -30,7 +30,14 @@ CHANGES = [
         newly_searched={"sensitivity": ("model.randint",)},
     ),
     Change(
-        edition=3, new_settings={"realigner.steps": 0, "realigner.window": 0, "backbone.blocks": 0, "backbone.lr": 0.0}
+        edition=3,
+        new_settings={
+            "realigner.steps": 0,
+            "realigner.window": 0,
+            "backbone.blocks": 0,
+            "backbone.lr": 0.0,
+            "backbone.augment_from": "files",
+        },
     ),
 ]
 EDITION = CHANGES[-1].edition

@@ -111,6 +111,8 @@ def active(settings: Settings) -> dict[str, Value]:
         idle |= {"train.head_epochs", "train.head_lr"}
     if not settings.backbone.finetune:
         idle |= {"backbone.augment", "backbone.lr", "train.accumulation"}
+    if not (settings.backbone.finetune and settings.backbone.augment):
+        idle.add("backbone.augment_from")
     if settings.backbone.blocks and not settings.backbone.finetune:  # at 0 it is what makes the backbone frozen
         idle.add("backbone.blocks")
     return {name: value for name, value in flat.items() if name not in idle and not name.startswith("data.")}

@@ -11,6 +11,7 @@ from torch import Tensor
 from recem.config import settings
 from recem.data.backbones import Backbone, last_frozen_module
 from recem.data.dataset import Split
+from recem.data.file_augmentation import AugmentedFiles
 from recem.data.pixels import ASPECT_BYTES, Pixels
 from recem.data.row_files import RowFiles
 from recem.hashing import code_digest, digest
@@ -92,6 +93,9 @@ class FineTuning:
         return self.cut.after(self.network, share) if self.cut and self._starts_at_cut else self.network(share)
 
     def _augmenting(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        if self._options.augment_from == "files":
+            files = AugmentedFiles(split.inputs, self._backbone.preprocessing, batches, int(torch.randint(2**30, ())))
+            return files.stream(self._dist.device, self._dist.threads)
         pixels = pixels_of(split, self._options, augmented=True)
         device = self._dist.device
         draws = torch.rand(len(split), DRAWS).to(device, non_blocking=True)

@@ -55,14 +55,14 @@ def targets(split: Split, device: torch.device) -> Batch:
 
 def inputs_key(settings: Settings) -> str:
     """Trials of one study with the same key can share their inputs."""
-    unread = {"blocks", "lr"} if settings.backbone.finetune else {"blocks", "lr", "augment"}
+    unread = {"blocks", "lr"} if settings.backbone.finetune else {"blocks", "lr", "augment", "augment_from"}
     return digest(settings.backbone.model_dump(exclude=unread), settings.metrics.heatmaps)
 
 
 def pixels_needed(splits: dict[str, Split], options: BackboneSettings) -> dict[str, Pixels]:
     """What fine-tuning decodes, by a name for each."""
     needed = {name: pixels_of(split, options) for name, split in splits.items()}
-    if options.augment:
+    if options.augment and options.augment_from == "cache":
         needed["train for augmentation"] = pixels_of(splits["train"], options, augmented=True)
     return needed
 

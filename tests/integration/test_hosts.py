@@ -113,7 +113,7 @@ def test_two_ranks_outlive_the_cache_actor_a_cut_link_and_bad_late_nodes(network
     assert not list(stages.glob("checkpoint-*"))
 
     uncached = head.recem("run", "one.py", "--address", "auto", "--out", "uncached", *flags, RECEM_IMAGES_GB="0")
-    assert "The images are too large for the cache, so every node needs them at the same path" in uncached.finish(2)
+    assert "every node needs them at the same path" in uncached.finish(2)
 
     (head.home / "checkpoint").write_bytes(before)
     program = "import sys, safetensors.numpy as s; sys.modules['deepspeed'] = None; print(*s.load_file('checkpoint'))"

@@ -133,7 +133,7 @@ class Roster:
         elif found.missing:
             self.exclude(
                 node,
-                "The images are too large for the cache, so every node needs them at the same path. "
+                "This study reads its images from their files, so every node needs them at the same path. "
                 f"{len(found.missing)} are missing there or have another size, such as {found.missing[0]}.",
             )
         else:

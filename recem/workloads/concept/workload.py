@@ -71,7 +71,8 @@ class ConceptWorkload:
             return Needs(whole_gpu=False)
         options = {settings.backbone for settings in map(_settings, known) if settings.backbone.finetune}
         needed = [pixels for own in options for pixels in pixels_needed(self.dataset.splits, own).values()]
-        if all(fits(*pixels.shape) for pixels in needed):  # the nodes copy them from the driver's cache
+        reads_files = any(own.augment and own.augment_from == "files" for own in options)
+        if not reads_files and all(fits(*pixels.shape) for pixels in needed):  # nodes copy the driver's cache
             return Needs(whole_gpu=True)
         listed = [split.inputs for split in self.dataset.splits.values() if isinstance(split.inputs, list)]
         return Needs(whole_gpu=True, files=[file for inputs in listed for file in inputs if isinstance(file, Path)])

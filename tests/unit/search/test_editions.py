@@ -82,7 +82,6 @@ def test_an_old_study_keeps_the_old_behaviour_and_says_so(released):
         "train.keep": "after_warmup",
         "realigner.epochs": 7,
         "realigner.steps": 0,
-        "realigner.window": 0,
     }
     assert len(specs) == 5
     assert all(old.items() <= spec.configuration.values.items() for spec in specs)

@@ -146,9 +146,11 @@ def test_every_metric_is_computed(train, finetune, precision):
 
 
 @precisions
-def test_the_paper_preset_trains(train, precision):
+@pytest.mark.parametrize("source", ["cache", "files"])
+def test_the_paper_preset_trains(train, precision, source):
     values = paper_preset("cub") | {"backbone.name": "cnn", "backbone.image_size": 16, "train.accumulation": 2}
     values |= {"train.epochs": 2, "train.batch_size": 24, "realigner.epochs": 1, "train.clip": 5}
+    values["backbone.augment_from"] = source
     first, second = losses(train(values, precision), "joint")
     assert second < first
 
