@@ -1,5 +1,6 @@
 """Arrays with a row of bytes for each sample, in files that a node's trials map into memory and so share."""
 
+import functools
 import shutil
 import uuid
 import zlib
@@ -7,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from errno import ENOSPC
+from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from recem.cache import OptionalCache, cache_limit
+from recem.cache import OptionalCache, cache_limit, cache_root
 
 Chunks = Iterable[bytes]
 _CHECKSUM_BYTES = 4
@@ -24,11 +26,17 @@ def fits(rows: int, row_bytes: int) -> bool:
     return 0 < rows * row_bytes <= cache_limit("images") / _FILES_IN_USE
 
 
+@functools.cache
+def _image_cache(root: Path, limit: int) -> OptionalCache:
+    """One for all of a process's trials, so that it warns only once."""
+    return OptionalCache(root / "images", limit)
+
+
 @dataclass
 class RowFiles:
     """This node's cache of them. A file is its rows, and then their CRC-32."""
 
-    cache: OptionalCache = field(default_factory=lambda: OptionalCache.of("images"))
+    cache: OptionalCache = field(default_factory=lambda: _image_cache(cache_root(), cache_limit("images")))
     copy: Callable[[str], Chunks] = lambda key: ()
     """The driver's file of that key, or nothing."""
     on_progress: Callable[[], None] = lambda: None

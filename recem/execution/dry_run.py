@@ -24,7 +24,7 @@ _RAY_START_SECONDS = 12.0
 """To start a local Ray, and to shut it down."""
 _RAY_SECONDS_PER_TRIAL = 0.1
 _SUGGESTION_SECONDS = 0.2
-_ANALYSIS_SECONDS = 2.5
+_ANALYSIS_SECONDS = 4.5
 """For each metric whose settings are ranked, or from which finalists are chosen."""
 _LEAST_TO_RANK = 12
 _MOST_OVERESTIMATE = 2.0

@@ -82,7 +82,7 @@ def test_the_state_of_the_cache_changes_no_result(values, on_disk, cache, monkey
     monkeypatch.delenv("RECEM_IMAGES_GB")
     cache.write_text("not a folder")
     assert losses(train(values, on_disk)) == pytest.approx(cold, rel=1e-4)
-    assert "images cannot be written" in capsys.readouterr().err
+    assert capsys.readouterr().err.count("images cannot be written") == 1
 
 
 @pytest.mark.parametrize("values", [FINETUNED, LAST_BLOCK], ids=["augmented", "last block"])
