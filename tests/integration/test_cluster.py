@@ -104,7 +104,9 @@ def test_a_killed_driver_resumes_and_the_study_extends(cluster, tmp_path, cli, m
 
     finish(study(cluster, tmp_path, *flags))
     after = rows(tmp_path).set_index("trial_id")
-    assert after.loc[before["trial_id"]].reset_index().equals(before)
+    # pandas reads a column of integers as floats once a later trial has left it empty.
+    kept = after.loc[before["trial_id"]].reset_index()
+    pd.testing.assert_frame_equal(kept, before, check_exact=True, check_dtype=False)
     assert after["phase"].value_counts().to_dict() == {"explore": 16, "confirm": 4, "optimize": 2}
     assert (after["status"] == "complete").all()
     assert after["node"].nunique() == 2
