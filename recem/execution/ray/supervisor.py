@@ -150,8 +150,7 @@ class Supervisor:
             return
         self._looked = time.monotonic()
         self._look_at_nodes()
-        for warning in self._shared.warnings():
-            self._say_once(warning)
+        self._pass_on_cache_warnings()
         self._listen()
         self._end_silent_attempts()
         for inquest in list(self._inquests):
@@ -236,6 +235,11 @@ class Supervisor:
         self._listeners.end(spec, outcome)
         self.coordinator.tell(TrialResult(spec, outcome, attempts))
         self._shared.end(self._user(spec), self.coordinator.plan.seeds_in_use())
+        self._pass_on_cache_warnings()  # after the last trial there is no further look
+
+    def _pass_on_cache_warnings(self) -> None:
+        for warning in self._shared.warnings():
+            self._say_once(warning)
 
     def _user(self, spec: TrialSpec) -> User:
         return User(spec.trial_id, spec.seed, self._name)
