@@ -123,11 +123,12 @@ def intervention_curve(device):
     samples = make_samples(TEST, device, **{"model.kind": "cem"})
     model, truth = samples.model, samples.truth
     encoded = Encoding(*(part.contiguous() for part in model.encode(samples.features)))  # both start from these
+    first = torch.zeros(1, dtype=torch.long, device=device)
 
     def ours():
         for start in range(0, TEST, size := samples.at_once(model.shape.classes)):
             case = samples.case(rows := slice(start, start + size))
             case.encoding = Encoding(*(part[rows] for part in encoded))
-            trace(case, case.answers, model.concept_weights, model.settings.intervention, None)
+            trace(case, case.answers, model.concept_weights, model.settings.intervention, None, first)
 
     return race(ours, lambda: plain.curve(model.head, encoded, truth.concepts, truth.labels, samples.membership), 3)

@@ -10,11 +10,12 @@ SEPARATOR = "::"
 
 @dataclass(frozen=True)
 class Concepts:
-    """Binary concepts. Names that share a ``group::`` prefix form a group, which a person corrects whole.
+    """Yes-or-no concepts. Names that share a ``group::`` prefix form a group, which a person corrects whole.
 
     Args:
         names: One for each concept.
         exclusive: The groups in which exactly one concept holds, such as a categorical column's.
+        soft: Those whose labels are scores from 0 to 1. recem finds them by itself in a registered data set.
 
     Example:
         >>> Concepts(["wing::long", "wing::short", "crest"], exclusive=["wing"]).groups
@@ -23,6 +24,7 @@ class Concepts:
 
     names: Sequence[str]
     exclusive: Sequence[str] = ()
+    soft: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -43,3 +45,8 @@ class Concepts:
 
 def group_of(name: str) -> str:
     return name.partition(SEPARATOR)[0]
+
+
+def rounded(scores: np.ndarray) -> np.ndarray:
+    """Labels as 0 and 1. A score of exactly 0.5 says neither, so it becomes NaN, as an unlabelled concept is."""
+    return np.where(scores == 0.5, np.float32(np.nan), scores.round())

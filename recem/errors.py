@@ -42,6 +42,12 @@ def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error)[:2000]} (in {place.name}, line {place.lineno})"
 
 
+def first_line(error: BaseException) -> str:
+    """Of a library's message, as a sentence."""
+    line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return line if line.endswith((".", "!", "?")) else f"{line}."
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that does not exist, with the nearest one that does."""
     names = list(known)

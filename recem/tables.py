@@ -1,12 +1,13 @@
-"""Reads a table as people save it: CSV, TSV, xlsx or Parquet, with titles, gaps and decimal commas."""
+"""Reads a table as people save it: CSV, TSV, xlsx, JSON or Parquet, with titles, gaps and decimal commas."""
 
 import csv
+import json
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -37,12 +38,17 @@ def fold(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Trimmed text cells, indexed by the row's number in the file. An empty cell is ``""``."""
+    """Trimmed text cells, indexed by the row's number in the file. An empty cell is ``""``.
+
+    If it was read as ``typed``, a Parquet file's numeric columns hold numbers instead.
+    """
 
     name: str
     cells: pd.DataFrame
     decimal_comma: bool = False
     """Whether a comma in a number can only be the decimal mark, as in a file with semicolons."""
+    numeric: frozenset[str] = frozenset()
+    """The columns that the file itself types as numbers. Nothing is guessed about their decimal marks."""
 
     def find(self, name: str) -> str | None:
         alike = [name] if name in self.cells else [column for column in self.cells if fold(column) == fold(name)]
@@ -55,6 +61,18 @@ class Table:
             raise InputError(f"{self.name}: {unknown('column', name, self.cells.columns)}")
         return column
 
+    def text(self, column: str) -> pd.Series:
+        cells = self.cells[column]
+        if not pd.api.types.is_numeric_dtype(cells):
+            return cells
+        return _series(_text(pa.chunked_array([pa.array(cells)]))).set_axis(cells.index).rename(column)
+
+    def as_text(self, but: Collection[str]) -> "Table":
+        """With the cells of all other columns as text."""
+        kept = self.numeric.intersection(but)
+        columns = {column: cells if column in kept else self.text(column) for column, cells in self.cells.items()}
+        return replace(self, cells=pd.DataFrame(columns, copy=False)) if self.numeric else self
+
     def missing(self, columns: list[str]) -> pd.DataFrame:
         """Which of their cells are empty, or say so."""
         return self.cells[columns].apply(lambda cells: cells.str.lower().isin(_MISSING))
@@ -62,7 +80,9 @@ class Table:
     def numbers(self, column: str) -> pd.Series:
         """The column as floats, NaN where it is empty. ``85%`` is 0.85."""
         cells = self.cells[column]
-        may_be_grouped = self._may_have_thousands_points(cells)
+        if pd.api.types.is_numeric_dtype(cells):
+            return pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index)
+        may_be_grouped = column not in self.numeric and self._may_have_thousands_points(cells)
         if not may_be_grouped:
             with suppress(pa.ArrowInvalid):  # most columns need no mending
                 return _floats(cells)
@@ -82,7 +102,7 @@ class Table:
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """Those that the first rows show beyond doubt."""
-        cells = self.cells.head(_ROWS_FOR_MARKS).stack()
+        cells = self.cells.head(_ROWS_FOR_MARKS).drop(columns=list(self.numeric)).stack()
         numbers = cells[cells.str.fullmatch(r"[+-]?\d+[.,]\d+(e[+-]?\d+)?%?", case=False)]
         is_grouped = numbers.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
         has_comma = numbers.str.contains(",", regex=False)
@@ -115,14 +135,14 @@ class Table:
         return text.mask(grouped, text.str.replace(".", "", regex=False)).str.replace(",", ".")
 
     def error(self, column: str, row: int, problem: str) -> InputError:
-        return InputError(f"{self.name}, row {row}, column {column!r}: {self.cells.at[row, column]!r} {problem}.")
+        return InputError(f"{self.name}, row {row}, column {column!r}: {self.text(column)[row]!r} {problem}.")
 
 
 def _floats(text: pd.Series) -> pd.Series:
     return pd.Series(pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False), index=text.index)
 
 
-def read_table(path: Path, expect: Sequence[str], sheet: str = "") -> Table:
+def read_table(path: Path, expect: Sequence[str], sheet: str = "", typed: bool = False) -> Table:
     """The table in ``path``. Its header is the row that names the most columns in ``expect``."""
     if not path.exists():
         raise InputError(f"{path} does not exist.")
@@ -131,7 +151,9 @@ def read_table(path: Path, expect: Sequence[str], sheet: str = "") -> Table:
     suffix = path.suffix.lower()
     try:
         if suffix in (".parquet", ".pq") or path.is_dir():
-            return _parquet(path)
+            return _parquet(path, typed)
+        if suffix in (".json", ".jsonl", ".ndjson"):
+            return _records(path)
         if suffix in (".xls", ".ods", ".numbers"):
             raise InputError(f"{path}: {suffix} files are not read. Save it as xlsx or CSV.")
         if suffix in (".xlsx", ".xlsm"):
@@ -143,9 +165,22 @@ def read_table(path: Path, expect: Sequence[str], sheet: str = "") -> Table:
         raise InputError(f"{path} cannot be read as a table: {error}") from None
 
 
-def from_frame(frame: pd.DataFrame) -> Table:
+def _records(path: Path) -> Table:
+    """A list of objects, or an object on each line."""
+    text = path.read_text("utf-8-sig")
+    is_list = text.lstrip().startswith("[")
+    try:
+        records = json.loads(text) if is_list else [json.loads(line) for line in text.split("\n") if line.strip()]
+    except (json.JSONDecodeError, RecursionError):
+        records = []
+    if len(records) < (1 if is_list else 2) or not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{path} is read as JSON, and must be a list of objects or have an object on each line.")
+    _check_size(path.name, len(records) * len({key for record in records for key in record}))
+    return from_frame(pd.DataFrame(records, dtype=object), path.name)
+
+
+def from_frame(frame: pd.DataFrame, name: str = "the DataFrame") -> Table:
     """As text, like every other table, so that a frame and its saved file give the same results."""
-    name = "the DataFrame"
     _check_size(name, frame.size)
     texts = [column.astype(object).map(str).mask(column.isna(), "") for _, column in frame.items()]
     columns = [pa.chunked_array([pa.array(text, pa.string())]) for text in texts]
@@ -165,13 +200,35 @@ def _files(path: Path) -> list[Path]:
     return [file for entry in inside for file in _files(entry)]
 
 
-def _parquet(path: Path) -> Table:
+def _parquet(path: Path, typed: bool) -> Table:
     shapes = map(pq.read_metadata, _files(path))
     _check_size(path.name, sum(shape.num_rows * shape.num_columns for shape in shapes))
     stored = pq.read_table(path)
     kept = [f.name for f in stored.schema if not f.name.startswith("__index_level_")]
-    columns = [_text(stored[name]) for name in kept]
-    return _assemble(path.name, kept, columns, range(1, len(stored) + 1), False)
+    numeric = {name for name in kept if _is_numeric(stored[name])}
+    columns = [stored[name] if typed and name in numeric else _text(stored[name]) for name in kept]
+    table = _assemble(path.name, kept, columns, range(1, len(stored) + 1), False)
+    return replace(table, numeric=frozenset(map(_trimmed, numeric)).intersection(table.cells))
+
+
+def _is_numeric(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+
+
+def _series(column: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_floating(column.type):
+        return pd.Series(column.to_numpy())
+    if pa.types.is_integer(column.type):
+        return pd.Series(pd.arrays.ArrowExtensionArray(column))
+    return pd.Series(column.to_pandas(types_mapper=lambda _: _TEXT)).str.strip()
+
+
+def _is_filled(cells: pd.Series) -> pd.Series:
+    return cells.notna() if pd.api.types.is_numeric_dtype(cells) else cells != ""
+
+
+def _trimmed(title: str) -> str:
+    return " ".join(title.split())
 
 
 def _text(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -256,21 +313,24 @@ def _assemble(
 ) -> Table:
     named: dict[str, pd.Series] = {}
     for position, (title, column) in enumerate(zip(header, columns, strict=True), start=1):
-        cells = pd.Series(column.to_pandas(types_mapper=lambda _: _TEXT)).str.strip()
-        title = " ".join(title.split())
+        cells = _series(column)
+        title = _trimmed(title)
         if not title or re.fullmatch(r"Unnamed: \d+", title):
-            filled = cells[cells != ""]
+            filled = cells[_is_filled(cells)].astype(_TEXT)
             if filled.is_unique or (position == 1 and filled.str.isdigit().all()):  # empty, or a saved row index
                 continue
             raise InputError(f"{name}: column {position} has values but no name.")
         if title in named:
             raise InputError(f"{name} has two columns named {title!r}.")
         named[title] = cells
-    frame = pd.DataFrame(named).set_axis(list(rows) if named else [])
-    frame = frame[(frame != "").any(axis=1)]
-    if frame.empty:
+    frame = pd.DataFrame(named, copy=False).set_axis(list(rows) if named else [])
+    is_used = np.zeros(len(frame), bool)
+    for cells in named.values():
+        is_used |= _is_filled(cells).to_numpy(bool)
+    if not is_used.any():
         raise InputError(f"{name} has no rows under its header.")
-    first = frame.iloc[:, (frame.iloc[-1] != "").argmax()]
-    if fold(first.iloc[-1]).rstrip(":") in _SUMMARIES and (first == first.iloc[-1]).sum() == 1:
+    frame = frame if is_used.all() else frame[is_used]
+    first = next(cells for _, cells in frame.items() if _is_filled(cells.tail(1)).all())
+    if fold(str(first.iloc[-1])).rstrip(":") in _SUMMARIES and (first == first.iloc[-1]).sum() == 1:
         raise InputError(f"{name}, row {frame.index[-1]}: {first.iloc[-1]!r} looks like a summary row. Remove it.")
     return Table(name, frame, comma)

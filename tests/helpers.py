@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
 from recem.cache import DiskCache
@@ -89,6 +90,33 @@ def feature_table(rows=200, seed=0):
             **{f"feature_{i}": features[:, i].round(4) for i in range(5)},
         }
     )
+
+
+def lesions(rows=3000, seed=0):
+    """4% are melanomas. Eight concepts each hint at that, as scores from 0 to 1, and the features show them."""
+    rng = np.random.default_rng(seed)
+    rare = rng.permutation(rows) < 0.04 * rows
+    signs = rng.normal(size=(rows, 8)) + 0.75 * rare[:, None]
+    features = signs @ rng.normal(size=(8, 16)) + rng.normal(0, 0.5, (rows, 16))
+    scores = pd.DataFrame(1 / (1 + np.exp(1 - 2 * signs))).add_prefix("sign_")
+    table = pd.DataFrame(features).add_prefix("feature_").join(scores).round(4)
+    return table.assign(label=np.where(rare, "melanoma", "nevus"))
+
+
+def read_own_table(content, suffix="csv", **options):
+    """From a DataFrame, or from a file's text or bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / f"data.{suffix}"
+        if isinstance(content, pd.DataFrame):
+            getattr(content, {"xlsx": "to_excel"}.get(suffix, f"to_{suffix}"))(file, index=False)
+        else:
+            file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_dataset("table", file, Data(**options))
+
+
+def picture(file, shade):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (8, 8), (shade * 7 % 256, shade // 36 * 7 % 256, 0)).save(file, "PNG")
 
 
 def start(*arguments, **options):

@@ -13,10 +13,11 @@ from recem.analysis import concept_health, health, learning, symptoms
 from recem.analysis.findings import HEALTH_TRIALS, Findings
 from recem.analysis.fit import MOST_CONFIGURATIONS
 from recem.analysis.sensitivity import Sensitivity
+from recem.config.concept_metrics import CLASS_SCORES, RULED_BY_THE_MAJORITY
 from recem.config.settings import Point
 from recem.config.space import spell
 from recem.credentials import without_credentials
-from recem.errors import counted
+from recem.errors import counted, listed
 
 _SHARES_OF_CURVE = (0, 0.15, 0.35, 0.6, 1)
 _CURVE_COLUMNS = ["accuracy", "loss", "weighted_loss", "worst_error"]
@@ -24,11 +25,29 @@ _VALIDATION_LOSS = "validation loss"
 
 
 class ConceptFindings(Findings):
+    @property
+    def has_unequal_classes(self) -> bool:
+        balance = self.study.dataset.balance
+        return balance is not None and balance.is_unequal
+
     def watched_metrics(self) -> list[str]:
-        return ["val.task_accuracy", "val.concept_accuracy", "val.intervention_loss"]
+        of_the_task = "val.balanced_accuracy" if self.has_unequal_classes else "val.task_accuracy"
+        return [of_the_task, "val.concept_accuracy", "val.intervention_loss"]
 
     def usually_shown(self) -> list[str]:
-        return ["test.task_accuracy", "test.concept_accuracy"]
+        balanced = ["test.balanced_accuracy"] if self.has_unequal_classes else []
+        return [*balanced, "test.task_accuracy", "test.concept_accuracy"]
+
+    @property
+    def curve_score(self) -> str:
+        """The column of the intervention curves that says how good the classes are."""
+        if "classes" not in self.store.schemas:  # the study is older than the other scores
+            return "accuracy"
+        for name in CLASS_SCORES:
+            if self.objective.name.endswith(f"intervention_{name}"):
+                return name
+        is_by_class = self.has_unequal_classes or self.objective.name.endswith(CLASS_SCORES)
+        return "balanced_accuracy" if is_by_class else "accuracy"
 
     @property
     def _backbone_training(self) -> str:
@@ -49,6 +68,8 @@ class ConceptFindings(Findings):
         data = self.study.dataset
         if data.backbone is None:
             return f"{data.name} with given features and no backbone"
+        if len(data.backbones) > 1:
+            return f"{data.name} with {self._backbone_training} backbones ({listed(sorted(data.backbones))})"
         if data.backbone["name"] != "pixels":
             return f"{data.name} with a {self._backbone_training} {data.backbone['name']}"
         if self._backbone_training == "frozen":
@@ -98,10 +119,14 @@ class ConceptFindings(Findings):
         curves = self.store.details("curves", trials).query("split == 'val'").sort_values("realigned", kind="stable")
         final = curves.drop_duplicates(["trial_id", "step"], keep="last")
         steps = final.assign(stage=learning.CORRECTIONS, epoch=final["step"], kept=False)
-        corrected = learning.long_form(steps, {"accuracy": "validation accuracy"})
+        corrected = learning.long_form(steps, {self.curve_score: f"validation {self.curve_score.replace('_', ' ')}"})
         return pd.concat([self.learning_curves(trials), corrected], ignore_index=True)
 
     def own_checks(self) -> Iterator[health.Check]:
+        if balance := self.study.dataset.balance:
+            judged_by = [*self.study.objectives, *(claim["metric"] for claim in self.study.claims)]
+            by_accuracy = any(name.partition(".")[2] in RULED_BY_THE_MAJORITY for name in judged_by)
+            yield from concept_health.of_class_balance(balance, by_accuracy)
         sampled = self.sampled
         epochs = self.store.details("epochs", sampled.index)
         yield from concept_health.of_training(epochs, sampled["label"])
@@ -128,19 +153,25 @@ class ConceptFindings(Findings):
 
     @cached_property
     def along_curve(self) -> dict[int, Sensitivity]:
-        """The sensitivity of validation accuracy after a few numbers of corrections."""
+        """The sensitivity of the validation ``curve_score`` after a few numbers of corrections."""
         first = self.sensitivities.get(self.objective.name)
         if first is None or not first.indices:
             return {}
         rows = self.explored[self.explored["config_id"].isin(self.explored["config_id"].unique()[:MOST_CONFIGURATIONS])]
         curves = self.store.details("curves", rows["trial_id"]).query("split == 'val'").sort_values("realigned")
-        accuracy = curves.groupby(["trial_id", "step"])["accuracy"].last().unstack().dropna(axis=1)
+        accuracy = curves.groupby(["trial_id", "step"])[self.curve_score].last().unstack().dropna(axis=1)
         steps = np.unique((np.array(_SHARES_OF_CURVE) * (accuracy.shape[1] - 1)).round()).astype(int)
         found = {}
         for step in steps[np.isin(steps, accuracy.columns)]:
             # With every group corrected, the realigner has nothing left to do.
             last = step == accuracy.columns[-1] and "intervention.error" not in self.study.space
-            name = "val.corrected_accuracy" if last else "val.intervention_accuracy"
+            name = f"val.intervention_{self.curve_score}"
+            if last:
+                name = (
+                    "val.corrected_accuracy"
+                    if self.curve_score == "accuracy"
+                    else "val.plain_intervention_balanced_accuracy"
+                )
             if self.study.affects[self.study.metric(name).stage]:
                 values = rows["trial_id"].map(accuracy[step]).dropna()
                 found[int(step)] = self.analyse(rows, values, name, brief=True)
@@ -165,7 +196,7 @@ class ConceptFindings(Findings):
         curves = self.details("curves", *self.representatives())
         curves = curves[curves["split"] == self.curve_split]
         groups = curves.groupby(["configuration", "realigned", "step"], sort=False)
-        table = groups[_CURVE_COLUMNS].agg(["mean", "min", "max"])
+        table = groups[list(dict.fromkeys([self.curve_score, *_CURVE_COLUMNS]))].agg(["mean", "min", "max"])
         names = [name if how == "mean" else f"{name}_{how}" for name, how in table.columns]
         return table.set_axis(names, axis=1).reset_index()
 
@@ -180,7 +211,8 @@ class ConceptFindings(Findings):
         rows = self.confirmation.of(self.recommended) if self.confirmation else pd.DataFrame()
         if rows.empty or rows["realigner.kind"].iloc[0] == "none":
             return {}
-        names = ("intervention_accuracy", "intervention_loss")
+        score = "accuracy" if self.curve_score == "accuracy" else "balanced_accuracy"
+        names = (f"intervention_{score}", "intervention_loss")
         return {f"test.{name}": (rows[f"test.plain_{name}"].mean(), rows[f"test.{name}"].mean()) for name in names}
 
     def _confirmed(self, table: str, labels: list[str] | None = None, one_seed: bool = False) -> pd.DataFrame:
@@ -194,6 +226,26 @@ class ConceptFindings(Findings):
         concepts = self._confirmed("concepts", [self.recommended])
         concepts = concepts[concepts["split"] == "test"]
         return concepts.groupby("concept", sort=False)[["accuracy", "auc", "f1"]].mean().reset_index()
+
+    def class_scores(self) -> pd.DataFrame:
+        """Likewise, before any correction."""
+        scores = self._of_the_classes("classes")
+        columns = ["samples", "recall", "precision", "f1", "auc"]
+        return scores.groupby("label", sort=False)[columns].mean().reset_index() if len(scores) else scores
+
+    def confusions(self) -> pd.DataFrame:
+        """For each true ``label`` and ``predicted`` one: the samples, and their share of the true class."""
+        pairs = self._of_the_classes("confusions")
+        if pairs.empty:
+            return pairs
+        samples = pairs.groupby(["label", "predicted"], sort=False)["samples"].sum() / pairs["trial_id"].nunique()
+        table = samples.reset_index()
+        return table.assign(share=table["samples"] / table.groupby("label")["samples"].transform("sum"))
+
+    def _of_the_classes(self, table: str) -> pd.DataFrame:
+        if table not in self.store.schemas:
+            return pd.DataFrame()
+        return self._confirmed(table, [self.recommended]).query("split == 'test'")
 
     def similarity_histograms(self) -> pd.DataFrame:
         found = self._confirmed("similarities")

@@ -6,6 +6,7 @@ import pandas as pd
 
 from recem.analysis.health import Check
 from recem.analysis.learning import still_improving
+from recem.class_balance import ClassBalance
 from recem.errors import some
 
 BASE_STAGES = ["joint", "concepts"]
@@ -16,6 +17,13 @@ _STAGES = {
     ("label predictor", "train.head_epochs"): ["labels"],
     ("realigner", "realigner.epochs"): ["realigner"],
 }
+
+
+def of_class_balance(balance: ClassBalance, judged_by_accuracy: bool) -> Iterator[Check]:
+    if balance.is_unequal and judged_by_accuracy:
+        yield Check("classes", False, balance.warning, urgent=True)
+    elif balance.is_unequal:
+        yield Check("classes", True, f"{balance.inequality} No objective or claim rests on plain accuracy.")
 
 
 def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:

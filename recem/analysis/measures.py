@@ -8,7 +8,7 @@ import pandas as pd
 
 from recem.analysis.collapse import collapsed
 from recem.analysis.criterion import Criterion
-from recem.config.concept_metrics import SAMPLE_CHANGES
+from recem.config.concept_metrics import CLASS_METRICS, SAMPLE_CHANGES
 from recem.config.metrics import (
     DEFAULT_MARGIN,
     Metric,
@@ -84,7 +84,9 @@ def measure_of(study: StudyManifest, name: str, values: pd.Series) -> Measure:
         measure = replace(measure, margin=study.margin, margin_is_chosen=True)
     split, _, bare = name.partition(".")
     if study.data and bare in SAMPLE_CHANGES and split in study.data.splits:
-        measure = replace(measure, sample_noise=SAMPLE_CHANGES[bare] / study.data.splits[split])
+        balance = study.data.balance if bare in CLASS_METRICS else None
+        samples = balance.effective_samples[split] if balance else study.data.splits[split]
+        measure = replace(measure, sample_noise=SAMPLE_CHANGES[bare] / samples)
     return measure
 
 

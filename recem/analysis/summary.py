@@ -58,7 +58,7 @@ def _study(findings: Findings) -> dict[str, Any]:
         "state": findings.state,
         "trials": {"planned": study.planned(), "done": Counter(trials["phase"]), "statuses": Counter(trials["status"])},
         "recommendation": None,
-        "provenance": ({"data": study.data.model_dump()} if study.data else {}) | provenance,
+        "provenance": ({"data": study.data.model_dump(exclude_unset=True)} if study.data else {}) | provenance,
     }
     if len(findings.complete):
         verdicts = findings.confirmation.verdicts if findings.confirmation else []

@@ -38,7 +38,8 @@ AT_CHANCE = Symptom(
 ONE_CLASS = Symptom(
     "one class",
     "the model predicts one class for every validation sample",
-    "Its accuracy is only that class's share of the samples.",
+    "Its accuracy is only that class's share of the samples. If the classes are unequal, set "
+    "model.class_weights=balanced.",
     spoils_results=True,
 )
 RUNAWAY_ADVERSARY = Symptom(
@@ -61,27 +62,42 @@ def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> d
     accuracy = _number(trial, "val.task_accuracy")
     majority = _number(trial, "majority_share")
     chance = 1 / classes if math.isnan(majority) else majority  # format versions 1 and 2 lack the column
-    noise = 2 * math.sqrt(chance * (1 - chance) / samples)
-    if accuracy <= chance + noise and accuracy < (1 + chance) / 2:
+    as_if_equal = _as_if_equal(samples, chance, classes)
+    # Under class weights, a good model may well be less accurate than naming the commonest class.
+    finds_rare_classes = _beats(_number(trial, "val.balanced_accuracy"), 1 / classes, as_if_equal)
+    if not (math.isnan(accuracy) or _beats(accuracy, chance, samples) or finds_rare_classes):
         found[AT_CHANCE] = f"a validation accuracy of {accuracy:.1%}, where guessing gives {chance:.1%}"
     if _number(trial, "classes_predicted") == 1 and chance < 1:
         found[ONE_CLASS] = f"the data has {classes} classes"
     if adversary_loss > _RUNAWAY * math.log(classes):
         found[RUNAWAY_ADVERSARY] = f"{adversary_loss:.3g}, where chance is {math.log(classes):.3g}"
-    if evidence := _realigner_harm(trial, samples):
+    if evidence := _realigner_harm(trial, samples, as_if_equal):
         found[HARMFUL_REALIGNER] = evidence
     return found
 
 
-def _realigner_harm(trial: Row, samples: int) -> str | None:
+def _beats(accuracy: float, chance: float, samples: float) -> bool:
+    noise = 2 * math.sqrt(chance * (1 - chance) / samples)
+    return accuracy > chance + noise or accuracy >= (1 + chance) / 2
+
+
+def _as_if_equal(samples: int, majority: float, classes: int) -> float:
+    """How many samples in equal classes say as much about balanced accuracy, if the other classes share the rest."""
+    rest = max(1 - majority, 1 / samples)
+    return samples * classes**2 / (1 / majority + (classes - 1) ** 2 / rest)
+
+
+def _realigner_harm(trial: Row, samples: int, as_if_equal: float) -> str | None:
     loss = _number(trial, "val.intervention_loss")
     plain_loss = _number(trial, "val.plain_intervention_loss")
     if loss > (1 + _LOSS_TOLERANCE) * plain_loss:
         return f"a concept loss under corrections of {loss:.3g} with it, and {plain_loss:.3g} without"
-    accuracy = _number(trial, "val.intervention_accuracy")
-    plain_accuracy = _number(trial, "val.plain_intervention_accuracy")
-    if plain_accuracy - accuracy > max(DEFAULT_MARGIN, _LEAST_SAMPLES_LOST / samples):
-        return f"an accuracy under corrections of {accuracy:.1%} with it, and {plain_accuracy:.1%} without"
+    is_balanced = trial.get("model.class_weights") == "balanced"
+    name, words = ("balanced_accuracy", "a balanced accuracy") if is_balanced else ("accuracy", "an accuracy")
+    accuracy = _number(trial, f"val.intervention_{name}")
+    plain_accuracy = _number(trial, f"val.plain_intervention_{name}")
+    if plain_accuracy - accuracy > max(DEFAULT_MARGIN, _LEAST_SAMPLES_LOST / (as_if_equal if is_balanced else samples)):
+        return f"{words} under corrections of {accuracy:.1%} with it, and {plain_accuracy:.1%} without"
     return None
 
 
@@ -107,7 +123,7 @@ def warnings_of_trial(trial: Row, history: list[dict[str, Any]], classes: int, s
 def of_study(trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: int) -> Iterator[Check]:
     """A check for each symptom that some complete trial has. ``epochs`` may cover only a sample of the trials."""
     losses = adversary_losses(epochs)
-    read = trials.filter(regex=r"^(val\..*(task|intervention)_|trial_id|majority_share|classes_predicted)")
+    read = trials.filter(regex=r"^val\..*(task|intervention|balanced)_|^(trial_id|majority_|classes_|model\.class_)")
     found = [of_trial(row, losses.get(row["trial_id"], math.nan), classes, samples) for row in read.to_dict("records")]
     relevant = {
         RUNAWAY_ADVERSARY: (trials["trial_id"].isin(losses.index), "trials whose adversary was checked"),

@@ -130,6 +130,8 @@ def train(
         if out is not None:
             check_target(Path(out))
         found, chosen = read_dataset(dataset, data, set, preset)
+        for note in found.notes:
+            to_stderr(note)
         trial = local_trial(found, chosen, seed, threads, to_stderr, UserCode(registered_code()).digest)
         tell = occasionally(to_stderr)
         for epoch in trial.steps():
@@ -139,8 +141,10 @@ def train(
         to_stderr(f"Taken from the cache in {cache_root() / 'stages'}: the trained {listed(trial.context.cached)}.")
     if outcome.model is None:
         raise TrainingFailed(outcome.status, outcome.error)
-    row = outcome.metrics | outcome.facts
+    row = trial.settings.flat() | outcome.metrics | outcome.facts
     warnings = warnings_of_trial(row, trial.context.history, len(found.classes), len(found.splits["val"]))
+    if found.balance.is_unequal and trial.settings.model.class_weights == "none":
+        warnings.insert(0, found.balance.warning)
     for warning in warnings:
         to_stderr(f"Warning: {warning}")
     result = TrainResult(

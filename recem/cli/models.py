@@ -28,7 +28,10 @@ def export(
 
         scores = export_study(Store.open(out), to, configuration)
     accuracy = scores["trial"]["test.task_accuracy"]
-    line = f"Exported {scores['configuration']!r} (trial {scores['trial_id']}, test accuracy {accuracy:.4f}) to {to}"
+    how_good = f"test accuracy {accuracy:.4f}"
+    if (balanced := scores["trial"].get("test.balanced_accuracy")) is not None:
+        how_good += f", balanced {balanced:.4f}"
+    line = f"Exported {scores['configuration']!r} (trial {scores['trial_id']}, {how_good}) to {to}"
     terminal.show({"to": str(to), **scores}, [line], as_json)
 
 

@@ -1,7 +1,7 @@
 """``recem train`` and ``recem data``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -51,24 +51,33 @@ def data(
 ) -> None:
     """Check a data set, and show what was understood."""
     with terminal.quiet_stdout():
+        from recem.api.progress import to_stderr
         from recem.api.training import read_dataset
         from recem.user_code.scripts import load_scripts
 
         load_scripts(imports)
         found, _ = read_dataset(dataset, data, fixed, preset=None)
-    result = {
+    unequal = [found.balance.warning] if found.balance.is_unequal else []
+    for warning in unequal:
+        to_stderr(f"Warning: {warning}")
+    result: dict[str, Any] = {
         "splits": {name: len(split) for name, split in found.splits.items()},
         "concepts": list(found.concepts.names),
         "groups": found.concepts.groups,
         "classes": list(found.classes),
+        "soft": list(found.concepts.soft),
+        "majority_class": found.balance.majority,
+        "majority_share": found.balance.majority_share,
         "features": list(found.features),
         "fingerprint": found.fingerprint,
-        "warnings": found.warnings,
+        "warnings": found.warnings + unequal,
+        "notes": found.notes,
     }
     lines = [f"Splits:      {', '.join(f'{name} {len(split)}' for name, split in found.splits.items())}"]
     lines += [
         f"{key.title() + ':':<13}{len(names)}: {some(names, 12)}"
-        for key in ("classes", "concepts", "groups", "features")
+        for key in ("classes", "concepts", "groups", "soft", "features")
         if (names := list(result[key]))
     ]
-    terminal.show(result, [*lines, f"Fingerprint: {found.fingerprint}"], as_json)
+    lines += [f"Majority:    {found.balance}", f"Fingerprint: {found.fingerprint}", *found.notes]
+    terminal.show(result, lines, as_json)

@@ -27,15 +27,25 @@ class Data(_Section):
         1280, "`digits`: training images; the other splits have at most twice as many", ge=96, le=200_000
     )
     variant: Literal["incomplete", "six", "eight"] = _field("incomplete", "`celeba`: which concepts are seen")
+    share: float = _field(1 / 12, "`celeba`: the share of the images that is used", gt=0, le=1)
+    partition: Literal["random", "official"] = _field("random", "`celeba`: how the images are split")
+    classes: str = _field("", "Use only these classes, comma-separated, `*` allowed; empty is all")
+    missing_images: Literal["refuse", "skip"] = _field("refuse", "What to do with samples whose image is not there")
     backgrounds: str = _field("", "`cub`: the TravelingBirds folder, which adds shifted test sets")
-    label: str = _field("label", "`table`: the class column")
+    label: str = _field("label", "`table`: the class column, or a column for each class")
     path: str = _field("path", "`table`: the image column")
+    images: str = _field("", "`table`: the folder in which the paths begin; empty is the table's")
     split: str = _field("split", "`table`: the split column")
     concepts: str = _field("", "`table`: concept columns, comma-separated, `*` allowed; empty is all others")
+    soft: str = _field("", "`table`: columns that hold concept scores from 0 to 1")
     features: str = _field("feature_*", "`table`: numeric columns that replace images")
     ignore: str = _field("", "`table`: columns to leave out")
-    categorical: str = _field("", "`table`: columns that become groups even if they look binary")
-    subject: str = _field("", "`table`: a column whose equal values stay in one split")
+    categorical: str = _field("", "`table`: columns that are read as categories, whatever they look like")
+    missing: str = _field("", "`table`: values of the label and the concepts that mean unlabelled, as in `NA,-1`")
+    blank: Literal["unlabelled", "no"] = _field("unlabelled", "`table`: what an empty cell of a yes-or-no column means")
+    rename: str = _field("", "`table`: values to read as others, each as `COLUMN:OLD=NEW`")
+    drop: str = _field("", "`table`: rows to leave out, each kind as `COLUMN=VALUE` or `unlabelled`")
+    subject: str = _field("", "`table`: a column whose equal values stay in one split, or `COLUMN:FOLDER*` of a path")
     class_concepts: str = _field("", "`table`: a second table, with one row of concepts per class")
     sheet: str = _field("", "`table`: the worksheet, where a workbook has several")
     val_share: float = _field(0.15, "`table`, `awa2`: validation share of a split made here", gt=0, lt=0.5)
@@ -43,7 +53,10 @@ class Data(_Section):
 
 
 class Backbone(_Section):
-    name: str = _field("resnet18.a1_in1k", "A timm model, `cnn` (small, untrained) or `pixels`")
+    name: str = _field(
+        "resnet18.a1_in1k",
+        "A timm model, a Hugging Face repository or a folder with a copy of one, `cnn` (small, untrained) or `pixels`",
+    )
     weights: str = _field("", "A local weights file for that model, in place of a download")
     finetune: bool = _field(False, "Train the backbone too")
     blocks: int = _field(
@@ -65,6 +78,9 @@ class Model(_Section):
     embedding: int = _field(16, "Entries in a concept's embedding", ge=1, le=512)
     randint: float = _field(0.25, "Share of concepts corrected at random in training", ge=0, le=1)
     imbalance: bool = _field(True, "Weight each concept's loss by its negatives over its positives")
+    class_weights: Literal["none", "balanced"] = _field(
+        "none", "Weights of the classes in the task loss; `balanced` makes each count equally"
+    )
     mechanisms: bool = _field(False, "Add RECEM's losses to `cbm_fuzzy`, `cbm_bool` or `intcem`")
     adversary: Literal["own", "shared"] = _field("own", "The adversary's head: its own, or the label's")
     adversary_loss: Literal["bounded", "reversed"] = _field(

@@ -1,6 +1,7 @@
 """Search ranges, and the ``--set`` and ``--vary`` notations."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -156,7 +157,7 @@ def parse_assignments(texts: Iterable[str], flag: str = "--set") -> dict[str, st
 def parse_range(text: str) -> Range:
     """``LOW..HIGH``, ``log:LOW..HIGH`` or ``A,B,C``."""
     log = text.lower().startswith("log:")
-    if "," in text and not log and ".." not in text:
+    if "," in text and not log and not re.search(r"\.\.(?![/\\])", text):  # a folder's name may have ../
         values = [value.strip() for value in text.split(",")]
         if all(values):
             return Choice(*values)

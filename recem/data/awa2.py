@@ -6,9 +6,11 @@ import numpy as np
 
 from recem.concepts import Concepts
 from recem.config.settings import Data
+from recem.data.checks import SKIP_MISSING
 from recem.data.dataset import Dataset, Split
 from recem.data.layout import Layout
 from recem.data.splitting import stratified
+from recem.data.subsets import chosen_classes
 from recem.errors import InputError
 
 LAYOUT = Layout(
@@ -27,7 +29,10 @@ def load(root: Path, options: Data) -> Dataset:
         if matrix.shape != (len(classes), len(predicates)) or not np.isin(matrix, (0, 1)).all():
             raise ValueError(f"it is not {len(classes)} rows of {len(predicates)} zeros and ones")
     images = LAYOUT.find(home, "JPEGImages")
-    by_class = [sorted(LAYOUT.find(images, name).glob("[!.]*.jpg")) for name in classes]
+    needed = chosen_classes(classes, options) & (options.missing_images == "refuse")
+    if absent := [name for name in np.array(classes)[needed] if not (images / name).is_dir()]:
+        raise InputError(f"{images / absent[0]} is missing. {SKIP_MISSING} {LAYOUT}")
+    by_class = [sorted((images / name).glob("[!.]*.jpg")) for name in classes]
     files = [file for found in by_class for file in found]
     if not files:
         raise InputError(f"{images} holds no .jpg files. {LAYOUT}")
@@ -36,4 +41,7 @@ def load(root: Path, options: Data) -> Dataset:
     names = stratified(labels, [f"{file.parent.name}/{file.name}" for file in files], shares, options.seed)
     whole = Split(files, matrix[labels], labels)
     splits = {name: whole.take(np.flatnonzero(names == name)) for name in ("train", "val", "test")}
-    return Dataset(Concepts(predicates), classes, splits)
+    notes = []
+    if (present := sum(map(bool, by_class))) < len(classes):
+        notes.append(f"{present} of the {len(classes)} classes have images.")
+    return Dataset(Concepts(predicates), classes, splits, notes=notes)

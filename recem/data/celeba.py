@@ -9,6 +9,8 @@ from recem.concepts import Concepts
 from recem.config.settings import Data
 from recem.data.dataset import Dataset, Split
 from recem.data.layout import Layout
+from recem.data.subsets import chosen_rows
+from recem.errors import InputError
 
 LAYOUT = Layout(
     "a folder with list_attr_celeba.txt (or Kaggle's list_attr_celeba.csv) and the images in img_align_celeba/",
@@ -20,7 +22,8 @@ _VARIANTS = {
     "six": ([2, 19, 20, 21, 31, 36], []),
     "eight": ([2, 18, 19, 20, 21, 31, 33, 36], []),
 }
-_KEPT = 12
+_PARTITION = ("list_eval_partition.txt", "list_eval_partition.csv", "Eval/list_eval_partition.txt")
+_SPLITS = ("train", "val", "test")
 
 
 def load(root: Path, options: Data) -> Dataset:
@@ -32,15 +35,47 @@ def load(root: Path, options: Data) -> Dataset:
     visible, hidden = _VARIANTS[options.variant]
     bits = attributes.to_numpy()[:, visible + hidden]
     codes, labels = np.unique(bits @ (1 << np.arange(bits.shape[1])[::-1]), return_inverse=True)
-    kept = np.random.default_rng(options.seed).permutation(len(bits))[: len(bits) // _KEPT]
+    classes = [format(code, f"0{bits.shape[1]}b") for code in codes]
+    notes: list[str] = []
+    usable = np.flatnonzero(chosen_rows(labels, classes, [images / name for name in attributes.index], options, notes))
+    count = int(round(len(usable) * options.share, 6))
+    kept = usable[np.random.default_rng(options.seed).permutation(len(usable))[:count]]
+    if count < len(usable):
+        notes.append(f"Kept a random {count:,} of {len(usable):,} images. --set data.share=1 keeps them all.")
     whole = Split([images / name for name in attributes.index[kept]], bits[kept, : len(visible)], labels[kept])
-    rows = np.split(np.arange(len(kept)), [int(0.7 * len(kept)), len(kept) - int(0.2 * len(kept))])
+    if options.partition == "official":
+        parts = _partition(LAYOUT.find(home, *_PARTITION), attributes.index[kept])
+        rows = [np.flatnonzero(parts == part) for part in range(len(_SPLITS))]
+        notes.append("The splits are those of the official partition.")
+    else:
+        rows = np.split(np.arange(count), [int(0.7 * count), count - int(0.2 * count)])
+        notes.append(
+            "The images are split 70/10/20 at random, so one person can be in two splits. "
+            "--set data.partition=official keeps them apart."
+        )
+    if min(map(len, rows)) < 1 or len(rows[0]) < 4:
+        sizes = ", ".join(f"{name} {len(part)}" for name, part in zip(_SPLITS, rows, strict=True))
+        raise InputError(f"Too few of CelebA's images are left ({sizes}). {' '.join(notes)}")
     return Dataset(
         Concepts(attributes.columns[visible].tolist()),
-        [format(code, f"0{bits.shape[1]}b") for code in codes],
-        {name: whole.take(part) for name, part in zip(("train", "val", "test"), rows, strict=True)},
+        classes,
+        {name: whole.take(part) for name, part in zip(_SPLITS, rows, strict=True)},
         {"loss.concept": 1.0, "model.imbalance": False, "backbone.image_size": 64},
+        notes=notes,
     )
+
+
+def _partition(file: Path, images: pd.Index) -> np.ndarray:
+    """Each image's position in ``_SPLITS``."""
+    with LAYOUT.reading(file):
+        if file.suffix == ".csv":
+            table = pd.read_csv(file, index_col=0)
+        else:
+            table = pd.read_csv(file, sep=r"\s+", header=None, index_col=0)
+        parts = table.iloc[:, 0].reindex(images)
+        if not parts.isin(range(len(_SPLITS))).all():
+            raise ValueError(f"it gives {parts.isin(range(len(_SPLITS))).idxmin()} no split of 0, 1 or 2")
+        return parts.to_numpy()
 
 
 def _attributes(file: Path) -> pd.DataFrame:

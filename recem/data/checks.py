@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ MOST_SAMPLES = 2_000_000
 MOST_CONCEPTS = 2_000
 MOST_CLASSES = 10_000
 MOST_SPLITS = 40
+SKIP_MISSING = "--set data.missing_images=skip uses only the images that are there."
 
 
 def check(dataset: Dataset) -> Dataset:
@@ -32,6 +34,9 @@ def check(dataset: Dataset) -> Dataset:
     for name, split in dataset.splits.items():
         _check_split(name, split, dataset)
     _hash_inputs([split for split in dataset.splits.values() if not split.digests])
+    is_soft = np.any([((split.concepts > 0) & (split.concepts < 1)).any(0) for split in dataset.splits.values()], 0)
+    found = [name for name, soft in zip(dataset.concepts.names, is_soft, strict=True) if soft]
+    dataset.concepts = replace(dataset.concepts, soft=tuple(dict.fromkeys([*dataset.concepts.soft, *found])))
     dataset.warnings += _warnings(dataset)
     return dataset
 
@@ -51,8 +56,8 @@ def _check_split(name: str, split: Split, dataset: Dataset) -> None:
         raise InputError(f"A split is named train, val, test, val_* or test_*; got {name!r}.")
     if len(split.inputs) != len(split) or split.concepts.shape != (len(split), len(dataset.concepts)):
         raise InputError(f"In split {name!r}, inputs, concepts and labels differ in size.")
-    if not np.isin(split.concepts[~np.isnan(split.concepts)], (0, 1)).all():
-        raise InputError(f"In split {name!r}, a concept is not 0, 1 or NaN.")
+    if ((split.concepts < 0) | (split.concepts > 1)).any():
+        raise InputError(f"In split {name!r}, a concept is not 0, 1, a score between them, or NaN.")
     if not np.isin(split.labels, np.arange(len(dataset.classes))).all():
         raise InputError(f"In split {name!r}, a label is not a position in the list of classes.")
     if not split.has_images and not np.isfinite(np.asarray(split.inputs)).all():
@@ -63,7 +68,7 @@ def _check_split(name: str, split: Split, dataset: Dataset) -> None:
 
 def _hash_inputs(splits: list[Split]) -> None:
     files = [Path(file) for s in splits if not isinstance(s.inputs, np.ndarray) for file in s.inputs]
-    hashes = iter(hash_images(files, [str(file) for file in files]))
+    hashes = iter(hash_images(files, [str(file) for file in files], SKIP_MISSING))
     for split in splits:
         if isinstance(split.inputs, np.ndarray):
             split.digests = [digest(sample) for sample in split.inputs]
@@ -72,7 +77,7 @@ def _hash_inputs(splits: list[Split]) -> None:
             split.digests = [next(hashes) for _ in split.inputs]
 
 
-def hash_images(files: Sequence[Path], places: Sequence[str]) -> list[str]:
+def hash_images(files: Sequence[Path], places: Sequence[str], if_missing: str = "") -> list[str]:
     """A hash of each file. All that are missing or broken are listed in one error, by their ``places``."""
     if not files:
         return []
@@ -84,7 +89,8 @@ def hash_images(files: Sequence[Path], places: Sequence[str]) -> list[str]:
             return hashes
         problems = [f"{at}: {p}" for at, p in zip(places, pool.map(_problem, files), strict=True) if p]
     if problems:
-        raise InputError(f"{len(problems)} of the images cannot be used:\n  " + some(problems, 50, "\n  "))
+        advice = f"\n{if_missing}" if if_missing and "" in hashes else ""
+        raise InputError(f"{len(problems)} of the images cannot be used:\n  " + some(problems, 50, "\n  ") + advice)
     cache.put(key, b"")
     return hashes
 
@@ -109,9 +115,17 @@ def _problem(file: Path) -> str:
 def _warnings(dataset: Dataset) -> list[str]:
     train = dataset.splits["train"]
     found = []
-    varies = (train.concepts == 1).any(axis=0) & (train.concepts == 0).any(axis=0)
+    least = np.fmin.reduce(train.concepts)
+    most = np.fmax.reduce(train.concepts)
+    varies = least < most
     if constant := [name for name, ok in zip(dataset.concepts.names, varies, strict=True) if not ok]:
         found.append(f"Concepts that are constant or unlabelled in training: {some(constant)}.")
+    one_sided = varies & ((most <= 0.5) | (least >= 0.5))
+    if names := [name for name, own in zip(dataset.concepts.names, one_sided, strict=True) if own]:
+        found.append(
+            f"Concepts whose scores never cross 0.5 in training, so that their accuracy says nothing: {some(names)}. "
+            "Scale each so that 0.5 divides no from yes."
+        )
     trained = set(train.labels.tolist())
     if absent := [name for index, name in enumerate(dataset.classes) if index not in trained]:
         found.append(f"Classes missing from training: {some(absent)}.")

@@ -55,7 +55,12 @@ def load(root: Path, options: Data) -> Dataset:
     if options.backgrounds:
         splits |= _shifted(Path(options.backgrounds), splits["test"])
     warnings = [] if pickles else ["No pickles found: the split and class-level votes differ from Koh et al.'s."]
-    return Dataset(concepts, classes, splits, paired=True, warnings=warnings)
+    note = (
+        f"Of CUB's 312 attributes, these are the {len(ATTRIBUTES)} that Koh et al. (2020) kept: each class takes the "
+        "majority vote of its training images, and an attribute stays if at least 10 of the 200 classes then have it. "
+        "Every image has its class's concepts."
+    )
+    return Dataset(concepts, classes, splits, paired=True, warnings=warnings, notes=[note])
 
 
 def _pickled(file: Path, images: Path) -> Split:

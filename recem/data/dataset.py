@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from recem.class_balance import ClassBalance
 from recem.concepts import Concepts
 from recem.config.settings import DEFAULTS, Value
 from recem.hashing import digest
@@ -25,7 +26,7 @@ class Split:
 
     Args:
         inputs: Image files, (N, H, W, 3) uint8 images, or (N, F) float features.
-        concepts: (N, K) of 0 and 1, NaN where unlabelled.
+        concepts: (N, K) of 0 and 1 or of scores between them, NaN where unlabelled.
         labels: (N,) positions in the class list.
 
     Example:
@@ -80,6 +81,12 @@ class Dataset:
     features: Sequence[str] = ()
     """Names of the feature columns, where features replace images."""
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What was kept of the files, and how they were read."""
+
+    @cached_property
+    def balance(self) -> ClassBalance:
+        return ClassBalance.of(self.classes, {name: split.labels for name, split in self.splits.items()})
 
     @cached_property
     def fingerprint(self) -> str:

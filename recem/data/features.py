@@ -12,14 +12,14 @@ from tqdm import tqdm
 
 from recem import checksums
 from recem.cache import Cache, OptionalCache
-from recem.data.backbones import Backbone
+from recem.data.backbones.loading import Backbone
 from recem.data.dataset import Split
 from recem.data.images import Picture
 from recem.devices import CPU, exact_fp32, local_device
 from recem.hashing import code_digest, digest
 
 # Only the files that features depend on, since extracting them again can take hours.
-_CODE = ("data/backbones.py", "data/features.py", "data/images.py")
+_CODE = ("data/backbones", "data/features.py", "data/images.py")
 _BATCH_PIXELS = 8 * 224**2
 
 Pictures = Sequence[Picture] | np.ndarray

@@ -7,6 +7,7 @@ from recem.config.settings import Data
 from recem.data import awa2, celeba, cub, digits, table, wbcatt
 from recem.data.checks import check
 from recem.data.dataset import Dataset, realigner_defaults, small_data_defaults
+from recem.data.subsets import is_partial, subset
 from recem.errors import InputError, unknown
 from recem.registry import Registry
 
@@ -45,15 +46,21 @@ def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
 
 def _read(name: str, path: Path | None, options: Data) -> Dataset:
     if name in DATASETS:
-        dataset = check(DATASETS[name](path, options))
+        dataset = check(subset(DATASETS[name](path, options), options))
         dataset.defaults = small_data_defaults(len(dataset.splits["train"])) | dataset.defaults
         return dataset
     if name == "digits":
         if path is not None:
             raise InputError(f"--data {path} needs --dataset: one of {', '.join(_FROM_FILES)}.")
-        return check(digits.load(options))
+        return check(subset(digits.load(options), options))
     if name not in _FROM_FILES:
         raise unknown("data set", name, ["digits", *_FROM_FILES, *DATASETS])
     if path is None:
         raise InputError(f"--dataset {name} needs --data PATH. {_FROM_FILES[name].LAYOUT}")
-    return check(_FROM_FILES[name].load(path.resolve(), options))
+    dataset = _FROM_FILES[name].load(path.resolve(), options)
+    if name == "table":  # it chooses its rows before it splits them
+        return check(dataset)
+    dataset = check(subset(dataset, options))
+    if is_partial(options):
+        dataset.defaults = small_data_defaults(len(dataset.splits["train"])) | dataset.defaults
+    return dataset

@@ -1,7 +1,7 @@
 """``table``: a user's own images or features, described by one row each."""
 
 import re
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,49 +9,107 @@ import pandas as pd
 
 from recem.concepts import Concepts
 from recem.config.settings import Data
+from recem.data import table_edits, table_labels, table_splits
 from recem.data.checks import check_sizes, hash_images
 from recem.data.dataset import Dataset, Split, small_data_defaults
-from recem.data.splitting import stratified
-from recem.data.table_columns import categories, plain, read_concepts
+from recem.data.patterns import items, named_column, plain, select
+from recem.data.subsets import chosen_rows, is_partial
+from recem.data.table_columns import categories, read_concepts
 from recem.errors import InputError, some
 from recem.hashing import digest
 from recem.tables import Table, fold, read_table
 
-LAYOUT = "Expected a CSV, TSV, xlsx or Parquet file with the columns path (or feature_*), label and concepts."
-_SPLITS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+LAYOUT = "Expected a CSV, TSV, xlsx, JSON or Parquet file with the columns path (or feature_*), label and concepts."
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """The columns that are no concepts."""
+
+    labels: list[str]
+    split: str | None
+    subject: str | None
+    path: str | None
+    ignored: list[str]
+    features: list[str]
+
+    @staticmethod
+    def of(table: Table, options: Data) -> "_Roles":
+        labels = table_labels.label_columns(table, options)
+        ignored = select(table, options.ignore, "data.ignore")
+        is_named = options.split != Data().split
+        split = named_column(table, options.split, "data.split") if is_named else table.find(options.split)
+        subject = table_splits.subject_column(table, options.subject)
+        path = table.find(options.path)
+        roles = _Roles(labels, None if split in ignored and not is_named else split, subject, path, ignored, [])
+        matched = select(table, options.features, "data.features", strict=options.features != Data().features)
+        taken = roles.taken
+        features = sorted((column for column in matched if column not in taken), key=_natural_order)
+        if not features:
+            named_column(table, options.path, "data.path, unless data.features names columns of numbers")
+        return replace(roles, features=features)
+
+    @property
+    def taken(self) -> set[str | None]:
+        return {*self.labels, self.split, self.subject, self.path, *self.ignored, *self.features}
+
+
+def _natural_order(name: str) -> list[int | str]:
+    return [int(part) if part.isdigit() else part for part in re.split(r"([0-9]+)", fold(name))]
 
 
 def load(path: Path, options: Data) -> Dataset:
     if path.is_dir() and not any(path.glob("*.parquet")):
         raise InputError(f"{path} is a folder. {LAYOUT}")
-    table = read_table(path, [options.label, options.path, options.split], options.sheet)
+    expected = [options.label, *items(options.label), options.path, options.split]
+    table = read_table(path, expected, options.sheet, typed=True)
     _refuse_twins(table, list(table.cells), [fold(column) for column in table.cells], "columns")
+    roles = _Roles.of(table, options)
+    folder = _beside(path, options.images) if options.images else path.parent
     warnings: list[str] = []
-    label = table.require(options.label)
-    _require_filled(table, label)
-    classes, labels = categories(table.cells[label], warnings)
-    split = table.find(options.split) if options.split == Data().split else table.require(options.split)
-    subject = table.require(options.subject) if options.subject else None
-    taken = {label, split, subject, table.find(options.path), *_select(table, options.ignore)}
-    features = [c for c in _select(table, options.features, options.features != Data().features) if c not in taken]
-    features.sort(key=lambda name: [int(p) if p.isdigit() else p for p in re.split(r"([0-9]+)", fold(name))])
-    concepts, values = _concepts(table, path, options, taken | set(features), classes, labels, warnings)
+    notes: list[str] = []
+    table, cells = _used_rows(table.as_text(but=roles.features), roles, folder, options, notes, warnings)
+    as_they_are = len(roles.labels) > 1 or roles.labels[0] in _categorical(table, options)
+    classes, labels = table_labels.read_classes(table, cells, as_they_are, warnings)
+    concepts, values = _concepts(table, path, options, roles, classes, labels, warnings)
     check_sizes(len(labels), len(concepts), len(classes))
 
     inputs: list[Path] | np.ndarray
-    if features:
-        inputs = read_features(table, features)
+    if roles.features:
+        inputs = read_features(table, roles.features)
         digests = [digest(row) for row in inputs]
     else:
-        inputs, digests = read_images(table, options.path, path.parent)
+        advice = "data.images names another folder, and data.missing_images=skip leaves their rows out."
+        inputs, digests = read_images(table, options.path, folder, advice)
     whole = Split(inputs, values, labels, digests)
-    names = _assign(table, split, _units(table, subject, digests), labels, options, warnings)
+    units = table_splits.units(table, options.subject, digests)
+    names = table_splits.assign(table, roles.split, units, labels, options, warnings)
+    if not options.subject:
+        used = {*roles.labels, roles.split, roles.path, *roles.features, *concepts.names, *_categorical(table, options)}
+        warnings += table_splits.repeated_ids(table, [c for c in table.cells if c not in used], names, len(classes))
     # Sorted by content, so that nothing later depends on the order of the rows.
     order = np.lexsort((*np.nan_to_num(values, nan=-1).T, labels, np.array(digests)))
     kinds = sorted(set(names), key=lambda name: (name != "train", not name.startswith("val"), name))
     splits = {name: whole.take(order[names[order] == name]) for name in kinds}
     defaults = small_data_defaults(int((names == "train").sum()))
-    return Dataset(concepts, classes, splits, defaults, features=features, warnings=warnings)
+    return Dataset(concepts, classes, splits, defaults, features=roles.features, warnings=warnings, notes=notes)
+
+
+def _used_rows(
+    table: Table, roles: _Roles, folder: Path, options: Data, notes: list[str], warnings: list[str]
+) -> tuple[Table, pd.Series]:
+    """The rows that the settings keep, and the name of each one's class."""
+    table = table_edits.renamed(table, options.rename, roles.features, warnings)
+    table = table_edits.without_flagged(table, options.drop, notes, warnings)
+    cells = table_labels.label_cells(table, roles.labels, options, warnings)
+    if table_edits.NO_LABEL not in items(options.drop):
+        table_labels.refuse_unlabelled(table, cells)
+    table = table_edits.without_rows(table, cells == "", "without a label", notes)
+    if is_partial(options):
+        classes, labels = categories(cells[table.cells.index], [])
+        files = None if roles.features else _files(table, options.path, folder)
+        table = replace(table, cells=table.cells[chosen_rows(labels, classes, files, options, notes)])
+    return table, cells[table.cells.index]
 
 
 def read_features(table: Table, columns: list[str]) -> np.ndarray:
@@ -59,16 +117,28 @@ def read_features(table: Table, columns: list[str]) -> np.ndarray:
     for index, column in enumerate(columns):
         values = table.numbers(column)
         if not (usable := values.abs() <= np.finfo(np.float32).max).all():
-            raise table.error(column, usable.idxmin(), "is not a finite number, which a feature must be")
+            row = usable.idxmin()
+            advice = f"In training, --set 'data.drop={column}={table.text(column)[row]}' leaves such rows out"
+            raise table.error(column, row, f"is not a finite number, which a feature must be. {advice}")
         features[:, index] = values + 0.0  # -0 and 0 are the same feature
     return features
 
 
-def read_images(table: Table, column: str, folder: Path) -> tuple[list[Path], list[str]]:
-    """The files that a column names, relative to ``folder``, and their hashes."""
-    cells = table.cells[table.require(column)]
-    files = [folder / cell.replace("\\", "/") for cell in cells]
-    return files, hash_images(files, [f"row {row} ({cell})" for row, cell in cells.items()])
+def read_images(table: Table, column: str, folder: Path, advice: str = "") -> tuple[list[Path], list[str]]:
+    """The files that a column names, relative to ``folder``, and their hashes. ``advice`` is for missing ones."""
+    files = _files(table, column, folder)
+    places = [f"row {row} ({cell})" for row, cell in table.cells[table.require(column)].items()]
+    return files, hash_images(files, places, f"They were looked for in {folder.absolute()}. {advice}".strip())
+
+
+def _files(table: Table, column: str, folder: Path) -> list[Path]:
+    return [folder / cell.replace("\\", "/") for cell in table.cells[table.require(column)]]
+
+
+def _beside(table: Path, name: str) -> Path:
+    """A file or folder that a setting names, from the working folder or else from the table's."""
+    place = Path(name).expanduser()
+    return place.absolute() if place.exists() else table.parent / place
 
 
 def _refuse_twins(table: Table, names: list[str], keys: list[str], what: str) -> None:
@@ -76,44 +146,37 @@ def _refuse_twins(table: Table, names: list[str], keys: list[str], what: str) ->
         raise InputError(f"{table.name} has two {what} named {some(twice)}.")
 
 
-def _require_filled(table: Table, column: str) -> None:
-    if empty := table.cells.index[table.cells[column] == ""].tolist():
-        raise InputError(f"{table.name}: column {column!r} is empty in row {some(empty)}.")
-
-
-def _select(table: Table, patterns: str, strict: bool = True) -> list[str]:
-    """The columns that a comma-separated list names; ``*`` stands for any text."""
-    chosen: list[str] = []
-    for pattern in filter(None, map(str.strip, patterns.split(","))):
-        found = [c for c in table.cells if fnmatchcase(fold(c), fold(pattern).replace("[", "[[]"))]
-        chosen += found or ([table.require(pattern)] if strict else [])
-    return list(dict.fromkeys(chosen))
+def _categorical(table: Table, options: Data) -> list[str]:
+    return select(table, options.categorical, "data.categorical", strict=not options.class_concepts)
 
 
 def _concepts(
-    table: Table,
-    path: Path,
-    options: Data,
-    taken: set[str | None],
-    classes: list[str],
-    labels: np.ndarray,
-    warnings: list[str],
+    table: Table, path: Path, options: Data, roles: _Roles, classes: list[str], labels: np.ndarray, warnings: list[str]
 ) -> tuple[Concepts, np.ndarray]:
-    columns = _select(table, options.concepts) or list(table.cells)
-    categorical = _select(table, options.categorical, strict=not options.class_concepts)
-    concepts, values = read_concepts(table, [c for c in columns if c not in taken], categorical, warnings)
+    soft = select(table, options.soft, "data.soft", strict=not options.class_concepts)
+    # A flag says nothing more once its rows are gone.
+    flags = {column for column, _ in table_edits.conditions(table, options.drop) if table.cells[column].nunique() < 2}
+    named = select(table, options.concepts, "data.concepts") or [c for c in table.cells if c not in flags]
+    taken = roles.taken
+    columns = [column for column in dict.fromkeys([*named, *soft]) if column not in taken]
+    table = table_edits.with_gaps_read(table, columns, options, soft)
+    concepts, values = read_concepts(table, columns, _categorical(table, options), soft, warnings)
     if options.class_concepts:
-        file = Path(options.class_concepts)
-        more, by_class = _class_concepts(file if file.exists() else path.parent / file, options, classes, warnings)
+        more, by_class = _class_concepts(_beside(path, options.class_concepts), options, classes, warnings)
         concepts = Concepts([*concepts.names, *more.names], [*concepts.exclusive, *more.exclusive])
         values = np.hstack([values, by_class[labels]])
+    if not len(concepts):
+        raise InputError(
+            f"{table.name} has no column that is read as a concept. data.soft names columns of scores, and "
+            "data.class_concepts a second table with the concepts of each class."
+        )
     _refuse_twins(table, list(concepts.names), list(concepts.names), "concepts")
     return concepts, values
 
 
 def _class_concepts(file: Path, options: Data, classes: list[str], warnings: list[str]) -> tuple[Concepts, np.ndarray]:
-    table = read_table(file, [options.label])
-    label = table.require(options.label)
+    table = read_table(file, [options.label, Data().label])
+    label = table.find(options.label) or table.find(Data().label) or table.require(options.label)
     names = [plain(name) for name in table.cells[label]]
     rows = []
     for name in classes:
@@ -123,50 +186,8 @@ def _class_concepts(file: Path, options: Data, classes: list[str], warnings: lis
             raise InputError(f"{table.name} has {len(found)} rows for the class {name!r}; it needs one.")
         rows += found
     columns = [column for column in table.cells if column != label]
-    categorical = _select(table, options.categorical, strict=False)
-    concepts, values = read_concepts(table, columns, categorical, warnings, per_class=True)
+    categorical = select(table, options.categorical, "data.categorical", strict=False)
+    soft = select(table, options.soft, "data.soft", strict=False)
+    table = table_edits.with_gaps_read(table, columns, options, soft)
+    concepts, values = read_concepts(table, columns, categorical, soft, warnings, per_class=True)
     return concepts, values[rows]
-
-
-def _units(table: Table, subject: str | None, digests: list[str]) -> list[str]:
-    """A name for each row that is shared by rows with the same subject or the same input."""
-    if subject is None:
-        return digests
-    from scipy.sparse import coo_array, csgraph  # every worker loads this file, and none needs them
-
-    _require_filled(table, subject)
-    _, subjects = categories(table.cells[subject], [])
-    contents = pd.factorize(np.array(digests))[0] + subjects.max() + 1
-    links = coo_array((np.ones(len(digests)), (subjects, contents)), shape=(contents.max() + 1,) * 2)
-    component = csgraph.connected_components(links, directed=False)[1][subjects]
-    return pd.Series(digests).groupby(component).transform("min").tolist()
-
-
-def _assign(
-    table: Table, column: str | None, units: list[str], labels: np.ndarray, options: Data, warnings: list[str]
-) -> np.ndarray:
-    """Each row's split. A validation or test split that the table lacks is taken from training."""
-    names = np.full(len(labels), "train", dtype=object)
-    if column is not None:
-        _require_filled(table, column)
-        cells = table.cells[column]
-        names = cells.map({text: _split_name(text) for text in cells.unique()}).to_numpy(object, copy=True)
-        if "train" not in names:
-            raise InputError(f"{table.name}: column {column!r} has no 'train' rows, only {some(cells.unique())}.")
-        if options.subject and (pd.Series(names).groupby(units).nunique() > 1).any():
-            warnings.append(f"Column {column!r} puts rows of one {options.subject!r} in different splits.")
-    shares = {"val": options.val_share, "test": options.test_share}
-    if lacking := {name: share for name, share in shares.items() if name not in names}:
-        rows = np.flatnonzero(names == "train")
-        names[rows] = stratified(labels[rows], [units[row] for row in rows], lacking, options.seed)
-        if column is not None:
-            warnings.append(f"The table has no {' or '.join(lacking)} rows; they are taken from training.")
-    return names
-
-
-def _split_name(text: str) -> str:
-    first, *rest = re.findall(r"[^\W_]+", text.casefold()) or ["other"]
-    first = _SPLITS.get(first, first)
-    if first in ("val", "test") or (first == "train" and not rest):
-        return "_".join([first, *rest])
-    return "_".join(["test", first, *rest])

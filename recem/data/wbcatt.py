@@ -7,9 +7,10 @@ import pandas as pd
 
 from recem.concepts import SEPARATOR, Concepts
 from recem.config.settings import Data
-from recem.data.checks import hash_images
+from recem.data.checks import SKIP_MISSING, hash_images
 from recem.data.dataset import Dataset, Split
 from recem.data.layout import Layout
+from recem.data.subsets import is_partial
 from recem.data.table_columns import categories, one_hot
 from recem.errors import InputError
 from recem.tables import read_table
@@ -46,7 +47,8 @@ def load(root: Path, options: Data) -> Dataset:
         blocks.append(one_hot(codes, len(values)))
     classes, labels = categories(rows["label"], warnings)
     files = [root / path.replace("\\", "/") for path in rows["path"]]
-    digests = hash_images(files, (rows["place"] + " (" + rows["path"] + ")").tolist())
+    places = (rows["place"] + " (" + rows["path"] + ")").tolist()
+    digests = [] if is_partial(options) else hash_images(files, places, SKIP_MISSING)  # a part is checked once chosen
     whole = Split(files, np.hstack(blocks), labels, digests)
     splits = {name: whole.take(np.flatnonzero(rows["split"] == name)) for name in rows["split"].unique()}
     return Dataset(Concepts(names, _ATTRIBUTES), classes, splits, warnings=warnings)

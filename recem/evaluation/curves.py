@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from recem.config.settings import Intervention
+from recem.evaluation.class_curves import ClassCurves, auc_states
 from recem.evaluation.held_out import HeldOut
 from recem.interventions.policies import POLICIES, Case
 from recem.interventions.realigners import Realigner
 from recem.interventions.rollout import rollout
-from recem.metrics.curves import concept_losses, is_right, mean_height
+from recem.metrics.curves import concept_losses, mean_height, predicted_classes
 from recem.models.base import Batch
 from recem.training.realigner_stage import samples_at_once
 
@@ -69,16 +70,28 @@ def _running_sum(total: np.ndarray, chunk: np.ndarray) -> np.ndarray:
     return np.vstack([total, chunk]).sum(0)
 
 
+class TracedChunk(NamedTuple):
+    curve: list[Tensor]
+    """The parts of a ``Curve``."""
+    predicted: Tensor
+    """(B, T + 1) classes."""
+    log_chances: Tensor
+    """(B, scored states, M)"""
+
+
 def trace(
-    case: Case, truth: Batch, weights: Tensor, options: Intervention, realigner: Realigner | None
-) -> list[Tensor]:
-    """The parts of a ``Curve`` for one chunk of samples."""
+    case: Case, truth: Batch, weights: Tensor, options: Intervention, realigner: Realigner | None, scored: Tensor
+) -> TracedChunk:
+    """``scored`` are the states whose class scores are kept."""
     policy = POLICIES[options.policy]
     updated = options.updated and not (policy.random and policy.independent)  # one order serves as well as new draws
     _, values, corrected, _ = rollout(case, policy, realigner, updated)
-    right = is_right(case.predict(values, corrected), truth.labels)
-    losses = concept_losses(values, truth.concepts, truth.known, weights)
-    return [right, *losses.unbind(-1), _worst_error(case.probabilities, values, truth)]
+    logits = case.predict(values, corrected)
+    log_chances = logits[:, scored].float().log_softmax(-1)
+    predicted = predicted_classes(logits, truth.labels)
+    losses = concept_losses(values, truth.concepts, truth.known, weights, bool(case.model.shape.concepts.soft))
+    curve = [predicted == truth.labels[:, None], *losses.unbind(-1), _worst_error(case.probabilities, values, truth)]
+    return TracedChunk(curve, predicted, log_chances)
 
 
 def _worst_error(probabilities: Tensor, values: Tensor, truth: Batch) -> Tensor:
@@ -93,10 +106,13 @@ class Traced:
     """The curves by whether they are realigned."""
 
     reduced: dict[bool, ReducedCurve]
+    by_class: dict[bool, ClassCurves]
     whole: dict[bool, Curve]
     """Empty unless they were asked for."""
     fully_corrected: np.ndarray
     """(N,), 1 where the class is right once every concept is rightly corrected."""
+    probabilities: np.ndarray
+    """(N, K), of the concepts before any correction."""
 
 
 class Tracer:
@@ -111,7 +127,7 @@ class Tracer:
         self._order_seed = int(torch.randint(2**31, ()))
         self._mistakes = None
         if self._options.error:
-            self._mistakes = torch.rand(samples.probabilities.shape, device=weights.device) < self._options.error
+            self._mistakes = torch.rand(samples.concepts.shape, device=weights.device) < self._options.error
 
     @torch.no_grad()
     def run(self, keep_whole: bool) -> Traced:
@@ -122,24 +138,36 @@ class Tracer:
         whole = {}
         if keep_whole:
             whole = {realigned: Curve(*np.empty((len(Curve._fields), *shape))) for realigned in self._networks}
+        by_class = {realigned: self._class_curves(realigned) for realigned in self._networks}
         fully_corrected = np.empty(len(samples))
+        probabilities = np.empty(samples.concepts.shape, np.float32)
 
         for rows in samples.chunks(samples_at_once(concepts, max(groups + 1, samples.model.shape.classes))):
             case = samples.case(rows)
+            probabilities[rows] = case.probabilities.cpu().numpy()
             truth = case.answers
             if self._mistakes is not None:
                 case.answers = truth._replace(concepts=(truth.concepts - self._mistakes[rows] * truth.known).abs())
             for realigned, network in self._networks.items():
                 torch.manual_seed(self._order_seed + rows.start)
-                chunk = Curve(*map(_on_host, trace(case, truth, self._weights, self._options, network)))
+                scored = torch.tensor(by_class[realigned].scored_states, device=self._weights.device)
+                traced = trace(case, truth, self._weights, self._options, network, scored)
+                chunk = Curve(*map(_on_host, traced.curve))
                 reduced[realigned].add(rows, chunk)
+                by_class[realigned].add(rows, traced.predicted.cpu().numpy(), traced.log_chances.cpu().numpy())
                 if keep_whole:
                     for kept, part in zip(whole[realigned], chunk, strict=True):
                         kept[rows] = part
             values = torch.lerp(case.probabilities, truth.concepts, truth.known)
-            right = is_right(case.predict(values[:, None], truth.known[:, None]), truth.labels)
-            fully_corrected[rows] = _on_host(right[:, 0])
-        return Traced(reduced, whole, fully_corrected)
+            predicted = predicted_classes(case.predict(values[:, None], truth.known[:, None]), truth.labels)
+            fully_corrected[rows] = _on_host(predicted[:, 0] == truth.labels)
+        return Traced(reduced, by_class, whole, fully_corrected, probabilities)
+
+    def _class_curves(self, realigned: bool) -> ClassCurves:
+        classes = self._samples.model.shape.classes
+        states = len(self._samples.membership) + 1
+        scored = auc_states(classes, states, along_curve=realigned == max(self._networks))
+        return ClassCurves(self._samples.labels, classes, states, scored)
 
 
 def _on_host(values: Tensor) -> np.ndarray:

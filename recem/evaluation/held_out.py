@@ -9,20 +9,16 @@ from recem.data.dataset import Split
 from recem.interventions.policies import Case
 from recem.training.base_stage import CHUNK, Base
 from recem.training.inputs import targets
-from recem.training.realigner_stage import Samples
 
 
 class HeldOut:
-    """N samples with K concepts. Only their features and concept probabilities are on the device all at once."""
+    """N samples with K concepts. Only their features are on the device all at once."""
 
     def __init__(self, base: Base, split: str) -> None:
         self.model = base.model
         self.features = base.features(split)
         self.concepts = base.inputs.splits[split].concepts
         self.labels = base.inputs.splits[split].labels
-        self.probabilities = torch.empty(self.concepts.shape, device=self.features.device)
-        for rows in self.chunks():  # as in ``by_chunk``, but on the device
-            self.probabilities[rows] = base.probabilities(self.features[rows])
         membership = base.inputs.concepts.membership(base.model.settings.intervention.unit)
         self.membership = torch.tensor(membership, device=self.features.device)
         counts = self.by_chunk(lambda rows: (~np.isnan(self.concepts[rows])).sum(1, dtype=np.float32))
@@ -50,5 +46,5 @@ class HeldOut:
 
     def case(self, rows: slice) -> Case:
         truth = targets(Split([], self.concepts[rows], self.labels[rows]), self.features.device)
-        chunk = Samples(self.model, self.features[rows], self.probabilities[rows], truth, self.membership)
-        return chunk.case(slice(None))
+        encoding = self.model.encode(self.features[rows])
+        return Case(encoding.probabilities, truth, self.membership, self.model, lambda: encoding)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recem.concepts import rounded
+from recem.evaluation.class_curves import ClassCurves
 from recem.evaluation.curves import Curve, ReducedCurve, Traced, Tracer
 from recem.evaluation.held_out import HeldOut
 from recem.interventions.realigners import Realigner
@@ -27,7 +29,7 @@ class Evaluation:
         split: The split's name.
         settings: Every setting, as in ``settings.intervention.target``.
         labels: (N,) true classes.
-        concepts: (N, K) true concepts, NaN where unlabelled.
+        concepts: (N, K) true concepts or their scores, NaN where unlabelled.
         concept_probabilities: (N, K), before any correction.
         correct: (N, T + 1), 1 where the class is right after 0 to T corrections, with the realigner if there is one.
         concept_loss: (N, T + 1), the mean cross-entropy of the concepts, likewise.
@@ -62,7 +64,7 @@ class Evaluation:
 
     @cached_property
     def concept_probabilities(self) -> np.ndarray:
-        return self._samples.probabilities.cpu().numpy().copy()
+        return self._trace().probabilities.copy()
 
     @property
     def correct(self) -> np.ndarray:
@@ -104,6 +106,20 @@ class Evaluation:
         return self.reduced_curves[False]
 
     @property
+    def class_curves(self) -> dict[bool, ClassCurves]:
+        """By whether they are realigned."""
+        return self._trace().by_class
+
+    @property
+    def by_class(self) -> ClassCurves:
+        """With the realigner if there is one."""
+        return self.class_curves[self._realigned]
+
+    @property
+    def plain_by_class(self) -> ClassCurves:
+        return self.class_curves[False]
+
+    @property
     def fully_corrected(self) -> np.ndarray:
         """(N,), 1 where the class is right once every concept is rightly corrected."""
         return self._trace().fully_corrected
@@ -123,18 +139,18 @@ class Evaluation:
         }
 
     def _by_concept(self, formula: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        predicted = self._samples.probabilities.cpu().numpy()
+        predicted = self._trace().probabilities
         truth = self._samples.concepts
         width = max(_RANKED_AT_ONCE // len(truth), 1)
         blocks = [slice(start, start + width) for start in range(0, truth.shape[1], width)]
-        return np.concatenate([formula(predicted[:, block], truth[:, block]) for block in blocks])
+        return np.concatenate([formula(predicted[:, block], rounded(truth[:, block])) for block in blocks])
 
     @property
     def concept_accuracy_by_sample(self) -> np.ndarray:
         """(N,), the share of a sample's labelled concepts that are predicted rightly."""
-        predicted = self._samples.probabilities.cpu().numpy()
+        predicted = self._trace().probabilities
         truth = self._samples.concepts
-        return self._samples.by_chunk(lambda rows: accuracy.accuracy(predicted[rows], truth[rows], axis=1))
+        return self._samples.by_chunk(lambda rows: accuracy.accuracy(predicted[rows], rounded(truth[rows]), axis=1))
 
     @cached_property
     def class_probabilities(self) -> np.ndarray:
@@ -144,7 +160,7 @@ class Evaluation:
     @property
     def predicted_classes(self) -> np.ndarray:
         """(N,), likewise."""
-        return self._samples.by_chunk(lambda rows: self._class_probabilities(rows).argmax(1))
+        return self.plain_by_class.predicted[0].astype(np.int64)
 
     @torch.no_grad()
     def _class_probabilities(self, rows: slice) -> np.ndarray:
@@ -153,9 +169,9 @@ class Evaluation:
         return case.predict(values, torch.zeros_like(values))[:, 0].float().softmax(-1).cpu().numpy()
 
     def embeddings(self, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """The (n, K, d) embeddings of a subsample that is the same in every trial, and its (n, K) true concepts."""
+        """The (n, K, d) embeddings of a subsample that is the same in every trial, and its (n, K) rounded labels."""
         rows = self._subsample(most)
-        return self._embed(rows).cpu().numpy(), self._samples.concepts[rows.numpy()]
+        return self._embed(rows).cpu().numpy(), rounded(self._samples.concepts[rows.numpy()])
 
     @cached_property
     def cosines(self) -> dict[str, Tensor]:
@@ -163,7 +179,7 @@ class Evaluation:
         embeddings = self._compared
         if embeddings.shape[-1] == 1:  # a scalar has no direction
             return {}
-        truth = self._samples.concepts[self._subsample(_COMPARED).numpy()]
+        truth = rounded(self._samples.concepts[self._subsample(_COMPARED).numpy()])
         concepts = torch.tensor(truth, device=embeddings.device).nan_to_num()
         found = {"sample": similarity.across_samples(embeddings, concepts)}
         if self._unshifted is not None:

@@ -72,6 +72,21 @@ def _task_accuracy(evaluation: Evaluation) -> float:
     return evaluation.plain_reduced.first_right.mean()
 
 
+@register_metric(CONCEPT_METRICS["balanced_accuracy"])
+def _balanced_accuracy(evaluation: Evaluation) -> float:
+    return evaluation.plain_by_class.balanced_accuracy.first.mean
+
+
+@register_metric(CONCEPT_METRICS["macro_f1"])
+def _macro_f1(evaluation: Evaluation) -> float:
+    return evaluation.plain_by_class.macro_f1.first.mean
+
+
+@register_metric(CONCEPT_METRICS["task_auc"])
+def _task_auc(evaluation: Evaluation) -> float:
+    return evaluation.plain_by_class.task_auc.first.mean
+
+
 @register_metric(CONCEPT_METRICS["concept_accuracy"])
 def _concept_accuracy(evaluation: Evaluation) -> float:
     return accuracy.defined_mean(evaluation.concept_scores["accuracy"])
@@ -97,6 +112,21 @@ def _intervention_accuracy(evaluation: Evaluation) -> float:
     return evaluation.reduced.accuracy_height.mean()
 
 
+@register_metric(CONCEPT_METRICS["intervention_balanced_accuracy"])
+def _intervention_balanced_accuracy(evaluation: Evaluation) -> float:
+    return evaluation.by_class.balanced_accuracy.height
+
+
+@register_metric(CONCEPT_METRICS["intervention_macro_f1"])
+def _intervention_macro_f1(evaluation: Evaluation) -> float:
+    return evaluation.by_class.macro_f1.height
+
+
+@register_metric(CONCEPT_METRICS["intervention_task_auc"])
+def _intervention_task_auc(evaluation: Evaluation) -> float:
+    return evaluation.by_class.task_auc.height
+
+
 @register_metric(CONCEPT_METRICS["intervention_loss"])
 def _intervention_loss(evaluation: Evaluation) -> float:
     return evaluation.reduced.loss_height.mean()
@@ -105,6 +135,11 @@ def _intervention_loss(evaluation: Evaluation) -> float:
 @register_metric(CONCEPT_METRICS["plain_intervention_accuracy"])
 def _plain_intervention_accuracy(evaluation: Evaluation) -> float:
     return evaluation.plain_reduced.accuracy_height.mean()
+
+
+@register_metric(CONCEPT_METRICS["plain_intervention_balanced_accuracy"])
+def _plain_intervention_balanced_accuracy(evaluation: Evaluation) -> float:
+    return evaluation.plain_by_class.balanced_accuracy.height
 
 
 @register_metric(CONCEPT_METRICS["plain_intervention_loss"])

@@ -3,12 +3,13 @@
 import numpy as np
 import torch
 
+from recem.config.concept_metrics import CLASS_SCORES
 from recem.data.dataset import Split
 from recem.evaluation.held_out import HeldOut
 from recem.evaluation.outputs import Evaluation
 from recem.evaluation.registry import METRICS, metric_names
 from recem.interventions.realigners import Realigner
-from recem.metrics import similarity
+from recem.metrics import classes, similarity
 from recem.models.base import imbalance_weights
 from recem.records import Outcome
 from recem.training import heatmaps
@@ -36,6 +37,7 @@ def evaluate(base: Base, realigner: Realigner | None, final: bool, outcome: Outc
             outcome.facts |= _class_facts(evaluation, inputs.splits[split].labels)
         if final:
             _add_details(evaluation, list(inputs.concepts.names), outcome)
+            _add_classes(evaluation, inputs.splits[split].labels, inputs.description["classes"], outcome)
         del evaluation  # or two splits would be in memory while the next is encoded
     if final and inputs.probes:
         unlabelled = np.zeros(len(inputs.probes.inputs))
@@ -73,6 +75,7 @@ def _add_curves(evaluation: Evaluation, outcome: Outcome) -> None:
             loss=curve.loss / evaluation.labelled_per_sample,
             weighted_loss=curve.weighted_loss / evaluation.labelled_per_sample,
             worst_error=curve.worst_error,
+            **{name: getattr(evaluation.class_curves[realigned], name).values for name in CLASS_SCORES},
         )
 
 
@@ -89,11 +92,34 @@ def _add_details(evaluation: Evaluation, concept_names: list[str], outcome: Outc
         corrected_accuracy=evaluation.fully_corrected,
         intervention_accuracy=evaluation.reduced.accuracy_height,
         intervention_loss=evaluation.reduced.loss_height,
+        **{name: getattr(evaluation.plain_by_class, name).first.per_sample for name in CLASS_SCORES},
+        **{f"intervention_{name}": getattr(evaluation.by_class, name).height_per_sample for name in CLASS_SCORES},
+        plain_intervention_balanced_accuracy=evaluation.plain_by_class.balanced_accuracy.height_per_sample,
     )
     outcome.add("concepts", len(concept_names), split=split, concept=concept_names, **evaluation.concept_scores)
     if cosines := evaluation.cosines:
         shares = [similarity.histogram(values) for values in cosines.values()]
         outcome.add("similarities", len(cosines), split=split, across=list(cosines), shares=shares)
+
+
+def _add_classes(evaluation: Evaluation, labels: np.ndarray, names: list[str], outcome: Outcome) -> None:
+    """Before any correction."""
+    curves = evaluation.plain_by_class
+    predicted = evaluation.predicted_classes
+    outcome.add(
+        "classes",
+        len(names),
+        split=evaluation.split,
+        label=names,
+        samples=np.bincount(labels, minlength=len(names)),
+        recall=curves.balanced_accuracy.first.per_class,
+        precision=classes.precision(labels, predicted, len(names)),
+        f1=curves.macro_f1.first.per_class,
+        auc=curves.task_auc.first.per_class,
+    )
+    true, given, counts = classes.confusions(labels, predicted)
+    pairs = {"label": [names[index] for index in true], "predicted": [names[index] for index in given]}
+    outcome.add("confusions", len(counts), split=evaluation.split, samples=counts, **pairs)
 
 
 def _class_facts(evaluation: Evaluation, labels: np.ndarray) -> dict[str, int | float]:

@@ -1,9 +1,11 @@
 """What a person says about concepts, as values."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from recem.concepts import SEPARATOR, Concepts, group_of
-from recem.data.table_columns import FALSE, TRUE, plain
+from recem.data.patterns import plain
+from recem.data.table_columns import FALSE, TRUE
 from recem.errors import InputError, unknown
 from recem.tables import fold
 
@@ -22,6 +24,8 @@ def _meaning(concepts: Concepts, name: str, value: str) -> dict[int, float]:
     names = list(concepts.names)
     if (index := _find(name, names)) is not None:
         if value.casefold() not in TRUE | FALSE:
+            if names[index] in concepts.soft:
+                return {index: _score(names[index], value)}
             raise InputError(f"The concept {names[index]!r} takes yes or no (or 1 or 0); got {value!r}.")
         if value.casefold() in FALSE or group_of(names[index]) not in concepts.exclusive:
             return {index: float(value.casefold() in TRUE)}
@@ -31,6 +35,13 @@ def _meaning(concepts: Concepts, name: str, value: str) -> dict[int, float]:
         members = [other.partition(SEPARATOR)[2] for other in names if group_of(other) == concepts.groups[group]]
         raise unknown(f"value of {name}", value, members)
     return {k: float(k == index) for k, other in enumerate(names) if group_of(other) == group_of(names[index])}
+
+
+def _score(name: str, value: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(value) <= 1:
+            return float(value)
+    raise InputError(f"The concept {name!r} takes yes, no or a score from 0 to 1; got {value!r}.")
 
 
 def _find(name: str, names: list[str]) -> int | None:

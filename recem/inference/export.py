@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import recem
 from recem.config.settings import Backbone
-from recem.data.backbones import load_backbone
+from recem.data.backbones.loading import load_backbone
 from recem.errors import InputError, unknown
 from recem.hashing import digest
 from recem.store.files import Folder

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from recem.concepts import Concepts
 from recem.config.settings import parse_complete
-from recem.data.backbones import Backbone
+from recem.data.backbones.loading import Backbone
 from recem.data.features import extract
 from recem.data.images import Preprocessing
 from recem.errors import InputError
@@ -56,7 +56,7 @@ class Model:
 
     def __init__(self, description: dict[str, Any], parts: dict[str, dict[str, Tensor]]) -> None:
         self._description = description
-        self._concepts = Concepts(description["concepts"], description["exclusive"])
+        self._concepts = Concepts(description["concepts"], description["exclusive"], description.get("soft", ()))
         self.concepts = list(self._concepts.names)
         self.groups = self._concepts.groups
         self.classes: list[str] = description["classes"]
@@ -75,7 +75,8 @@ class Model:
         self._backbone = None
         if description["backbone"]:
             preprocessing = Preprocessing(**description["preprocessing"])
-            self._backbone = Backbone(description["backbone"]["name"], preprocessing, parts.get("backbone", {}))
+            name = description["backbone"]["name"]
+            self._backbone = Backbone(name, preprocessing, parts.get("backbone", {}), description.get("architecture"))
         self._unit = settings.intervention.unit
         self._policy = POLICIES.require(settings.intervention.policy)
         if self._policy.needs_answers or self._policy.random:  # neither helps to choose a person's next question

@@ -12,7 +12,7 @@ from recem.data.table import read_features, read_images
 from recem.errors import InputError
 from recem.tables import read_table
 
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet", ".pq")
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet", ".pq", ".json", ".jsonl")
 
 
 def read_pictures(inputs: Any, column: str) -> tuple[list[str], Pictures]:
@@ -45,7 +45,7 @@ def read_rows(inputs: Any, columns: list[str], width: int) -> tuple[list[str], n
     if isinstance(files, list | tuple) and files and all(isinstance(file, str | Path) for file in files):
         if not columns or any(Path(file).suffix.lower() not in _TABLES for file in files):
             raise InputError(f"This model takes {width} features, not images: give a table with its feature columns.")
-        tables = [read_table(Path(file), columns) for file in files]
+        tables = [read_table(Path(file), columns, typed=True) for file in files]
         names = [f"{table.name}, row {row}" for table in tables for row in table.cells.index]
         return names, np.vstack([read_features(table, [table.require(name) for name in columns]) for table in tables])
     try:

@@ -22,16 +22,32 @@ def corrections_needed(accuracy: np.ndarray, target: float) -> float:
     return float(reached[0]) if reached.size else np.nan
 
 
-def is_right(logits: Tensor, labels: Tensor) -> Tensor:
-    """(B, S) from (B, S, M) logits, which it overwrites. A tie is wrong. Far faster than ``argmax`` on a CPU."""
+def predicted_classes(logits: Tensor, labels: Tensor) -> Tensor:
+    """(B, S) from (B, S, M) logits, which it overwrites. A tie goes against the true class."""
     true = labels.view(-1, 1, 1).expand(-1, logits.shape[1], 1)
-    return logits.gather(2, true).squeeze(2) > logits.scatter_(2, true, -torch.inf).amax(2)
+    own = logits.gather(2, true)
+    others = logits.scatter_(2, true, -torch.inf)
+    if others.is_cuda:
+        rival = others.argmax(2, keepdim=True)
+    else:  # NumPy's is several times as fast
+        rival = torch.from_numpy(others.float().numpy().argmax(2, keepdims=True))
+    return torch.where(own > others.gather(2, rival), true, rival).squeeze(2)
 
 
-def concept_losses(values: Tensor, concepts: Tensor, known: Tensor, weights: Tensor) -> Tensor:
+def concept_losses(values: Tensor, concepts: Tensor, known: Tensor, weights: Tensor, soft: bool = False) -> Tensor:
     """(B, S, 2): each state's cross-entropy summed over labelled concepts, unweighted and weighted.
 
-    A right correction adds exactly 0. A confident mistake adds at most 16.
+    A right correction adds exactly 0, since a ``soft`` label's own entropy is taken off. A confident mistake adds at
+    most 16.
     """
+    counted = torch.stack([known, known * weights], dim=-1)
+    if soft:
+        truth = concepts[:, None]
+        return (_surprise(truth, values) + _surprise(1 - truth, 1 - values)).clamp_(min=0) @ counted
     chance = (values + (concepts - 1)[:, None]).abs_().clamp_(min=_LEAST_CHANCE)
-    return -(chance.log_() @ torch.stack([known, known * weights], dim=-1))
+    return -(chance.log_() @ counted)
+
+
+def _surprise(truth: Tensor, chance: Tensor) -> Tensor:
+    """One outcome's term of the Kullback-Leibler divergence."""
+    return truth * (truth.clamp(min=_LEAST_CHANCE) / chance.clamp(min=_LEAST_CHANCE)).log()

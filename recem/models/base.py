@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from recem.concepts import Concepts
 from recem.config.settings import Settings, Value
+from recem.errors import InputError
 
 Predictor = Callable[[Tensor, Tensor], Tensor]
 """From concept values and the mask of corrected ones, both (B, S, K), to class logits (B, S, M)."""
@@ -57,7 +58,7 @@ class Encoding(NamedTuple):
 
 class Batch(NamedTuple):
     concepts: Tensor
-    """(B, K) of 0 and 1; 0 where unlabelled."""
+    """(B, K) of 0 and 1, or scores between them; 0 where unlabelled."""
     known: Tensor
     """(B, K): 1 where the concept is labelled."""
     labels: Tensor
@@ -86,6 +87,12 @@ def imbalance_weights(batch: Batch) -> Tensor:
     return torch.where(positives * negatives > 0, negatives / positives.clamp(min=1), 1.0)
 
 
+def balancing_weights(labels: Tensor, classes: int) -> Tensor:
+    """(M,) with which every class counts equally, and a sample as 1 on average. A class without samples gets 1."""
+    sizes = labels.bincount(minlength=classes)
+    return torch.where(sizes > 0, len(labels) / (sizes.count_nonzero() * sizes.clamp(min=1)), 1.0)
+
+
 class ConceptModel(nn.Module, ABC):
     """Features to concepts to class. A subclass gives ``encode`` and a label predictor named ``head``.
 
@@ -111,12 +118,15 @@ class ConceptModel(nn.Module, ABC):
 
     head: nn.Module
     concept_weights: Tensor
+    class_weights: Tensor
 
     def __init__(self, shape: Shape, settings: Settings) -> None:
         super().__init__()
         self.shape = shape
         self.settings = settings
         self.register_buffer("concept_weights", torch.ones(len(shape.concepts)))
+        self.register_buffer("class_weights", torch.ones(shape.classes), persistent=False)
+        self._has_weighted_classes = False
 
     @classmethod
     def uses(cls, settings: Settings) -> set[str]:
@@ -145,11 +155,19 @@ class ConceptModel(nn.Module, ABC):
         probabilities = encoding.probabilities
         return self.embed(encoding, probabilities, torch.zeros_like(probabilities))
 
+    def task_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Mean cross-entropy of (B, M) class logits, under ``model.class_weights``."""
+        if self.settings.model.class_weights == "none":
+            return F.cross_entropy(logits, labels)
+        self._has_weighted_classes = True
+        # torch would divide by the batch's own weights, which undoes them in a batch without a rare class.
+        return (F.cross_entropy(logits, labels, reduction="none") * self.class_weights[labels]).mean()
+
     def losses(self, features: Tensor, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         """Unweighted losses by name. ``NAME`` is weighted by ``loss.NAME`` or ``custom.NAME``, else by 1."""
         encoding = self.encode(features)
         return {
-            "task": F.cross_entropy(self.classify(self.uncorrected(encoding)), batch.labels),
+            "task": self.task_loss(self.classify(self.uncorrected(encoding)), batch.labels),
             "concept": concept_loss(encoding.logits, batch, self.concept_weights),
         }
 
@@ -159,10 +177,17 @@ class ConceptModel(nn.Module, ABC):
         concept = concept_loss(encoding.logits, batch)
         if stage == "concepts":
             return torch.zeros_like(concept), concept
-        return F.cross_entropy(self.classify(self.uncorrected(encoding)), batch.labels), concept
+        return self.task_loss(self.classify(self.uncorrected(encoding)), batch.labels), concept
 
     def calibrate(self, features: Callable[[], Tensor], batch: Batch) -> None:
         """Called once after training, with the training split."""
 
     def forward(self, features: Tensor, batch: Batch, progress: Progress) -> dict[str, Tensor]:
-        return self.losses(features, batch, progress)
+        self._has_weighted_classes = self.settings.model.class_weights == "none" or progress.stage == "concepts"
+        losses = self.losses(features, batch, progress)
+        if not self._has_weighted_classes:
+            raise InputError(
+                f"{type(self).__name__} would ignore model.class_weights. Its losses must call self.task_loss(logits, "
+                "labels) in place of cross_entropy."
+            )
+        return losses

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from recem.config.settings import Settings, Value
 from recem.models.base import Batch, ConceptModel, Encoding, Predictor, Progress, Shape, concept_loss
@@ -44,12 +43,12 @@ class FuzzyCBM(ScalarCBM):
         # For RECEM's losses, a concept's activation stands in for both of its embeddings (our reading of A.5).
         activations = encoding.probabilities.unsqueeze(-1)
         losses = {
-            "task": F.cross_entropy(self.classify(self.uncorrected(encoding)), batch.labels),
+            "task": self.task_loss(self.classify(self.uncorrected(encoding)), batch.labels),
             "concept": concept_loss(encoding.logits, batch, self.concept_weights),
         }
         if self.mechanisms is not None:
             embedded = Encoding(encoding.logits, activations, activations)
-            losses |= self.mechanisms(features, embedded, batch, progress.beta, self.head)
+            losses |= self.mechanisms(features, embedded, batch, progress.beta, self.head, self.task_loss)
         return losses
 
 
@@ -73,7 +72,7 @@ class SequentialCBM(ScalarCBM):
         encoding = self.encode(features)
         if progress.stage == "concepts":
             return {"concept": concept_loss(encoding.logits, batch, self.concept_weights)}
-        return {"task": F.cross_entropy(self.head(self.head_input(encoding, batch)), batch.labels)}
+        return {"task": self.task_loss(self.head(self.head_input(encoding, batch)), batch.labels)}
 
     def head_input(self, encoding: Encoding, batch: Batch) -> Tensor:
         return encoding.probabilities

@@ -52,7 +52,7 @@ class CEM(ConceptModel):
         chosen = torch.rand(len(self.shape.concepts), device=features.device) < self.settings.model.randint
         values = torch.lerp(encoding.probabilities, batch.concepts, chosen * batch.known)
         return {
-            "task": F.cross_entropy(self.classify(encoding.mix(values)), batch.labels),
+            "task": self.task_loss(self.classify(encoding.mix(values)), batch.labels),
             "concept": concept_loss(encoding.logits, batch, self.concept_weights),
         }
 

@@ -50,16 +50,19 @@ class CoopCBM(ScalarCBM):
         absent, present = self.corrections
         # A realigner's logits are far surer than any the head has seen, so they say no more than a correction.
         free = torch.where(values == probabilities, logits, values.logit(1e-6).clamp(absent, present))
-        return torch.lerp(free, torch.lerp(absent, present, values), corrected).unsqueeze(-1)
+        written = torch.lerp(absent, present, values)
+        if self.shape.concepts.soft:  # the encoder has learnt to give a score's logit
+            written = torch.where((values > 0) & (values < 1), values.logit(1e-6).clamp(absent, present), written)
+        return torch.lerp(free, written, corrected).unsqueeze(-1)
 
     def losses(self, features: Tensor, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         logits = self.encoder(features)
         losses = {
-            "task": F.cross_entropy(self.head(logits), batch.labels),
+            "task": self.task_loss(self.head(logits), batch.labels),
             "concept": concept_loss(logits, batch, self.concept_weights),
         }
         if self.shapes_backbone and self.settings.loss.auxiliary:
-            losses["auxiliary"] = F.cross_entropy(self.auxiliary(features), batch.labels)
+            losses["auxiliary"] = self.task_loss(self.auxiliary(features), batch.labels)
         if self.shapes_backbone and self.settings.loss.orthogonal:
             losses["orthogonal"] = orthogonal_loss(features, batch.labels)
         return losses
@@ -72,7 +75,7 @@ class CoopCBM(ScalarCBM):
         """
         logits = self.encoder(features())
         for value, level, further in ((0, 0.05, torch.fmin), (1, 0.95, torch.fmax)):
-            has_value = (batch.concepts == value) & batch.known.bool()
+            has_value = (batch.concepts.round() == value) & batch.known.bool()
             typical = logits.masked_fill(~has_value, torch.nan).nanmedian(0).values
             percentile = logits.kthvalue(1 + round(level * (len(logits) - 1)), dim=0).values
             self.corrections[value] = further(percentile, typical)

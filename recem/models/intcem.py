@@ -60,10 +60,10 @@ class IntCEM(CEM):
             last = concept_loss(logits[:, 1], batch, self.concept_weights * (1 - corrected))
             concept = (concept + (1 - late) * first + late * last) / 2
             after = torch.lerp(logits[:, 1].sigmoid(), after, corrected)
-        task = [F.cross_entropy(self.classify(encoding.mix(values)), batch.labels) for values in (before, after)]
+        task = [self.task_loss(self.classify(encoding.mix(values)), batch.labels) for values in (before, after)]
         losses = {"task": (1 - late) * task[0] + late * task[1], "concept": concept, "rollout": policy_loss}
         if self.mechanisms is not None:
-            losses |= self.mechanisms(features, encoding, batch, progress.beta, self.head)
+            losses |= self.mechanisms(features, encoding, batch, progress.beta, self.head, self.task_loss)
         return losses
 
     def _start(self, samples: int, step: int, device: torch.device) -> tuple[Tensor, Tensor, int]:

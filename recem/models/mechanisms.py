@@ -12,6 +12,8 @@ from recem.models.base import Batch, Encoding, Shape
 
 Head = Callable[[Tensor], Tensor]
 """From (B, Kd) embeddings to (B, M) class logits."""
+TaskLoss = Callable[[Tensor, Tensor], Tensor]
+"""Of class logits and labels."""
 
 
 class _Reversal(torch.autograd.Function):
@@ -56,24 +58,27 @@ def hsic(first: Tensor, second: Tensor) -> Tensor:
         return (centred * other).sum() / (len(k) - 1) ** 2
 
 
-def align(encoding: Encoding, active: Tensor, beta: float) -> Tensor:
-    """Eq. 14-15, (B, K, d): each active concept's embedding moves towards its mean over the batch."""
-    weights = active.unsqueeze(-1).to(encoding.positive.dtype)
-    means = (weights * encoding.positive).sum(0) / weights.sum(0).clamp(min=1)
-    values = torch.lerp(encoding.probabilities, torch.ones_like(active), active)
-    mixed = encoding.mix(values)
+def align(encoding: Encoding, concepts: Tensor, beta: float) -> Tensor:
+    """Eq. 14-15, (B, K, d): each active concept's embedding moves towards its mean over the batch.
+
+    A soft concept is active above 0.5, and then counts by its score.
+    """
+    active = concepts > 0.5
+    weights = (concepts * active).unsqueeze(-1).to(encoding.positive.dtype)
+    means = (weights * encoding.positive).sum(0) / weights.sum(0).clamp(min=0.5)
+    mixed = encoding.mix(torch.where(active, concepts, encoding.probabilities))
     return torch.lerp(mixed, means.to(mixed.dtype), beta * weights)  # CUDA's autocast makes a sum fp32
 
 
-def _reversed_contest(adversary: Head, irrelevant: Tensor, labels: Tensor, factor: float) -> Tensor:
+def _reversed_contest(adversary: Head, irrelevant: Tensor, loss: Callable[[Tensor], Tensor], factor: float) -> Tensor:
     """Eq. 10 as written: the adversary lowers its cross-entropy, and z (B, Kd) raises it.
 
     Cross-entropy has no upper bound, so z can win by growing without limit, and still give the class away.
     """
-    return F.cross_entropy(adversary(_Reversal.apply(irrelevant, factor)), labels)
+    return loss(adversary(_Reversal.apply(irrelevant, factor)))
 
 
-def _bounded_contest(adversary: Head, irrelevant: Tensor, labels: Tensor, factor: float) -> Tensor:
+def _bounded_contest(adversary: Head, irrelevant: Tensor, loss: Callable[[Tensor], Tensor], factor: float) -> Tensor:
     """The adversary lowers its cross-entropy, and z (B, Kd) moves its guess towards the uniform one.
 
     The value is the adversary's cross-entropy, as in Eq. 11. The two confusions are equal, and so are their
@@ -81,7 +86,7 @@ def _bounded_contest(adversary: Head, irrelevant: Tensor, labels: Tensor, factor
     """
     guess = adversary(irrelevant.detach())
     push = _confusion(adversary(irrelevant)) - _confusion(guess)
-    return F.cross_entropy(guess, labels) + factor * push
+    return loss(guess) + factor * push
 
 
 def _confusion(logits: Tensor) -> Tensor:
@@ -114,11 +119,19 @@ class Mechanisms(nn.Module):
             names |= {"model.adversary", "model.adversary_loss", "model.reversal"}
         return names | ({"model.reconstruction"} if settings.loss.reconstruct else set())
 
-    def forward(self, features: Tensor, encoding: Encoding, batch: Batch, beta: float, head: Head) -> dict[str, Tensor]:
+    def forward(
+        self,
+        features: Tensor,
+        encoding: Encoding,
+        batch: Batch,
+        beta: float,
+        head: Head,
+        task_loss: TaskLoss = F.cross_entropy,
+    ) -> dict[str, Tensor]:
         losses = {}
         if self.weights.mixup:  # Eq. 17
             aligned = align(encoding, batch.concepts, beta)
-            losses["mixup"] = F.cross_entropy(head(aligned.flatten(1)), batch.labels)
+            losses["mixup"] = task_loss(head(aligned.flatten(1)), batch.labels)
         if not (self.weights.disentangle or self.weights.reconstruct):
             return losses
         irrelevant = self.disentangler(features)  # Eq. 7
@@ -127,7 +140,9 @@ class Mechanisms(nn.Module):
         if self.weights.disentangle:  # Eq. 10-11
             adversary = self.adversary if self.options.adversary == "own" else head
             contest = _bounded_contest if self.options.adversary_loss == "bounded" else _reversed_contest
-            adversarial = contest(adversary, irrelevant, batch.labels, self.options.reversal)
+            adversarial = contest(
+                adversary, irrelevant, lambda logits: task_loss(logits, batch.labels), self.options.reversal
+            )
             losses["disentangle"] = adversarial + beta * hsic(irrelevant, true_embeddings)
         if self.weights.reconstruct:  # Eq. 12-13; a target with gradients would let the backbone shrink to 0
             rebuilt = self.decoder(torch.cat([true_embeddings, irrelevant], dim=1))

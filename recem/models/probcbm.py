@@ -68,7 +68,7 @@ class ProbCBM(ConceptModel):
         anchors = torch.lerp(absent, present, batch.concepts.unsqueeze(-1))
         swapped = (torch.rand(*draws.shape[:2], 1, device=means.device) < 0.5) * batch.known
         log_odds = self.classify(torch.lerp(draws, anchors, swapped.unsqueeze(-1))).log_softmax(-1)
-        return {"task": F.cross_entropy(log_odds.logsumexp(0), batch.labels)}
+        return {"task": self.task_loss(log_odds.logsumexp(0), batch.labels)}
 
     def _distribution(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Unit-length means and log-variances, each (B, K, d)."""

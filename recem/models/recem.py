@@ -21,4 +21,4 @@ class RECEM(CEM):
         self, features: Tensor, encoding: Encoding, batch: Batch, progress: Progress
     ) -> dict[str, Tensor]:
         losses = super().encoded_losses(features, encoding, batch, progress)
-        return losses | self.mechanisms(features, encoding, batch, progress.beta, self.head)
+        return losses | self.mechanisms(features, encoding, batch, progress.beta, self.head, self.task_loss)

@@ -16,8 +16,12 @@ from recem.report.labels import in_words
 from recem.report.style import BLUE, GREY, ORANGE, entries_of, legend, line, panels, short, wrapped
 from recem.report.wording import Scale
 
+_MOST_NUMBERED = 10
 _CURVES = {
     "accuracy": ("Class accuracy (%)", 100),
+    "balanced_accuracy": ("Balanced accuracy (%)", 100),
+    "macro_f1": ("Macro-F1 (%)", 100),
+    "task_auc": ("Task AUC (%)", 100),
     "loss": ("Concept loss", 1),
     "worst_error": ("Error of the 10 worst", 1),
 }
@@ -64,20 +68,20 @@ def lines_of(labels: Sequence[str]) -> dict[str, Artist]:
     return {label: Line2D([], [], **line(index)) for index, label in enumerate(labels)}
 
 
-def overlaid_curves(table: pd.DataFrame) -> Figure:
+def overlaid_curves(table: pd.DataFrame, score: str = "accuracy") -> Figure:
     figure, axes = panels(2, 2, 2.0 if style.is_narrow() else 2.5)
     groups = dict(list(table.groupby("configuration", sort=False)))
-    for axis, column in zip(axes, ("accuracy", "loss"), strict=True):
+    for axis, column in zip(axes, (score, "loss"), strict=True):
         for index, rows in enumerate(groups.values()):
             _intervention_curve(axis, rows, column, line(index))
     legend(figure, lines_of(list(groups)))
     return figure
 
 
-def realigned_curves(table: pd.DataFrame) -> Figure:
+def realigned_curves(table: pd.DataFrame, score: str = "accuracy") -> Figure:
     """A row of panels per configuration. One column's width has no room for the last of them."""
     groups = list(table.groupby("configuration", sort=False))
-    columns = list(_CURVES)[: 2 if style.is_narrow() else 3]
+    columns = [score, "loss", "worst_error"][: 2 if style.is_narrow() else 3]
     figure, axes = panels(len(columns) * len(groups), 3, 1.65, narrow=2, sharey="col")
     looks = {
         True: {"color": BLUE, "label": "realigned"},
@@ -101,6 +105,25 @@ def _intervention_curve(axis: Axes, rows: pd.DataFrame, column: str, look: dict)
         axis.fill_between(rows["step"], *band, color=look["color"], alpha=0.18, lw=0)
     axis.set(xlabel="Corrections", ylabel=title)
     axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+
+
+def confusions(table: pd.DataFrame, classes: Sequence[str]) -> Figure:
+    """A row for each true class, in percent of its samples."""
+    shares = table.pivot(index="label", columns="predicted", values="share")
+    grid = 100 * shares.reindex(index=classes, columns=classes).fillna(0).to_numpy()
+    figure, (axis,) = panels(1, 1, min(1.5 + 0.3 * len(classes), style.width()))
+    image = axis.imshow(grid, cmap="Blues", vmin=0, vmax=100, interpolation="none")
+    names = [short(name, 14 if style.is_narrow() else 24) for name in classes]
+    size = 5 if style.is_narrow() and len(classes) > _MOST_NUMBERED else 7
+    axis.set_xticks(range(len(names)), names, rotation=90 if len(names) > 3 else 0, fontsize=size)
+    axis.set_yticks(range(len(names)), names, fontsize=size)
+    axis.set(xlabel="Predicted class", ylabel="True class")
+    if len(classes) > _MOST_NUMBERED:
+        figure.colorbar(image, label="Samples of the true class (%)", shrink=0.6)
+        return figure
+    for (row, column), share in np.ndenumerate(grid):
+        axis.text(column, row, f"{share:.0f}", ha="center", va="center", color="white" if share > 60 else "black")
+    return figure
 
 
 def similarities(table: pd.DataFrame) -> Figure:

@@ -14,6 +14,7 @@ SETTINGS = {
     "model.embedding": "embedding size",
     "model.randint": "share corrected in training",
     "model.imbalance": "imbalance weighting",
+    "model.class_weights": "class weights",
     "model.mechanisms": "RECEM's losses",
     "model.adversary": "adversary's head",
     "model.adversary_loss": "adversary's loss",
@@ -64,6 +65,11 @@ SETTINGS = {
 """Any other is called by the words of its name."""
 
 METRICS = {
+    "macro_f1": "macro-F1",
+    "intervention_balanced_accuracy": "balanced accuracy under corrections",
+    "intervention_macro_f1": "macro-F1 under corrections",
+    "intervention_task_auc": "task AUC under corrections",
+    "plain_intervention_balanced_accuracy": "balanced accuracy under corrections without realignment",
     "concept_auc": "concept AUC",
     "concept_f1": "concept F1",
     "corrected_accuracy": "fully corrected accuracy",
@@ -75,6 +81,13 @@ METRICS = {
     "loss_area": "area under the loss curve",
     "cas": "concept alignment score",
     "ois": "oracle impurity score",
+}
+
+CURVE_SCORES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "macro_f1": "macro-F1",
+    "task_auc": "task AUC",
 }
 
 STAGES = {

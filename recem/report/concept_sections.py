@@ -6,7 +6,7 @@ import pandas as pd
 
 from recem.analysis.concept_findings import ConceptFindings
 from recem.errors import listed
-from recem.report.concept_labels import POLICIES
+from recem.report.concept_labels import CURVE_SCORES, POLICIES
 from recem.report.document import CONCEPTS, EFFECTS, INTERVENTIONS, Document, Figure, Heading, Text
 from recem.report.labels import Labels
 from recem.report.listings import Column, listing
@@ -14,7 +14,6 @@ from recem.report.wording import Scale, in_percent
 
 _MOST_CURVE_ROWS = 7
 _MOST_MAPS = 6
-_ACCURACIES = ["accuracy", "accuracy_min", "accuracy_max"]
 
 
 def realignment_sentences(findings: ConceptFindings, labels: Labels) -> list[str]:
@@ -31,29 +30,37 @@ def realignment_sentences(findings: ConceptFindings, labels: Labels) -> list[str
 
 def data_facts(findings: ConceptFindings) -> dict[str, str]:
     data = findings.study.dataset
-    return {
+    facts = {
         "Data": f"{data.name}: {data.classes} classes, {data.concepts} concepts in {data.groups} groups",
         "Splits": ", ".join(f"{name} {count:,}" for name, count in data.splits.items()),
         "Fingerprint": data.fingerprint,
         "Setting": findings.setting,
     }
+    if data.balance:
+        facts["Majority class"] = str(data.balance)
+    if data.soft_concepts:
+        facts["Soft concepts"] = f"{data.soft_concepts} of the concepts are scores from 0 to 1"
+    if data.notes:
+        facts["Notes on the data"] = " ".join(data.notes)
+    return facts
 
 
 def add_along_curve(document: Document, findings: ConceptFindings, labels: Labels) -> None:
     if not findings.along_curve:
         return
+    score = CURVE_SCORES[findings.curve_score]
     document.add(EFFECTS, Heading("As corrections add up"))
     if len(table := pd.DataFrame(findings.along_curve_rows)):
         caption = (
-            "Each setting's total effect on validation accuracy, as a standard deviation in points. Grey figures "
+            f"Each setting's total effect on validation {score}, as a standard deviation in points. Grey figures "
             "cannot be told from zero."
         )
         accuracy = Scale.of(labels, "val.task_accuracy")
         data = accuracy.in_units(in_percent(table, ["total", "total_low", "total_high"]), gaps=["deviation"])
-        title = "Effects on validation accuracy (points), by the number of corrections"
+        title = f"Effects on validation {score} (points), by the number of corrections"
         document.add(EFFECTS, Figure("along_curve", caption, data, "along_curve", {"labels": labels}, table, title))
     if unranked := [str(step) for step, found in findings.along_curve.items() if found.verdict != "ranked"]:
-        document.add(EFFECTS, Text(f"No ranking can be given for the accuracy after {listed(unranked)} corrections."))
+        document.add(EFFECTS, Text(f"No ranking can be given for the {score} after {listed(unranked)} corrections."))
 
 
 def add_curves(document: Document, findings: ConceptFindings) -> None:
@@ -61,6 +68,8 @@ def add_curves(document: Document, findings: ConceptFindings) -> None:
     if table.empty:
         return
     policies = findings.policies()
+    options = {"score": findings.curve_score}
+    fractions = [f"{name}{end}" for name in {"accuracy", findings.curve_score} for end in ("", "_min", "_max")]
     table = table.assign(policy=table["configuration"].map(policies))
     kinds = list(dict.fromkeys(policies.values()))
     title = f"{'Test' if findings.curve_split == 'test' else 'Validation'} scores under corrections"
@@ -75,16 +84,16 @@ def add_curves(document: Document, findings: ConceptFindings) -> None:
     is_final = table["realigned"] == has_realigner
     if findings.study.compare or not has_realigner.any():
         caption = f"{shared} A configuration with a realigner is shown with it." if has_realigner.any() else shared
-        data = in_percent(table[is_final], _ACCURACIES)
-        document.add(INTERVENTIONS, Figure("curves", caption, data, "overlaid_curves", {}, named[is_final], title))
+        data = in_percent(table[is_final], fractions)
+        document.add(INTERVENTIONS, Figure("curves", caption, data, "overlaid_curves", options, named[is_final], title))
     if len(paired := named[has_realigner]):
         drawn = paired[paired["configuration"].isin(paired["configuration"].unique()[:_MOST_CURVE_ROWS])]
         caption = (
             f"With and without the realigner. {shared} The 10 worst are the concepts of each sample that were "
             "predicted worst."
         )
-        data = in_percent(table[has_realigner], _ACCURACIES)
-        document.add(INTERVENTIONS, Figure("realignment", caption, data, "realigned_curves", {}, drawn, title))
+        data = in_percent(table[has_realigner], fractions)
+        document.add(INTERVENTIONS, Figure("realignment", caption, data, "realigned_curves", options, drawn, title))
 
 
 def add_concepts(document: Document, findings: ConceptFindings) -> None:

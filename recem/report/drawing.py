@@ -25,6 +25,7 @@ _CHARTS: dict[str, Callable[..., Drawing]] = {
     "learning_curves": comparison_figures.learning_curves,
     "overlaid_curves": comparison_figures.overlaid_curves,
     "realigned_curves": comparison_figures.realigned_curves,
+    "confusions": comparison_figures.confusions,
     "similarities": comparison_figures.similarities,
     "heatmaps": comparison_figures.heatmaps,
 }

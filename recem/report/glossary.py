@@ -31,6 +31,7 @@ _TERMS = {
 }
 _CONCEPT_TERMS = {
     "Under corrections": (r"\bunder corrections\b", "averaged as a person corrects ever more predicted concepts."),
+    "Balanced accuracy": (r"\bbalanced accuracy\b", "the mean of the classes' accuracies, however rare each is."),
     "Realigner": (r"\brealign(er|ment)\b", "a network that updates the other concepts after one is corrected."),
     "Adversary": (r"\badversary\b", "a classifier that RECEM trains against, to keep the class out of its residual."),
 }

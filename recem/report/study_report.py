@@ -6,7 +6,7 @@ from recem.analysis.summary import summarize
 from recem.config.space import spell
 from recem.credentials import without_credentials
 from recem.errors import some
-from recem.report import check_sections, concept_sections, course_sections, listings, methods
+from recem.report import check_sections, class_sections, concept_sections, course_sections, listings, methods
 from recem.report import sensitivity_sentences as sentences
 from recem.report.answer import add_answer, marks_of
 from recem.report.claim_sections import add_claims
@@ -57,6 +57,7 @@ def _add_evidence(document: Document, findings: Findings, labels: Labels) -> Non
     course_sections.add_learning_curves(document, findings)
     if isinstance(findings, ConceptFindings):
         concept_sections.add_curves(document, findings)
+        class_sections.add_classes(document, findings)
         concept_sections.add_concepts(document, findings)
     document.add(SEARCH, *course_sections.progress_of_study(findings, labels))
     if found := results.get(findings.objective.name):

@@ -93,7 +93,7 @@ class _Judge:
             return "trained another kind of model"
         if old.data and new.data and old.data.fingerprint != new.data.fingerprint:
             return "ran on other data"
-        if old.data and new.data and _weights_differ(old.data.backbone, new.data.backbone):
+        if old.data and new.data and _weights_differ(old.data.weights, new.data.weights):
             return "used another backbone"
         changed = edited(old.code or {}, self.plan.workload.code.hashes)
         if changed and not self.allow_code_change:
@@ -140,8 +140,10 @@ def _known(study: StudyManifest) -> Point:
     return study.old_behaviour | study.defaults
 
 
-def _weights_differ(first: Mapping[str, str] | None, second: Mapping[str, str] | None) -> bool:
-    return first is not None and second is not None and first != second
+def _weights_differ(first: Mapping[str, str], second: Mapping[str, str]) -> bool:
+    """Both are hashes by a backbone's name."""
+    shared = first.keys() & second.keys()
+    return bool(first and second) and (not shared or any(first[name] != second[name] for name in shared))
 
 
 def _places(kept: list[_Kept], plan: Plan, old: StudyManifest) -> dict[str, str]:

@@ -36,6 +36,8 @@ def resumed(store: Store, asked: StudyManifest, options: RunOptions, notify: Not
     if options.require or now.require != before.require:
         study.require = asked.require
         if absent := [one.metric for one in study.requirements if one.metric not in study.columns]:
+            if study.lacks(absent[0]):
+                raise InputError(f"This study began before recem had {absent[0]}. Choose another --out.")
             raise unknown("metric in a requirement", absent[0], study.columns)
     if options.seed not in (None, stored.seed):
         raise InputError(f"{store.folder.location} was begun with --seed {stored.seed}. Choose another --out.")

@@ -1,10 +1,12 @@
 """What has changed in how recem trains, so that a stored study can go on as it began.
 
 A study records its edition. To add a setting, change a default or search more in a shipped study, add a ``Change``.
+A new ``data.*`` setting needs none, if its default reads the data as before.
 """
 
 from dataclasses import dataclass, field
 
+from recem.config.concept_metrics import CLASS_METRICS
 from recem.config.settings import Value
 
 
@@ -18,6 +20,8 @@ class Change:
     """The settings whose default has changed, for any data set or model."""
     newly_searched: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The settings added to the space of each shipped study."""
+    new_metrics: tuple[str, ...] = ()
+    """An earlier study's trials table stays without them."""
     redeclared: tuple[str, ...] = ()
     """The shipped studies whose counts, margin or pruning have changed. That is then not taken for a user's edit."""
 
@@ -39,6 +43,11 @@ CHANGES = [
             "backbone.augment_from": "files",
         },
     ),
+    Change(
+        edition=4,
+        new_settings={"model.class_weights": "none"},
+        new_metrics=CLASS_METRICS,
+    ),
 ]
 EDITION = CHANGES[-1].edition
 NEWLY_REQUIRED = {"sensitivity": ["val.task_accuracy >= defaults - 0.01", "val.concept_accuracy >= defaults - 0.01"]}
@@ -52,3 +61,7 @@ def changes_since(edition: int) -> list[Change]:
 def old_behaviour(edition: int) -> dict[str, Value]:
     """The settings that an edition lacks, at the values that train as it did."""
     return {name: value for change in changes_since(edition) for name, value in change.new_settings.items()}
+
+
+def lacking_metrics(edition: int) -> set[str]:
+    return {name for change in changes_since(edition) for name in change.new_metrics}

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from recem.class_balance import ClassBalance
 from recem.config.budget import Budget
 from recem.config.concept_metrics import CONCEPT_METRICS, for_data
 from recem.config.metrics import Metric, on_test
@@ -15,7 +16,7 @@ from recem.config.settings import DEFAULTS, Point, with_implied
 from recem.config.space import Range, from_json, spell
 from recem.credentials import without_credentials
 from recem.errors import some
-from recem.store.editions import NEWLY_REQUIRED, changes_since, old_behaviour
+from recem.store.editions import NEWLY_REQUIRED, changes_since, lacking_metrics, old_behaviour
 
 FORMAT_VERSION = 3
 PACKED_VERSION = 2
@@ -83,6 +84,17 @@ class DataFacts(BaseModel):
     classes: int
     warnings: list[str]
     backbone: dict[str, str] | None = None
+    """The ``name`` of the defaults' one, and a hash of its ``weights``."""
+    backbones: dict[str, str] = Field(default_factory=dict)
+    """That hash for each name that the trials use. From edition 4, as are the others below."""
+    balance: ClassBalance | None = None
+    notes: list[str] = Field(default_factory=list)
+    soft_concepts: int = 0
+
+    @property
+    def weights(self) -> dict[str, str]:
+        """The hash of each backbone, by its name."""
+        return ({self.backbone["name"]: self.backbone["weights"]} if self.backbone else {}) | self.backbones
 
 
 class Expectation(BaseModel):
@@ -251,6 +263,10 @@ class StudyManifest(BaseModel):
     def old_behaviour(self) -> Point:
         """The settings added since the study began, at the values that train as it did."""
         return old_behaviour(self.edition) if self.workload == "concept" else {}
+
+    def lacks(self, metric: str) -> bool:
+        """Whether it is a built-in metric that is newer than the study."""
+        return self.workload == "concept" and metric.partition(".")[2] in lacking_metrics(self.edition)
 
     def chosen(self, point: Point) -> Point:
         """The settings of a configuration that are not left to the defaults."""

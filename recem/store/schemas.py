@@ -67,6 +67,16 @@ _CONCEPT_DETAILS = {
     "similarities": {"split": "string", "across": "string", "shares": "doubles"},
     "heatmaps": {"sample": "int64", "concept": "string", "drops": "doubles", "thumbnail": "binary"},
 }
+_CLASS_EDITION = 4
+_CLASS_DETAILS = {
+    "curves": floats("balanced_accuracy", "macro_f1", "task_auc"),
+    "samples": floats("balanced_accuracy", "macro_f1", "task_auc")
+    | floats("intervention_balanced_accuracy", "intervention_macro_f1", "intervention_task_auc")
+    | floats("plain_intervention_balanced_accuracy"),
+    "classes": {"split": "string", "label": "string", "samples": "int64"} | floats("recall", "precision", "f1", "auc"),
+    "confusions": {"split": "string", "label": "string", "predicted": "string", "samples": "int64"},
+}
+"""What studies have besides, from that edition on."""
 
 
 def setting_columns(settings: Values) -> dict[str, str]:
@@ -76,6 +86,8 @@ def setting_columns(settings: Values) -> dict[str, str]:
 def schemas(study: StudyManifest) -> dict[str, pa.Schema]:
     """Of each table that a study has."""
     details = {"epochs": epoch_columns(study)} | (_CONCEPT_DETAILS if study.workload == "concept" else {})
+    if study.workload == "concept" and study.edition >= _CLASS_EDITION:
+        details |= {name: details.get(name, {}) | columns for name, columns in _CLASS_DETAILS.items()}
     tables = {name: {"trial_id": "string"} | columns for name, columns in details.items()}
     return {name: _schema(columns) for name, columns in ({"trials": study.columns} | tables).items()}
 

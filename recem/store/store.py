@@ -63,7 +63,8 @@ class Store:
         self._make_room(outcome)
         self.set_aside(self._suspect.pop(trial, ()))  # this run of the trial may not write over each
         for table, parts in outcome.tables.items():
-            self._write(table, trial, parts)
+            if table in self.schemas:  # a study keeps the tables of its edition
+                self._write(table, trial, parts)
         if outcome.model is not None:
             self.folder.write(f"models/{trial}.safetensors", outcome.model)
         self._write("trials", trial, [{name: [value] for name, value in row.items()}])
@@ -71,7 +72,9 @@ class Store:
     def _make_room(self, outcome: Outcome) -> None:
         """Add a column for each metric or logged value that no earlier trial had. Only a trial can tell their names."""
         known = epoch_columns(self.study)
-        new_metrics = [name for name in outcome.metrics if name not in self.study.columns]
+        new_metrics = [
+            name for name in outcome.metrics if name not in self.study.columns and not self.study.lacks(name)
+        ]
         new_logged = [name for name in outcome.epoch_columns if name not in known]
         if new_metrics:
             self._widen("trials", new_metrics)

@@ -13,7 +13,7 @@ from recem.config.settings import Settings
 from recem.data.dataset import Split
 from recem.data.row_files import RowFiles
 from recem.hashing import code_digest, digest
-from recem.models.base import Batch, ConceptModel, Progress, Shape, imbalance_weights
+from recem.models.base import Batch, ConceptModel, Progress, Shape, balancing_weights, imbalance_weights
 from recem.training.checkpoints import TensorFile
 from recem.training.configuration import active, base_values, engine_name
 from recem.training.engines import Optimization
@@ -83,6 +83,8 @@ def train_base(
     start = len(context.history)
     if "model.imbalance" in active(settings) and settings.model.imbalance:
         base.model.concept_weights.copy_(imbalance_weights(truth))
+    if settings.model.class_weights == "balanced":
+        base.model.class_weights.copy_(balancing_weights(truth.labels.cpu(), base.model.shape.classes))
     for stage in base.model.stages:
         yield from fit(_task(base, stage, rows, truth), context)
     with torch.no_grad():

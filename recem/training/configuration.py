@@ -96,7 +96,7 @@ def active(settings: Settings) -> dict[str, Value]:
     """The settings that bear on a trial. The others are null in the store, and cannot be searched."""
     model = MODELS[settings.model.kind]
     flat = settings.flat()
-    read_by_model = model.uses(settings) | {"model.kind"}
+    read_by_model = model.uses(settings) | {"model.kind", "model.class_weights"}
     idle = {name for name in flat if name.startswith(_MODEL_SECTIONS) and name not in read_by_model}
     idle |= _idle_realigner_settings(settings, flat)
     declared = model_settings(settings) | _realigner_settings(settings) | _policy_settings(settings)

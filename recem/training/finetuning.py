@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from recem.config import settings
-from recem.data.backbones import Backbone, last_frozen_module
+from recem.data.backbones.loading import Backbone, last_frozen_module
 from recem.data.dataset import Split
 from recem.data.file_augmentation import AugmentedFiles
 from recem.data.pixels import ASPECT_BYTES, Pixels
@@ -21,7 +21,7 @@ from recem.training.distributed import DistContext
 from recem.training.feeds import Feed
 
 _EVALUATION_PIXELS = 32 * 224**2
-_CODE = ("data/backbones.py", "training/blocks.py", "training/finetuning.py")
+_CODE = ("data/backbones", "training/blocks.py", "training/finetuning.py")
 
 
 class Images(NamedTuple):

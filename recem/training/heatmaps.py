@@ -42,7 +42,7 @@ def record(probes: Probes, logits: np.ndarray, concepts: Concepts, outcome: Outc
     """For a few concepts that each image has: how far the concept's logit falls when a cell is hidden."""
     by_image = logits.reshape(len(probes.concepts), -1, len(concepts))
     for sample, (seen, truth) in enumerate(zip(by_image, probes.concepts, strict=True)):
-        present = np.flatnonzero(truth == 1)
+        present = np.flatnonzero(truth > 0.5)
         shown = present[:: max(1, len(present) // _CONCEPTS_SHOWN)][:_CONCEPTS_SHOWN]
         outcome.add(
             "heatmaps",

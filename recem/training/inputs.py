@@ -11,7 +11,7 @@ from recem.cache import OptionalCache
 from recem.concepts import Concepts
 from recem.config.settings import Backbone as BackboneSettings
 from recem.config.settings import Settings, Values, parse
-from recem.data.backbones import Backbone, load_backbone
+from recem.data.backbones.loading import Backbone, load_backbone
 from recem.data.dataset import Dataset, Split
 from recem.data.features import Extractor, cached_features, extract, usable_cpus
 from recem.data.pixels import Pixels
@@ -68,10 +68,11 @@ def pixels_needed(splits: dict[str, Split], options: BackboneSettings) -> dict[s
 
 
 def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract, download: bool = True) -> Inputs:
-    """Without ``download`` a timm backbone keeps random weights, which is enough to time it."""
+    """Without ``download`` a pretrained backbone keeps random weights, which is enough to time it."""
     description: dict[str, Any] = {
         "concepts": list(dataset.concepts.names),
         "exclusive": list(dataset.concepts.exclusive),
+        "soft": list(dataset.concepts.soft),
         "classes": list(dataset.classes),
         "feature_names": list(dataset.features),
         "backbone": None,
@@ -82,6 +83,7 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
     if splits["train"].has_images:
         backbone = load_backbone(settings.backbone, download)
         description["backbone"] = {"name": backbone.name, "weights": backbone.weights_digest()}
+        description["architecture"] = backbone.architecture
         description["preprocessing"] = asdict(backbone.preprocessing)
         if settings.metrics.heatmaps:
             probes = heatmaps.occlude(splits["val"], settings.metrics.heatmaps, backbone.preprocessing)

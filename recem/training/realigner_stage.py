@@ -126,6 +126,7 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
     groups, concepts = train.membership.shape
     steps = min(groups, options.steps or groups)
     at_once = samples_at_once(concepts, steps + 1)
+    is_soft = bool(train.model.shape.concepts.soft)
     windowed = realigner.windowed and 0 < options.window <= steps
 
     def roll(samples: Samples, rows: Tensor | slice, memories: list[Memory] | None = None) -> Trajectory:
@@ -153,7 +154,7 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
         total = 0.0
         for start in range(0, len(val.features), at_once):
             truth = val.truth.take(rows := slice(start, start + at_once))
-            losses = concept_losses(roll(val, rows).values, truth.concepts, truth.known, weights)
+            losses = concept_losses(roll(val, rows).values, truth.concepts, truth.known, weights, is_soft)
             total += float(losses[..., 1].mean(1).sum())
         return {"monitor": total / float(val.truth.known.sum())}
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import ray
 
-from recem.data.backbones import Backbone
+from recem.data.backbones.loading import Backbone
 from recem.data.features import Pictures, extract
 from recem.devices import CPU, checked_gpu, local_device
 from recem.execution.placement import Placement

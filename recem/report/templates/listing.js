@@ -4,7 +4,8 @@ const MOST_CHOICES = 12;
 const BLANK = "–";
 
 const textOf = value => value === null ? BLANK : String(value);
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const plural = (noun) => noun + (noun.endsWith("s") ? "es" : "s");
+const counted = (count, noun) => `${count.toLocaleString("en")} ${count === 1 ? noun : plural(noun)}`;
 
 function compareCells(first, second) {
   if (typeof first === "number" && typeof second === "number") return first - second;
@@ -18,7 +19,7 @@ class Listing {
     this.limit = ROWS_AT_ONCE;
     this.order = null;
     this.fields = [];
-    this.search = this.field("input", {type: "search", ariaLabel: `Search the ${this.noun}s`, placeholder: "Search"});
+    this.search = this.field("input", {type: "search", ariaLabel: `Search the ${plural(this.noun)}`, placeholder: "Search"});
     this.tests = [];
     const hasNumbers = index => this.rows.some(row => typeof row[index] === "number");
     this.alignments = [...this.columns.keys()].map(index => hasNumbers(index) ? "number" : "");

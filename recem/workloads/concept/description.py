@@ -4,11 +4,16 @@ import csv
 from dataclasses import fields, replace
 from pathlib import Path
 
-from recem.config.concept_metrics import for_data
+from recem.config.concept_metrics import (
+    MOST_CLASSES_FOR_AUC,
+    MOST_CLASSES_FOR_AUC_CURVE,
+    RULED_BY_THE_MAJORITY,
+    for_data,
+)
 from recem.config.metrics import Metric
 from recem.config.options import RunOptions
 from recem.config.requirements import Requirement
-from recem.config.settings import Point, Settings
+from recem.config.settings import Data, Point, Settings
 from recem.config.space import Range, to_json
 from recem.config.study import Study, is_comparison
 from recem.data.dataset import Dataset
@@ -30,6 +35,7 @@ from recem.user_code.fingerprint import package_versions
 from recem.workloads.concept.space import Basis, SpaceCheck, affects
 
 _ALL_CLASSES = {"cub": 200, "awa2": 50}
+_CHOOSE_SAMPLES = ("classes", "missing_images", "share", "partition")
 
 
 def describe(
@@ -48,6 +54,9 @@ def describe(
     objectives = objective_names(study, options)
     required = [Requirement.parse(text).metric for text in requirements(study, options)]
     _check_metrics(study, objectives, required, metrics)
+    _check_aucs([*objectives, *required, *(claim.metric for claim in study.claims)], len(dataset.classes))
+    if dataset.balance.is_unequal and any(_bare(name) in RULED_BY_THE_MAJORITY for name in objectives):
+        notify(f"Warning: {dataset.balance.warning}")
     if any(METRICS[_bare(name)].costly for name in objectives + required):
         basis = replace(basis, fixed=basis.fixed | {"metrics.representation": "always"})
 
@@ -124,6 +133,16 @@ def _check_metrics(study: Study, objectives: list[str], required: list[str], met
         METRICS.require(_bare(name))
 
 
+def _check_aucs(names: list[str], classes: int) -> None:
+    limits = {"task_auc": MOST_CLASSES_FOR_AUC, "intervention_task_auc": MOST_CLASSES_FOR_AUC_CURVE}
+    for name in names:
+        if classes > (most := limits.get(_bare(name), classes)):
+            raise InputError(
+                f"{name} is computed for at most {most:,} classes, and the data has {classes:,}. "
+                "Balanced accuracy and macro-F1 have no such limit."
+            )
+
+
 def _refined(declared: Metric) -> Metric:
     """A registered metric's declaration, with what the study says otherwise."""
     plain = Metric(declared.name)
@@ -143,12 +162,16 @@ def _data_facts(study: Study, options: RunOptions, dataset: Dataset) -> DataFact
         groups=len(dataset.concepts.groups),
         classes=len(dataset.classes),
         warnings=dataset.warnings,
+        balance=dataset.balance,
+        notes=dataset.notes,
+        soft_concepts=len(dataset.concepts.soft),
     )
 
 
 def _published(study: Study, name: str, settings: Settings, dataset: Dataset) -> list[dict[str, object]]:
-    """The published figures for this very data set: a subset of CUB's or AwA2's classes has none."""
+    """The published figures for this very data set: a part of it, or another split, has none."""
     is_whole = len(dataset.classes) == _ALL_CLASSES.get(name, len(dataset.classes))
+    is_whole &= all(getattr(settings.data, key) == getattr(Data(), key) for key in _CHOOSE_SAMPLES)
     if study.published is None or not is_whole:
         return []
     key = f"celeba:{settings.data.variant}" if name == "celeba" else name

@@ -12,7 +12,7 @@ import numpy as np
 
 from recem.cache import DiskCache
 from recem.config.settings import Point, Settings, parse_complete
-from recem.data.backbones import load_backbone
+from recem.data.backbones.loading import load_backbone
 from recem.data.dataset import Dataset, Split
 from recem.data.features import extract, usable_cpus
 from recem.devices import CPU, local_device

@@ -10,7 +10,7 @@ import torch
 
 from recem.cache import Cache, OptionalCache
 from recem.config.settings import Settings, Values
-from recem.data.backbones import check_blocks
+from recem.data.backbones.loading import check_blocks
 from recem.data.dataset import Dataset
 from recem.data.features import usable_cpus
 from recem.devices import local_device, unseen_gpu_warning
@@ -120,7 +120,7 @@ def check_fits(settings: Settings, samples: int, workers: int) -> None:
     check_combination(settings)
     engine_name(settings, workers)
     if settings.backbone.finetune and settings.backbone.blocks:
-        check_blocks(settings.backbone.name, settings.backbone.image_size, settings.backbone.blocks)
+        check_blocks(settings.backbone)
     if settings.realigner.fit_on == "folds":
         samples -= math.ceil(samples / settings.realigner.folds)
     smallest = samples // math.ceil(samples / settings.train.batch_size)

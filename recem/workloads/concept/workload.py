@@ -42,6 +42,8 @@ class ConceptWorkload:
         self.dataset = read_data(name, options.data or study.data, fixed)
         for warning in self.dataset.warnings:
             notify(f"Warning: {warning}")
+        for note in self.dataset.notes:
+            notify(note)
         self.code = UserCode(registered_code())
         self._packages = sorted({*_PACKAGES, *self.code.libraries()})
         basis = Basis(inherited_defaults(self.dataset.defaults, stored), fixed, by_model)
@@ -84,13 +86,17 @@ class ConceptWorkload:
         _settle_precision(study, machines.fast_precision)
         self._extractor = machines.extractor
         reference = _settings(self.configure(study, {}))
-        others = {inputs_key(settings): settings for settings in map(_settings, known)}
-        for settings in others.values():
-            self._prepared(settings)
-        backbone = self._prepared(reference).description["backbone"]
-        if study.dataset.backbone not in (None, backbone):
-            raise InputError("The backbone's weights have changed since this study began. Choose another --out.")
-        study.dataset.backbone = backbone
+        used = {inputs_key(settings): settings for settings in map(_settings, known)}
+        backbones = {key: self._prepared(settings).description["backbone"] for key, settings in used.items()}
+        data = study.dataset
+        if data.backbone is None:  # a comparison of backbones may never use the defaults' one
+            data.backbone = backbones.get(inputs_key(reference), next(iter(backbones.values())))
+        found: dict[str, set[str]] = {}
+        for backbone in filter(None, backbones.values()):
+            found.setdefault(backbone["name"], set()).add(backbone["weights"])
+        if changed := [name for name, then in data.weights.items() if then not in found.get(name, {then})]:
+            raise InputError(f"The weights of {changed[0]} have changed since this study began. Choose another --out.")
+        data.backbones = {name: min(hashes) for name, hashes in found.items()} | data.weights
 
     def inputs_key(self, spec: TrialSpec) -> str:
         return f"{inputs_key(_settings(spec.configuration))}-{'final' if spec.final else 'search'}"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from recem import Choice, InputError, Log, Uniform
 from recem.config.settings import DEFAULTS, paper_preset, parse
 from recem.config.space import parse_assignments, parse_range, spell
-from recem.data.backbones import load_backbone
+from recem.data.backbones.loading import load_backbone
 from recem.search.design import sobol_points
 from recem.training.configuration import chosen_values, resolve
 

@@ -7,22 +7,17 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import torch
+from helpers import picture
 from PIL import Image
 from safetensors.torch import save_file
 
 from recem import InputError
 from recem.config.settings import Backbone, Data
 from recem.data import cub, digits, features
-from recem.data.backbones import load_backbone
+from recem.data.backbones.loading import load_backbone
 from recem.data.images import open_image
 from recem.data.pickles import load_plain
 from recem.data.registry import load_dataset
-
-
-def picture(file, shade):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("RGB", (8, 8), (shade * 7 % 256, shade // 36 * 7 % 256, 0)).save(file, "PNG")
 
 
 def counts(dataset):
@@ -167,6 +162,55 @@ def test_celeba_reads_the_same_from_text_and_kaggle(tmp_path, variant, concepts,
     assert (len(code), code[:concepts]) == (bits, "".join(str(int(value)) for value in train.concepts[0]))
 
 
+@pytest.fixture
+def faces(tmp_path):
+    """120 faces, of which the official partition gives 80 to training and 20 to each other split."""
+    names = [f"{i:06d}.jpg" for i in range(1, 121)]
+    table = pd.DataFrame(np.random.default_rng(0).choice([-1, 1], (120, 40)), names, [f"A{i}" for i in range(40)])
+    table.to_csv(tmp_path / "list_attr_celeba.csv", index_label="image_id")
+    parts = [f"{name} {(0, 0, 0, 0, 1, 2)[i % 6]}\n" for i, name in enumerate(names)]
+    (tmp_path / "list_eval_partition.txt").write_text("".join(parts))
+    for i, name in enumerate(names):
+        picture(tmp_path / "img_align_celeba" / name, i)
+    return tmp_path
+
+
+def test_celeba_says_what_it_keeps_and_can_keep_all(faces, cli):
+    output = cli("data", "--dataset", "celeba", "--data", faces)[1]
+    assert "Kept a random 10 of 120 images. --set data.share=1" in output
+    official = load_dataset("celeba", faces, Data(share=1, partition="official"))
+    assert counts(official) == {"train": 80, "val": 20, "test": 20}
+    assert {int(file.stem) % 6 for file in official.splits["val"].inputs} == {5}
+
+    for file in sorted(faces.glob("img_align_celeba/*"))[60:]:
+        file.unlink()
+    with pytest.raises(InputError, match=r"data\.missing_images=skip"):
+        load_dataset("celeba", faces, Data(share=1))
+    half = load_dataset("celeba", faces, Data(share=0.5, missing_images="skip"))
+    assert counts(half) == {"train": 21, "val": 3, "test": 6}
+    assert "Kept the 60 of 120 samples whose image is there." in half.notes
+
+
+def test_a_missing_background_is_skipped_in_every_split_that_is_paired_with_it(birds):
+    (birds / "moved/CUB_black/001.Bird/4.jpg").unlink()
+    dataset = load_dataset("cub", birds, Data(backgrounds=str(birds / "moved"), missing_images="skip"))
+    names = [[file.name for file in dataset.splits[name].inputs] for name in ("test", "test_black", "test_reassigned")]
+    assert names == [[f"{i}.jpg" for i in range(2, 21, 2) if i != 4]] * 3
+    assert "312 attributes" in dataset.notes[0]
+
+
+def test_only_some_classes_of_any_data_set():
+    whole = load_dataset("digits", None, Data(samples=96))
+    part = load_dataset("digits", None, Data(samples=96, classes="B*, f4"))
+    assert part.classes == ["b1", "b2", "b3", "b4", "f4"]
+    for name, split in part.splits.items():
+        class_of = dict(zip(whole.splits[name].digests, whole.splits[name].labels, strict=True))
+        assert [part.classes[label] for label in split.labels] == [whole.classes[class_of[d]] for d in split.digests]
+        assert len(split) == len(whole.splits[name]) * 5 / 24
+    with pytest.raises(InputError, match=r"data\.classes: Unknown class 'g1'"):
+        load_dataset("digits", None, Data(samples=96, classes="g1"))
+
+
 def test_a_failed_celeba_download_is_named(tmp_path):
     (tmp_path / "list_attr_celeba.txt").write_text("<!DOCTYPE html>\n<html>\n<p>Quota exceeded</p>")
     with pytest.raises(InputError, match=r"list_attr_celeba\.txt.*published at"):
@@ -182,6 +226,13 @@ def test_awa2_gives_images_their_classs_row(tmp_path):
     dataset = load_dataset("awa2", tmp_path, Data())
     assert counts(dataset) == {"train": 26, "val": 6, "test": 8}
     assert dataset.splits["test"].concepts.tolist() == [[0, 1, 1]] * 4 + [[1, 0, 1]] * 4
+
+    (tmp_path / "classes.txt").write_text("1 antelope\n2 beaver\n3 grizzly+bear\n")
+    (tmp_path / "predicate-matrix-binary.txt").write_text("0 1 1\n0 0 0\n1 0 1\n")
+    with pytest.raises(InputError, match=r"beaver is missing.*data\.missing_images=skip"):
+        load_dataset("awa2", tmp_path, Data())
+    for options in (Data(missing_images="skip"), Data(classes="antelope,grizzly*")):
+        assert load_dataset("awa2", tmp_path, options).fingerprint == dataset.fingerprint
 
 
 @pytest.mark.parametrize("name", ["cub", "wbcatt", "celeba", "awa2"])
@@ -258,11 +309,3 @@ def test_the_feature_cache_is_keyed_by_images_weights_and_preprocessing(tmp_path
     cached(np.arange(8)), cached(np.arange(9), image_size=20)
     assert not np.allclose(cached(np.arange(9), weights=str(tmp_path / "own.safetensors")), first)
     assert len(calls) == 4
-
-
-def test_a_weights_file_must_be_plain_and_fit(tmp_path):
-    torch.save({"trap": os.mkdir}, tmp_path / "trap.pt")
-    torch.save({"other": torch.ones(1)}, tmp_path / "other.pt")
-    for file, message in (("trap.pt", "plain weights"), ("other.pt", "does not fit")):
-        with pytest.raises(InputError, match=message):
-            load_backbone(Backbone(name="resnet18", weights=str(tmp_path / file)))

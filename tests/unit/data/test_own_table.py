@@ -1,34 +1,20 @@
 """A user's own table, however it was saved."""
 
 import json
-import tempfile
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from helpers import feature_table
+from helpers import read_own_table as load
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from recem import InputError
-from recem.config.settings import Data
-from recem.data.registry import load_dataset
 from recem.tables import read_table
 
 CLEAN = feature_table(60)
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
-
-
-def load(content, suffix="csv", **options):
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / f"data.{suffix}"
-        if isinstance(content, pd.DataFrame):
-            getattr(content, {"xlsx": "to_excel"}.get(suffix, f"to_{suffix}"))(file, index=False)
-        else:
-            file.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_dataset("table", file, Data(**options))
 
 
 FINGERPRINT = load(CLEAN).fingerprint

@@ -13,7 +13,7 @@ import recem
 from recem import Choice, InputError, Study
 from recem.cache import HOLD_SECONDS, DiskCache, OptionalCache
 from recem.config.settings import Backbone
-from recem.data.backbones import load_backbone
+from recem.data.backbones.loading import load_backbone
 from recem.data.features import cached_features
 from recem.execution.holds import HeldCache, Holds, User
 from recem.training.checkpoints import CheckpointSchedule

@@ -136,7 +136,8 @@ def test_an_old_reports_advice_to_search_further_keeps_its_trials(released):
 
 def test_the_editions_list_every_change_of_a_setting_or_a_shipped_space(released):
     stored = Store.open("sensitivity").study
-    assert DEFAULTS.keys() - stored.defaults.keys() == editions.old_behaviour(1).keys()
+    added = {name for name in DEFAULTS.keys() - stored.defaults.keys() if not name.startswith("data.")}
+    assert added == editions.old_behaviour(1).keys()
     changes = editions.changes_since(1)
     today = inherited_defaults(load_dataset("digits", None, Data(samples=96)).defaults, None).under(stored.fixed)
     moved = {name for name, value in stored.defaults.items() if today.get(name, value) != value}

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from helpers import TINY, digits, make_trial
 
 from recem import devices
-from recem.data.backbones import Backbone
+from recem.data.backbones.loading import Backbone
 from recem.training.distributed import DistContext
 from recem.training.engines import DeepSpeedEngine, Optimization
 

@@ -17,7 +17,7 @@ from torchvision.transforms import v2
 import recem
 from recem.cache import OptionalCache
 from recem.data import images
-from recem.data.backbones import last_frozen_module, load_backbone
+from recem.data.backbones.loading import last_frozen_module, load_backbone
 from recem.data.pixels import Pixels
 from recem.data.row_files import RowFiles
 from recem.errors import InputError

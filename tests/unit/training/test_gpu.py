@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import recem
 from recem.config.settings import Backbone, paper_preset, parse
-from recem.data.backbones import load_backbone
+from recem.data.backbones.loading import load_backbone
 from recem.data.features import extract
 from recem.devices import CPU
 from recem.evaluation.registry import metric_names

@@ -1,0 +1,58 @@
+"""How unequal a data set's classes are, and what that means for accuracy."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+_LARGE_SHARE = 0.7
+_LARGE_RATIO = 10
+ADVICE = (
+    "Judge by balanced_accuracy, macro_f1 or task_auc, and train with model.class_weights=balanced. For a study, "
+    "give --objective val.intervention_balanced_accuracy."
+)
+
+
+class ClassBalance(BaseModel):
+    """The classes and their shares are those of the training split."""
+
+    majority: str
+    majority_share: float
+    rarest: str
+    rarest_share: float
+    effective_samples: dict[str, float]
+    """By split: how many samples in equal classes would give a balanced accuracy with as little noise."""
+
+    @staticmethod
+    def of(classes: Sequence[str], labels: Mapping[str, np.ndarray]) -> "ClassBalance":
+        """``labels`` are by split."""
+        present, counts = np.unique(labels["train"], return_counts=True)
+        sizes = {split: np.unique(own, return_counts=True)[1] for split, own in labels.items() if len(own)}
+        return ClassBalance(
+            majority=str(classes[present[counts.argmax()]]),
+            majority_share=counts.max() / counts.sum(),
+            rarest=str(classes[present[counts.argmin()]]),
+            rarest_share=counts.min() / counts.sum(),
+            effective_samples={split: len(own) ** 2 / (1 / own).sum() for split, own in sizes.items()},
+        )
+
+    @property
+    def is_unequal(self) -> bool:
+        return self.majority_share >= _LARGE_SHARE or self.majority_share >= _LARGE_RATIO * self.rarest_share
+
+    def __str__(self) -> str:
+        return f"{self.majority!r}, with {self.majority_share:.1%} of the training samples"
+
+    @property
+    def inequality(self) -> str:
+        return (
+            f"The classes are unequal: {self.majority!r} has {self.majority_share:.1%} of the training samples, and "
+            f"{self.rarest!r} has {self.rarest_share:.1%}."
+        )
+
+    @property
+    def warning(self) -> str:
+        return (
+            f"{self.inequality} Accuracy is the wrong objective here, since a model can score well on it and never "
+            f"find a rare class. {ADVICE}"
+        )
