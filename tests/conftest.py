@@ -4,6 +4,7 @@ import atexit
 import gc
 import json
 import os
+import runpy
 import shutil
 import sys
 import tempfile
@@ -17,7 +18,10 @@ atexit.register(shutil.rmtree, SCRATCH, ignore_errors=True)
 (SCRATCH / "ray_bootstrap_config.yaml").write_text("{}")
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # downloaded backbones stay where they are
 os.environ.pop("RAY_ADDRESS", None)
+SITE = Path(__file__).with_name("site")
+runpy.run_path(str(SITE / "sitecustomize.py"))
 os.environ.update(
+    PYTHONPATH=os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")])),
     HOME=str(SCRATCH),
     RAY_TMPDIR=str(SCRATCH),
     RECEM_CACHE=str(SCRATCH / "cache"),
@@ -93,21 +97,10 @@ def _forget_users_code():
 
 
 @pytest.fixture(autouse=True)
-def _draw_once(request, monkeypatch):
-    """Most tests write a report only to read its words. They draw each figure once, and not in all four forms."""
+def _every_figure(request, monkeypatch):
+    """See `site/sitecustomize.py`."""
     if request.node.get_closest_marker("every_figure"):
-        return
-    from recem.report import writing
-    from recem.report.document import FIGURE_FILES
-
-    drawn = writing.drawn
-
-    def once(figure, width=writing.PAGE_WIDTH, kinds=()):
-        if width != writing.PAGE_WIDTH:
-            return {}
-        return {figure.files()[form]: b"" for form in FIGURE_FILES} | drawn(figure, kinds=("svg",))
-
-    monkeypatch.setattr(writing, "drawn", once)
+        monkeypatch.setenv("TEST_EVERY_FIGURE", "1")
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ ENVIRONMENT = {
     "HOME": HOME,
     "LANG": "C.UTF-8",
     "PATH": f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin",
-    "PYTHONPATH": f"{ROOT / 'tests/host_site'}:{ROOT}",
+    "PYTHONPATH": f"{ROOT / 'tests/site'}:{ROOT}",
     "PYTHONUNBUFFERED": "1",
     "OMP_NUM_THREADS": "1",
     "TEST_HEAD": HEAD,

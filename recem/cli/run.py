@@ -174,7 +174,9 @@ def _plan_lines(plan: dict[str, Any]) -> list[str]:
             f"Time:      about {duration(plan['seconds'])} at this machine's speed; less if long trials stop early"
         )
     if plan.get("feature_seconds"):
-        lines.append(f"           and {duration(plan['feature_seconds'])} for the features, unless cached")
+        lines.append(
+            f"           and {duration(plan['feature_seconds'])} to encode or decode the images, unless they are cached"
+        )
     return lines
 
 

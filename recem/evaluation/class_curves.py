@@ -27,13 +27,11 @@ class ScoreCurve(NamedTuple):
         return float(mean_height(self.values))
 
 
-def auc_states(class_count: int, states: int, along_curve: bool) -> np.ndarray:
+def auc_states(class_count: int, states: int, at_start: bool, along_curve: bool) -> np.ndarray:
     """An AUC needs every sample's score for every class, so it is computed in few states, or in none."""
-    if class_count > MOST_CLASSES_FOR_AUC:
-        return np.empty(0, int)
-    if class_count > MOST_CLASSES_FOR_AUC_CURVE or not along_curve:
-        return np.zeros(1, int)
-    return np.linspace(0, states - 1, min(states, _MOST_AUC_STATES)).round().astype(int)
+    if along_curve and class_count <= MOST_CLASSES_FOR_AUC_CURVE:
+        return np.linspace(0, states - 1, min(states, _MOST_AUC_STATES)).round().astype(int)
+    return np.zeros(1 if at_start and class_count <= MOST_CLASSES_FOR_AUC else 0, int)
 
 
 class ClassCurves:
@@ -82,9 +80,10 @@ class ClassCurves:
         first = score(0)
         means = []
         per_sample = np.zeros(len(self._labels))
-        for index, state in enumerate(states):
+        gaps = np.diff(states) if len(states) > 1 else np.full(1, np.nan)
+        trapezoid_weights = np.convolve(gaps, [0.5, 0.5]) / every[-1]
+        for index in range(len(states)):
             found = score(index) if index else first
             means.append(found.mean)
-            weight = mean_height(np.interp(every, states, states == state, right=np.nan))
-            per_sample += weight * found.per_sample
+            per_sample += trapezoid_weights[index] * found.per_sample
         return ScoreCurve(first, np.interp(every, states, means, right=np.nan), per_sample)

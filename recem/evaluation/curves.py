@@ -17,6 +17,7 @@ from recem.metrics.curves import concept_losses, mean_height, predicted_classes
 from recem.models.base import Batch
 from recem.training.realigner_stage import samples_at_once
 
+KEPT_EMBEDDINGS = 1024
 _WORST = 10
 
 
@@ -113,10 +114,15 @@ class Traced:
     """(N,), 1 where the class is right once every concept is rightly corrected."""
     probabilities: np.ndarray
     """(N, K), of the concepts before any correction."""
+    embeddings: Tensor
+    """(n, K, d), likewise, of the first ``KEPT_EMBEDDINGS`` samples of the split's subsample."""
 
 
 class Tracer:
-    """Corrects a split's samples. Its random draws are made here, so every ``run`` gives the same curves."""
+    """Corrects a split's samples. Its random draws are made here, so every ``run`` gives the same curves.
+
+    A run is the one pass of the split through the model, so it keeps what the other metrics need too.
+    """
 
     def __init__(self, samples: HeldOut, realigner: Realigner | None, weights: Tensor) -> None:
         self._samples = samples
@@ -141,10 +147,17 @@ class Tracer:
         by_class = {realigned: self._class_curves(realigned) for realigned in self._networks}
         fully_corrected = np.empty(len(samples))
         probabilities = np.empty(samples.concepts.shape, np.float32)
+        subsample = samples.subsample(KEPT_EMBEDDINGS)
+        embeddings = None
 
         for rows in samples.chunks(samples_at_once(concepts, max(groups + 1, samples.model.shape.classes))):
             case = samples.case(rows)
             probabilities[rows] = case.probabilities.cpu().numpy()
+            own = samples.model.uncorrected(case.encoding)
+            if embeddings is None:
+                embeddings = own.new_empty(len(subsample), *own.shape[1:])
+            inside = ((subsample >= rows.start) & (subsample < rows.stop)).nonzero()[:, 0]
+            embeddings[inside] = own[subsample[inside] - rows.start]
             truth = case.answers
             if self._mistakes is not None:
                 case.answers = truth._replace(concepts=(truth.concepts - self._mistakes[rows] * truth.known).abs())
@@ -161,12 +174,13 @@ class Tracer:
             values = torch.lerp(case.probabilities, truth.concepts, truth.known)
             predicted = predicted_classes(case.predict(values[:, None], truth.known[:, None]), truth.labels)
             fully_corrected[rows] = _on_host(predicted[:, 0] == truth.labels)
-        return Traced(reduced, by_class, whole, fully_corrected, probabilities)
+        assert embeddings is not None
+        return Traced(reduced, by_class, whole, fully_corrected, probabilities, embeddings)
 
     def _class_curves(self, realigned: bool) -> ClassCurves:
         classes = self._samples.model.shape.classes
         states = len(self._samples.membership) + 1
-        scored = auc_states(classes, states, along_curve=realigned == max(self._networks))
+        scored = auc_states(classes, states, at_start=not realigned, along_curve=realigned == max(self._networks))
         return ClassCurves(self._samples.labels, classes, states, scored)
 
 

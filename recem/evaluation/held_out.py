@@ -30,6 +30,10 @@ class HeldOut:
     def chunks(self, size: int = CHUNK) -> Iterator[slice]:
         return (slice(start, start + size) for start in range(0, len(self), size))
 
+    def subsample(self, most: int) -> torch.Tensor:
+        """The same rows in every trial. A smaller one is the start of a larger."""
+        return torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most]
+
     def by_chunk(self, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
         """The rows that ``compute`` gives for each chunk, in one array.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from recem.concepts import rounded
 from recem.evaluation.class_curves import ClassCurves
-from recem.evaluation.curves import Curve, ReducedCurve, Traced, Tracer
+from recem.evaluation.curves import KEPT_EMBEDDINGS, Curve, ReducedCurve, Traced, Tracer
 from recem.evaluation.held_out import HeldOut
 from recem.interventions.realigners import Realigner
 from recem.metrics import accuracy, similarity
@@ -170,29 +170,26 @@ class Evaluation:
 
     def embeddings(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The (n, K, d) embeddings of a subsample that is the same in every trial, and its (n, K) rounded labels."""
-        rows = self._subsample(most)
-        return self._embed(rows).cpu().numpy(), rounded(self._samples.concepts[rows.numpy()])
+        return self._embed(most).cpu().numpy().copy(), self._labels_of(most)
 
     @cached_property
     def cosines(self) -> dict[str, Tensor]:
         """Of a concept's embeddings in two samples and, for a shifted split, on two backgrounds."""
-        embeddings = self._compared
+        embeddings = self._embed(_COMPARED)
         if embeddings.shape[-1] == 1:  # a scalar has no direction
             return {}
-        truth = rounded(self._samples.concepts[self._subsample(_COMPARED).numpy()])
-        concepts = torch.tensor(truth, device=embeddings.device).nan_to_num()
+        concepts = torch.tensor(self._labels_of(_COMPARED), device=embeddings.device).nan_to_num()
         found = {"sample": similarity.across_samples(embeddings, concepts)}
         if self._unshifted is not None:
-            found["background"] = similarity.across_backgrounds(self._unshifted._compared, embeddings)
+            found["background"] = similarity.across_backgrounds(self._unshifted._embed(_COMPARED), embeddings)
         return found
 
-    @cached_property
-    def _compared(self) -> Tensor:
-        return self._embed(self._subsample(_COMPARED))
+    def _labels_of(self, most: int) -> np.ndarray:
+        return rounded(self._samples.concepts[self._samples.subsample(most).numpy()])
 
-    def _subsample(self, most: int) -> Tensor:
-        return torch.randperm(len(self._samples), generator=torch.Generator().manual_seed(0))[:most]
-
-    def _embed(self, rows: Tensor) -> Tensor:
-        model = self._samples.model
-        return model.uncorrected(model.encode(self._samples.features[rows]))
+    @torch.no_grad()
+    def _embed(self, most: int) -> Tensor:
+        samples = self._samples
+        if min(most, len(samples)) <= KEPT_EMBEDDINGS:
+            return self._trace().embeddings[:most]
+        return samples.model.uncorrected(samples.model.encode(samples.features[samples.subsample(most)]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from recem.cache import CHECKPOINT, HOLD_SECONDS, DiskCache
 
-_SHARED_BY_SEED = ("base-", "features-")
+_SHARED_BY_SEED = ("base-", "features-", "probabilities-")
 """How the keys begin of the stages that other trials on the same seed may build on."""
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_linear_bn_weights
 
 from recem.config.settings import Settings, Value, check_own_settings
 from recem.errors import InputError
@@ -155,6 +157,28 @@ class GruRealigner(LstmRealigner):
 
 
 REALIGNERS.mark_built_in()
+
+
+def fixed_forward(realigner: Realigner) -> Callable[[Tensor, Memory], tuple[Tensor, Memory]]:
+    """Its ``forward``, for as long as its weights do not change. The MLP's normalisation is folded into them."""
+    if type(realigner) is not MlpRealigner or realigner.training:
+        return realigner
+    modules: list[Any] = list(realigner.body)
+    layers = [
+        fuse_linear_bn_weights(
+            linear.weight, None, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        )
+        for linear, norm in pairwise(modules)
+        if isinstance(norm, nn.BatchNorm1d)
+    ]
+
+    def forward(values: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        hidden = values.flatten(0, 1)
+        for weight, bias in layers:
+            hidden = F.linear(hidden, weight, bias).relu_()
+        return realigner.out(hidden).view(values.shape), ()
+
+    return forward
 
 
 def _width(concepts: int, settings: Settings) -> int:

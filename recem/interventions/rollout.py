@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recem.interventions.policies import Case, Policy, PolicyState
-from recem.interventions.realigners import Memory, Realigner
+from recem.interventions.realigners import Memory, Realigner, fixed_forward
 
 
 class Trajectory(NamedTuple):
@@ -50,12 +50,13 @@ def rollout(
     inputs, values, corrected = (probabilities.new_empty(steps + 1, *probabilities.shape) for _ in range(3))
     order = torch.empty(groups, len(probabilities), dtype=torch.long, device=probabilities.device)
     corrected[0] = state.corrected
+    realign = None if realigner is None else fixed_forward(realigner)
     for step in range(steps + 1):
         torch.lerp(state.start, answers.concepts, corrected[step], out=inputs[step])
-        if realigner is None:
+        if realign is None:
             values[step] = inputs[step]
         else:
-            logits, state.memory = realigner(inputs[step].unsqueeze(1), state.memory)
+            logits, state.memory = realign(inputs[step].unsqueeze(1), state.memory)
             if memories is not None:
                 memories.append(state.memory)
             torch.lerp(logits[:, 0].float().sigmoid_(), inputs[step], corrected[step], out=values[step])
@@ -82,7 +83,7 @@ def _highest(scores: Tensor, count: int) -> Tensor:
 def _members(case: Case, groups: Tensor) -> Tensor:
     """(B, K): 1 where a concept belongs to one of the (B, n) groups."""
     if groups.shape[1] == 1:
-        return case.membership[groups[:, 0]]
+        return case.membership.index_select(0, groups[:, 0])
     return torch.zeros_like(case.sizes).scatter_(1, groups, 1.0)[:, case.group_of_concept]
 
 

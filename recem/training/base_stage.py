@@ -1,7 +1,7 @@
 """Training the base model, or taking it from the stage cache."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from recem.training.network import Objective, build_model, for_inference
 from recem.training.schedules import beta_at
 
 CHUNK = 1024
+_CACHED_BASE = "base model"
 _CODE = ("data", "models", "interventions", "metrics", "training", "config/settings.py", "concepts.py", "devices.py")
 
 
@@ -46,11 +47,20 @@ class Base:
         """A fine-tuned backbone's are cached, for the other trials over this base model."""
         if self.finetuning is None:
             return self.encode(self.inputs.splits[split])
-        key = f"features-{digest(self.key, split)}"
+        return self._shared("features", split, lambda: self.encode(self.inputs.splits[split]))
+
+    def probabilities_of(self, split: str, features: Tensor) -> Tensor:
+        """They are cached once a second trial has taken this base model, since more are then likely to."""
+        if _CACHED_BASE not in self.context.cached:
+            return self.probabilities(features)
+        return self._shared("probabilities", split, lambda: self.probabilities(features))
+
+    def _shared(self, what: str, split: str, compute: Callable[[], Tensor]) -> Tensor:
+        key = f"{what}-{digest(self.key, split)}"
         if not (stored := self.context.reserve(key)):
-            stored = TensorFile({"split": {"features": self.encode(self.inputs.splits[split])}}, {})
+            stored = TensorFile({"split": {what: compute()}}, {})
             self.context.keep(key, stored)
-        return stored.parts["split"]["features"].to(self.context.dist.device)
+        return stored.parts["split"][what].to(self.context.dist.device)
 
     @torch.no_grad()
     def probabilities(self, features: Tensor) -> Tensor:
@@ -75,7 +85,7 @@ def train_base(
         if base.finetuning:
             base.finetuning.network.load_state_dict(stored.parts["backbone"])
         context.history += stored.notes["history"]
-        context.cached.append("base model")
+        context.cached.append(_CACHED_BASE)
         return base
 
     train = inputs.splits["train"]

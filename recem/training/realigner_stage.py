@@ -48,7 +48,7 @@ class Samples:
         device = base.context.dist.device
         membership = torch.tensor(base.inputs.concepts.membership(base.model.settings.intervention.unit), device=device)
         truth = targets(base.inputs.splits[split], device)
-        return Samples(base.model, features, base.probabilities(features), truth, membership)
+        return Samples(base.model, features, base.probabilities_of(split, features), truth, membership)
 
     def case(self, rows: Tensor | slice) -> Case:
         def encode() -> Encoding:

@@ -23,7 +23,7 @@ from recem.store.manifest import StudyManifest
 from recem.training.configuration import base_values, realigner_values, resolve
 from recem.training.distributed import DistContext
 from recem.training.hardware import fast_precision
-from recem.training.inputs import Inputs, prepare
+from recem.training.inputs import Inputs, pixels_needed, prepare
 from recem.workloads.concept.trial import ConceptTrial
 
 if TYPE_CHECKING:
@@ -184,7 +184,9 @@ class _Timer:
 
 def _feature_seconds(settings: Settings, dataset: Dataset, placement: "Placement") -> float:
     train = dataset.splits["train"]
-    if settings.backbone.finetune or not train.has_images or settings.backbone.name == "pixels":
+    if train.has_images and settings.backbone.finetune:
+        return _decoding_seconds(settings, dataset)
+    if not train.has_images or settings.backbone.name == "pixels":
         return 0.0
     backbone = load_backbone(settings.backbone, download=False)
     pictures = train.inputs[: _DISTINCT_IMAGES * usable_cpus()]
@@ -192,3 +194,14 @@ def _feature_seconds(settings: Settings, dataset: Dataset, placement: "Placement
     started = time.monotonic()
     list(extract(backbone, pictures, device=device))
     return (time.monotonic() - started) / len(pictures) * sum(map(len, dataset.splits.values()))
+
+
+def _decoding_seconds(settings: Settings, dataset: Dataset) -> float:
+    """To fill the image cache for fine-tuning, on all of this machine's cores."""
+    seconds = 0.0
+    for pixels in pixels_needed(dataset.splits, settings.backbone).values():
+        rows = range(min(len(pixels.pictures), _DISTINCT_IMAGES))
+        started = time.monotonic()
+        pixels.decode(rows)
+        seconds += (time.monotonic() - started) / len(rows) * len(pixels.pictures)
+    return seconds / usable_cpus()

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, table, train
+from helpers import ROOT, make_trial, table, train
 
 import recem
 from recem.evaluation import held_out, outputs
@@ -93,3 +93,19 @@ def test_ten_times_the_test_samples_need_less_than_half_more_memory():
     assert 0 < many < 1.5 * few
     few, many = found["added"]  # with the freed blocks that the heap holds, of which a few come and go by chance
     assert many < few + 25
+
+
+@pytest.mark.usefixtures("small_chunks")
+def test_a_split_is_encoded_once_and_its_subsample_is_kept(monkeypatch):
+    seen = []
+    encoded = []
+    encode = recem.CEM.encode
+    trial = make_trial({"metrics.representation": "always", "metrics.samples": 20})
+    trial.context.on_report = lambda report: encoded.clear()  # the last comes as scoring begins
+    monkeypatch.setattr(recem.CEM, "encode", lambda model, rows: encoded.append(len(rows)) or encode(model, rows))
+    recem.register_metric("seen_accuracy")(seen.append)
+    assert trial.run().metrics["val.ois"] > 0
+    assert sum(encoded) == 120
+    kept = seen[0].embeddings(80)[0]
+    monkeypatch.setattr(outputs, "KEPT_EMBEDDINGS", 0)
+    assert kept == pytest.approx(seen[0].embeddings(80)[0], abs=1e-5)

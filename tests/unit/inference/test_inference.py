@@ -72,7 +72,8 @@ def test_a_spoilt_export_is_refused(folder, tmp_path, change, message):
         recem.load(tmp_path)
 
 
-def test_an_export_reproduces_its_test_accuracy_from_real_images(real_data, tmp_path, cli):
+@pytest.mark.parametrize(("backbone", "size"), [("hf-hub:timm/resnet18.a1_in1k", 96), ("facebook/dinov2-small", 42)])
+def test_an_export_reproduces_its_test_accuracy_from_real_images(real_data, tmp_path, cli, backbone, size):
     parts = {
         split: pd.read_csv(real_data / f"wbcatt/pbc_attr_v1_{split}.csv").sample(200, random_state=0)
         for split in ("train", "val", "test")
@@ -80,7 +81,7 @@ def test_an_export_reproduces_its_test_accuracy_from_real_images(real_data, tmp_
     (tmp_path / "PBC_dataset_normal_DIB").symlink_to(real_data / "wbcatt/PBC_dataset_normal_DIB")
     pd.concat(part.assign(split=split) for split, part in parts.items()).to_csv(tmp_path / "all.csv", index=False)
     parts["test"].to_csv(tmp_path / "test.csv", index=False)
-    flags = sets(BRIEF | {"backbone.image_size": 96, "train.epochs": 10})
+    flags = sets(BRIEF | {"backbone.name": backbone, "backbone.image_size": size, "train.epochs": 10})
     code, output, error = cli(
         "train", "--dataset", "table", "--data", tmp_path / "all.csv", *flags, "--out", tmp_path / "model", "--json"
     )

@@ -8,7 +8,7 @@ from helpers import table, train
 import recem
 from recem.concepts import Concepts
 from recem.interventions.policies import POLICIES, Case, PolicyState
-from recem.interventions.realigners import MlpRealigner, _Dropout, build_realigner
+from recem.interventions.realigners import MlpRealigner, _Dropout, build_realigner, fixed_forward
 from recem.interventions.rollout import rollout
 from recem.models.base import Batch, Shape
 from recem.training.configuration import resolve
@@ -180,3 +180,15 @@ def test_a_recurrent_realigner_trains_on_three_windows_of_each_trajectory(window
     values = {"realigner.kind": "gru", "realigner.window": window, "realigner.batch_size": 64}
     growth.trained(growth.made_up(28, 28, classes=5, train=40, val=10), growth.BRIEF | values)
     assert trained == shapes
+
+
+def test_the_mlp_with_its_normalisation_folded_in_gives_the_same_logits():
+    realigner = build_realigner(6, resolve({}))
+    for _ in range(3):
+        realigner(torch.rand(20, 2, 6))  # moves its statistics
+    for parameter in realigner.parameters():
+        torch.nn.init.normal_(parameter)
+    values = torch.rand(5, 2, 6)
+    torch.testing.assert_close(
+        fixed_forward(realigner.eval())(values, ())[0], realigner(values)[0], atol=1e-4, rtol=1e-5
+    )

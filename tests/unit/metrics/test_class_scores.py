@@ -64,8 +64,8 @@ def test_curves_by_hand():
     assert curves.task_auc.values == pytest.approx([2 / 3, 5 / 6, 1])
     for curve in (curves.balanced_accuracy, curves.macro_f1, curves.task_auc):
         assert curve.height_per_sample.mean() == pytest.approx(curve.height)
-    assert auc_states(2, 45, along_curve=True).tolist() == list(range(0, 45, 4))
-    assert auc_states(200, 45, along_curve=True).tolist() == [0]
+    assert auc_states(2, 45, at_start=True, along_curve=True).tolist() == list(range(0, 45, 4))
+    assert auc_states(200, 45, at_start=True, along_curve=True).tolist() == [0]
 
 
 def test_a_tie_goes_against_the_true_class():

@@ -1,0 +1,48 @@
+"""Loaded by every Python process that the tests start. It changes two modules as they are imported."""
+
+import os
+import sys
+from importlib.machinery import PathFinder
+
+
+def ask_the_head(network_utils):
+    """Ray finds a node's address by pointing a socket at a public server; on a test host, at the head."""
+    ask = network_utils.node_ip_address_from_perspective
+    network_utils.node_ip_address_from_perspective = lambda address=None: ask(address or os.environ["TEST_HEAD"])
+
+
+def draw_once(writing):
+    """Most tests write a report only to read its words. They draw each figure once, and not in all four forms."""
+    drawn = writing.drawn
+
+    def once(figure, width=writing.PAGE_WIDTH, kinds=("svg", "pdf")):
+        if os.environ.get("TEST_EVERY_FIGURE"):
+            return drawn(figure, width, kinds)
+        if width != writing.PAGE_WIDTH:
+            return {}
+        return dict.fromkeys(figure.files().values(), b"") | drawn(figure, kinds=("svg",))
+
+    writing.drawn = once
+
+
+CHANGES = {"recem.report.writing": draw_once}
+if "TEST_HEAD" in os.environ:
+    CHANGES["ray._common.network_utils"] = ask_the_head
+
+
+class AfterImport:
+    def find_spec(self, name, path, target=None):
+        if name not in CHANGES:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        load = spec.loader.exec_module
+
+        def load_and_change(module):
+            load(module)
+            CHANGES[name](module)
+
+        spec.loader.exec_module = load_and_change
+        return spec
+
+
+sys.meta_path.insert(0, AfterImport())
