@@ -77,8 +77,8 @@ class Table:
         """Which of their cells are empty, or say so."""
         return self.cells[columns].apply(lambda cells: cells.str.lower().isin(_MISSING))
 
-    def numbers(self, column: str) -> pd.Series:
-        """The column as floats, NaN where it is empty. ``85%`` is 0.85."""
+    def numbers(self, column: str, advice: str = "") -> pd.Series:
+        """The column as floats, NaN where it is empty. ``85%`` is 0.85. ``advice`` is for a cell of other text."""
         cells = self.cells[column]
         if pd.api.types.is_numeric_dtype(cells):
             return pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index)
@@ -96,7 +96,7 @@ class Table:
             text = self._without_points(column, text)
         number = text.str.fullmatch(r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)")
         if not number.all():
-            raise self.error(column, number.index[~number][0], "is not a number")
+            raise self.error(column, number.index[~number][0], f"is not a number. {advice}".strip(". "))
         return _floats(text.str.removeprefix("+")) / np.where(percent, 100, 1)
 
     @cached_property

@@ -82,7 +82,7 @@ class Slurm:
             "HOME": PRIVATE,
             "LANG": "C.UTF-8",
             "SLURM_CONF": str(folder / "slurm.conf"),
-            "PYTHONPATH": f"{ROOT / 'tests/host_site'}:{ROOT}",
+            "PYTHONPATH": f"{ROOT / 'tests/site'}:{ROOT}",
             "OMP_NUM_THREADS": "1",
             "RAY_TMPDIR": PRIVATE,
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",

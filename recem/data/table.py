@@ -102,8 +102,7 @@ def _used_rows(
     table = table_edits.renamed(table, options.rename, roles.features, warnings)
     table = table_edits.without_flagged(table, options.drop, notes, warnings)
     cells = table_labels.label_cells(table, roles.labels, options, warnings)
-    if table_edits.NO_LABEL not in items(options.drop):
-        table_labels.refuse_unlabelled(table, cells)
+    table_labels.refuse_unlabelled(table, roles.labels, cells, options)
     table = table_edits.without_rows(table, cells == "", "without a label", notes)
     if is_partial(options):
         classes, labels = categories(cells[table.cells.index], [])
@@ -115,7 +114,7 @@ def _used_rows(
 def read_features(table: Table, columns: list[str]) -> np.ndarray:
     features = np.empty((len(table.cells), len(columns)), np.float32)
     for index, column in enumerate(columns):
-        values = table.numbers(column)
+        values = table.numbers(column, "In training, data.drop leaves out such rows, and data.ignore the column")
         if not (usable := values.abs() <= np.finfo(np.float32).max).all():
             row = usable.idxmin()
             advice = f"In training, --set 'data.drop={column}={table.text(column)[row]}' leaves such rows out"

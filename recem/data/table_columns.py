@@ -116,7 +116,9 @@ def warn_of_gaps(column: object, values: Sequence[str], read_as: str, warnings: 
 
 
 def _scores(table: Table, column: str) -> np.ndarray:
-    scores = table.numbers(column)
+    scores = table.numbers(
+        column, "data.missing names values that mean unlabelled, and data.soft the columns of scores"
+    )
     if (outside := (scores < 0) | (scores > 1)).any():
         advice = "Scale the column, or name a value that means unlabelled in data.missing"
         raise table.error(column, outside.idxmax(), f"is not a score from 0 to 1, as data.soft says. {advice}")

@@ -13,6 +13,7 @@ from recem.tables import Table
 
 NO_LABEL = "unlabelled"
 """In ``data.drop``, the rows without a class."""
+_ALSO_NO = frozenset({"absent", "negative"})
 
 
 def renamed(table: Table, rules: str, untouched: Collection[str], warnings: list[str]) -> Table:
@@ -86,11 +87,11 @@ def _blank_as_no(cells: pd.Series, missing: pd.Series) -> pd.Series:
     filled = cells[~missing & (cells != "")]
     words = {text: plain(text).casefold() for text in filled.unique()}
     said = set(words.values()) - UNLABELLED
-    if len(said) == 1 and not said <= TRUE | FALSE:
+    own_no = sorted(text for text, word in words.items() if word in FALSE | _ALSO_NO)
+    if len(said) == 1 and not (own_no or said <= TRUE):
         cells = cells.mask(cells.isin([text for text, word in words.items() if word in said]), "1")
-    elif not said <= TRUE | FALSE:
+    elif not (said <= TRUE | FALSE or (own_no and len(said) <= 2)):
         return cells
-    own_no = sorted(text for text, word in words.items() if word in FALSE)
     return cells.mask(cells == "", own_no[-1] if own_no else "0")
 
 

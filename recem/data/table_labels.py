@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recem.config.settings import Data
-from recem.data.patterns import named_column, select
+from recem.data.patterns import items, matching, named_column, select
 from recem.data.table_columns import MOST_GRADES, categories, has_fractions, is_numeric, read_binary, warn_of_gaps
 from recem.data.table_edits import NO_LABEL, with_gaps_read
 from recem.errors import InputError, some
@@ -19,7 +19,7 @@ _SHARE_OF_SINGLES = 0.1
 
 def label_columns(table: Table, options: Data) -> list[str]:
     if table.find(options.label) or not re.search("[,*]", options.label):
-        return [named_column(table, options.label, "data.label")]
+        return [named_column(table, options.label, "data.label, which may also list a column for each class")]
     return select(table, options.label, "data.label")
 
 
@@ -45,9 +45,13 @@ def label_cells(table: Table, columns: Sequence[str], options: Data, warnings: l
     return pd.Series(names, table.cells.index, name=options.label)
 
 
-def refuse_unlabelled(table: Table, cells: pd.Series) -> None:
-    if empty := cells.index[cells == ""].tolist():
-        is_yes_or_no = cells.name in table.cells and cells[cells != ""].nunique() <= 2
+def refuse_unlabelled(table: Table, columns: Sequence[str], cells: pd.Series, options: Data) -> None:
+    """Unless the settings have said what they are: by ``data.drop``, or by a value in ``data.missing``."""
+    if NO_LABEL in items(options.drop):
+        return
+    declared = np.any([matching(table.cells[column], *items(options.missing)) for column in columns], axis=0)
+    if empty := cells.index[(cells == "") & ~declared].tolist():
+        is_yes_or_no = (label_cells(table, columns, options.model_copy(update={"blank": "no"}), [])[empty] != "").all()
         raise InputError(
             f"{table.name}: column {cells.name!r} is empty in row {some(empty)}. "
             f"--set data.drop={NO_LABEL} leaves such rows out."

@@ -52,7 +52,9 @@ def study(tmp_path_factory):
         "odd", question=MARKUP, train=train, space=space, defaults=defaults, objective="val.accuracy", show=[*EXTRA]
     )
     out = tmp_path_factory.mktemp("study")
-    with pytest.MonkeyPatch.context() as patch:  # the extra metrics only widen a table
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TEST_EVERY_FIGURE", "1")
+        # The extra metrics only widen a table.
         patch.setattr("recem.analysis.function_findings.FunctionFindings.watched_metrics", lambda _: [])
         results = declared.run(out=out, address="none", explore=24, optimize=0, confirm=1, confirm_seeds=3)
     return results, out / "report"

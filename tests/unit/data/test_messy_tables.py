@@ -41,7 +41,7 @@ def test_the_tidy_table_gets_no_warning():
         (
             marked("label", "NA"),
             "'NA' is read as a class.*data.missing=NA",
-            {"missing": "NA", "drop": "unlabelled"},
+            {"missing": "NA"},
             TIDY[~EVERY_FIFTH],
         ),
         (
@@ -50,7 +50,12 @@ def test_the_tidy_table_gets_no_warning():
             {"missing": "N/A"},
             marked("colour", ""),
         ),
-        (marked("label", ""), "Refused.*row 2, 7.*data.drop=unlabelled", {"drop": "unlabelled"}, TIDY[~EVERY_FIFTH]),
+        (
+            marked("label", ""),
+            "Refused.*row 2, 7.*data.drop=unlabelled leaves such rows out.$",
+            {"drop": "unlabelled"},
+            TIDY[~EVERY_FIFTH],
+        ),
         (marked("feature_2", ""), "Refused.*row 2.*data.drop=feature_2=", {"drop": "feature_2="}, TIDY[~EVERY_FIFTH]),
         (TIDY.assign(blurred=EVERY_FIFTH), "^$", {"drop": "blurred=true"}, TIDY[~EVERY_FIFTH]),
         (TIDY.assign(striped=TIDY.striped.map({1: "X"})), "'striped'.*data.blank=no", {"blank": "no"}, TIDY),
@@ -60,6 +65,18 @@ def test_the_tidy_table_gets_no_warning():
             "Refused.*'striped', 'spotted'.*data.missing=-1",
             {"missing": "-1"},
             marked("striped", "").assign(spotted=np.array(["", "0", "1"])[THIRDS], feature_9=-1),
+        ),
+        (
+            TIDY.assign(veil=np.array(["present", "absent", ""])[THIRDS]),
+            "^$",
+            {"blank": "no"},
+            TIDY.assign(veil=np.array(["present", "absent", "absent"])[THIRDS]),
+        ),
+        (
+            TIDY.assign(label=TIDY.striped.map({1: 1})),
+            "Refused.*data.blank=no",
+            {"blank": "no"},
+            TIDY.assign(label=TIDY.striped),
         ),
         (TIDY.assign(split=THIRDS), "0 is read as train, 1 as val and 2 as test", {}, TIDY.assign(split=SPLITS)),
         (TIDY.assign(split=THIRDS + 1), "Refused.*data.ignore=split", {"ignore": "split"}, TIDY),
