@@ -64,7 +64,8 @@ def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> d
     chance = 1 / classes if math.isnan(majority) else majority  # format versions 1 and 2 lack the column
     as_if_equal = _as_if_equal(samples, chance, classes)
     # Under class weights, a good model may well be less accurate than naming the commonest class.
-    finds_rare_classes = _beats(_number(trial, "val.balanced_accuracy"), 1 / classes, as_if_equal)
+    is_unequal = _beats(chance, 1 / classes, samples)
+    finds_rare_classes = is_unequal and _beats(_number(trial, "val.balanced_accuracy"), 1 / classes, as_if_equal)
     if not (math.isnan(accuracy) or _beats(accuracy, chance, samples) or finds_rare_classes):
         found[AT_CHANCE] = f"a validation accuracy of {accuracy:.1%}, where guessing gives {chance:.1%}"
     if _number(trial, "classes_predicted") == 1 and chance < 1:

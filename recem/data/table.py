@@ -65,7 +65,7 @@ def load(path: Path, options: Data) -> Dataset:
     table = read_table(path, expected, options.sheet, typed=True)
     _refuse_twins(table, list(table.cells), [fold(column) for column in table.cells], "columns")
     roles = _Roles.of(table, options)
-    folder = _beside(path, options.images) if options.images else path.parent
+    folder = _image_folder(table, path, roles.path, options.images)
     warnings: list[str] = []
     notes: list[str] = []
     table, cells = _used_rows(table.as_text(but=roles.features), roles, folder, options, notes, warnings)
@@ -131,13 +131,17 @@ def read_images(table: Table, column: str, folder: Path, advice: str = "") -> tu
 
 
 def _files(table: Table, column: str, folder: Path) -> list[Path]:
-    return [folder / cell.replace("\\", "/") for cell in table.cells[table.require(column)]]
+    return [folder / cell.replace("\\", "/") for cell in table.text(table.require(column))]
 
 
-def _beside(table: Path, name: str) -> Path:
-    """A file or folder that a setting names, from the working folder or else from the table's."""
-    place = Path(name).expanduser()
-    return place.absolute() if place.exists() else table.parent / place
+def _image_folder(table: Table, path: Path, column: str | None, setting: str) -> Path:
+    """A relative one begins at the table's folder, unless the images are found only from the working folder."""
+    if not setting or column is None:
+        return path.parent
+    given = Path(setting).expanduser()
+    choices = [(path.parent / given).resolve(), given.resolve()]
+    holding = (folder for folder in choices if any(map(Path.is_file, _files(table, column, folder))))
+    return next(holding, choices[1] if choices[1].is_dir() and not choices[0].is_dir() else choices[0])
 
 
 def _refuse_twins(table: Table, names: list[str], keys: list[str], what: str) -> None:
@@ -161,7 +165,8 @@ def _concepts(
     table = table_edits.with_gaps_read(table, columns, options, soft)
     concepts, values = read_concepts(table, columns, _categorical(table, options), soft, warnings)
     if options.class_concepts:
-        more, by_class = _class_concepts(_beside(path, options.class_concepts), options, classes, warnings)
+        file = Path(options.class_concepts)
+        more, by_class = _class_concepts(file if file.exists() else path.parent / file, options, classes, warnings)
         concepts = Concepts([*concepts.names, *more.names], [*concepts.exclusive, *more.exclusive])
         values = np.hstack([values, by_class[labels]])
     if not len(concepts):

@@ -83,8 +83,9 @@ def _macro_f1(evaluation: Evaluation) -> float:
 
 
 @register_metric(CONCEPT_METRICS["task_auc"])
-def _task_auc(evaluation: Evaluation) -> float:
-    return evaluation.plain_by_class.task_auc.first.mean
+def _task_auc(evaluation: Evaluation) -> float | None:
+    curves = evaluation.plain_by_class
+    return curves.task_auc.first.mean if len(curves.scored_states) else None
 
 
 @register_metric(CONCEPT_METRICS["concept_accuracy"])
@@ -123,8 +124,8 @@ def _intervention_macro_f1(evaluation: Evaluation) -> float:
 
 
 @register_metric(CONCEPT_METRICS["intervention_task_auc"])
-def _intervention_task_auc(evaluation: Evaluation) -> float:
-    return evaluation.by_class.task_auc.height
+def _intervention_task_auc(evaluation: Evaluation) -> float | None:
+    return evaluation.by_class.task_auc.height if len(evaluation.by_class.scored_states) > 1 else None
 
 
 @register_metric(CONCEPT_METRICS["intervention_loss"])

@@ -9,6 +9,7 @@ from scipy.special import xlogy
 from torch.nn import functional as F
 
 from recem.metrics.accuracy import auc, defined_mean, ratio
+from recem.optimizers import FusedOptimizer
 
 MOST_SAMPLES = 20_000
 _CLUSTERINGS = 50
@@ -104,13 +105,14 @@ def _probe(
     def predict(rows: np.ndarray) -> torch.Tensor:
         return torch.baddbmm(layers[3], F.relu(torch.baddbmm(layers[1], inputs[:, rows], layers[0])), layers[2])
 
-    optimizer = torch.optim.Adam(layers, _PROBE_RATE, fused=True)
+    optimizer = FusedOptimizer("adam", [{"params": layers}], weight_decay=0.0, momentum=0.0)
     for step in range(_PROBE_STEPS):
         optimizer.param_groups[0]["lr"] = _PROBE_RATE * (1 - step / _PROBE_STEPS)
         rows = fit[torch.randperm(len(fit), generator=generator)[: max(_PROBE_BATCH, len(fit) // 8)].numpy()]
+        optimizer.zero_grad()
         with torch.enable_grad():
             logits = predict(rows)
-        optimizer.zero_grad()
-        logits.backward((logits.detach().sigmoid() - targets[rows]) * known[rows])  # cross-entropy's gradient
+            gradient = logits.detach().sigmoid().sub_(targets[rows]).mul_(known[rows])  # that of cross-entropy
+            logits.flatten().dot(gradient.flatten()).backward()
         optimizer.step()
     return predict(held).detach().numpy()

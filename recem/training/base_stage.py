@@ -25,7 +25,17 @@ from recem.training.schedules import beta_at
 
 CHUNK = 1024
 _CACHED_BASE = "base model"
-_CODE = ("data", "models", "interventions", "metrics", "training", "config/settings.py", "concepts.py", "devices.py")
+_CODE = (
+    "data",
+    "models",
+    "interventions",
+    "metrics",
+    "training",
+    "config/settings.py",
+    "concepts.py",
+    "devices.py",
+    "optimizers.py",
+)
 
 
 @dataclass

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
+from recem.optimizers import FusedOptimizer, Group
 from recem.training.distributed import DistContext
-from recem.training.optimizers import FusedOptimizer, Group
 
 _TESTED_DEEPSPEED = "0.20"
 

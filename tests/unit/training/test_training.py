@@ -14,8 +14,8 @@ from recem.config.settings import Data
 from recem.config.space import corners
 from recem.data.dataset import Split
 from recem.data.registry import load_dataset
+from recem.optimizers import FusedOptimizer
 from recem.training.checkpoints import TensorFile
-from recem.training.optimizers import FusedOptimizer
 from recem.user_code.scripts import load_study
 
 SPACE = load_study("sensitivity")[0].space
