@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from pydantic import BaseModel
 
+from recem.errors import counted
+
 _LARGE_SHARE = 0.7
 _LARGE_RATIO = 10
-ADVICE = (
+_FEW_SAMPLES = 10
+_ADVICE = (
     "Judge by balanced_accuracy, macro_f1 or task_auc, and train with model.class_weights=balanced. For a study, "
     "give --objective val.intervention_balanced_accuracy."
 )
@@ -20,6 +23,8 @@ class ClassBalance(BaseModel):
     majority_share: float
     rarest: str
     rarest_share: float
+    rarest_in_validation: int
+    """Its samples there."""
     effective_samples: dict[str, float]
     """By split: how many samples in equal classes would give a balanced accuracy with as little noise."""
 
@@ -33,6 +38,7 @@ class ClassBalance(BaseModel):
             majority_share=counts.max() / counts.sum(),
             rarest=str(classes[present[counts.argmin()]]),
             rarest_share=counts.min() / counts.sum(),
+            rarest_in_validation=(labels["val"] == present[counts.argmin()]).sum().item(),
             effective_samples={split: len(own) ** 2 / (1 / own).sum() for split, own in sizes.items()},
         )
 
@@ -54,5 +60,16 @@ class ClassBalance(BaseModel):
     def warning(self) -> str:
         return (
             f"{self.inequality} Accuracy is the wrong objective here, since a model can score well on it and never "
-            f"find a rare class. {ADVICE}"
+            f"find a rare class. {_ADVICE}"
         )
+
+    @property
+    def scarcity(self) -> list[str]:
+        """A warning if the scores by class rest on very few samples."""
+        if not self.is_unequal or self.rarest_in_validation >= _FEW_SAMPLES:
+            return []
+        effect = "are noisy" if self.rarest_in_validation else "leave that class out"
+        return [
+            f"The validation split has {counted(self.rarest_in_validation, 'sample')} of {self.rarest!r}, so balanced "
+            f"accuracy, macro-F1 and the task AUC {effect} there. A larger validation split would help."
+        ]

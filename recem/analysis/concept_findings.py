@@ -13,7 +13,7 @@ from recem.analysis import concept_health, health, learning, symptoms
 from recem.analysis.findings import HEALTH_TRIALS, Findings
 from recem.analysis.fit import MOST_CONFIGURATIONS
 from recem.analysis.sensitivity import Sensitivity
-from recem.config.concept_metrics import CLASS_SCORES, RULED_BY_THE_MAJORITY
+from recem.config.concept_metrics import CLASS_SCORES
 from recem.config.settings import Point
 from recem.config.space import spell
 from recem.credentials import without_credentials
@@ -35,8 +35,10 @@ class ConceptFindings(Findings):
         return [of_the_task, "val.concept_accuracy", "val.intervention_loss"]
 
     def usually_shown(self) -> list[str]:
-        balanced = ["test.balanced_accuracy"] if self.has_unequal_classes else []
-        return [*balanced, "test.task_accuracy", "test.concept_accuracy"]
+        return ["test.task_accuracy", "test.concept_accuracy"]
+
+    def always_shown(self) -> list[str]:
+        return ["test.balanced_accuracy"] if self.has_unequal_classes else []
 
     @property
     def curve_score(self) -> str:
@@ -123,10 +125,7 @@ class ConceptFindings(Findings):
         return pd.concat([self.learning_curves(trials), corrected], ignore_index=True)
 
     def own_checks(self) -> Iterator[health.Check]:
-        if balance := self.study.dataset.balance:
-            judged_by = [*self.study.objectives, *(claim["metric"] for claim in self.study.claims)]
-            by_accuracy = any(name.partition(".")[2] in RULED_BY_THE_MAJORITY for name in judged_by)
-            yield from concept_health.of_class_balance(balance, by_accuracy)
+        yield from concept_health.of_class_balance(self.study)
         sampled = self.sampled
         epochs = self.store.details("epochs", sampled.index)
         yield from concept_health.of_training(epochs, sampled["label"])
@@ -161,17 +160,13 @@ class ConceptFindings(Findings):
         curves = self.store.details("curves", rows["trial_id"]).query("split == 'val'").sort_values("realigned")
         accuracy = curves.groupby(["trial_id", "step"])[self.curve_score].last().unstack().dropna(axis=1)
         steps = np.unique((np.array(_SHARES_OF_CURVE) * (accuracy.shape[1] - 1)).round()).astype(int)
+        is_plain = self.curve_score == "accuracy"
+        unrealigned = "val.corrected_accuracy" if is_plain else "val.plain_intervention_balanced_accuracy"
         found = {}
         for step in steps[np.isin(steps, accuracy.columns)]:
             # With every group corrected, the realigner has nothing left to do.
             last = step == accuracy.columns[-1] and "intervention.error" not in self.study.space
-            name = f"val.intervention_{self.curve_score}"
-            if last:
-                name = (
-                    "val.corrected_accuracy"
-                    if self.curve_score == "accuracy"
-                    else "val.plain_intervention_balanced_accuracy"
-                )
+            name = unrealigned if last else f"val.intervention_{self.curve_score}"
             if self.study.affects[self.study.metric(name).stage]:
                 values = rows["trial_id"].map(accuracy[step]).dropna()
                 found[int(step)] = self.analyse(rows, values, name, brief=True)

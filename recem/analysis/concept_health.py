@@ -1,4 +1,4 @@
-"""Signs that a study's concept models were trained too briefly, or kept at the wrong epoch."""
+"""Signs that a study's concept models were trained too briefly, kept at the wrong epoch, or judged wrongly."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,9 @@ import pandas as pd
 
 from recem.analysis.health import Check
 from recem.analysis.learning import still_improving
-from recem.class_balance import ClassBalance
+from recem.config.concept_metrics import RULED_BY_THE_MAJORITY
 from recem.errors import some
+from recem.store.manifest import StudyManifest
 
 BASE_STAGES = ["joint", "concepts"]
 _LOSS_STEP = 0.01
@@ -19,11 +20,27 @@ _STAGES = {
 }
 
 
-def of_class_balance(balance: ClassBalance, judged_by_accuracy: bool) -> Iterator[Check]:
-    if balance.is_unequal and judged_by_accuracy:
+def of_class_balance(study: StudyManifest) -> Iterator[Check]:
+    """Whether plain accuracy decides anything although the classes are unequal."""
+    balance = study.dataset.balance
+    if balance is None or not balance.is_unequal:
+        return
+    required = [one.metric for one in study.requirements if _is_plain_accuracy(one.metric)]
+    varied = [*study.space, *(name for point in study.compare.values() for name in point)]
+    if any(map(_is_plain_accuracy, [*study.objectives, *(claim["metric"] for claim in study.claims)])):
         yield Check("classes", False, balance.warning, urgent=True)
-    elif balance.is_unequal:
+    elif required and "model.class_weights" in varied:
+        text = (
+            f"{balance.inequality} Class weights give up accuracy to find a rare class, so the requirement on "
+            f"{required[0]} may rule them out. To lift it, give --require none, then any requirement that you keep."
+        )
+        yield Check("classes", False, text, urgent=True)
+    else:
         yield Check("classes", True, f"{balance.inequality} No objective or claim rests on plain accuracy.")
+
+
+def _is_plain_accuracy(metric: str) -> bool:
+    return metric.partition(".")[2] in RULED_BY_THE_MAJORITY
 
 
 def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:

@@ -53,6 +53,10 @@ class Findings:
         """The metrics in the confirmation's table, where the study names none."""
         return []
 
+    def always_shown(self) -> list[str]:
+        """Those without which the table would mislead."""
+        return []
+
     def own_checks(self) -> Iterator[health.Check]:
         return iter(())
 
@@ -182,7 +186,8 @@ class Findings:
     def shown_metrics(self) -> list[str]:
         """The objectives, their test twins, and what the study asked for where the trials have it."""
         study = self.study
-        names = [*study.objectives, *map(on_test, study.objectives), *(study.show or self.usually_shown())]
+        names = [*study.objectives, *map(on_test, study.objectives), *self.always_shown()]
+        names += study.show or self.usually_shown()
         return [name for name in dict.fromkeys(names) if name in study.columns]
 
     @cached_property

@@ -63,9 +63,9 @@ def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> d
     majority = _number(trial, "majority_share")
     chance = 1 / classes if math.isnan(majority) else majority  # format versions 1 and 2 lack the column
     as_if_equal = _as_if_equal(samples, chance, classes)
-    # Under class weights, a good model may well be less accurate than naming the commonest class.
-    is_unequal = _beats(chance, 1 / classes, samples)
-    finds_rare_classes = is_unequal and _beats(_number(trial, "val.balanced_accuracy"), 1 / classes, as_if_equal)
+    # Under class weights or beside one large class, a good model may be no more accurate than naming that class.
+    judged_by_class = _has_class_weights(trial) or chance > 0.5
+    finds_rare_classes = judged_by_class and _beats(_number(trial, "val.balanced_accuracy"), 1 / classes, as_if_equal)
     if not (math.isnan(accuracy) or _beats(accuracy, chance, samples) or finds_rare_classes):
         found[AT_CHANCE] = f"a validation accuracy of {accuracy:.1%}, where guessing gives {chance:.1%}"
     if _number(trial, "classes_predicted") == 1 and chance < 1:
@@ -75,6 +75,10 @@ def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> d
     if evidence := _realigner_harm(trial, samples, as_if_equal):
         found[HARMFUL_REALIGNER] = evidence
     return found
+
+
+def _has_class_weights(trial: Row) -> bool:
+    return trial.get("model.class_weights") == "balanced"
 
 
 def _beats(accuracy: float, chance: float, samples: float) -> bool:
@@ -93,7 +97,7 @@ def _realigner_harm(trial: Row, samples: int, as_if_equal: float) -> str | None:
     plain_loss = _number(trial, "val.plain_intervention_loss")
     if loss > (1 + _LOSS_TOLERANCE) * plain_loss:
         return f"a concept loss under corrections of {loss:.3g} with it, and {plain_loss:.3g} without"
-    is_balanced = trial.get("model.class_weights") == "balanced"
+    is_balanced = _has_class_weights(trial)
     name, words = ("balanced_accuracy", "a balanced accuracy") if is_balanced else ("accuracy", "an accuracy")
     accuracy = _number(trial, f"val.intervention_{name}")
     plain_accuracy = _number(trial, f"val.plain_intervention_{name}")

@@ -129,6 +129,7 @@ def _warnings(dataset: Dataset) -> list[str]:
     trained = set(train.labels.tolist())
     if absent := [name for index, name in enumerate(dataset.classes) if index not in trained]:
         found.append(f"Classes missing from training: {some(absent)}.")
+    found += dataset.balance.scarcity
     homes = defaultdict(set)
     for name, split in dataset.splits.items():
         for content in split.digests:

@@ -9,7 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
 import recem
+from recem.analysis.concept_health import of_class_balance
 from recem.models.base import Batch, Progress, Shape, balancing_weights
+from recem.store.store import Store
 from recem.training.configuration import resolve
 from recem.training.network import build_model
 
@@ -136,6 +138,10 @@ def test_a_study_judges_by_them_and_reports_each_class(tmp_path):
     assert summary["claims"][0]["difference"]["mean"] > 0
     assert summary["provenance"]["data"]["balance"]["majority_share"] == pytest.approx(0.96, abs=0.002)
     assert [check["ok"] for check in summary["health"] if check["name"] == "classes"] == [True]
+
+    assert "has 6 samples of 'melanoma'" in summary["provenance"]["data"]["warnings"][0]
+    manifest = Store.open(tmp_path / "out").study.model_copy(update={"require": ["val.task_accuracy >= defaults"]})
+    assert "may rule them out" in next(of_class_balance(manifest)).text
 
     trials = pd.read_parquet(tmp_path / "out/trials").set_index("trial_id")
     samples = pd.read_parquet(tmp_path / "out/samples").query("split == 'test'").groupby("trial_id")

@@ -1,8 +1,13 @@
 """How a dry run adds up the times of a study of concept models."""
 
+from types import SimpleNamespace
+
 import pytest
+from helpers import digits
 
 from recem import Study
+from recem.data.pixels import Pixels
+from recem.training.configuration import resolve
 from recem.workloads.concept import timing
 
 
@@ -15,3 +20,12 @@ def test_each_kind_of_model_has_its_own_time_for_the_final_scores(tmp_path, monk
     study = Study("kinds", compare=compare, fixed={"realigner.kind": "none", "data.samples": 96})
     plan = study.run(out=tmp_path / "out", address="none", dry_run=True, seeds=3)
     assert plan["trial_seconds"] == pytest.approx(3 * (1 + 2) + 3 * (1 + 10))
+
+
+def test_decoding_for_fine_tuning_is_timed_on_a_few_images_and_scaled_up(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(timing, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(timing, "usable_cpus", lambda: 2)
+    monkeypatch.setattr(Pixels, "decode", lambda self, rows: now.__setitem__(0, now[0] + 0.01 * len(rows)))
+    seconds = timing._feature_seconds(resolve({"backbone.finetune": True}), digits(), placement=None)
+    assert seconds == pytest.approx(0.01 * (2 * 192 + 120 + 120) / 2)  # training images also for augmentation
