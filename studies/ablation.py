@@ -1,4 +1,7 @@
-"""RECEM without each of its losses, and those losses on scalar CBMs: RECEM Tables 1 (bottom) and 6."""
+"""RECEM without each of its losses, and those losses on scalar CBMs: RECEM Tables 1 (bottom) and 6.
+
+Accuracy on other backgrounds is shown too, where the data has them. For WBCAtt, add ``--set data.shifted=true``.
+"""
 
 from pathlib import Path
 
@@ -26,6 +29,11 @@ study = Study(
     },
     fixed={"realigner.kind": "none", "metrics.representation": "never"},
     objective="val.task_accuracy",
+    show=[
+        "test.task_accuracy",
+        "test.concept_accuracy",
+        *(f"test_{shift}.task_accuracy" for shift in ("random", "reassigned", "black")),
+    ],
     claims=[
         *(Claim(f"Removing {names} lowers task accuracy", "RECEM", f"no {names}") for names in WITHOUT),
         *(

@@ -1,6 +1,7 @@
 """Accuracy and embeddings when the background changes: RECEM Table 3 and Figs. 1 and 6-8.
 
-``digits`` has shifted sets of its own. For CUB, add ``--set data.backgrounds=TRAVELING_BIRDS_FOLDER``.
+``digits`` and ``wbcatt`` have shifted sets of their own. For CUB, add
+``--set data.backgrounds=TRAVELING_BIRDS_FOLDER``.
 """
 
 from pathlib import Path
@@ -21,7 +22,7 @@ study = Study(
     "background_shift",
     question="Does RECEM depend less on the background?",
     compare={label: {"model.kind": kind} for label, kind in MODELS.items()},
-    fixed={"realigner.kind": "none", "metrics.representation": "never", "metrics.heatmaps": 2},
+    fixed={"realigner.kind": "none", "metrics.representation": "never", "metrics.heatmaps": 2, "data.shifted": True},
     objective="val.task_accuracy",
     show=[*(f"test_{s}.task_accuracy" for s in SHIFTS), "test_random.background_similarity", "test.sample_similarity"],
     claims=[

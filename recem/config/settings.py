@@ -32,6 +32,7 @@ class Data(_Section):
     classes: str = _field("", "Use only these classes, comma-separated, `*` allowed; empty is all")
     missing_images: Literal["refuse", "skip"] = _field("refuse", "What to do with samples whose image is not there")
     backgrounds: str = _field("", "`cub`: the TravelingBirds folder, which adds shifted test sets")
+    shifted: bool = _field(False, "`wbcatt`: add copies of the validation and test sets on other backgrounds")
     label: str = _field("label", "`table`: the class column, or a column for each class")
     path: str = _field("path", "`table`: the image column")
     images: str = _field("", "`table`: the folder in which the paths begin; empty is the table's")
@@ -165,7 +166,9 @@ class Train(_Section):
 
 class Metrics(_Section):
     representation: Literal["confirm", "always", "never"] = _field("confirm", "When CAS and OIS are computed")
-    samples: int = _field(256, "Subsample for CAS, and a quarter of that for OIS; 0 is the whole split", ge=0)
+    samples: int = _field(
+        256, "Samples that CAS is computed on; OIS takes four times as many. 0 is the whole split", ge=0
+    )
     heatmaps: int = _field(0, "Validation images that get concept heat maps in `confirm`", ge=0, le=16)
 
 

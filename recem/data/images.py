@@ -1,20 +1,49 @@
 """Opening images, and turning them into a backbone's input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
-Picture = Path | bytes | np.ndarray | Image.Image
 UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+
+
+@dataclass(frozen=True, eq=False)
+class Composite:
+    """A picture's central disc on another background. It is put together only when it is opened."""
+
+    centre: "Picture"
+    background: "Picture"
+    radius: float
+    """As a share of the shorter side."""
+
+    def draw(self) -> Image.Image:
+        centre = open_image(self.centre)
+        disc = Image.new("1", centre.size)
+        middle = ((centre.width - 1) / 2, (centre.height - 1) / 2)
+        radius = self.radius * min(centre.size)
+        ImageDraw.Draw(disc).ellipse([(middle[0] + side, middle[1] + side) for side in (-radius, radius)], fill=1)
+        return Image.composite(centre, open_image(self.background).resize(centre.size), disc)
+
+
+Picture = Path | bytes | np.ndarray | Image.Image | Composite
+
+
+def self_contained(source: Picture) -> Picture:
+    """With its files' bytes in place of their paths, so that another machine can open it."""
+    if isinstance(source, Composite):
+        return replace(source, centre=self_contained(source.centre), background=self_contained(source.background))
+    return source.read_bytes() if isinstance(source, Path) else source
 
 
 def open_image(source: Picture) -> Image.Image:
     """The picture upright and in 8-bit RGB, with white behind what is transparent."""
+    if isinstance(source, Composite):
+        return source.draw()
     if isinstance(source, np.ndarray):
         return _rgb(Image.fromarray(source))
     if isinstance(source, Image.Image):

@@ -7,6 +7,7 @@ from recem.config.settings import Data
 from recem.data import awa2, celeba, cub, digits, table, wbcatt
 from recem.data.checks import check
 from recem.data.dataset import Dataset, realigner_defaults, small_data_defaults
+from recem.data.shifts import with_shifts
 from recem.data.subsets import is_partial, subset
 from recem.errors import InputError, unknown
 from recem.registry import Registry
@@ -61,6 +62,8 @@ def _read(name: str, path: Path | None, options: Data) -> Dataset:
     if name == "table":  # it chooses its rows before it splits them
         return check(dataset)
     dataset = check(subset(dataset, options))
+    if name == "wbcatt" and options.shifted:
+        dataset = with_shifts(dataset, wbcatt.CELL_RADIUS, options.seed)
     if is_partial(options):
         dataset.defaults = small_data_defaults(len(dataset.splits["train"])) | dataset.defaults
     return dataset

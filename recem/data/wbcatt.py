@@ -20,6 +20,8 @@ LAYOUT = Layout(
     "PBC_dataset_normal_DIB/",
     "https://github.com/apple2373/wbcatt",
 )
+CELL_RADIUS = 0.3
+"""A disc of this share of an image's side holds nearly every cell whole."""
 _ATTRIBUTES = (
     "cell_size",
     "cell_shape",

@@ -20,6 +20,8 @@ class Change:
     """The settings whose default has changed, for any data set or model."""
     newly_searched: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The settings added to the space of each shipped study."""
+    newly_fixed: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The settings that each shipped study has come to fix."""
     new_metrics: tuple[str, ...] = ()
     """An earlier study's trials table stays without them."""
     redeclared: tuple[str, ...] = ()
@@ -46,6 +48,7 @@ CHANGES = [
     Change(
         edition=4,
         new_settings={"model.class_weights": "none"},
+        newly_fixed={"background_shift": ("data.shifted",)},
         new_metrics=CLASS_METRICS,
     ),
 ]

@@ -46,7 +46,7 @@ class TransformersModel:
     def __init__(self, config: dict[str, Any], place: str = "", revision: str | None = None) -> None:
         """Of a model for images and text, such as CLIP, it takes the part for images."""
         if not find_spec("transformers"):
-            raise InputError("Hugging Face's models need the transformers package: pip install 'recem[transformers]'.")
+            raise InputError("Hugging Face's models need the transformers package: pip install transformers")
         from transformers import CONFIG_MAPPING, MODEL_MAPPING
 
         self._place = place

@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import ray
 
 from recem.data.backbones.loading import Backbone
 from recem.data.features import Pictures, extract
+from recem.data.images import self_contained
 from recem.devices import CPU, checked_gpu, local_device
 from recem.execution.placement import Placement
 from recem.execution.ray import nodes
@@ -36,7 +36,7 @@ def spread_extract(backbone: Backbone, pictures: Pictures, roster: Roster) -> It
     weights = ray.put(backbone)
     pending: deque[_Chunk] = deque()
     for start in range(0, len(pictures), size):
-        contents = [p.read_bytes() if isinstance(p, Path) else p for p in pictures[start : start + size]]
+        contents = [self_contained(picture) for picture in pictures[start : start + size]]
         pending.append(_Chunk(task, (weights, contents, on_gpu), roster))
         if len(pending) > 2 * slots:
             yield pending.popleft().features()

@@ -55,6 +55,8 @@ def describe(
     required = [Requirement.parse(text).metric for text in requirements(study, options)]
     _check_metrics(study, objectives, required, metrics)
     _check_aucs([*objectives, *required, *(claim.metric for claim in study.claims)], len(dataset.classes))
+    if absent := sorted({claim.metric for claim in study.claims} - set(metrics)):
+        notify(f"Warning: this data has no split that gives {some(absent)}. Claims about those cannot be judged.")
     if dataset.balance.is_unequal and any(_bare(name) in RULED_BY_THE_MAJORITY for name in objectives):
         notify(f"Warning: {dataset.balance.warning}")
     if any(METRICS[_bare(name)].costly for name in objectives + required):

@@ -70,12 +70,15 @@ def _flag_values(stored: StudyManifest, flag: str) -> list[str]:
 
 
 def as_first_declared(study: Study, stored: StudyManifest | None) -> Study:
-    """A shipped study without the settings that it has come to search since the stored one began."""
+    """A shipped study without the settings that it has come to search or fix since the stored one began."""
     if stored is None:
         return study
-    added = {name for change in changes_since(stored.edition) for name in change.newly_searched.get(study.name, ())}
-    space = {name: span for name, span in study.space.items() if name in stored.space or name not in added}
-    return replace(study, space=space)
+    changes = changes_since(stored.edition)
+    now_searched = {name for change in changes for name in change.newly_searched.get(study.name, ())}
+    now_fixed = {name for change in changes for name in change.newly_fixed.get(study.name, ())}
+    space = {name: span for name, span in study.space.items() if name in stored.space or name not in now_searched}
+    fixed = {name: value for name, value in study.fixed.items() if name not in now_fixed}
+    return replace(study, space=space, fixed=fixed)
 
 
 def kept_defaults(study: StudyManifest, suited: Values) -> Point:

@@ -37,6 +37,7 @@ class ConceptWorkload:
         self._notify = notify
         self._extractor: Extractor = extract
         self._latest: tuple[str, Inputs] | None = None
+        study = as_first_declared(study, stored)
         name = options.dataset or study.dataset
         fixed, by_model = fixed_values(name, options.preset, {**study.fixed, **options.fixed}, stored)
         self.dataset = read_data(name, options.data or study.data, fixed)
@@ -48,7 +49,7 @@ class ConceptWorkload:
         self._packages = sorted({*_PACKAGES, *self.code.libraries()})
         basis = Basis(inherited_defaults(self.dataset.defaults, stored), fixed, by_model)
         self.asked = describe(
-            as_first_declared(study, stored),
+            study,
             options,
             basis=basis,
             dataset=self.dataset,
