@@ -134,7 +134,8 @@ class ConceptModel(nn.Module, ABC):
         return {"model.imbalance", "loss.concept"}
 
     @abstractmethod
-    def encode(self, features: Tensor) -> Encoding: ...
+    def encode(self, features: Tensor) -> Encoding:
+        """From (B, F) features to each concept's logit and, if the model has them, its two embeddings."""
 
     def embed(self, encoding: Encoding, values: Tensor, corrected: Tensor) -> Tensor:
         """(B, K, d): what the label predictor reads when the concepts take ``values``."""

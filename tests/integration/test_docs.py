@@ -14,6 +14,8 @@ import pandas as pd
 import pytest
 from helpers import ROOT, TINY, wait_for
 
+import recem
+
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -72,10 +74,24 @@ def test_the_settings_page_is_current():
     assert runpy.run_path(str(ROOT / "docs/make_settings.py"))["render"]() == (ROOT / "docs/settings.md").read_text()
 
 
+def test_the_reference_is_current_and_has_every_public_name():
+    page = (ROOT / "docs/reference.md").read_text()
+    assert runpy.run_path(str(ROOT / "docs/make_reference.py"))["render"]() == page
+    assert sorted(re.findall(r"^### `(\w+)`", page, re.MULTILINE)) == sorted(recem.__all__)
+
+
 def test_every_link_leads_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("reports/**/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
+
+
+def test_every_link_to_a_section_of_the_manual_finds_its_heading():
+    for page in [ROOT / "README.md", ROOT / "reports/README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.+)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert anchor in anchors, (page, target, anchor)
 
 
 def test_the_wheel_holds_the_studies_and_templates(tmp_path):
