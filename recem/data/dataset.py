@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Split:
         2
     """
 
-    inputs: Sequence[Path] | np.ndarray
+    inputs: Sequence[Any] | np.ndarray
     concepts: np.ndarray
     labels: np.ndarray
     digests: Sequence[str] = field(default=(), repr=False)

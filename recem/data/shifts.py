@@ -1,10 +1,12 @@
 """Shifted copies of a split whose objects are centred: all outside a central disc is replaced."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from recem.data.dataset import Dataset, Split
+from recem.data.features import Pictures
 from recem.data.images import Composite
 from recem.hashing import digest
 
@@ -23,7 +25,7 @@ def with_shifts(dataset: Dataset, radius: float, seed: int) -> Dataset:
         plain = dataset.splits[name]
         donors = plain.take(_of_another_class(plain.labels, rng))
         drawn = rng.integers(len(photos), size=len(plain))
-        backgrounds = {
+        backgrounds: dict[str, tuple[Pictures, Sequence[str]]] = {
             "random": ([photos[i] for i in drawn], [photo_hashes[i] for i in drawn]),
             "reassigned": (donors.inputs, donors.digests),
             "black": ([_BLACK] * len(plain), ["black"] * len(plain)),

@@ -163,13 +163,13 @@ def fixed_forward(realigner: Realigner) -> Callable[[Tensor, Memory], tuple[Tens
     """Its ``forward``, for as long as its weights do not change. The MLP's normalisation is folded into them."""
     if type(realigner) is not MlpRealigner or realigner.training:
         return realigner
-    modules: list[Any] = list(realigner.body)
+    neighbours = pairwise(realigner.body)
+    normalised: list[tuple[Any, Any]] = [pair for pair in neighbours if isinstance(pair[1], nn.BatchNorm1d)]
     layers = [
         fuse_linear_bn_weights(
             linear.weight, None, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
         )
-        for linear, norm in pairwise(modules)
-        if isinstance(norm, nn.BatchNorm1d)
+        for linear, norm in normalised
     ]
 
     def forward(values: Tensor, memory: Memory) -> tuple[Tensor, Memory]:

@@ -120,7 +120,7 @@ def _untrained(key: str, settings: Settings, inputs: Inputs, context: Context) -
     samples = inputs.splits["train"].inputs
     finetuning = None
     if inputs.backbone is None:
-        width = np.shape(samples)[1]  # type: ignore[arg-type]
+        width = np.shape(samples)[1]
     else:
         files = RowFiles(copy=context.copy_images, on_progress=context.on_step)
         finetuning = FineTuning(inputs.backbone, settings.backbone, context.dist, files)
