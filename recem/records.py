@@ -11,6 +11,7 @@ Columns = dict[str, Any]
 """Part of a table: a list or array per column."""
 FUNCTION_STAGE = "training"
 """The one stage of a user's function."""
+_VALUES_ON_A_LINE = 4
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Report:
 
     def __str__(self) -> str:
         epoch = [] if self.epoch is None else [f"epoch {self.epoch}"]
-        return ", ".join([self.stage, *epoch, *(f"{name} {value:.4g}" for name, value in self.values.items())])
+        values = [f"{name} {value:.4g}" for name, value in self.values.items()]
+        return ", ".join([self.stage, *epoch, *values[:_VALUES_ON_A_LINE]])
 
 
 @dataclass

@@ -15,6 +15,7 @@ from recem.config.settings import Data
 from recem.data.registry import load_dataset
 
 TIDY = feature_table(60).replace({"colour": {"NA": "blue", "None": "green"}})
+TIDY["label"] = np.array(["ant", "bee", "moth"])[TIDY["striped"] + (TIDY["big"] == "yes")]  # no class is rare
 EVERY_FIFTH = np.arange(60) % 5 == 0
 THIRDS = np.arange(60) % 3
 SPLITS = np.array(["train", "val", "test"])[THIRDS]

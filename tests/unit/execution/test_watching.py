@@ -120,3 +120,7 @@ def test_every_stage_of_a_concept_model_reports_its_epochs_and_steps():
     assert [(report.stage, report.epoch) for report in reports] == epochs
     assert reports[1].values["val_loss"] == trial.context.history[0]["monitor"]
     assert len(steps) > 2 * 4
+
+
+def test_a_report_of_many_values_fits_on_one_line():
+    assert str(Report("joint", 3, dict.fromkeys("abcdefgh", 0.5))) == "joint, epoch 3, a 0.5, b 0.5, c 0.5, d 0.5"
