@@ -36,7 +36,8 @@ def train(
         if as_json:
             terminal.show({"status": failure.status, "error": failure.error}, [], as_json)
         terminal.fail(str(failure), 1)
-    lines = [f"{name:<45}{value:.4f}" for name, value in result.metrics.items()]
+    width = max(map(len, result.metrics))
+    lines = [f"{name:<{width}}  {value:.4f}" for name, value in result.metrics.items()]
     if out:
         lines.append(f"Model: {out}")
     terminal.show(result.metrics, lines, as_json)

@@ -103,3 +103,8 @@ def test_a_shift_study_from_before_those_sets_goes_on_without_them(cells, tmp_pa
     resumed = fill(tmp_path / "old", level, study, **options)
     assert list(resumed.study.data.splits) == ["train", "val", "test"]
     assert len(resumed.trials()) == 2
+
+
+def test_long_metric_names_stay_apart_from_their_values(cells, cli):
+    _, output, _ = cli("train", "--dataset", "wbcatt", "--data", cells, *sets(SMALL | {"data.shifted": True}))
+    assert {len(line.split()) for line in output.splitlines()} == {2}

@@ -132,9 +132,10 @@ def test_an_erring_expert_corrects_single_concepts_in_a_fixed_order(train, preci
 @precisions
 @backbones
 def test_every_metric_is_computed(train, finetune, precision):
-    splits = small_digits().splits
+    # Few enough classes for the AUC's curve.
+    splits = {name: replace(split, labels=split.labels % 4) for name, split in small_digits().splits.items()}
     shifted = replace(splits["val"], inputs=splits["val"].inputs // 2, digests=[f"{n}" for n in range(48)])
-    dataset = replace(small_digits(), splits=splits | {"val_dark": shifted})
+    dataset = replace(small_digits(), classes=list("abcd"), splits=splits | {"val_dark": shifted})
     values = {"metrics.representation": "always", "metrics.samples": 12, "metrics.heatmaps": 1}
     values |= {"backbone.name": "cnn", "backbone.augment": True}
     outcome = train(values, precision, finetune, dataset)
