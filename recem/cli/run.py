@@ -71,7 +71,9 @@ def run_command(
     margin: options.Margin = None,
     prune: Annotated[bool | None, Option(help="Stop poor optimize trials early, by ASHA.")] = None,
     workers_per_trial: Annotated[int, Option(min=1, metavar="N", help="DeepSpeed workers in one trial.")] = 1,
-    cpus_per_worker: Annotated[int | None, Option(min=1, metavar="N", help="By default 1.")] = None,
+    cpus_per_worker: Annotated[
+        int | None, Option(min=1, metavar="N", help="By default 1, or up to 8 for a worker with a whole GPU.")
+    ] = None,
     gpus_per_worker: Annotated[float | None, Option(metavar="X", help="0 to 1; a fraction shares a GPU.")] = None,
     dashboard_host: Annotated[str, Option(help="Where a local Ray's dashboard listens.")] = "127.0.0.1",
     timeout: Annotated[
