@@ -11,7 +11,7 @@ Columns = dict[str, Any]
 """Part of a table: a list or array per column."""
 FUNCTION_STAGE = "training"
 """The one stage of a user's function."""
-_VALUES_ON_A_LINE = 4
+_VALUES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,16 @@ class Report:
         prefix = "" if self.stage == FUNCTION_STAGE else f"{self.stage}/"
         return {prefix + name: value for name, value in self.values.items()}
 
+    @property
+    def chief_values(self) -> dict[str, float]:
+        """The few that fit on a line. Losses come first."""
+        names = sorted(self.values, key=lambda name: "loss" not in name.lower().replace(".", "_").split("_")[-1])
+        return {name: self.values[name] for name in names[:_VALUES_SHOWN]}
+
     def __str__(self) -> str:
         epoch = [] if self.epoch is None else [f"epoch {self.epoch}"]
-        values = [f"{name} {value:.4g}" for name, value in self.values.items()]
-        return ", ".join([self.stage, *epoch, *values[:_VALUES_ON_A_LINE]])
+        values = [f"{name} {value:.4g}" for name, value in self.chief_values.items()]
+        return ", ".join([self.stage, *epoch, *values])
 
 
 @dataclass

@@ -16,7 +16,6 @@ TIMES_THE_USUAL = 10
 TIMES_THE_LONGEST = 2
 _SILENCE_WITHOUT_PEERS = 1800.0
 _PEERS = 200
-_VALUES_SHOWN = 3
 _LEAST_SIGNS = 3
 """Of a running trial, before its pace says anything."""
 
@@ -107,7 +106,7 @@ class Activity:
                 "node": trial.node,
                 "stage": trial.latest.stage,
                 "epoch": trial.latest.epoch,
-                "values": _chief_values(trial.latest),
+                "values": trial.latest.chief_values,
                 "seconds": now - trial.started,
                 "silent_seconds": now - trial.last_sign,
                 "may_hang": trial.is_suspect,
@@ -115,9 +114,3 @@ class Activity:
             }
             for trial_id, trial in ordered
         ]
-
-
-def _chief_values(report: Report) -> dict[str, float]:
-    """Losses come first."""
-    names = sorted(report.values, key=lambda name: "loss" not in name.lower().replace(".", "_").split("_")[-1])
-    return {name: report.values[name] for name in names[:_VALUES_SHOWN]}

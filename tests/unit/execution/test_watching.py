@@ -123,4 +123,5 @@ def test_every_stage_of_a_concept_model_reports_its_epochs_and_steps():
 
 
 def test_a_report_of_many_values_fits_on_one_line():
-    assert str(Report("joint", 3, dict.fromkeys("abcdefgh", 0.5))) == "joint, epoch 3, a 0.5, b 0.5, c 0.5, d 0.5"
+    report = Report("joint", 3, dict.fromkeys([*"abcdefgh", "val_loss"], 0.5))
+    assert str(report) == "joint, epoch 3, val_loss 0.5, a 0.5, b 0.5"
