@@ -10,6 +10,7 @@ from scipy import stats
 from recem.analysis.factors import Factor, sample, switch_off
 from recem.analysis.fit import Fit
 from recem.analysis.noise import Observations
+from recem.errors import counted
 
 _LEAST_CONFIGURATIONS = 12
 # -n log(1 - held-out R²) that pure noise passes in fewer than one of a hundred tables.
@@ -31,7 +32,8 @@ class Verdict:
 def too_few(factors: list[Factor], data: Observations) -> Verdict | None:
     if is_replicated_grid(factors, data) or len(data) >= max(_LEAST_CONFIGURATIONS, len(factors) + 3):
         return None
-    reason = f"{len(data)} configurations are too few for {len(factors)} settings"
+    tried = "1 configuration is" if len(data) == 1 else f"{len(data)} configurations are"
+    reason = f"{tried} too few for {counted(len(factors), 'setting')}"
     if _cells(factors) == _tried(data):
         reason = f"the grid of {len(data)} configurations is complete, but nothing shows the noise between its trials"
     return _inconclusive(reason, factors, data, enough(len(factors)))

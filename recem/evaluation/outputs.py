@@ -31,8 +31,10 @@ class Evaluation:
         labels: (N,) true classes.
         concepts: (N, K) true concepts or their scores, NaN where unlabelled.
         concept_probabilities: (N, K), before any correction.
+        class_probabilities: (N, classes), before any correction or realignment.
         correct: (N, T + 1), 1 where the class is right after 0 to T corrections, with the realigner if there is one.
         concept_loss: (N, T + 1), the mean cross-entropy of the concepts, likewise.
+        weighted_concept_loss: The same, with the concepts' imbalance weights.
         plain_correct: The same as ``correct``, without the realigner.
         plain_concept_loss: The same as ``concept_loss``, without the realigner.
 
