@@ -112,12 +112,14 @@ def _changes(findings: Findings, changes: list[Change], labels: Labels) -> tuple
     rows = []
     for change in changes[:_MOST_ROWS]:
         row = [labels.say(change.setting, title=True), exact_text(change.default), exact_text(change.recommended)]
-        rows.append([*row, share_text(max(change.share or 0, 0))] if with_shares else row)
+        rows.append([*row, share_text(change.share)] if with_shares else row)
     titles = ["Setting", "From", "Set to", "% of gain"][: len(rows[0])]
     data = pd.DataFrame([asdict(change) | {"setting": labels.code(change.setting)} for change in changes], dtype=object)
     data = in_percent(data, ["share"]) if with_shares else data.drop(columns="share")
     strong = {(row, 2) for row in range(len(rows))}
     caption = "What to set. Shares of the gain are estimates." if with_shares else "What to set."
+    if with_shares and findings.study.require and any((change.share or 0) <= 0 for change in changes):
+        caption += " A change that brings none of it may be there to meet the requirements."
     table = Table("answer_settings", caption, data, pd.DataFrame(rows, columns=titles), strong)
     rest = [
         f"{labels.say(change.setting)} from {exact_text(change.default)} to {exact_text(change.recommended)}"

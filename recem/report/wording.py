@@ -186,7 +186,7 @@ def stretches_text(stretches: list[Any]) -> str:
 
 
 def share_text(share: float | None) -> str:
-    return MISSING if share is None or math.isnan(share) else f"{100 * share:.0f}"
+    return MISSING if share is None or math.isnan(share) else f"{100 * share:z.0f}"
 
 
 def p_text(p: float) -> str:

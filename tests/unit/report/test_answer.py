@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,12 @@ from stores import fill, scored
 
 import recem
 from recem import Choice, Log, Metric, Study, Uniform
+from recem.analysis.gains import Change
 from recem.analysis.summary import findings_of
 from recem.config.settings import DEFAULTS
 from recem.records import Outcome
 from recem.report import concept_labels
+from recem.report.answer import _changes
 from recem.report.document import ANSWER, FINDINGS, Table
 from recem.report.labels import in_words
 from recem.report.study_report import study_report
@@ -223,3 +226,14 @@ def test_labels(tmp_path):
     answer = text_of(document_of(tmp_path), ANSWER)
     assert "For validation share of right answers (val.accuracy), higher is better." in answer
     assert "learning rate" not in answer.lower()  # two settings would have that label
+
+
+def test_the_shares_of_a_gain_add_up_when_some_changes_cost_a_little():
+    changes = [Change("a", 0, 1, 1.062), Change("b", 0, 1, -0.002), Change("c", 0, 1, -0.06)]
+    findings = SimpleNamespace(
+        recommendation=SimpleNamespace(reason="better"), study=SimpleNamespace(require=["x > 0"])
+    )
+    labels = SimpleNamespace(say=lambda name, title: name, code=str)
+    table = _changes(findings, changes, labels)[0][0]
+    assert table.shown["% of gain"].tolist() == ["106", "0", "-6"]
+    assert "may be there to meet the requirements" in table.caption
