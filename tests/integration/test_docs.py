@@ -62,7 +62,7 @@ def test_a_job_is_submitted_to_the_local_cluster(tmp_path):
 
 
 def test_the_example_model_and_data_set_train(tmp_path):
-    (tmp_path / "own.py").write_text(*blocks("studies.md", "python"))
+    (tmp_path / "own.py").write_text(*blocks("extending.md", "python"))
     concepts = np.eye(2)[np.arange(40) % 2]
     arrays = {"x": concepts, "c": concepts, "y": np.arange(40) % 2}
     np.savez(tmp_path / "birds.npz", **{f"{s}_{k}": v for s in ("train", "val", "test") for k, v in arrays.items()})

@@ -1,6 +1,8 @@
 """Finalists, requirements, and the recommendation."""
 
+import json
 import math
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -118,10 +120,15 @@ def test_requirements_are_read_and_overlaid():
     assert overlaid(["a >= 1"], checked_requirements("None")) == []
 
 
-def test_the_published_study_no_longer_buys_its_gain_with_concept_accuracy():
-    found = Findings(Store.open(ROOT / "reports/sensitivity-wbcatt")).recommendation
+def test_a_released_study_keeps_its_scores_and_does_not_buy_its_gain_with_concept_accuracy(tmp_path):
+    """The archive has the reference study on WBCAtt that commit 3f0e39c published, with the summary that it gave."""
+    shutil.unpack_archive(ROOT / "tests/released/version2-wbcatt.zip", tmp_path)
+    findings = Findings(Store.open(tmp_path / "sensitivity-wbcatt"))
+    found = findings.recommendation
     assert [breach.requirement.metric for breach in found.breaches["finalist 2"]] == ["val.concept_accuracy"]
-    assert found.label != "finalist 2"
+    released = json.loads((tmp_path / "sensitivity-wbcatt/released-summary.json").read_text())
+    assert found.label == released["recommendation"]["label"] == "defaults"
+    assert findings.trials["phase"].value_counts().to_dict() == released["trials"]["done"]
 
 
 @pytest.mark.parametrize(

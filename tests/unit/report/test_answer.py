@@ -13,7 +13,7 @@ from stores import fill, scored
 
 import recem
 from recem import Choice, Log, Metric, Study, Uniform
-from recem.analysis.gains import Change
+from recem.analysis.attribution import Change
 from recem.analysis.summary import findings_of
 from recem.config.settings import DEFAULTS
 from recem.records import Outcome
