@@ -23,7 +23,7 @@ OUTRO = """
 
 A metric is named `SPLIT.NAME`, such as `val.task_accuracy` or `test_black.concept_auc`. Accuracies, CAS and OIS are
 fractions. The curve metrics are realigned where there is a realigner, and a metric that is undefined is null.
-You can [register your own](studies.md#your-own-parts).
+You can [register your own](extending.md).
 
 | Metric | Better | Meaning |
 |---|---|---|

@@ -109,7 +109,9 @@ def in_words(name: str) -> str:
 def _metric_words(metric: Metric) -> str:
     split, _, bare = metric.name.partition(".")
     if bare in CONCEPT_METRICS and metric.label == CONCEPT_METRICS[bare].label:
-        return f"{in_words(split)} {concept_labels.METRICS.get(bare) or in_words(bare)}"
+        words = concept_labels.METRICS.get(bare) or in_words(bare)
+        usual, _, shift = split.partition("_")
+        return f"{words} on the {in_words(usual)} set “{shift}”" if shift else f"{in_words(split)} {words}"
     if not metric.label:
         return in_words(metric.name)
     if is_on_test(metric.name):  # it shares its validation twin's declaration

@@ -109,3 +109,9 @@ def test_the_first_function_study_in_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(blocks("python.md", "python")[0])
     assert runpy.run_path("mine.py")["results"].recommendation["lr"] > 0.05
+
+
+def test_the_study_in_the_readme_finds_the_optimum(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(*blocks("../README.md", "python"))
+    assert 0.005 < runpy.run_path("mine.py")["results"].recommendation["lr"] < 0.02

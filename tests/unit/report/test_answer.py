@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,12 +16,13 @@ import recem
 from recem import Choice, Log, Metric, Study, Uniform
 from recem.analysis.attribution import Change
 from recem.analysis.summary import findings_of
+from recem.config.concept_metrics import CONCEPT_METRICS
 from recem.config.settings import DEFAULTS
 from recem.records import Outcome
 from recem.report import concept_labels
 from recem.report.answer import _changes
 from recem.report.document import ANSWER, FINDINGS, Table
-from recem.report.labels import in_words
+from recem.report.labels import _metric_words, in_words
 from recem.report.study_report import study_report
 from recem.report.writing import render
 from recem.store.store import Store
@@ -205,6 +207,18 @@ def test_a_tuned_comparison_lists_a_value_that_one_model_alone_has(tmp_path):
     tuned = store.study.rounds[0].configurations["RECEM"]["loss.mixup"]
     row = table_of(document_of(tmp_path), "configurations").data.set_index("Setting").loc["loss.mixup"]
     assert (row["RECEM"], pd.isna(row["CEM"])) == (tuned, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("val.task_accuracy", "validation task accuracy"),
+        ("test_black.task_accuracy", "task accuracy on the test set “black”"),
+        ("val_other_site.concept_auc", "concept AUC on the validation set “other_site”"),
+    ],
+)
+def test_a_metric_on_a_shifted_set_names_that_set(name, label):
+    assert _metric_words(replace(CONCEPT_METRICS[name.partition(".")[2]], name=name)) == label
 
 
 def test_labels(tmp_path):
