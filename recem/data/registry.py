@@ -9,13 +9,23 @@ from recem.data.checks import check
 from recem.data.dataset import Dataset, realigner_defaults, small_data_defaults
 from recem.data.shifts import with_shifts
 from recem.data.subsets import is_partial, subset
-from recem.errors import InputError, unknown
+from recem.errors import InputError, listed, unknown
 from recem.registry import Registry
 
 Loader = Callable[[Path | None, Data], Dataset]
 
 _FROM_FILES = {"cub": cub, "wbcatt": wbcatt, "celeba": celeba, "awa2": awa2, "table": table}
 DATASETS: Registry[Loader] = Registry("data set name", reserved=["digits", *_FROM_FILES])
+
+_READ_BY_ALL = {"seed", "classes", "missing_images", "path"}  # an export takes its image column from the last
+_READ_BY = {
+    "digits": {"samples"},
+    "cub": {"backgrounds"},
+    "wbcatt": {"shifted"},
+    "celeba": {"variant", "share", "partition"},
+}
+_READ_BY["table"] = set(Data.model_fields).difference(*_READ_BY.values())
+_READ_BY["awa2"] = {"val_share", "test_share"}
 
 
 def register_dataset(name: str) -> Callable[[Loader], Loader]:
@@ -42,7 +52,19 @@ def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
     """The data set, read and checked, with the defaults that suit it."""
     dataset = _read(name, path, options)
     dataset.defaults = realigner_defaults(dataset) | dataset.defaults
+    if unread := _unread_settings(name, options, dataset):
+        dataset.warnings.append(f"The data set {name} does not read {listed(unread)}, so that changes nothing.")
     return dataset
+
+
+def _unread_settings(name: str, options: Data, dataset: Dataset) -> list[str]:
+    """Those that differ from their defaults. A registered loader may read any."""
+    if name not in _READ_BY:
+        return []
+    read = _READ_BY_ALL | _READ_BY[name]
+    if dataset.splits.keys() - {"train", "val", "test"}:  # it has shifted sets of its own
+        read.add("shifted")
+    return [f"data.{setting}" for setting in options.model_dump(exclude_defaults=True) if setting not in read]
 
 
 def _read(name: str, path: Path | None, options: Data) -> Dataset:

@@ -211,6 +211,22 @@ def test_only_some_classes_of_any_data_set():
         load_dataset("digits", None, Data(samples=96, classes="g1"))
 
 
+def test_a_setting_of_another_data_set_is_named(birds, tmp_path):
+    def unread(name, path, **settings):
+        return [text for text in load_dataset(name, path, Data(**settings)).warnings if "does not read" in text]
+
+    assert unread("digits", None, samples=96, subject="patient", val_share=0.3) == [
+        "The data set digits does not read data.subject and data.val_share, so that changes nothing."
+    ]
+    assert not unread("digits", None, samples=96, shifted=True, seed=1)
+    assert "data.shifted" in unread("cub", birds, shifted=True)[0]
+    table = tmp_path / "table.csv"
+    pd.DataFrame({"feature_0": range(40), "wings": [0, 1] * 20, "label": ["ant", "bee"] * 20}).to_csv(
+        table, index=False
+    )
+    assert "read data.samples, so" in unread("table", table, samples=96, val_share=0.3, concepts="wings")[0]
+
+
 def test_a_failed_celeba_download_is_named(tmp_path):
     (tmp_path / "list_attr_celeba.txt").write_text("<!DOCTYPE html>\n<html>\n<p>Quota exceeded</p>")
     with pytest.raises(InputError, match=r"list_attr_celeba\.txt.*published at"):
