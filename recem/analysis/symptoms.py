@@ -46,7 +46,7 @@ RUNAWAY_ADVERSARY = Symptom(
     "adversary",
     "the adversary's loss is far above chance",
     "The residual features then mislead the adversary without hiding the class, which can cost accuracy. "
-    "Use model.adversary_loss=bounded, or lower loss.disentangle or train.lr.",
+    "Set model.adversary_loss=bounded if it is not so already, or else lower loss.disentangle or train.lr.",
 )
 HARMFUL_REALIGNER = Symptom(
     "realigner",

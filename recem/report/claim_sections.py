@@ -14,6 +14,8 @@ from recem.report.labels import Labels
 from recem.report.wording import GAP_COLUMNS, Scale, p_text, with_unit_column
 
 _MOST_SEEDS = 1000
+_MOST_SEEDS_TO_SUGGEST = 100
+"""One claim that is nearly a tie would otherwise set the cost of deciding all the others."""
 
 
 def tally(findings: Findings, verdicts: list[Verdict]) -> str:
@@ -65,13 +67,17 @@ def add_claims(document: Document, findings: Findings, labels: Labels) -> None:
     if hopeless := sum(verdict.sample_too_small for verdict in verdicts):
         text = f"For {counted(hopeless, 'undecided claim')}, the test sample is too small for any number of seeds."
         document.add(CLAIMS, Text(text))
-    if needed := [seeds for verdict in verdicts if (seeds := verdict.seeds_needed) and seeds <= _MOST_SEEDS]:
+    if needed := seeds_to_suggest([verdict.seeds_needed for verdict in verdicts]):
         text = (
             f"About {max(needed)} seeds in all should decide {counted(len(needed), 'undecided claim')}, if the "
             "differences stay as they are. Choose their number once: adding seeds until a verdict appears makes false "
             "ones likelier."
         )
         document.add(CLAIMS, Text(text), Command("To run them", rerun_command(study, {"confirm_seeds": max(needed)})))
+
+
+def seeds_to_suggest(needed: list[int | None]) -> list[int]:
+    return [seeds for seeds in needed if seeds and seeds <= _MOST_SEEDS_TO_SUGGEST]
 
 
 def _seeds_text(verdict: Verdict) -> str:

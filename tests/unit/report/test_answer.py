@@ -21,6 +21,7 @@ from recem.config.settings import DEFAULTS
 from recem.records import Outcome
 from recem.report import concept_labels
 from recem.report.answer import _changes
+from recem.report.claim_sections import seeds_to_suggest
 from recem.report.document import ANSWER, FINDINGS, Table
 from recem.report.labels import _metric_words, in_words
 from recem.report.study_report import study_report
@@ -219,6 +220,10 @@ def test_a_tuned_comparison_lists_a_value_that_one_model_alone_has(tmp_path):
 )
 def test_a_metric_on_a_shifted_set_names_that_set(name, label):
     assert _metric_words(replace(CONCEPT_METRICS[name.partition(".")[2]], name=name)) == label
+
+
+def test_a_near_tie_does_not_set_the_seeds_that_are_suggested():
+    assert seeds_to_suggest([27, None, 690, 100]) == [27, 100]
 
 
 def test_labels(tmp_path):
