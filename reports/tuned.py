@@ -1,7 +1,7 @@
 """RECEM against CEM where RECEM's losses can reshape the features: the backbone is trained too.
 
-With ``--explore N``, both models are first tuned on the same N points of ``space``.
-CEM does not read the last three settings.
+Run it with ``--explore 12 --seeds 1 --confirm-seeds 20``. Both models are then tuned on the same 12 points of
+``space``, of which CEM does not read the last three settings.
 """
 
 from recem import Claim, Log, Study, run
@@ -37,7 +37,6 @@ study = Study(
     objective="val.task_accuracy",
     show=list(CLAIMS.values()),
     claims=[Claim(f"RECEM has higher {name} than CEM", "RECEM", "CEM", metric) for name, metric in CLAIMS.items()],
-    seeds=16,
 )
 
 if __name__ == "__main__":
