@@ -30,7 +30,8 @@ def progress_line(summary: dict[str, Any]) -> str:
             f"best {best['metric']} {value:.4f}" if abs(value) >= 0.01 else f"best {best['metric']} {value:.3g}"
         )
     if summary["seconds_left"]:
-        parts.append(f"about {duration(summary['seconds_left'])} left")
+        bound = "at least" if summary["timed_from_cache"] else "about"
+        parts.append(f"{bound} {duration(summary['seconds_left'])} left")
     return ", ".join(parts)
 
 

@@ -47,6 +47,25 @@ def test_a_trial_that_is_silent_far_beyond_its_peers_is_named_once(watched, tmp_
     assert "left" not in progress_line(tally.summary(1, watched.activity.snapshot()))
 
 
+def test_the_time_left_is_not_judged_by_trials_that_came_from_the_cache(tmp_path):
+    run_here(function_study(), tmp_path, **FEW)
+    study = Store.open(tmp_path).study
+    study.counts.explore += 20
+    tally = Tally(study)
+    left = sum(study.planned().values()) - 10
+    for _ in range(10):
+        tally.add({"phase": "explore", "status": "complete", "seconds": 1.0, "cached_stages": 1})
+    assert f"at least {left} s left" in progress_line(tally.summary(1))
+
+    tally.add({"phase": "explore", "status": "complete", "seconds": 30.0, "cached_stages": 0})
+    assert tally.summary(1)["seconds_left"] == (left - 1) * 30
+    assert "about" in progress_line(tally.summary(1))
+
+    # Trials that share a stage with an earlier one are part of the study's usual mix.
+    tally.add({"phase": "explore", "status": "complete", "seconds": 2.0, "cached_stages": 1})
+    assert tally.summary(1)["seconds_left"] == (left - 2) * 16
+
+
 def test_the_timeout_counts_from_the_last_progress(watched):
     watched.activity.timeout = 20
     for epoch in range(10):
