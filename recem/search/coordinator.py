@@ -14,6 +14,7 @@ from recem.search.steering import Steering
 from recem.search.trials import TrialResult, TrialSpec
 from recem.store.lock import Heartbeat
 from recem.store.progress import Tally
+from recem.store.schemas import used_cache
 from recem.store.store import Store
 
 MOST_COLUMNS = 500
@@ -86,7 +87,7 @@ class Coordinator:
             self.steering.pace.add(row)
         self._told += 1
         self._configurations.add(result.spec.config_id)
-        self._from_cache += bool(row.get("cached_stages"))
+        self._from_cache += used_cache(row)
         if self._told % _INDEX_EVERY == 0:
             self.store.index()
         self.watcher.progress(self.progress())

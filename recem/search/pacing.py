@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from recem.store.clock import Clock
+from recem.store.schemas import used_cache
 
 _RECENT = 200
 _CHOOSING_SECONDS = 2.0
@@ -37,7 +38,7 @@ class Pace:
         self._seconds[phase].append(row["seconds"])
         if row["status"] == "complete":
             self.quickest = min(self.quickest, row["seconds"])
-            if not row.get("cached_stages", 0) > 0:
+            if not used_cache(row):
                 self._whole[phase].append(row["seconds"])
 
     def duration(self, phase: str) -> float:

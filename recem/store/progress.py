@@ -9,6 +9,7 @@ from typing import Any
 from recem.config.metrics import sign
 from recem.store.lock import driver
 from recem.store.manifest import StudyManifest
+from recem.store.schemas import used_cache
 from recem.store.store import Store
 
 _FAILURES_SHOWN = 5
@@ -27,8 +28,7 @@ class _Cost:
     only_cached: bool = True
 
     def add(self, row: Mapping[str, Any]) -> None:
-        is_cached = (row.get("cached_stages") or 0) > 0
-        if self.only_cached and not is_cached:
+        if self.only_cached and not used_cache(row):
             self.only_cached = False
             self.seconds, self.trials = 0.0, 0
         self.seconds += row["seconds"]

@@ -1,6 +1,7 @@
 """The columns of every table."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pyarrow as pa
 
@@ -77,6 +78,11 @@ _CLASS_DETAILS = {
     "confusions": {"split": "string", "label": "string", "predicted": "string", "samples": "int64"},
 }
 """What studies have besides, from that edition on."""
+
+
+def used_cache(row: Mapping[str, Any]) -> bool:
+    """Whether a trial took a trained stage from the cache. A row may lack the count, or hold None or NaN."""
+    return bool((row.get("cached_stages") or 0) > 0)
 
 
 def setting_columns(settings: Values) -> dict[str, str]:
