@@ -33,6 +33,11 @@ class Problem:
         """In percent of the way from the best configuration to the median one."""
         return 100 * (self.best - self.truth(config)) / (self.best - self.median)
 
+    def share_of_gain(self, config):
+        """Of the most that can be gained over the defaults."""
+        start = self.truth(self.defaults)
+        return (self.truth(config) - start) / (self.best - start)
+
 
 def of_grid(grid):
     """Each cell has one score, so there is no noise. The defaults are the middle of each setting."""
@@ -104,6 +109,15 @@ def flat(u):
     return 0.8 + 0 * u[0]
 
 
+def two_peaks(u):
+    return 0.9 - 0.2 * (u[0] - 0.85) ** 2 - 0.15 * (u[1] - 0.15) ** 2
+
+
+def two_slopes(u):
+    """The second matters more where the first is high."""
+    return 0.8 + 0.06 * u[0] - 0.05 * u[1] * (0.5 + u[0])
+
+
 SYNTHETIC = {
     "bowl": Synthetic(bowl, 6, noise=0.004),
     "cliff": Synthetic(cliff, 6, noise=0.004, has_category=True),
@@ -111,3 +125,6 @@ SYNTHETIC = {
     "many": Synthetic(many, 12, noise=0.003),
 }
 FLAT = Synthetic(flat, 5, noise=0.01)
+MOSTLY_IDLE = {"two_peaks": Synthetic(two_peaks, 6, noise=0.01), "two_slopes": Synthetic(two_slopes, 6, noise=0.01)}
+IDLE_SETTINGS = ("x2", "x3", "x4", "x5")
+"""Those that the mostly idle responses do not read."""

@@ -20,7 +20,7 @@ from types import SimpleNamespace
 import optuna
 import pandas as pd
 from grids import Grid
-from problems import FLAT, SYNTHETIC, of_grid
+from problems import FLAT, IDLE_SETTINGS, MOSTLY_IDLE, SYNTHETIC, of_grid
 
 import recem
 from recem.analysis.summary import findings_of
@@ -40,6 +40,9 @@ PARTS = {
     "tune": {"goal": "tune", "budget": f"{TUNING_TRIALS}trials"},
     "understand": {"budget": "160trials"},
     "flat": {"budget": "160trials"},
+    "flat_tune": {"goal": "tune", "budget": f"{TUNING_TRIALS}trials"},
+    "idle": {"budget": "160trials"},
+    "idle_tune": {"goal": "tune", "budget": f"{TUNING_TRIALS}trials"},
     "settled": {"until_settled": True, "budget": "160trials"},
     "settled_noise": {"until_settled": True, "budget": "160trials"},
 }
@@ -102,16 +105,23 @@ def by_optuna(problem, repeat, slots, sampler):
 
 
 @cache
-def problems(folders):
+def problems(part, folders):
+    if part.startswith("flat") or part == "settled_noise":
+        return {"flat": FLAT.problem}
+    if part.startswith("idle"):
+        return {name: synthetic.problem for name, synthetic in MOSTLY_IDLE.items()}
     grids = {grid.path.stem: of_grid(grid) for grid in Grid.all_in(folders)}
     return grids | {name: synthetic.problem for name, synthetic in SYNTHETIC.items()}
 
 
 def one_study(task):
     part, name, repeat, args = task
-    problem = FLAT.problem if name == "flat" else problems(tuple(args.folders))[name]
+    problem = problems(part, tuple(args.folders))[name]
     run = by_recem if isinstance(PARTS[part], dict) else by_optuna
     config, found = run(problem, repeat, args.slots, PARTS[part])
+    if name in MOSTLY_IDLE:
+        changed = [config[setting] != problem.defaults[setting] for setting in IDLE_SETTINGS]
+        found |= {"idle changed": sum(changed) / len(changed), "gain kept": problem.share_of_gain(config)}
     return {"problem": name} | ({} if name == "flat" else {"regret": problem.regret(config)}) | found
 
 
@@ -138,7 +148,7 @@ if __name__ == "__main__":
     repeats = range(arguments.first, arguments.first + arguments.repeats)
     with ProcessPoolExecutor(arguments.jobs) as pool:
         for chosen in arguments.only:
-            names = arguments.problems or list(problems(tuple(arguments.folders)))
-            names = ["flat"] if chosen in ("flat", "settled_noise") else names
+            names = list(problems(chosen, tuple(arguments.folders)))
+            names = [name for name in names if name in (arguments.problems or names)] or names
             results = pool.map(one_study, product([chosen], names, repeats, [arguments]))
             print(f"{chosen}\n{figures(results).to_string(float_format='{:.3g}'.format)}\n", flush=True)

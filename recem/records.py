@@ -45,6 +45,8 @@ class Outcome:
     status: Status = "complete"
     error: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    samples: dict[str, int] = field(default_factory=dict)
+    """For each metric that was given sample by sample, how many there were."""
     tables: dict[str, list[Columns]] = field(default_factory=dict)
     """Learning curves, intervention curves and the like, by the name of their table in the store."""
     facts: dict[str, Any] = field(default_factory=dict)
@@ -52,6 +54,8 @@ class Outcome:
     model: bytes | None = None
     misused: bool = False
     """Whether it failed because the user's code does not fit recem's interface, which no other trial would either."""
+    refusal: str | None = None
+    """Why the study must stop, without storing this trial: going on would give wrong results."""
 
     @property
     def epoch_columns(self) -> list[str]:

@@ -31,8 +31,7 @@ def changes_of(findings: Findings) -> list[Change]:
     study = findings.study
     before = study.every_value(confirmation.round.configurations[confirmation.reference])
     after = study.every_value(findings.recommended_point)
-    named = [*findings.recommended_point, *confirmation.round.configurations[confirmation.reference]]
-    names = [name for name in dict.fromkeys(named) if before.get(name) != after.get(name)]
+    names = confirmation.changed(findings.recommended)
     shares: dict[str, float] = {}
     if len(names) == 1:
         shares = {names[0]: 1.0}
@@ -47,7 +46,7 @@ def _shapley_shares(findings: Findings, names: list[str]) -> dict[str, float]:
     with threadpool_limits(1):
         space = SearchSpace(findings)
         predictor = space.predictor(findings.objective.name)
-        if predictor is None or space.outside.any():
+        if predictor is None or not predictor.fit.predicts or predictor.fit.r2 <= 0 or space.outside.any():
             return {}
         target = space.levels_of([{name: findings.recommended_point[name] for name in names}])[0]
         rng = np.random.default_rng(0)

@@ -148,7 +148,11 @@ class ConceptFindings(Findings):
         unread = confirmed[~confirmed.isin(sampled_epochs["trial_id"])].tail(HEALTH_TRIALS)
         epochs = pd.concat([sampled_epochs, self.store.details("epochs", unread)], ignore_index=True)
         data = self.study.dataset
-        return symptoms.of_study(self.complete, epochs, data.classes, data.splits["val"])
+        rows = self.confirmation.complete if self.confirmation else self.complete.iloc[:0]
+        claimed = [claim[side] for claim in self.study.claims for side in ("better", "worse")]
+        labels = [self.recommended, *claimed, *(self.study.compare if self.study.tune_each else ())]
+        answer = [rows.index[rows["label"] == label] for label in labels]
+        return symptoms.of_study(self.complete, epochs, data.classes, data.splits["val"], answer)
 
     @cached_property
     def along_curve(self) -> dict[int, Sensitivity]:

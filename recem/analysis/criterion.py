@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_WORTH_A_CHANGE = 0.1
+"""As a share of the margin."""
+
 
 @dataclass(frozen=True)
 class Criterion:
@@ -26,6 +29,14 @@ class Criterion:
 
     def in_units(self, analysed: np.ndarray) -> np.ndarray:
         return np.exp(analysed) if self.log else analysed
+
+    def margin_at(self, level: float) -> float:
+        """In the metric's units, near this value of it."""
+        return self.margin * (abs(level) if self.relative else 1)
+
+    def worth_a_change(self, level: float) -> float:
+        """The least gain for which a setting is changed, in the metric's units and near this value of it."""
+        return _WORTH_A_CHANGE * self.margin_at(level)
 
     def gap(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """How far apart two analysed values are, in the terms of the margin."""

@@ -35,6 +35,8 @@ class Effect:
     safe: np.ndarray
     """The levels that are likely to be within the margin of the best. Training works at all of them."""
     best: int
+    advised: int
+    """The level to use together with the other settings' advised ones. Unless they interact, it is the best."""
     size: float
     """The mean curve's best less its worst."""
     at_least: float
@@ -98,6 +100,7 @@ def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion
         high=high,
         safe=safe,
         best=int(kept[best]),
+        advised=int(kept[best]),
         size=float(np.ptp(criterion.in_units(mean[kept]))),
         at_least=max(float(np.quantile(lead, 1 - SURE)), 0.0) if shown else 0.0,
         at_most=float(np.quantile(np.ptp(criterion.in_units(np.array(ends)), axis=0), SURE)),

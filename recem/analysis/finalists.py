@@ -1,29 +1,25 @@
-"""Which configurations are worth confirming: the surrogate's optimum, the best tried, and the smallest good change."""
+"""Which configurations are worth confirming: the surrogate's optimum, the best tried, and plainer forms of them."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from recem.analysis.factors import switch_off
-from recem.analysis.failures import MOST_RISK
+from recem.analysis import simplification
 from recem.analysis.findings import Findings
-from recem.analysis.predictor import Predictor, SearchSpace
-from recem.config.requirements import Requirement
+from recem.analysis.predictor import SearchSpace
+from recem.analysis.prospects import Prospects
 from recem.config.settings import Point
 from recem.config.space import searched_point
 from recem.records import pareto_front
 from recem.store.manifest import Expectation, FinalistOrigin
 
-_MOST_OF_THE_GAIN = 0.8
-_NEARLY_ALL_OF_THE_GAIN = 0.99
 _STARTS = 3
-_PASSES = 3
-_LEAST_EVIDENCE = 4.0
-"""Below this, whatever gain the surrogate sees is taken for noise."""
-_PENALTY = 20.0
-"""In deviations of the objective: for missing a requirement at all, and again for each deviation of the miss."""
+_MOST_TRIED_PER_FINALIST = 4
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,16 @@ def finalists(findings: Findings, count: int) -> list[Finalist]:
         objective = space.predictor(findings.objective.name, brief=False)
         if objective is None:
             return [Finalist(point, Expectation(origin="tried")) for point in _by_means(findings, tried)[: count + 1]]
-        return _Prospects(space, objective).finalists(tried, count)
+        candidates = _Candidates(Prospects(space, objective), tried)
+        return list(islice(_distinct(candidates.in_order(count)), count + 1))
+
+
+def _distinct(candidates: Iterator[Finalist]) -> Iterator[Finalist]:
+    seen: list[Point] = [{}]
+    for finalist in candidates:
+        if finalist.point not in seen:
+            seen.append(finalist.point)
+            yield finalist
 
 
 def best_tried(findings: Findings, label: str) -> Point:
@@ -94,97 +99,96 @@ def _by_means(findings: Findings, tried: pd.DataFrame) -> list[Point]:
     return _points(findings, tried.iloc[np.lexsort((-scores, ~_on_front(findings, tried), breaks))])
 
 
-class _Prospects:
-    """What a configuration is worth: its predicted gain, less a penalty if it may break a requirement or fail."""
+class _Candidates:
+    """Every change of a finalist has evidence behind it. Where the surrogate cannot give that, a tried configuration
+    stands as a whole, and only its confirmation can show a gain.
+    """
 
-    def __init__(self, space: SearchSpace, objective: Predictor) -> None:
-        self.space = space
-        self.objective = objective
-        self.sign = objective.criterion.sign
-        self.baseline = float(objective(space.defaults[None])[0])
-        self.unit = float(np.std(objective.criterion.in_units(objective.fit.data.means)))
-        predictors = {one: space.predictor(one.metric) for one in space.findings.study.requirements}
-        self.required = {one: own for one, own in predictors.items() if own}
-        self.of_defaults = {one: float(own(space.defaults[None])[0]) for one, own in self.required.items()}
-        self.most_risk = MOST_RISK
-        if objective.risk:
-            self.most_risk += float(objective.risk(space.levels_of(_points(space.findings, space.rows))).min())
-
-    def finalists(self, tried: pd.DataFrame, count: int) -> list[Finalist]:
+    def __init__(self, prospects: Prospects, tried: pd.DataFrame) -> None:
+        self.prospects = prospects
+        self.space = prospects.space
         findings = self.space.findings
-        points = _points(findings, tried)
-        levels = self.space.levels_of(points)
-        runs = tried.index.get_level_values("runs").to_numpy()
-        scores = self.objective.shrunk(levels, tried[findings.objective.name].to_numpy(), runs)
-        values = {one: own.shrunk(levels, tried[one.metric].to_numpy(), runs) for one, own in self.required.items()}
-        gains = self.sign * (scores - self.baseline)
-        worths = gains - self._penalty(levels, values)
-        order = np.lexsort((-worths, ~_on_front(findings, tried)))[: count + 1]
+        self.points = _points(findings, tried)
+        self.levels = self.space.levels_of(self.points)
+        self.runs = tried.index.get_level_values("runs").to_numpy()
+        self.means = tried[findings.objective.name].to_numpy()
+        scores = prospects.objective.shrunk(self.levels, self.means, self.runs)
+        required = {
+            one: own.shrunk(self.levels, tried[one.metric].to_numpy(), self.runs)
+            for one, own in prospects.required.items()
+        }
+        self.worths = prospects.sign * (scores - prospects.baseline) - prospects.penalty(self.levels, required)
+        self.order = np.lexsort((-self.worths, ~_on_front(findings, tried)))
 
-        peaks = np.array([self._climb(start) for start in (*levels[order[:_STARTS]], self.space.defaults)])
-        peak = peaks[self.worth(peaks).argmax()]
-        optimum = self._fewest_changes(peak, _NEARLY_ALL_OF_THE_GAIN)
-        smallest = self._fewest_changes(optimum, _MOST_OF_THE_GAIN)
-        best, *others = [Finalist(points[i], self._expected("tried", levels[i], gains[i])) for i in order]
-        origin: FinalistOrigin = "smallest change" if (smallest == optimum).all() else "optimum"
-        leading = [self._untried(origin, optimum), best]
-        if worths[order[0]] > self.worth(optimum[None])[0]:
-            leading.reverse()
-        return [*leading, self._untried("smallest change", smallest), *others]
+    def in_order(self, count: int) -> Iterator[Finalist]:
+        prospects = self.prospects
+        best, *others = self.order[: _MOST_TRIED_PER_FINALIST * count]
+        starts = [*self.levels[self.order[:_STARTS]], self.space.defaults]
+        peaks = np.array([prospects.climb(start) for start in starts])
+        peak = peaks[prospects.worth(peaks).argmax()]
+        optimum = simplification.optimum_near(prospects, peak)
+        if not self.space.point_of(optimum):
+            yield from self._without_evidence(peak)
+            return
 
-    def gain(self, levels: np.ndarray) -> np.ndarray:
-        return self.sign * (self.objective(levels) - self.baseline)
+        smallest = simplification.smallest(prospects, optimum)
+        first = self._finalist("smallest change" if (smallest == optimum).all() else "optimum", optimum)
+        is_missed = self._is_missed(best, optimum)
+        if is_missed:
+            yield self._as_tried(best)
+        yield first
+        if idle := simplification.idle_outside(prospects, optimum):
+            point = {name: value for name, value in first.point.items() if name not in idle}
+            yield Finalist(point, Expectation(origin="smallest change"))
+        if is_missed:
+            yield self._simplified(best)
+        if seconds := self.space.time_predictor():
+            yield self._finalist("cheaper", simplification.cheapest(prospects, optimum, seconds))
+        yield self._finalist("smallest change", smallest)
+        yield from map(self._simplified, [best, *others])
 
-    def worth(self, levels: np.ndarray) -> np.ndarray:
-        return self.gain(levels) - self._penalty(levels, {one: own(levels) for one, own in self.required.items()})
+    def _without_evidence(self, peak: np.ndarray) -> Iterator[Finalist]:
+        """No change is shown to help. The likeliest one, and the best tried, may still prove themselves."""
+        best, *others = self.order
+        yield self._as_tried(best)
+        if len(indices := simplification.changed(self.prospects, peak)):
+            alone = np.array([self.prospects.climb(self.space.defaults, np.array([index])) for index in indices])
+            point = self.space.point_of(alone[self.prospects.worth(alone).argmax()])
+            expected = Expectation(origin="smallest change", gain=0, deviation=0)
+            yield Finalist(simplification.rounded(self.prospects, point), expected)
+        yield from map(self._as_tried, others)
 
-    def _penalty(self, levels: np.ndarray, values: dict[Requirement, np.ndarray]) -> np.ndarray:
-        missed = np.zeros(len(levels))
-        for requirement, predictor in self.required.items():
-            of_defaults = self.of_defaults[requirement]
-            # An optimum right on the bound would miss it in half of all confirmations.
-            caution = predictor.error(of_defaults)
-            if (room := requirement.slack(of_defaults, of_defaults)) >= 0:
-                caution = min(caution, room / 2)
-            slack = np.nan_to_num(requirement.slack(values[requirement], of_defaults), nan=-caution - 1)
-            missed += (caution - slack).clip(min=0) / np.std(predictor.criterion.in_units(predictor.fit.data.means))
-        if risk := self.objective.risk:
-            missed += (risk(switch_off(self.space.factors, levels)) - self.most_risk).clip(min=0)
-        return self.unit * _PENALTY * (missed + (missed > 0))
+    def _is_missed(self, row: int, optimum: np.ndarray) -> bool:
+        """Whether a tried configuration measured better than the optimum should be, by more than luck with seeds."""
+        prospects = self.prospects
+        data = prospects.objective.fit.data
+        if not data.degrees and any(factor.continuous for factor in self.space.factors):
+            return False
+        noise = math.sqrt(data.within / max(data.degrees, 1) + data.shared_noise)
+        noise *= abs(self.means[row]) if prospects.objective.criterion.log else 1
+        luck = noise * math.sqrt(2 * math.log(len(self.means)) / self.runs[row])  # of the luckiest among them
+        lead = prospects.sign * (self.means[row] - prospects.baseline) - prospects.gain(optimum[None])[0]
+        is_allowed = prospects.penalty(self.levels[[row]])[0] <= prospects.penalty(optimum[None])[0]
+        return bool(is_allowed and lead > max(luck, prospects.least_gain(optimum)))
 
-    def _climb(self, start: np.ndarray) -> np.ndarray:
-        """Move one setting at a time to its best level, until none moves."""
-        point = start.copy()
-        for _ in range(_PASSES):
-            before = point.copy()
-            for index, factor in enumerate(self.space.factors):
-                moved = np.tile(point, (len(factor.values), 1))
-                moved[:, index] = np.arange(len(factor.values))
-                if np.ptp(worths := self.worth(moved)):
-                    point = moved[worths.argmax()]
-            if (point == before).all():
-                break
-        return point
+    def _as_tried(self, row: int) -> Finalist:
+        defaults = self.space.default_values
+        point = {name: value for name, value in self.points[row].items() if value != defaults[name]}
+        gain = None if self.space.outside.any() else 0.0
+        return Finalist(point, Expectation(origin="tried", gain=gain, deviation=gain))
 
-    def _fewest_changes(self, target: np.ndarray, share: float) -> np.ndarray:
-        """Put back the defaults one at a time, the cheapest first, while a share of the target's gain remains."""
-        whole = self.worth(target[None])[0]
-        point = target
-        while len(changed := np.flatnonzero((point != self.space.defaults) & ~self.space.outside)) > 1:
-            moved = np.tile(point, (len(changed), 1))
-            moved[np.arange(len(changed)), changed] = self.space.defaults[changed]
-            worths = self.worth(moved)
-            if worths.max() < whole - (1 - share) * abs(whole):
-                break
-            point = moved[worths.argmax()]
-        return point
+    def _simplified(self, row: int) -> Finalist:
+        return self._finalist("tried", simplification.justified(self.prospects, self.levels[row]), self.points[row])
 
-    def _untried(self, origin: FinalistOrigin, levels: np.ndarray) -> Finalist:
-        return Finalist(self.space.point_of(levels), self._expected(origin, levels, self.gain(levels[None])[0]))
-
-    def _expected(self, origin: FinalistOrigin, levels: np.ndarray, gain: float) -> Expectation:
-        if self.space.outside.any():
-            return Expectation(origin=origin)
-        theirs, ours = self.objective.draws(np.array([self.space.defaults, levels])).T
-        gain = gain if self.objective.fit.evidence >= _LEAST_EVIDENCE else 0.0
-        return Expectation(origin=origin, gain=gain, deviation=np.std(ours - theirs))
+    def _finalist(self, origin: FinalistOrigin, levels: np.ndarray, exact: Point | None = None) -> Finalist:
+        """``exact`` has the values that the levels stand for, if they are a tried configuration's."""
+        point = {name: (exact or {}).get(name, value) for name, value in self.space.point_of(levels).items()}
+        point = simplification.rounded(self.prospects, point)
+        point = {name: value for name, value in point.items() if value != self.space.default_values[name]}
+        levels = self.space.levels_of([point])[0]
+        expected = Expectation(origin=origin, serves=simplification.served(self.prospects, levels))
+        if not self.space.outside.any():
+            lead, deviation = self.prospects.objective.lead(levels, self.space.defaults[None])
+            expected.gain = float(self.prospects.sign * lead[0]) if self.prospects.objective.fit.predicts else 0.0
+            expected.deviation = float(deviation[0])
+        return Finalist(point, expected)

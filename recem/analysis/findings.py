@@ -126,7 +126,7 @@ class Findings:
     def measure(self, name: str) -> Measure:
         if name not in self._measures:
             values = self.trials.get(name, pd.Series(dtype=float))
-            self._measures[name] = measure_of(self.study, name, values)
+            self._measures[name] = measure_of(self.study, name, values, self.store.subjects)
         return self._measures[name]
 
     def _with_stand_ins(self, complete: pd.DataFrame) -> pd.DataFrame:
@@ -144,7 +144,8 @@ class Findings:
             complete = self.complete[self.complete["round"] == candidate.number]
             if len(complete):
                 as_measured = self.trials[self.trials["round"] == candidate.number]
-                return Confirmation(self.store, candidate, as_measured, complete, self.measure)
+                searched = self.complete["config_id"][self.complete["phase"] != "confirm"].nunique()
+                return Confirmation(self.store, candidate, as_measured, complete, self.measure, searched)
         return None
 
     @cached_property
@@ -224,9 +225,9 @@ class Findings:
         rows = without_copies(rows, values, list(space))
         values = values[rows.index].to_numpy(float)
         seeds = rows["seed"].to_numpy()
-        return analyse(
-            rows.set_index("trial_id"), values, space, self.measure(name).criterion, seeds=seeds, brief=brief
-        )
+        criterion = self.measure(name).criterion
+        at = self.study.every_value(self.recommended_point) if self.confirmation else None
+        return analyse(rows.set_index("trial_id"), values, space, criterion, seeds=seeds, brief=brief, recommended=at)
 
     def space_of(self, name: str) -> dict[str, Range]:
         """The searched settings that can bear on a metric."""
@@ -262,7 +263,8 @@ class Findings:
             return None if self.state == "unfinished" else {"explore": explore, "seeds": seeds}
         if found.needed <= counts.explore and self.state == "unfinished":
             return None
-        return {"explore": max(found.needed, 2 * counts.explore), "seeds": max(counts.seeds, 2)}
+        explore = found.needed if found.needed > counts.explore else 2 * counts.explore
+        return {"explore": explore, "seeds": max(counts.seeds, 2)}
 
     @cached_property
     def checks(self) -> list[health.Check]:
@@ -279,6 +281,12 @@ class Findings:
             found += health.of_fit(name, sensitivity)
         found += self.own_checks()
         found += self._undefined_checks()
+        if self.confirmation and self.store.lacks_subjects:
+            text = (
+                "The store does not say which rows belong to one subject, so there are no intervals over the samples. "
+                "Run the study's command again: it adds that, and trains nothing."
+            )
+            found.append(health.Check("subjects", False, text, urgent=True))
         found += health.of_provenance(ran, self.study)
         return found
 

@@ -15,7 +15,10 @@ from recem.analysis.surrogate import Draw, Surrogate
 
 MOST_CONFIGURATIONS = 1200
 _THINNING = 10
+_KEPT = 60
+_KEPT_IF_LARGE = 12
 _DRAWS_IF_THINNED = 6
+_LEAST_EVIDENCE = 4.0
 
 
 class Fit(ABC):
@@ -38,6 +41,11 @@ class Fit(ABC):
     def draws(self, rng: np.random.Generator, count: int | None = None) -> Iterator[Response]:
         """All of them, or about ``count``. They come one at a time, since a large table's would fill the memory."""
 
+    def kept_draws(self) -> list:
+        """As many as may stay in memory, for asking many questions of the same ones."""
+        count = _KEPT_IF_LARGE if len(self.unit) > MOST_IN_CHAIN else _KEPT
+        return list(self.draws(np.random.default_rng(0), count))
+
     @property
     def r2(self) -> float:
         """Leave-one-configuration-out."""
@@ -53,6 +61,11 @@ class Fit(ABC):
     def evidence(self) -> float:
         """That the settings have any effect. It is about twice a log likelihood ratio."""
         return -len(self.unit) * math.log(max(1 - self.best_r2, 1e-12))
+
+    @property
+    def predicts(self) -> bool:
+        """Whether it does better on held-out configurations than chance easily explains."""
+        return self.evidence >= _LEAST_EVIDENCE
 
     @property
     def ceiling(self) -> float | None:

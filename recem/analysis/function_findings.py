@@ -8,6 +8,7 @@ import pandas as pd
 
 from recem.analysis import health, learning
 from recem.analysis.findings import Findings
+from recem.analysis.paired import is_constant
 from recem.config.metrics import is_on_test, lower_is_better, monitored
 from recem.config.settings import Point
 from recem.errors import listed
@@ -35,9 +36,10 @@ class FunctionFindings(Findings):
 
     def limits(self) -> list[str]:
         limits = []
-        if self.confirmation:
+        if by_seed := [measure.name for measure in self.confirmed_measures if not measure.samples]:
             limits.append(
-                "The intervals reflect only the variation between seeds, and not that between samples of data."
+                f"For {listed(by_seed)}, intervals reflect only the variation between seeds, and not that between "
+                "samples of data."
             )
         if absent := [name for name in (*self.study.show, *self.study.margins) if name not in self.study.columns]:
             limits.append(f"No trial has returned {listed(absent)}.")
@@ -70,13 +72,15 @@ class FunctionFindings(Findings):
 
     def _seed_check(self) -> Iterator[health.Check]:
         by_configuration = self.complete.groupby("config_id")[self.objective.name]
-        repeated = by_configuration.nunique()[by_configuration.count() > 1]
-        if len(repeated) > 1 and (repeated == 1).all():
+        repeated = [is_constant(scores.to_numpy()) for _, scores in by_configuration if len(scores) > 1]
+        if len(repeated) > 1 and all(repeated):
             text = (
-                f"Every seed gave the same {self.objective.name}, so the intervals have no width. That is right for "
-                "deterministic training. Otherwise, pass trial.seed to whatever is random."
+                f"Every seed gave the same {self.objective.name}, so further seeds add no evidence. If training is "
+                "random, pass trial.seed to it."
             )
-            yield health.Check("seeds", False, text, urgent=True)
+            if not self.objective.samples:
+                text += " For an interval, return one score per sample, or declare an accuracy's samples."
+            yield health.Check("seeds", False, text, urgent=not self.objective.samples)
 
     @property
     def _logged(self) -> list[str]:

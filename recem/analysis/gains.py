@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from recem.analysis.cost import training_seconds
 from recem.analysis.findings import Findings
 from recem.analysis.measures import Measure
 from recem.analysis.paired import Difference
 from recem.config.metrics import lower_is_better, on_test
-
-_NOTABLY_SLOWER = 1.5
-_LEAST_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,10 @@ def results_against_reference(findings: Findings, label: str) -> list[Result]:
     return found
 
 
-def slowdown(findings: Findings) -> float | None:
-    """How many times as long the recommended configuration trains, if that is notable and the times can be compared."""
+def trial_seconds(findings: Findings) -> tuple[float | None, float | None]:
+    """The median time of a trial of the recommended configuration, and of the reference. None where none was timed."""
     confirmation = findings.confirmation
     assert confirmation is not None
-    ours, theirs = (confirmation.of(label) for label in (findings.recommended, confirmation.reference))
-    if any(rows.empty or rows.filter(["cached_stages", "resumed_epochs"]).any(axis=None) for rows in (ours, theirs)):
-        return None
-    if len({*ours["hardware"], *theirs["hardware"]}) > 1:
-        return None
-    after, before = ours["seconds"].median(), theirs["seconds"].median()
-    return (
-        float(after / before) if before > 0 and after > max(_NOTABLY_SLOWER * before, before + _LEAST_SECONDS) else None
-    )
+    times = training_seconds(confirmation.of(findings.recommended), confirmation.of(confirmation.reference))
+    ours, theirs = (float(np.median(own)) if len(own) else None for own in times)
+    return ours, theirs

@@ -54,7 +54,7 @@ def decompose(factors: list[Factor], draw: Response, points: np.ndarray) -> Deco
     curves = []
     interactions = here.values
     for index, factor in enumerate(factors):
-        sweep = _sweep(factors, here, points, index)
+        sweep = sweep_of(factors, here, points, index)
         main = sweep.mean(0)
         first.append(main[factor.kept].var())
         total.append(sweep[:, factor.kept].var(1).mean())
@@ -72,11 +72,11 @@ def joint_variance(
     """The variance of every interaction that holds both factors (Liu and Owen, 2006)."""
     moved = points.copy()
     moved[:, pair[1]] = others[:, pair[1]]
-    before, after = (_sweep(factors, draw.at(switch_off(factors, at)), at, pair[0]) for at in (points, moved))
+    before, after = (sweep_of(factors, draw.at(switch_off(factors, at)), at, pair[0]) for at in (points, moved))
     return float((before - after)[:, factors[pair[0]].kept].var(1).mean() / 2)
 
 
-def _sweep(factors: list[Factor], here: Evaluated, points: np.ndarray, index: int) -> np.ndarray:
+def sweep_of(factors: list[Factor], here: Evaluated, points: np.ndarray, index: int) -> np.ndarray:
     """(points, L). A parent's levels switch its children on and off, so each such pattern is swept apart."""
     count = len(factors[index].values)
     gates = [gate.open[:count] for factor in factors for gate in factor.gates if gate.parent == index]

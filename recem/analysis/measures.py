@@ -1,6 +1,7 @@
 """A metric as the analysis uses it: its declaration, completed from its name and its values."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from recem.analysis.collapse import collapsed
 from recem.analysis.criterion import Criterion
+from recem.analysis.paired import effective_count
 from recem.config.concept_metrics import CLASS_METRICS, SAMPLE_CHANGES
 from recem.config.metrics import (
     DEFAULT_MARGIN,
@@ -40,6 +42,12 @@ class Measure:
     log: bool = False
     sample_noise: float = 0.0
     median: float = math.nan
+    whole: float | None = None
+    """If it is a share of the samples, the value at which it has them all: 1, or 100 in percent."""
+
+    @property
+    def samples(self) -> int | None:
+        return self.declaration.samples
 
     @property
     def name(self) -> str:
@@ -69,9 +77,10 @@ class Measure:
         return counted_as(self.declaration, None)
 
 
-def measure_of(study: StudyManifest, name: str, values: pd.Series) -> Measure:
-    """``values`` are those of the study's trials."""
+def measure_of(study: StudyManifest, name: str, values: pd.Series, subjects: Mapping[str, np.ndarray]) -> Measure:
+    """``values`` are those of the study's trials, and ``subjects`` has the subject of each sample, by split."""
     declaration = study.metric(name)
+    declaration = replace(declaration, samples=study.samples.get(name, declaration.samples))
     is_objective = name in (study.objectives[0], on_test(study.objectives[0]))
     named = [margin for own, margin in study.margins.items() if name in (own, on_test(own))]
     if named:
@@ -86,6 +95,8 @@ def measure_of(study: StudyManifest, name: str, values: pd.Series) -> Measure:
     if study.data and bare in SAMPLE_CHANGES and split in study.data.splits:
         balance = study.data.balance if bare in CLASS_METRICS else None
         samples = balance.effective_samples[split] if balance else study.data.splits[split]
+        if split in subjects:
+            samples *= effective_count(subjects[split]) / len(subjects[split])
         measure = replace(measure, sample_noise=SAMPLE_CHANGES[bare] / samples)
     return measure
 
@@ -106,6 +117,8 @@ def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
     whole = 100 if in_percent else 1
     noise = whole * SAMPLE_CHANGES["task_accuracy"] / declaration.samples if declaration.samples else 0.0
     measure = Measure(declaration, points, declaration.margin or whole * DEFAULT_MARGIN, log=log, sample_noise=noise)
+    if values.between(0, whole).all():
+        measure = replace(measure, whole=whole)
     if declaration.margin is not None or points or in_percent:
         return measure
     if log:

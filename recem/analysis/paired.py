@@ -11,6 +11,8 @@ from scipy.optimize import brentq
 LEVEL = 0.95
 _LEAST_LOG_P = -30.0
 _ROUNDING = 1e-12
+_JITTER = 1e-6
+"""Relative to a score: what another order of summing in single precision may change."""
 
 
 @dataclass
@@ -27,71 +29,143 @@ class Difference:
     """Of one seed's difference."""
     sample_error: float = 0.0
     """The standard error that the sample of images adds, however many seeds there are."""
+    sample_degrees: float = math.nan
+    """Of freedom, of that error."""
+    seedless: bool = False
+    """Whether each configuration scored the same on every seed, so that the seeds are one measurement."""
+    constant: bool = False
+    """Whether the difference was the same on every seed."""
 
     @property
-    def error(self) -> float:
-        """The standard error of the mean."""
-        return math.hypot(self.seed_deviation / math.sqrt(self.seeds or 1), self.sample_error)
+    def seed_error(self) -> float:
+        """The standard error of the mean on this very sample."""
+        return 0.0 if self.constant else self.seed_deviation / math.sqrt(self.seeds or 1)
 
     @property
     def shown(self) -> bool:
         return self.p_holm < 1 - LEVEL
 
 
-def difference(by_seed: np.ndarray, by_sample: np.ndarray | None = None, may_be_exact: bool = False) -> Difference:
-    """From the (S,) differences of a metric and, where it is a mean over samples, the (S, N) ones behind them.
+@dataclass(frozen=True)
+class SampleNoise:
+    """What another sample of data would change in a difference."""
+
+    variance: float
+    """The part that no number of seeds removes."""
+    least_variance: float
+    """The whole variance, as the samples alone show it."""
+    degrees: float
+
+    @staticmethod
+    def of_scores(by_sample: np.ndarray, subjects: np.ndarray | None = None) -> "SampleNoise | None":
+        """From the (S, N) differences of a metric that is a mean over samples, and the (N,) subject of each."""
+        known = ~np.isnan(by_sample).any(0)
+        by_sample = by_sample[:, known]
+        if by_sample.shape[1] < 2:
+            return None
+        degrees = by_sample.shape[1] - 1.0
+        if subjects is not None:
+            degrees = effective_count(subjects[known]) - 1
+            if degrees <= 0:
+                return SampleNoise(math.nan, math.nan, math.nan)
+            by_sample = _by_subject(by_sample, subjects[known])
+        seeds, samples = by_sample.shape
+        residuals = by_sample - by_sample.mean(0) - by_sample.mean(1, keepdims=True) + by_sample.mean()
+        # The variance between seeds holds this part too.
+        shared = (residuals**2).sum() / (max(seeds - 1, 1) * (samples - 1)) / (seeds * samples)
+        least = float(by_sample.mean(0).var(ddof=1)) / samples
+        return SampleNoise(max(least - shared, 0), least, max(degrees, 1))
+
+    @staticmethod
+    def of_size(means: Sequence[float], samples: int, whole: float) -> "SampleNoise":
+        """From two means of scores between 0 and ``whole``. Which samples they agree on is unknown, so they count as
+        independent. Each gets one more sample at either end, or a perfect score would be certain (Agresti and Caffo).
+        """
+        shares = (np.array(means) / whole * samples + 1) / (samples + 2)
+        variance = whole**2 * float((shares * (1 - shares)).sum()) / (samples + 2)
+        return SampleNoise(variance, variance, max(samples - 1, 1))
+
+
+def effective_count(subjects: np.ndarray) -> float:
+    """How many subjects of equal size say as much as those of these rows (Kish)."""
+    sizes = np.unique(subjects, return_counts=True)[1].astype(float)
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
+
+
+def _by_subject(by_sample: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """(S, subjects): the jackknife's pseudo-values. With equal numbers of rows, they are the subjects' means."""
+    _, places, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
+    sums = np.array([np.bincount(places, row) for row in by_sample])
+    totals = sums.sum(1, keepdims=True)
+    without_each = (totals - sums) / (len(places) - sizes)
+    return len(sizes) * totals / len(places) - (len(sizes) - 1) * without_each
+
+
+def is_constant(values: np.ndarray, size: float | None = None) -> bool:
+    """Whether there are several values, and they differ by no more than rounding in a number of that ``size``."""
+    return len(values) > 1 and bool(np.ptp(values) <= _JITTER * (np.abs(values).max() if size is None else size))
+
+
+def difference(ours: np.ndarray, theirs: np.ndarray, noise: SampleNoise | None = None) -> Difference:
+    """The first less the second of two (S,) scores on the same seeds.
 
     Seeds and samples are crossed random effects, and each variance gets its own t quantile (Banerjee, 1961).
     Pooled degrees of freedom would be overconfident whenever a few seeds happen to agree. For the same reason the
     interval is never narrower than the samples alone make it.
 
-    With ``may_be_exact``, the same difference on every seed is taken as certain: training may be deterministic.
+    Equal scores on every seed are one measurement, which has an interval only if the sample's noise is known.
     """
-    seeds = len(by_seed)
-    mean = float(by_seed.mean()) if seeds else math.nan
+    gaps = ours - theirs
+    seeds = len(gaps)
+    found = Difference(float(gaps.mean()) if seeds else math.nan, math.nan, math.nan, math.nan, seeds, False)
     if seeds < 2:
-        return Difference(mean, math.nan, math.nan, math.nan, seeds, False)
-    parts = [(float(by_seed.var(ddof=1)) / seeds, seeds - 1)]
-    least = [(0.0, 1)]
-    if by_sample is not None and (by_sample := by_sample[:, ~np.isnan(by_sample).any(0)]).shape[1] > 1:
-        samples = by_sample.shape[1]
-        residuals = by_sample - by_sample.mean(0) - by_sample.mean(1, keepdims=True) + by_sample.mean()
-        shared = (residuals**2).sum() / ((seeds - 1) * (samples - 1)) / (seeds * samples)  # both variances hold it
-        least = [(float(by_sample.mean(0).var(ddof=1)) / samples, samples - 1)]
-        parts.append((max(least[0][0] - shared, 0), samples - 1))
+        return found
+    found.seedless = is_constant(ours) and is_constant(theirs)
+    found.constant = found.seedless or is_constant(gaps, np.abs([ours, theirs]).max())
+    found.seed_deviation = 0.0 if found.constant else float(gaps.std(ddof=1))
+    if found.constant and not found.seedless and noise is None and found.mean:
+        # A few differences can agree by chance. The scores' own spread bounds how far they may vary.
+        found.seed_deviation = math.hypot(ours.std(ddof=1), theirs.std(ddof=1))
+    if noise is not None:
+        found.over_samples = True
+        found.sample_error = math.sqrt(noise.variance)
+        found.sample_degrees = noise.degrees
+    if not math.isnan(found.sample_error) and (noise is not None or not found.seedless):
+        _add_interval(found, noise or SampleNoise(0, 0, 1))
+    return found
 
+
+def _add_interval(gap: Difference, noise: SampleNoise) -> None:
     def reach(log_p: float) -> float:
         tail = math.exp(log_p) / 2
-        return max(math.hypot(*(v**0.5 * stats.t.isf(tail, degrees) for v, degrees in way)) for way in (parts, least))
+        of_seeds = gap.seed_deviation / math.sqrt(gap.seeds) * stats.t.isf(tail, gap.seeds - 1)
+        quantile = stats.t.isf(tail, noise.degrees)
+        return max(math.hypot(of_seeds, noise.variance**0.5 * quantile), noise.least_variance**0.5 * quantile)
 
+    size = abs(gap.mean)
     half = reach(math.log(1 - LEVEL))
-    if half <= _ROUNDING and not may_be_exact:  # the same difference every time: only the signs are evidence
-        p = 2.0 ** (1 - seeds) if abs(mean) > _ROUNDING else 1.0
-    elif not mean:
-        p = 1.0
-    elif reach(_LEAST_LOG_P) <= abs(mean):
-        p = math.exp(_LEAST_LOG_P)
+    gap.low = gap.mean - half
+    gap.high = gap.mean + half
+    if not size or reach(0) >= size:
+        gap.p = 1.0
+    elif half <= _ROUNDING * size:  # the same difference on every sample: only the signs are evidence
+        gap.p = 2.0**-noise.degrees
+    elif reach(_LEAST_LOG_P) <= size:
+        gap.p = math.exp(_LEAST_LOG_P)
     else:
-        p = math.exp(brentq(lambda log_p: reach(log_p) - abs(mean), _LEAST_LOG_P, 0)) if reach(0) < abs(mean) else 1.0
-    return Difference(
-        mean,
-        mean - half,
-        mean + half,
-        p,
-        seeds,
-        over_samples=len(parts) > 1,
-        seed_deviation=float(by_seed.std(ddof=1)),
-        sample_error=math.sqrt(sum(variance for variance, _ in parts[1:])),
-    )
+        gap.p = math.exp(brentq(lambda log_p: reach(log_p) - size, _LEAST_LOG_P, 0))
 
 
-def seeds_to_resolve(size: float, seed_deviation: float, sample_error: float = 0.0, family: int = 1) -> int | None:
+def seeds_to_resolve(
+    size: float, seed_deviation: float, sample_error: float = 0.0, family: int = 1, sample_degrees: float = math.nan
+) -> int | None:
     """The fewest seeds on which an interval reaches less than ``size`` from its mean. None if no number is enough.
 
     The level allows for Holm's correction over a ``family`` of tests.
     """
     tail = (1 - LEVEL) / 2 / family
-    room = size**2 - (stats.norm.isf(tail) * sample_error) ** 2
+    quantile = stats.norm.isf(tail) if math.isnan(sample_degrees) else stats.t.isf(tail, sample_degrees)
+    room = size**2 - (quantile * sample_error) ** 2
     if not room > 0:
         return None
     seeds = max(math.ceil((stats.norm.isf(tail) * seed_deviation) ** 2 / room), 2)

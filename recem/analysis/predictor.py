@@ -6,19 +6,21 @@ import numpy as np
 import pandas as pd
 
 from recem.analysis.collapse import collapsed
+from recem.analysis.cost import is_notably_slower
 from recem.analysis.criterion import Criterion
 from recem.analysis.factors import Factor, encode, switch_off, with_gates
 from recem.analysis.findings import Findings, without_copies
 from recem.analysis.fit import SmoothFit
 from recem.analysis.noise import observe
 from recem.analysis.risk import Risk
-from recem.analysis.surrogate import Surrogate
+from recem.analysis.surrogate import Draw, Surrogate
 from recem.config.settings import Point
 from recem.config.space import holds
+from recem.store.schemas import used_cache
 
 _LEAST_CONFIGURATIONS = 10
 _MEANS = 15
-_DRAWS = 30
+_EVIDENCE_OF_TIME = 12.0
 _TRUST_WITHOUT_REPLICATES = 0.5
 
 
@@ -68,7 +70,21 @@ class SearchSpace:
             works[works] = ~collapsed(values[works], self.findings.objective.criterion)
         if len(rows[works].drop_duplicates(list(space))) < _LEAST_CONFIGURATIONS or not np.ptp(values[works]):
             return None
-        return Predictor(self, name, rows, values, works, brief)
+        measure = self.findings.measure(name)
+        # A required metric need not have a direction.
+        criterion = measure.criterion if name in self.findings.study.objectives else Criterion(1, log=measure.log)
+        return Predictor(self, list(space), criterion, rows, values, works, brief)
+
+    def time_predictor(self) -> "Predictor | None":
+        """Of a trial's seconds. None unless the settings clearly make some trials slower than others."""
+        rows = self.rows[(self.rows["status"] == "complete") & ~self.rows.apply(used_cache, axis=1)]
+        seconds = rows["seconds"].to_numpy(float)
+        if len(rows.drop_duplicates(self.names)) < _LEAST_CONFIGURATIONS or not seconds.min() > 0:
+            return None
+        if not is_notably_slower(*np.quantile(seconds, [0.9, 0.1])):
+            return None
+        found = Predictor(self, self.names, Criterion(1, True, log=True), rows, seconds, np.ones(len(rows), bool), True)
+        return found if found.fit.evidence > _EVIDENCE_OF_TIME else None
 
 
 def _nearest(factor: Factor, value: object) -> object:
@@ -82,13 +98,19 @@ class Predictor:
     """One metric among the runs that work, in its own units."""
 
     def __init__(
-        self, space: SearchSpace, name: str, rows: pd.DataFrame, values: np.ndarray, works: np.ndarray, brief: bool
+        self,
+        space: SearchSpace,
+        names: list[str],
+        criterion: Criterion,
+        rows: pd.DataFrame,
+        values: np.ndarray,
+        works: np.ndarray,
+        brief: bool,
     ) -> None:
+        """``names`` are the settings that can bear on it."""
         self.space = space
-        measure = space.findings.measure(name)
-        # A required metric need not have a direction.
-        self.criterion = measure.criterion if name in space.findings.study.objectives else Criterion(1, log=measure.log)
-        self._own = [space.names.index(setting) for setting in space.findings.space_of(name)]
+        self.criterion = criterion
+        self._own = [space.names.index(setting) for setting in names]
         self._levels = encode(space.factors, rows)
         self._works = works
         factors = [space.factors[index] for index in self._own]
@@ -104,11 +126,20 @@ class Predictor:
         own = switch_off(self.space.factors, levels)[:, self._own]
         return self._in_units(np.mean([mean.at(own).values for mean in self._means], axis=0))
 
-    def draws(self, levels: np.ndarray) -> np.ndarray:
-        """(draws, points)"""
-        own = switch_off(self.space.factors, levels)[:, self._own]
-        draws = self.fit.draws(np.random.default_rng(0), _DRAWS)
-        return self._in_units(np.array([draw.at(own).values for draw in draws]))
+    def lead(self, levels: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How much higher the metric is at one point than at each of (points, factors) others, and how uncertainly.
+
+        Returns the expected differences and their standard deviations.
+        """
+        points = np.vstack([levels, others])
+        means = self(points)
+        own = switch_off(self.space.factors, points)[:, self._own]
+        drawn = self._in_units(np.array([draw.at(own).values for draw in self._draws]))
+        return means[0] - means[1:], np.std(drawn[:, :1] - drawn[:, 1:], axis=0)
+
+    @cached_property
+    def _draws(self) -> list[Draw]:
+        return self.fit.kept_draws()
 
     def shrunk(self, levels: np.ndarray, means: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Tried configurations' means, moved towards the prediction as far as their luck with seeds may explain."""

@@ -21,7 +21,9 @@ from recem.analysis.indices import Decomposition, decompose
 from recem.analysis.mixture import MixedFit
 from recem.analysis.noise import Observations, observe
 from recem.analysis.risk import Risk
+from recem.analysis.slices import holding_at
 from recem.analysis.verdict import Verdict
+from recem.config.settings import Point
 from recem.config.space import Range
 
 _MOST_OWN_ERROR = 0.05
@@ -92,10 +94,12 @@ def analyse(
     *,
     seeds: np.ndarray | None = None,
     brief: bool = False,
+    recommended: Point | None = None,
 ) -> Sensitivity:
     """``rows`` has a column per setting in ``space``, and a value of NaN marks a trial that failed.
 
-    A ``brief`` analysis is rougher, and has only the whole response's indices.
+    A ``brief`` analysis is rougher, and has only the whole response's indices. Safe values are also safe at the
+    ``recommended`` configuration, which is by default the one that this analysis advises.
     """
     lost = np.isnan(values)
     if lost.all():
@@ -103,17 +107,23 @@ def analyse(
     factors = [Factor.of(name, span) for name, span in space.items()]
     levels = encode(factors, rows)
     trials = _Trials(rows[list(space)], with_gates(factors, levels), levels, values, seeds, criterion)
+
+    def advising(part: Sensitivity) -> Sensitivity:
+        if part.fit is None or not part.effects:
+            return part
+        return replace(part, effects=holding_at(part.effects, part.fit, criterion, recommended or {}))
+
     apart = np.zeros(len(values), bool)
     apart[~lost] = collapsed(values[~lost], criterion)
     with threadpool_limits(1):  # the matrices are small, and one thread gives the same bits everywhere
         if not (lost | apart).any():
-            return trials.sensitivity(~lost, brief=brief)
+            return advising(trials.sensitivity(~lost, brief=brief))
         failures, left_out = trials.failures(lost, apart)
         used = ~lost & ~left_out
         stays_in = (apart & used).any()
         if brief or not (failures.restricted or stays_in):
-            return replace(trials.sensitivity(used, brief=brief), failures=failures)
-        working = trials.sensitivity(~lost & ~apart, failures.factors)
+            return replace(advising(trials.sensitivity(used, brief=brief)), failures=failures)
+        working = advising(trials.sensitivity(~lost & ~apart, failures.factors))
         fit = trials.fit_with_cliff(used, apart, working.fit) if stays_in else working.fit
         whole = replace(trials.sensitivity(used, fit=fit), failures=failures, working=working)
     whole.effects = {f.name: _advising(whole, f, criterion) for f in failures.factors if f.name in whole.effects}
@@ -125,11 +135,11 @@ def _advising(whole: Sensitivity, factor: Factor, criterion: Criterion) -> Effec
     effect = whole.effects[factor.name]
     if (own := whole.advised.effects[factor.name]) is not effect:
         safe = own.safe & effect.safe if _curves_differ(whole, own, criterion) else own.safe
-        return replace(effect, factor=factor, safe=safe, best=own.best, at_edge=own.at_edge)
+        return replace(effect, factor=factor, safe=safe, best=own.best, advised=own.advised, at_edge=own.at_edge)
     nearest = factor.kept[np.abs(effect.mean[factor.kept] - effect.mean[effect.best]).argmin()]
     is_flat = whole.working is not None and whole.working.verdict == "no_effect"
     safe = np.isin(np.arange(len(effect.safe)), factor.kept) & is_flat
-    return replace(effect, factor=factor, safe=safe, best=int(nearest), at_edge="undecided")
+    return replace(effect, factor=factor, safe=safe, best=int(nearest), advised=int(nearest), at_edge="undecided")
 
 
 def _curves_differ(whole: Sensitivity, own: Effect, criterion: Criterion) -> bool:

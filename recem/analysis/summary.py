@@ -132,7 +132,7 @@ def _sensitivity(found: Sensitivity) -> dict[str, Any]:
         name: {
             "size": effect.size,
             "at_most": effect.at_most,
-            "best": effect.factor.values[effect.best],
+            "best": effect.factor.values[effect.advised],
             "safe_range": effect.safe_range(),
             "edge": effect.edge,
             "edge_verdict": effect.at_edge,

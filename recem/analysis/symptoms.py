@@ -15,7 +15,7 @@ _RUNAWAY = 2
 """Times the adversary's loss at chance."""
 _LOSS_TOLERANCE = 0.02
 _LEAST_SAMPLES_LOST = 3
-_MANY = 0.25
+_NEARLY_ALL = 0.9
 
 Row = Mapping[str, Any]
 
@@ -125,8 +125,13 @@ def warnings_of_trial(trial: Row, history: list[dict[str, Any]], classes: int, s
     return [f"{symptom.what} ({evidence}). {symptom.advice}" for symptom, evidence in found.items()]
 
 
-def of_study(trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: int) -> Iterator[Check]:
-    """A check for each symptom that some complete trial has. ``epochs`` may cover only a sample of the trials."""
+def of_study(
+    trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: int, answer: list[pd.Index]
+) -> Iterator[Check]:
+    """A check for each symptom that some complete trial has. ``epochs`` may cover only a sample of the trials.
+
+    ``answer`` has the trials of each configuration that the study's answer is about. Only their symptoms are urgent.
+    """
     losses = adversary_losses(epochs)
     read = trials.filter(regex=r"^val\..*(task|intervention|balanced)_|^(trial_id|majority_|classes_|model\.class_)")
     found = [of_trial(row, losses.get(row["trial_id"], math.nan), classes, samples) for row in read.to_dict("records")]
@@ -149,5 +154,7 @@ def of_study(trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: 
             text += f" That holds for at least half of the trials of {some(labels, 6, '; ')}."
         elif len(by_label) and not by_label.any():
             text += " No confirmed or compared configuration is among them."
-        urgent = symptom.spoils_results or bool(labels) or affected.mean() > _MANY
+        shares = [own.isin(rows.index[affected]).mean() for own in answer if len(own)]
+        urgent = any(share > 0 if symptom.spoils_results else share >= 0.5 for share in shares)
+        urgent |= len(examples) >= _NEARLY_ALL * len(trials)
         yield Check(symptom.name, False, f"{text} {symptom.advice}", urgent=bool(urgent))

@@ -28,22 +28,24 @@ class TableFindings:
 
     @cached_property
     def sensitivities(self) -> dict[str, Sensitivity]:
-        return {name: self._analyse(name) for name in self._measures}
+        """The first metric decides the recommendation, at which the others' safe values must hold."""
+        first, *others = self._measures
+        found = self._analyse(first, {})
+        return {first: found} | {name: self._analyse(name, _advised_values(found)) for name in others}
 
     @property
     def recommendation(self) -> Point:
         """The best values for the first metric, if its settings could be ranked."""
-        found = next(iter(self.sensitivities.values()))
-        effects = found.effects if "ranked" in (found.verdict, found.advised.verdict) else {}
-        return {name: effect.factor.values[effect.best] for name, effect in effects.items()}
+        return _advised_values(next(iter(self.sensitivities.values())))
 
-    def _analyse(self, name: str) -> Sensitivity:
+    def _analyse(self, name: str, recommended: Point) -> Sensitivity:
         """A cross-validation's folds are replicates, and each is a seed that all configurations share."""
         table = self.table
         scores = table.folds.get(name, table.metrics[[name]])[~table.unfinished]
         rows = table.settings.loc[scores.index.repeat(scores.shape[1])]
         folds = np.tile(np.arange(scores.shape[1]), len(scores)) if name in table.folds else None
-        return analyse(rows, scores.to_numpy().ravel(), table.space, self.measure(name).criterion, seeds=folds)
+        criterion = self.measure(name).criterion
+        return analyse(rows, scores.to_numpy().ravel(), table.space, criterion, seeds=folds, recommended=recommended)
 
     @cached_property
     def checks(self) -> list[health.Check]:
@@ -53,3 +55,8 @@ class TableFindings:
             found += health.of_fit(name, sensitivity)
             found += health.of_failures(name, sensitivity)
         return found
+
+
+def _advised_values(found: Sensitivity) -> Point:
+    effects = found.effects if "ranked" in (found.verdict, found.advised.verdict) else {}
+    return {name: effect.factor.values[effect.advised] for name, effect in effects.items()}

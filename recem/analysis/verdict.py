@@ -10,13 +10,19 @@ from scipy import stats
 from recem.analysis.factors import Factor, sample, switch_off
 from recem.analysis.fit import Fit
 from recem.analysis.noise import Observations
+from recem.config.space import LARGEST_GRID
 from recem.errors import counted
 
 _LEAST_CONFIGURATIONS = 12
 # -n log(1 - held-out R²) that pure noise passes in fewer than one of a hundred tables.
 _EVIDENCE = 12.0
+_HINT = 2.0
+"""Less evidence than this says nothing of how more would grow."""
+_ROOM_FOR_LUCK = 2.0
 _LEAST_EXPLAINED = 0.25
-_LARGEST_GRID = 256
+_MOST_TO_ASK = 512
+"""Configurations. Further trials go to their seeds."""
+_MOST_TRIALS_TO_ASK = 10_000
 
 
 @dataclass(frozen=True)
@@ -24,9 +30,9 @@ class Verdict:
     word: Literal["ranked", "no_effect", "inconclusive"]
     reason: str
     needed: int | None = None
-    """If inconclusive: about how many configurations in all would settle it."""
+    """If inconclusive: about how many configurations in all should settle it, unless no sensible number would."""
     seeds_needed: int | None = None
-    """And on how many seeds each, if the space has too few configurations to settle it by more of those."""
+    """And on how many seeds each, where more configurations alone would not do."""
 
 
 def too_few(factors: list[Factor], data: Observations) -> Verdict | None:
@@ -70,17 +76,24 @@ def judge(fit: Fit, bound: float) -> Verdict:
     if detected or differ:
         reason = "the configurations differ, but the surrogate cannot yet say which settings cause it"
     # Evidence grows with the trials, and a bound shrinks with their root; whichever is reached first.
-    growth = min(1.5 * _EVIDENCE / evidence if evidence > 2 else math.inf, bound**2, 4 if differ else 16)
-    needed = max(2 ** math.ceil(math.log2(len(data) * max(growth, 2))), enough(len(fit.factors)))
-    return _inconclusive(reason, fit.factors, data, needed)
+    to_rank = _EVIDENCE / evidence if evidence > _HINT else math.inf
+    to_bound = math.inf if differ else bound**2
+    needed = len(data) * max(_ROOM_FOR_LUCK * min(to_rank, to_bound), 2)
+    return _inconclusive(reason, fit.factors, data, max(needed, enough(len(fit.factors))))
 
 
-def _inconclusive(reason: str, factors: list[Factor], data: Observations, needed: int) -> Verdict:
+def _inconclusive(reason: str, factors: list[Factor], data: Observations, needed: float) -> Verdict:
+    """``needed`` counts configurations, each on as many seeds as so far."""
     cells = _cells(factors)
-    if cells is None or needed <= len(cells):
-        return Verdict("inconclusive", reason, needed)
-    seeds = len(data.values) / len(data) * needed / len(cells)
-    return Verdict("inconclusive", reason, len(cells), max(math.ceil(seeds), 2))
+    most = len(cells) if cells else _MOST_TO_ASK
+    if needed <= most:
+        return Verdict("inconclusive", reason, min(2 ** math.ceil(math.log2(needed)), most))
+    if cells and data.degrees >= 2 and _configurations_differ(data):  # the whole grid then needs no predicting
+        return Verdict("inconclusive", reason, most)
+    trials = len(data.values) / len(data) * needed
+    if trials > _MOST_TRIALS_TO_ASK and (cells is None or math.isinf(trials)):
+        return Verdict("inconclusive", reason)
+    return Verdict("inconclusive", reason, most, max(math.ceil(trials / most), 2))
 
 
 def _configurations_differ(data: Observations) -> bool:
@@ -97,7 +110,7 @@ def _cells(factors: list[Factor]) -> set[tuple[int, ...]] | None:
     if any(factor.continuous for factor in factors):
         return None
     cells = {tuple(cell) for cell in switch_off(factors, sample(factors, 12, np.random.default_rng(0))).tolist()}
-    return cells if len(cells) <= _LARGEST_GRID else None
+    return cells if len(cells) <= LARGEST_GRID else None
 
 
 def _tried(data: Observations) -> set[tuple[int, ...]]:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import dropwhile
 from typing import Any, Literal
 
 from recem.errors import InputError, unknown
@@ -17,6 +18,9 @@ _HIGHER |= {"reward", "return", "fitness", "quality", "utility", "gain", "profit
 _RESOURCES = {"time", "seconds", "latency", "memory"}
 _LOWER = {"loss", "logloss", "error", "err", "mse", "rmse", "mae", "mape", "nll", "perplexity", "ppl", "brier", "ece"}
 _LOWER |= {"wer", "cer", "fid", "regret", "cost", "distance", "deviance"} | _RESOURCES
+NEGATIONS = {"neg", "negative"}
+_OFTEN_NEGATED = {"log", "logloss", "squared", "absolute", "max", "brier", "deviance", "likelihood", "elbo"}
+_OFTEN_NEGATED |= {"mse", "rmse", "mae", "mape", "nll"}
 
 
 class DefaultMargin(float):
@@ -37,8 +41,8 @@ class Metric:
         label: What it measures, in words, for the report.
         fraction: Whether it runs from 0 to 1, and is shown in percent. By default its name and values decide.
         log: Whether to analyse its logarithm. By default that is done for a loss whose values span decades.
-        samples: For an accuracy, the size of the validation sample that all trials share. Safe ranges then allow for
-            the noise of that sample.
+        samples: For an accuracy or another share of samples, how many there are. Intervals and safe ranges then
+            allow for the noise of that sample. Returning one score per sample does so more exactly.
         undefined: What a trial without a value counts as. ``"missing"`` leaves the trial out, and a number stands in
             for the value. ``"unreached"`` is for a count of corrections: one more than can be made.
         stage: For concept models, the last part whose settings can affect it: ``"base"``, ``"policy"`` or
@@ -132,8 +136,11 @@ def lower_is_better(metric: Metric) -> bool | None:
     higher = bool(own & _HIGHER) or ("score" in own and not lower)
     if lower == higher:
         return None
-    negated = bool(own & {"neg", "negative"})  # as in scikit-learn's neg_log_loss
-    return lower != negated
+    # "Negative" may turn a metric round, as in scikit-learn's neg_log_loss, or name a class, as in f1_negative.
+    rest = list(dropwhile(lambda word: word not in NEGATIONS, words(metric.name)))
+    if not set(rest) & (_LOWER | _HIGHER | {"score"}) or rest[1:2] == ["class"]:
+        return lower
+    return not lower if set(rest) & _OFTEN_NEGATED and not own & _FRACTIONS else None
 
 
 def counted_as(metric: Metric, value: float | None) -> float:

@@ -11,6 +11,8 @@ from recem.errors import InputError
 
 MOST_SETTINGS = 60
 """That one study may search, and one analysis may take."""
+LARGEST_GRID = 256
+"""The cells of a space that is treated as a grid, all of which can be tried."""
 
 
 @dataclass(frozen=True)

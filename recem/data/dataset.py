@@ -39,6 +39,8 @@ class Split:
     labels: np.ndarray
     digests: Sequence[str] = field(default=(), repr=False)
     """A hash of each sample's input; filled in by the checks when left empty."""
+    subjects: Sequence[str] = field(default=(), repr=False)
+    """The name of each sample's subject, such as a patient. Intervals then count subjects."""
 
     def __post_init__(self) -> None:
         self.concepts = np.asarray(self.concepts, np.float32)
@@ -54,7 +56,8 @@ class Split:
     def take(self, rows: np.ndarray) -> "Split":
         inputs = self.inputs[rows] if isinstance(self.inputs, np.ndarray) else [self.inputs[i] for i in rows]
         digests = [self.digests[i] for i in rows] if self.digests else ()
-        return Split(inputs, self.concepts[rows], self.labels[rows], digests)
+        subjects = [self.subjects[i] for i in rows] if len(self.subjects) else ()
+        return Split(inputs, self.concepts[rows], self.labels[rows], digests, subjects)
 
 
 @dataclass
@@ -87,6 +90,12 @@ class Dataset:
     @cached_property
     def balance(self) -> ClassBalance:
         return ClassBalance.of(self.classes, {name: split.labels for name, split in self.splits.items()})
+
+    @property
+    def held_out_subjects(self) -> dict[str, np.ndarray]:
+        """By split, a number for each sample's subject. Their names stay with the data."""
+        named = {name: split.subjects for name, split in self.splits.items() if name != "train" and len(split.subjects)}
+        return {name: np.unique(subjects, return_inverse=True)[1] for name, subjects in named.items()}
 
     @cached_property
     def fingerprint(self) -> str:

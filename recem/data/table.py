@@ -81,8 +81,8 @@ def load(path: Path, options: Data) -> Dataset:
     else:
         advice = "data.images names another folder, and data.missing_images=skip leaves their rows out."
         inputs, digests = read_images(table, options.path, folder, advice)
-    whole = Split(inputs, values, labels, digests)
     units = table_splits.units(table, options.subject, digests)
+    whole = Split(inputs, values, labels, digests, units if options.subject else ())
     names = table_splits.assign(table, roles.split, units, labels, options, warnings)
     if not options.subject:
         used = {*roles.labels, roles.split, roles.path, *roles.features, *concepts.names, *_categorical(table, options)}

@@ -8,7 +8,7 @@ import pandas as pd
 from recem.analysis.attribution import Change, changes_of
 from recem.analysis.confirmation import Confirmation
 from recem.analysis.findings import Findings
-from recem.analysis.gains import Result, results_against_reference, slowdown
+from recem.analysis.gains import Result, results_against_reference
 from recem.analysis.recommendation import Recommendation
 from recem.config.study import DEFAULTS_LABEL
 from recem.errors import listed
@@ -28,7 +28,8 @@ from recem.report.document import (
     Text,
 )
 from recem.report.labels import Labels
-from recem.report.sensitivity_sentences import direction_sentence
+from recem.report.sensitivity_sections import heading_of
+from recem.report.sensitivity_sentences import direction_sentence, roughness, verdict_sentence
 from recem.report.wording import Scale, exact_text, in_percent, share_text, with_unit_column
 
 _MOST_ROWS = 6
@@ -65,10 +66,13 @@ def add_answer(document: Document, findings: Findings, labels: Labels) -> None:
 
 
 def _add_sureness(document: Document, findings: Findings, labels: Labels) -> None:
-    parts = [direction_sentence(Scale.of(labels, findings.objective.name)), *sentences.sureness(findings, labels)]
-    if findings.recommendation and (ratio := slowdown(findings)):
-        parts.append(f"A trial takes {ratio:.1f} times as long.")
+    scale = Scale.of(labels, findings.objective.name)
+    parts = [direction_sentence(scale), *sentences.sureness(findings, labels), *sentences.time_cost(findings)]
     texts = [Text(" ".join(parts), see=CONFIRMATION if findings.confirmation else TRIALS)]
+    if requirements := sentences.requirements(findings, labels):
+        texts.append(Text(" ".join(requirements)))
+    if found := findings.sensitivities.get(scale.name):
+        texts.append(Text(" ".join([verdict_sentence(found, scale), *roughness(found)]), see=heading_of(scale)))
     if findings.confirmation and findings.confirmation.verdicts:
         texts.append(Text(claim_sections.tally(findings, findings.confirmation.verdicts), see=CLAIMS))
     document.add(ANSWER, *texts)
@@ -118,8 +122,6 @@ def _changes(findings: Findings, changes: list[Change], labels: Labels) -> tuple
     data = in_percent(data, ["share"]) if with_shares else data.drop(columns="share")
     strong = {(row, 2) for row in range(len(rows))}
     caption = "What to set. Shares of the gain are estimates." if with_shares else "What to set."
-    if with_shares and findings.study.require and any((change.share or 0) <= 0 for change in changes):
-        caption += " A change that brings none of it may be there to meet the requirements."
     table = Table("answer_settings", caption, data, pd.DataFrame(rows, columns=titles), strong)
     rest = [
         f"{labels.say(change.setting)} from {exact_text(change.default)} to {exact_text(change.recommended)}"

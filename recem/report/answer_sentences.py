@@ -1,19 +1,19 @@
 """What is recommended, and how sure that is."""
 
-import math
 from dataclasses import replace
 
 from recem.analysis.attribution import changes_of
+from recem.analysis.cost import is_notably_slower
 from recem.analysis.findings import Findings
-from recem.analysis.gains import Result, results_against_reference
+from recem.analysis.gains import Result, results_against_reference, trial_seconds
 from recem.analysis.recommendation import Recommendation
 from recem.config.metrics import on_test
 from recem.config.space import searched_point
 from recem.config.study import DEFAULTS_LABEL
-from recem.errors import counted, listed
+from recem.errors import counted, duration, listed
 from recem.report.document import Verdict
-from recem.report.labels import Labels
-from recem.report.wording import Scale, exact_text
+from recem.report.labels import Labels, said
+from recem.report.wording import Scale, exact_text, significant
 
 _MOST_IN_A_HEADLINE = 2
 
@@ -40,7 +40,7 @@ def _verdict(findings: Findings, labels: Labels) -> Verdict:
             return Verdict(f"Keep {_base(findings)} for now", "Requirements not met", "none")
         nearest = nearest_rival(findings, found)
         result = _result(findings, nearest, findings.objective.name) if nearest else None
-        if nearest and result and result.in_margins > 1 and not _is_unreliable(findings, nearest):
+        if nearest and result and _may_be_better(findings, nearest, result):
             return Verdict(f"Keep {_base(findings)} for now", f"Undecided: {nearest} may be better", "unsure")
         return Verdict(f"Keep {_base(findings)}", "Nothing better was found", "unsure")
     action = _action(findings, found, labels)
@@ -53,6 +53,14 @@ def _verdict(findings: Findings, labels: Labels) -> Verdict:
     if found.gaps[found.label].shown:
         return Verdict(action, "The gain is confirmed", "sure")
     return Verdict(action, "Best bet: the gain is not certain", "unsure")
+
+
+def _may_be_better(findings: Findings, label: str, result: Result) -> bool:
+    """Where the search saw no effect, the luckiest of a few finalists is often ahead by the margin."""
+    assert findings.confirmation is not None
+    expected = findings.confirmation.round.expected.get(label)
+    is_plausible = expected is None or expected.gain is None or expected.gain > 0
+    return is_plausible and result.in_margins > 1 and not _is_unreliable(findings, label)
 
 
 def _base(findings: Findings) -> str:
@@ -96,6 +104,8 @@ def sureness(findings: Findings, labels: Labels) -> list[str]:
         sentences.append(f"On {counted(result.gap.seeds, 'fresh seed')}, this choice {_differs(result, scale)}.")
         if found.reason == "better":
             sentences += _certainty(result, scale)
+    if found.passed_over:
+        sentences.append(f"It is preferred to {found.passed_over}, which needs more changes or time for no clear gain.")
     if test := _on_test(findings, found.label):
         sentences.append(
             f"On test data, which had no part in the choice, it {_differs(test, Scale(test.measure, labels))}."
@@ -114,12 +124,16 @@ def _certainty(result: Result, scale: Scale) -> list[str]:
     gap = result.gap
     if gap.shown:
         sentences = ["That is more than chance explains."]
-    elif math.isnan(gap.low):
+    elif gap.seedless:
+        sample = "this sample cannot tell it from chance" if gap.over_samples else "nothing says how sure it is"
+        sentences = [f"Every seed gave the same scores, so that is one measurement, and {sample}."]
+    elif gap.seeds == 1:
         sentences = ["One seed cannot tell that from chance."]
     elif result.excludes_zero:
         sentences = ["Since several configurations were tested, that could still be chance."]
     else:
-        sentences = ["That makes it the best bet, but these seeds cannot tell the gain from chance."]
+        evidence = "seeds and samples" if gap.over_samples else "seeds"
+        sentences = [f"That makes it the best bet, but these {evidence} cannot tell the gain from chance."]
     if result.in_margins < 1:
         sentences.append(f"The gain is small: less than the margin of {scale.margin_text}.")
     return sentences
@@ -138,6 +152,41 @@ def _costs(findings: Findings, found: Recommendation, labels: Labels) -> list[st
     return [f"That {verb} a cost: {listed(costs)}."] if costs else []
 
 
+def time_cost(findings: Findings) -> list[str]:
+    """Of the recommended configuration. Short times are not given in figures, since those are mostly noise."""
+    if findings.confirmation is None:
+        return []
+    ours, theirs = trial_seconds(findings)
+    if ours is None:
+        return []
+    text = f"A trial takes {duration(ours) if ours >= 1 else 'under a second'}"
+    if theirs is None or findings.recommended == findings.reference:
+        return [f"{text}."]
+    if is_notably_slower(ours, theirs) or is_notably_slower(theirs, ours):
+        return [f"{text}, {significant(ours / theirs, 2)} times as long as with {_base(findings)}."]
+    return [f"{text}, about as long as with {_base(findings)}."]
+
+
+def requirements(findings: Findings, labels: Labels) -> list[str]:
+    """Each requirement that the answer meets, and the changes that it needs. One that is missed gets a warning."""
+    found = findings.recommendation
+    if findings.confirmation is None or found is None:
+        return [f"The study requires {listed(findings.study.require)}."] if findings.study.require else []
+    missed = [breach.requirement for breach in found.breaches.get(found.label, [])]
+    missed_before = [breach.requirement for breach in found.breaches.get(findings.reference, [])]
+    expected = findings.confirmation.round.expected.get(found.label)
+    changed = findings.confirmation.changed(found.label)
+    sentences = []
+    unserved = []
+    for requirement in (one for one in findings.study.requirements if one not in missed):
+        settings = expected.serves.get(str(requirement), []) if expected else []
+        if needed := settings or (changed if requirement in missed_before else []):
+            sentences.append(f"It meets {requirement} by the change to {listed(said(labels, needed))}.")
+        else:
+            unserved.append(str(requirement))
+    return [f"It meets {listed(unserved)}.", *sentences] if unserved else sentences
+
+
 def nearest_rival(findings: Findings, found: Recommendation) -> str | None:
     """The best of those that meet the requirements."""
     gains = {label: findings.objective.sign * gap.mean for label, gap in found.gaps.items() if gap.seeds}
@@ -154,6 +203,8 @@ def _is_unreliable(findings: Findings, label: str) -> bool:
 
 def _why_not(findings: Findings, found: Recommendation, scale: Scale) -> list[str]:
     compared = [label for label, gap in found.gaps.items() if gap.seeds]
+    if not found.gaps and findings.study.space:
+        return [f"The search found no change to {_base(findings)} that is worth confirming."]
     if not compared:
         return [f"No other configuration has results to set against {_base(findings)}."]
     nearest = nearest_rival(findings, found)
@@ -166,8 +217,10 @@ def _why_not(findings: Findings, found: Recommendation, scale: Scale) -> list[st
     if is_ahead and _is_unreliable(findings, nearest):
         return [f"{text}, but on other seeds it diverged or had no score."]
     sentences = [f"{text}, which could well be chance." if is_ahead else f"{text}."]
-    if result.in_margins > 1:
-        sentences.append("A higher --confirm-seeds would tell.")
+    assert findings.confirmation is not None
+    seeds = findings.confirmation.seeds_to_decide(gap, abs(gap.mean), len(compared))
+    if seeds and _may_be_better(findings, nearest, result):
+        sentences.append(f"With --confirm-seeds {seeds}, a gain of that size should show.")
     elif (most := max(result.sign * gap.low, result.sign * gap.high)) > 0:
         sentences.append(f"It is unlikely to gain more than {scale.amount(most)}.")
     if (test := _on_test(findings, nearest)) and test.gap.shown and test.sign * test.gap.mean > 0:

@@ -7,7 +7,7 @@ import pandas as pd
 from recem.analysis import confirmation_tables as tables
 from recem.analysis.confirmation import Confirmation
 from recem.analysis.findings import Findings
-from recem.errors import counted, listed
+from recem.errors import counted
 from recem.report.cautions import misses
 from recem.report.document import CONFIRMATION, MISSING, Block, Document, Figure, Table, Text
 from recem.report.labels import Labels
@@ -16,7 +16,8 @@ from recem.report.wording import GAP_COLUMNS, Scale, exact_text, p_text, with_un
 _ORIGINS = {
     "optimum": "the surrogate's optimum",
     "smallest change": "the smallest change to the defaults that should get most of the gain",
-    "tried": "among the best that the search tried",
+    "cheaper": "the quickest to train that is not shown to be worse",
+    "tried": "based on one of the best that the search tried",
 }
 
 
@@ -48,11 +49,8 @@ def _introduction(findings: Findings, confirmation: Confirmation) -> list[str]:
 def _requirements(findings: Findings, labels: Labels) -> list[str]:
     found = findings.recommendation
     assert found is not None
-    sentences = []
-    if findings.study.require and found.label not in found.breaches:
-        sentences.append(f"On validation the recommended configuration meets {listed(findings.study.require)}.")
     others = {label: breaches for label, breaches in found.breaches.items() if label != found.label}
-    return sentences + [f"Ruled out: {label}, which {misses(own, labels)}." for label, own in others.items()]
+    return [f"Ruled out: {label}, which {misses(own, labels)}." for label, own in others.items()]
 
 
 def _marked(label: str, findings: Findings) -> str:
@@ -116,7 +114,7 @@ def differences_figure(findings: Findings, confirmation: Confirmation, labels: L
         return []
     caption = "Differences on the same seeds, with 95% intervals. They cover the seeds"
     if gaps["over_samples"].any():
-        caption += " and, for accuracies and scores under corrections, the sample of data too"
+        caption += " and, for scores that are a mean over samples, the sample of data too"
     options = {
         "scales": [Scale.of(labels, name) for name in gaps["metric"].unique()],
         "reference": confirmation.reference,

@@ -19,7 +19,6 @@ from recem.report.document import (
     FINDINGS,
     HEALTH,
     INTERVENTIONS,
-    SEARCH,
     Bullets,
     Command,
     Document,
@@ -35,9 +34,6 @@ def add_findings(document: Document, findings: Findings, labels: Labels) -> None
     found = findings.sensitivities.get(scale.name)
     points = []
     if found:
-        opening = Text(sentences.verdict_sentence(found, scale), see=heading_of(scale))
-        document.add(FINDINGS, opening)
-        document.headline += [opening.text]
         points += _sensitivity_points(document, findings, found, scale)
     if found and found.effects:
         document.add(FINDINGS, chief_evidence(found, scale, marks_of(findings)).picture())
@@ -56,7 +52,7 @@ def add_findings(document: Document, findings: Findings, labels: Labels) -> None
 
 
 def _sensitivity_points(document: Document, findings: Findings, found: Sensitivity, scale: Scale) -> list[Text]:
-    points = [Text(text, see=SEARCH) for text in sentences.roughness(found)]
+    points = []
     if failures := " ".join(sentences.failure_sentences(found, scale)):
         points.append(Text(failures, see=FAILURES))
         document.headline.append(failures)

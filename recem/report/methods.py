@@ -93,7 +93,7 @@ def _confirmation(findings: Findings, labels: Labels) -> list[str]:
     count = counted(seeds[0], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
     configurations = counted(len(confirmation.labels), "configuration")
     parts = [f"We trained {configurations} on a shared set of {count} that no search had used."]
-    gaps = [gap for gap in confirmation.against_reference(findings.objective.name).values() if gap.seeds > 1]
+    gaps = [gap for gap in confirmation.against_reference(findings.objective.name).values() if gap.low <= gap.high]
     if gaps:
         over = "seeds and samples" if gaps[0].over_samples else "seeds"
         holm = ", and tests were Holm-corrected" if len(gaps) > 1 or len(confirmation.verdicts) > 1 else ""

@@ -92,7 +92,7 @@ class Evidence:
             if self._ranked:
                 row |= {key: value for key, value in asdict(self.found.indices[name]).items() if key in SHARES}
             sizes = {"effect": effect.size, "effect_at_least": effect.at_least, "effect_at_most": effect.at_most}
-            rows.append(row | sizes | {"best": effect.factor.values[effect.best], "safe": safe_text(effect)})
+            rows.append(row | sizes | {"best": effect.factor.values[effect.advised], "safe": safe_text(effect)})
         table = pd.DataFrame(rows, dtype=object)  # or a whole number among fractions would become one
         return table.astype({name: float for name in table if name in SHARES or name.startswith("effect")})
 
@@ -108,7 +108,7 @@ class Evidence:
             row |= {kind.capitalize(): exact_text(point.get(name)) for kind, point in self.marks.items()}
             row["Safe values"] = safe_text(effect)
             if self._ranked and with_best:
-                best = effect.factor.values[effect.best] if matters(self.found.advised.indices[name]) else None
+                best = effect.factor.values[effect.advised] if matters(self.found.advised.indices[name]) else None
                 row["Best for this score alone"] = value_text(best)
             row[f"Worst to best{self.scale.gap_unit}"] = self.scale.effect_size(effect)
             if self._ranked:

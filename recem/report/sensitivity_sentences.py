@@ -48,7 +48,9 @@ def _needs(found: Sensitivity) -> str:
         return (
             f" More seeds should settle it: about {found.seeds_needed} for each of the {found.needed} configurations."
         )
-    return f" About {found.needed} configurations in all should settle it." if found.needed else ""
+    if found.needed:
+        return f" About {found.needed} configurations in all should settle it."
+    return " No sensible number of further trials is likely to settle it at this margin and over these ranges."
 
 
 def leading(found: Sensitivity) -> list[str]:

@@ -78,8 +78,9 @@ def _values_to_set(findings: TableFindings, found: Sensitivity) -> Point:
         return {}
     ranked = [part for part in (found.advised, found) if part.verdict == "ranked"]
     names = [name for name, index in ranked[0].indices.items() if matters(index)] or sentences.leading(ranked[0])
+    names += [name for name, effect in found.effects.items() if effect.advised != effect.best]
     names += [factor.name for factor in found.failures.restricted] if found.failures else []
-    levels = switch_off(found.factors, np.array([[found.effects[factor.name].best for factor in found.factors]]))[0]
+    levels = switch_off(found.factors, np.array([[found.effects[factor.name].advised for factor in found.factors]]))[0]
     active = [factor.name for factor, level in zip(found.factors, levels, strict=True) if level < len(factor.values)]
     return {name: best[name] for name in names if name in active}
 
@@ -111,12 +112,10 @@ def _add_answer(document: Document, findings: TableFindings, scale: Scale, value
     parts = [sentences.direction_sentence(scale)]
     if values:
         parts.append(
-            f"These values are estimated from {counted(found.rows, 'trial')}, one setting at a time. Train them "
-            "together before you rely on them."
+            f"These values are estimated from {counted(found.rows, 'trial')}. Train them before you rely on them."
         )
-    else:
-        parts.append(sentences.verdict_sentence(found, scale, hidden))
-    if found.verdict == "inconclusive" and not (values or found.seeds_needed or hidden):
+    parts.append(sentences.verdict_sentence(found, scale, hidden))
+    if found.verdict == "inconclusive" and found.needed and not (values or found.seeds_needed or hidden):
         parts.append("Draw new configurations at random or from a Sobol sequence, two seeds each, and run this again.")
     text = Text(" ".join(parts + sentences.roughness(found)), see=heading_of(scale))
     document.add(ANSWER, verdict, *(Notice(f"Warning: {doubt}") for doubt in findings.doubts), text)
@@ -158,10 +157,6 @@ def _add_findings(document: Document, findings: TableFindings, scales: list[Scal
     scale, *others = scales
     hidden = findings.table.hidden_settings
     found = findings.sensitivities[scale.name]
-    if values:
-        opening = Text(sentences.verdict_sentence(found, scale, hidden), see=heading_of(scale))
-        document.add(FINDINGS, opening)
-        document.headline.append(opening.text)
     if found.effects:
         document.add(FINDINGS, chief_evidence(found, scale, {"recommended": values} if values else {}).picture())
     points = []

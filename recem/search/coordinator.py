@@ -74,6 +74,8 @@ class Coordinator:
             raise StudyFailed(f"Another driver has taken over {self.store.folder.location}.")
         if outcome.misused and not self.tally.statuses["complete"]:
             raise InputError(str(outcome.error))
+        if outcome.refusal:
+            raise InputError(outcome.refusal)
         self._check_width(result)
         self._check_required(result)
         row = _row(result)

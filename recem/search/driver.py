@@ -34,6 +34,8 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
         if not start.resumes and resolved.folder.list("trials"):
             raise InputError(f"{resolved.folder.location} holds trials but no study.json. Choose another --out.")
         store = Store(resolved.folder, study)
+        if start.resumes:
+            store.save_subjects(workload.subjects)
         mended = start.code_changed and not resolved.options.allow_code_change  # so no trial has succeeded yet
         stored = mend(store, workload, resolved.options.retry_failed or mended, watcher.notify)
         rows = stored.rows
@@ -54,6 +56,7 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
         with open_executor() as executor:
             workload.settle(study, known, executor.prepare(workload.check(known)))
             store.save_study()
+            store.save_subjects(workload.subjects)
             own = [row for row in rows if not study.origin or row["trial_id"] not in study.origin.kept]
             pace = Pace(clock, own, workload.final_cost(study)) if clock else None
             if study.origin and not study.origin.complete:

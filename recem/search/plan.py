@@ -13,6 +13,7 @@ from recem.hashing import digest
 from recem.search.design import sobol_points
 from recem.search.protocols import Workload
 from recem.search.trials import Configuration, TrialSpec
+from recem.store.editions import GRIDS_IN_TURNS
 from recem.store.manifest import Round, StudyManifest, Suggestion
 
 # Seeds come in blocks. Block 0 is shared, confirmation round r has block r, and each searched point has one of
@@ -191,7 +192,9 @@ class Plan:
     def _extend_design(self) -> None:
         index, arm = divmod(len(self._design), len(self._arms))
         if index >= len(self._points):
-            self._points = sobol_points(self.study.ranges, max(self.study.counts.explore, 2 * index), self.study.seed)
+            study = self.study
+            count = max(study.counts.explore, 2 * index)
+            self._points = sobol_points(study.ranges, count, study.seed, may_repeat=study.edition < GRIDS_IN_TURNS)
         configuration = self.configure(self._points[index] | self._arms[arm][1])
         config_id = self.config_id(configuration)
         self._design.append((configuration, config_id, self._first_seed(config_id, _OWN_BLOCKS + 2 * index)))

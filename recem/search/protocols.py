@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
 from recem.config.settings import Point
 from recem.records import Outcome, Report
 from recem.search.pruning import Rung
@@ -72,6 +74,8 @@ class Workload(Protocol):
     asked: StudyManifest
     """The study as it is declared now, with its metrics."""
     code: UserCode
+    subjects: dict[str, np.ndarray]
+    """For each held-out split, a number for each sample's subject. Empty if the data names none."""
 
     def configure(self, study: StudyManifest, point: Point) -> Configuration: ...
 

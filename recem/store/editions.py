@@ -28,6 +28,8 @@ class Change:
     """The shipped studies whose counts, margin or pruning have changed. That is then not taken for a user's edit."""
 
 
+GRIDS_IN_TURNS = 5
+"""The first edition whose design tries every cell of a small grid before it repeats one."""
 CHANGES = [
     Change(
         edition=2,
@@ -51,6 +53,7 @@ CHANGES = [
         newly_fixed={"background_shift": ("data.shifted",)},
         new_metrics=CLASS_METRICS,
     ),
+    Change(edition=GRIDS_IN_TURNS),
 ]
 EDITION = CHANGES[-1].edition
 NEWLY_REQUIRED = {"sensitivity": ["val.task_accuracy >= defaults - 0.01", "val.concept_accuracy >= defaults - 0.01"]}

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, model_validator
 from recem.class_balance import ClassBalance
 from recem.config.budget import Budget
 from recem.config.concept_metrics import CONCEPT_METRICS, for_data
-from recem.config.metrics import Metric, on_test
+from recem.config.metrics import NEGATIONS, Metric, lower_is_better, on_test, words
 from recem.config.options import Goal
 from recem.config.requirements import Requirement
 from recem.config.settings import DEFAULTS, Point, with_implied
@@ -18,11 +18,11 @@ from recem.credentials import without_credentials
 from recem.errors import some
 from recem.store.editions import NEWLY_REQUIRED, changes_since, lacking_metrics, old_behaviour
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 PACKED_VERSION = 2
 """The first version that can be packed."""
 
-FinalistOrigin = Literal["optimum", "smallest change", "tried"]
+FinalistOrigin = Literal["optimum", "smallest change", "cheaper", "tried"]
 
 
 class Inherited(BaseModel):
@@ -103,6 +103,8 @@ class Expectation(BaseModel):
     origin: FinalistOrigin
     gain: float | None = None
     deviation: float | None = None
+    serves: dict[str, list[str]] = Field(default_factory=dict)
+    """For each requirement, the changed settings without which the search expected it to be missed."""
 
 
 class Origin(BaseModel):
@@ -182,6 +184,8 @@ class StudyManifest(BaseModel):
     objectives: list[str]
     metrics: list[Metric] = Field(default_factory=list)
     """Their declarations, so that a report needs none of the user's code."""
+    samples: dict[str, int] = Field(default_factory=dict)
+    """For each metric that a function returns sample by sample, how many scores it first returned."""
     affects: dict[str, list[str]]
     """For each stage of a metric, the searched settings that can bear on it."""
     claims: list[dict[str, str]]
@@ -233,11 +237,20 @@ class StudyManifest(BaseModel):
             self.metrics = for_data(CONCEPT_METRICS.values(), self.most_corrections)
         if self.data is not None and "require" not in self.model_fields_set:
             self.require = NEWLY_REQUIRED.get(self.name, [])
+        if self.format_version < 4:
+            self._declare_doubtful_directions()
         self.command = [without_credentials(word) for word in self.command]
         self.train_command = [without_credentials(word) for word in self.train_command]
         if self.data is not None and self.data.path:
             self.data.path = without_credentials(self.data.path)
         return self
+
+    def _declare_doubtful_directions(self) -> None:
+        """Before format version 4, the word "negative" anywhere in a name turned the metric's direction round."""
+        for name in (*self.objectives, *(claim["metric"] for claim in self.claims)):
+            plain = lower_is_better(Metric(" ".join(word for word in words(name) if word not in NEGATIONS)))
+            if lower_is_better(self.metric(name)) is None and plain is not None:
+                self.metrics.insert(0, replace(self.metric(name), minimize=not plain))
 
     @property
     def dataset(self) -> DataFacts:

@@ -24,5 +24,6 @@ def pack(store: Store, target: Folder) -> Store:
     for name, rows in (tables | {"trials": trials}).items():
         table = pa.Table.from_pandas(rows, store.schemas[name], preserve_index=False)
         target.write(f"{name}/{PACKED}", encode(table))
+    packed.save_subjects(store.subjects)
     packed.save_study()
     return packed

@@ -59,6 +59,7 @@ CONCEPT_EPOCHS = {"stage": "string", "epoch": "int64", "kept": "bool"} | floats(
     "lr", "beta", "monitor", "val_task", "val_concept", "seconds", *(f"loss_{name}" for name in _LOSSES)
 )
 FUNCTION_EPOCHS = {"epoch": "int64"}
+_FUNCTION_DETAILS = {"samples": {"metric": "string", "scores": "doubles"}}
 _CONCEPT_DETAILS = {
     "curves": {"split": "string", "realigned": "bool", "step": "int64"}
     | floats("accuracy", "loss", "weighted_loss", "worst_error"),
@@ -91,7 +92,8 @@ def setting_columns(settings: Values) -> dict[str, str]:
 
 def schemas(study: StudyManifest) -> dict[str, pa.Schema]:
     """Of each table that a study has."""
-    details = {"epochs": epoch_columns(study)} | (_CONCEPT_DETAILS if study.workload == "concept" else {})
+    details = {"epochs": epoch_columns(study)}
+    details |= _CONCEPT_DETAILS if study.workload == "concept" else _FUNCTION_DETAILS
     if study.workload == "concept" and study.edition >= _CLASS_EDITION:
         details |= {name: details.get(name, {}) | columns for name, columns in _CLASS_DETAILS.items()}
     tables = {name: {"trial_id": "string"} | columns for name, columns in details.items()}

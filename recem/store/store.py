@@ -1,11 +1,13 @@
 """Writing and reading a study's tables: one Parquet file per trial in each, or one in all in a packed copy."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,6 +22,7 @@ from recem.store.study_file import MANIFEST, read_study, write_study
 
 PACKED = "packed.parquet"
 _INDEX = "trials-index.parquet"
+_SUBJECTS = "subjects.parquet"
 _READERS = 8
 _QUICK_TO_READ = 1000
 """Files."""
@@ -82,7 +85,9 @@ class Store:
         if new_logged:
             self._widen("epochs", new_logged)
             self.study.epoch_columns = known | floats(*new_logged)
-        if new_metrics or new_logged:
+        new_samples = outcome.samples.keys() - self.study.samples.keys()
+        self.study.samples = outcome.samples | self.study.samples
+        if new_metrics or new_logged or new_samples:
             self.schemas = schemas(self.study)
             self.save_study()
 
@@ -167,6 +172,42 @@ class Store:
             return rows.loc[places.dropna().sort_values(kind="stable").index].reset_index(drop=True)
         present = self.folder.list(table)
         return self._read(table, [file for t in trials if (file := f"{t}.parquet") in present], None).to_pandas()
+
+    def sample_scores(self, trials: Iterable[str]) -> dict[tuple[str, str], np.ndarray]:
+        """By trial and metric, the score of each sample. Only confirm trials keep them."""
+        rows = self.details("samples", trials)
+        if "scores" in rows:  # a function's table has a row per metric, since their samples may differ
+            return {(trial, metric): scores for trial, metric, scores in rows.itertuples(index=False)}
+        return {
+            (trial, f"{split}.{name}"): own[name].to_numpy()
+            for (trial, split), own in rows.groupby(["trial_id", "split"])
+            for name in rows.columns.drop(["trial_id", "split", "sample"])
+        }
+
+    @cached_property
+    def subjects(self) -> dict[str, np.ndarray]:
+        """By split, a number for each sample's subject. Empty if the data names no subjects."""
+        if (content := self.folder.read(_SUBJECTS)) is None:
+            return {}
+        try:
+            rows = open_parquet(content).read().to_pandas()
+        except UNREADABLE:
+            self.damaged.add(self.folder.name(_SUBJECTS))
+            return {}
+        return {split: own["subject"].to_numpy() for split, own in rows.groupby("split")}
+
+    @property
+    def lacks_subjects(self) -> bool:
+        """Whether the data has subjects, and the store does not say which samples are whose."""
+        is_table = self.study.data is not None and self.study.data.name == "table"
+        return is_table and bool(self.study.defaults.get("data.subject")) and not self.subjects
+
+    def save_subjects(self, subjects: Mapping[str, np.ndarray]) -> None:
+        if subjects:
+            splits = np.repeat(list(subjects), [len(own) for own in subjects.values()])
+            table = pa.table({"split": splits, "subject": np.hstack(list(subjects.values()))})
+            self.folder.write(_SUBJECTS, encode(table))
+            self.subjects = dict(subjects)
 
     def index(self) -> None:
         """Copy all trials into one file, which spares readers from opening thousands.

@@ -29,6 +29,8 @@ class UserCode:
             self.files = user_files(own_packages, objects.imports)
         self._values = _joined(objects.values)
         self._imports = objects.imports
+        self.classes = [own for own in objects.definitions if isinstance(own, type)]
+        self.functions = [own for own in objects.definitions if not isinstance(own, type)]
         self.hashes = {file.label: file_hash(file) for file in self.files.values()}
         """By label: each file, and each function, class and variable that the roots can reach."""
         self.hashes |= self._values | _joined(objects.code)

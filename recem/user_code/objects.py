@@ -35,6 +35,8 @@ class ObjectHashes:
         """By label: the hash of each variable of that name."""
         self.imports: set[str] = set()
         """The modules that the code uses, or imports when it runs."""
+        self.definitions: list[Any] = []
+        """The user's functions and classes."""
         self._seen: dict[object, object] = {}
         self._hashed: dict[int, tuple[object, str]] = {}
         self._depth = 0
@@ -43,6 +45,7 @@ class ObjectHashes:
             self.code[label].append(self._hash(root))
         while self._waiting:
             definition = self._waiting.popleft()
+            self.definitions.append(definition)
             parts = self._class(definition) if isinstance(definition, type) else self._function(definition)
             self.code[self._label(definition)].append(digest(parts))
 
@@ -231,3 +234,19 @@ def _nested_instructions(code: CodeType) -> Iterator[dis.Instruction]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _nested_instructions(constant)
+
+
+def names_in(code: CodeType) -> set[str]:
+    """The globals, attributes and modules that some code names."""
+    return {step.argval for step in _nested_instructions(code) if step.opcode in dis.hasname}
+
+
+def strings_in(constant: object) -> Iterator[str]:
+    """The texts written in some code."""
+    if isinstance(constant, str):
+        yield constant
+    elif isinstance(constant, CodeType):
+        yield from strings_in(constant.co_consts)
+    elif isinstance(constant, tuple | frozenset):
+        for inner in constant:
+            yield from strings_in(inner)

@@ -14,6 +14,7 @@ from recem.search.protocols import TrialContext
 from recem.search.pruning import Ladder
 from recem.search.trials import TrialSpec
 from recem.training.inputs import Inputs
+from recem.workloads.concept.custom_settings import CustomSettingsCheck, WatchedSettings
 from recem.workloads.concept.trial import ConceptTrial
 from recem.workloads.facts import Provenance
 
@@ -31,16 +32,19 @@ def registered_code() -> dict[str, object]:
 
 
 class ConceptRunner:
-    def __init__(self, provenance: Provenance, user_code: str) -> None:
+    def __init__(self, provenance: Provenance, user_code: str, custom_check: CustomSettingsCheck) -> None:
         self.provenance = provenance
         self.user_code = user_code
+        self.custom_check = custom_check
         self.registered = [dict(registry.own) for registry in REGISTRIES]
 
     def run(self, spec: TrialSpec, inputs: Inputs, context: TrialContext) -> Outcome:
         for registry, own in zip(REGISTRIES, self.registered, strict=True):
             registry.own = dict(own)
+        settings = parse_complete(spec.configuration.values)
+        custom = WatchedSettings(settings.custom)
         trial = ConceptTrial(
-            settings=parse_complete(spec.configuration.values),
+            settings=settings.model_copy(update={"custom": custom}),
             seed=spec.seed,
             inputs=inputs,
             dist=context.dist,
@@ -62,4 +66,5 @@ class ConceptRunner:
         outcome.facts |= self.provenance.facts()
         if pruned:
             outcome.status = "pruned"
+        outcome.refusal = self.custom_check.complaint(list(spec.configuration.active), custom, outcome)
         return outcome

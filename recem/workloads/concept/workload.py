@@ -1,6 +1,7 @@
 """The workload of concept models: features, a base model, a realigner and their evaluation."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from recem.training.configuration import active, resolve
 from recem.training.inputs import Inputs, inputs_key, pixels_needed, prepare, read_data
 from recem.user_code.fingerprint import UserCode
 from recem.workloads.concept import timing
+from recem.workloads.concept.custom_settings import CustomSettingsCheck
 from recem.workloads.concept.description import describe
 from recem.workloads.concept.inheritance import as_first_declared, fixed_values, inherited_defaults, kept_defaults
 from recem.workloads.concept.runner import ConceptRunner, registered_code
@@ -45,6 +47,7 @@ class ConceptWorkload:
             notify(f"Warning: {warning}")
         for note in self.dataset.notes:
             notify(note)
+        self.subjects = self.dataset.held_out_subjects
         self.code = UserCode(registered_code())
         self._packages = sorted({*_PACKAGES, *self.code.libraries()})
         basis = Basis(inherited_defaults(self.dataset.defaults, stored), fixed, by_model)
@@ -114,7 +117,9 @@ class ConceptWorkload:
         return self._latest[1]
 
     def runner(self, study: StudyManifest) -> ConceptRunner:
-        return ConceptRunner(Provenance(study.code_id, self._packages), self.code.digest)
+        chosen = dict.fromkeys(chain(study.fixed, study.space, *study.compare.values()))
+        custom_check = CustomSettingsCheck(self.code, chosen)
+        return ConceptRunner(Provenance(study.code_id, self._packages), self.code.digest, custom_check)
 
     def notes_on_resuming(self, study: StudyManifest) -> list[str]:
         kept = kept_defaults(study, self.dataset.defaults)

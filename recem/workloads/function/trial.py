@@ -26,6 +26,7 @@ from recem.workloads.facts import Provenance, machine_facts
 from recem.workloads.function.settings import Setting, taken_columns
 
 _MOST_REPORTS = 1_000_000
+_MOST_SAMPLES = 10_000_000
 
 
 class _Pruned(BaseException):
@@ -126,8 +127,8 @@ class FunctionRunner:
             return Outcome("diverged", "the function returned NaN")
         if not isinstance(returned, Mapping):
             raise _Misuse(f"The train function must return a dict of metrics, such as {example}; got {returned!r:.80}.")
-        taken = taken_columns(self.settings)
-        metrics = _numbers(returned, "The train function returned", trial.final, taken)
+        outcome = _measured(returned, trial.final, taken_columns(self.settings))
+        metrics = outcome.metrics
         for objective in self.objectives:
             if objective.name not in metrics:
                 found = some([repr(name) for name in returned]) or "nothing"
@@ -136,11 +137,43 @@ class FunctionRunner:
                 return Outcome("diverged", f"{objective.name} is not finite")
         if not math.isfinite(trial._monitor):
             return Outcome("diverged", "the last value given to trial.report is not finite")
-        return Outcome(metrics=metrics)
+        return outcome
 
 
 def metric_column(name: str, taken: Collection[str]) -> str:
     return f"metric.{name}" if name in taken else name
+
+
+def _measured(returned: Mapping[Any, Any], final: bool, taken: Collection[str]) -> Outcome:
+    """A metric that comes as one score per sample is their mean. A confirm trial keeps the scores too."""
+    by_sample = {name: scores for name, value in returned.items() if (scores := _scores(name, value)) is not None}
+    means = {name: scores.mean() for name, scores in by_sample.items()}
+    outcome = Outcome(metrics=_numbers({**returned, **means}, "The train function returned", final, taken))
+    for name, scores in by_sample.items():
+        if (column := metric_column(name, taken)) in outcome.metrics:
+            outcome.samples[column] = len(scores)
+            if final:
+                outcome.add("samples", 1, metric=column, scores=[scores])
+    return outcome
+
+
+def _scores(name: str, value: Any) -> np.ndarray | None:
+    """(N,), or None if the value is no sequence of several."""
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().double().numpy()
+    if not isinstance(value, list | tuple) and math.prod(getattr(value, "shape", ())) == 1:
+        return None
+    try:
+        scores = np.asarray(value)
+    except (ValueError, RuntimeError, TypeError):  # lists of unequal lengths, or of tensors on a GPU
+        scores = np.array([])
+    is_one_row = 0 < scores.size == max(scores.shape)
+    if not is_one_row or scores.dtype.kind not in "biuf" or scores.size > _MOST_SAMPLES:
+        raise _Misuse(
+            f"The train function returned {value!r:.80} for {name!r}. A metric is one number, or a flat list or array "
+            f"of one for each of up to {_MOST_SAMPLES:,} samples."
+        )
+    return scores.astype(float).ravel()
 
 
 def _numbers(values: Mapping[Any, Any], source: str, final: bool, taken: Collection[str]) -> dict[str, float]:

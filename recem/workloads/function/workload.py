@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
+import numpy as np
+
 from recem.config.metrics import Metric, Stage, sign
 from recem.config.options import RunOptions
 from recem.config.requirements import Requirement
@@ -34,6 +36,7 @@ class FunctionWorkload:
         assert study.train is not None
         _check_usable(study, options)
         self._train = study.train
+        self.subjects: dict[str, np.ndarray] = {}
         tune_each = stored.tune_each if stored and study.compare else is_comparison(study)
         space = FunctionSpace(study, options, tune_each)
         self._settings = space.settings

@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -135,13 +134,13 @@ def test_a_released_study_keeps_its_scores_and_does_not_buy_its_gain_with_concep
     ("expected", "gain", "chance"),
     [
         (Expectation(origin="optimum", gain=1, deviation=1), 1.0, 0.921),  # 1 ± 0.707
-        (Expectation(origin="optimum", gain=0, deviation=0.1), 0.2, 0.673),  # a deviation of 0.5 gives 0.2 ± 0.447
-        (None, 0.8, 0.7815),  # 0 ± 2 gives 0.8 ± 0.894, with three degrees of freedom
+        (Expectation(origin="optimum", gain=4, deviation=0.1), 1.6, 0.963),  # a deviation of 2 gives 1.6 ± 0.894
+        (None, 1.0, 0.8045),  # 1 ± 1, with three degrees of freedom
     ],
 )
 def test_a_confirmed_gain_is_weighed_against_what_the_search_expected(expected, gain, chance):
     gap = Difference(mean=1, low=-2, high=4, p=0.4, seeds=4, over_samples=False, seed_deviation=2)
-    bet = _bet(gap, expected, vague=2, objective=SimpleNamespace(sign=1, margin=0, relative=False))
+    bet = _bet(gap, expected, least=0, sign=1)
     assert (bet.gain, bet.chance) == pytest.approx((gain, chance), abs=1e-3)
 
 

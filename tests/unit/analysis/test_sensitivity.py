@@ -9,7 +9,7 @@ from scipy import stats
 from recem import Choice
 from recem.analysis import health
 from recem.analysis.criterion import Criterion
-from recem.analysis.paired import difference, holm
+from recem.analysis.paired import SampleNoise, difference, holm
 from recem.analysis.sensitivity import analyse
 from recem.analysis.warp import Warp
 from recem.records import pareto_front
@@ -56,7 +56,8 @@ def test_noise_never_widens_a_safe_range():
         widths = [each.effects[name].safe.sum() for each in found]
         assert widths == sorted(widths, reverse=True)
     assert found[-1].verdict == "inconclusive"
-    assert found[-1].needed > 64
+    assert found[-1].needed is None  # it would take over 200,000 trials
+    assert bowl(0.05).needed > 64
 
 
 @pytest.mark.parametrize(("noise", "verdict"), [(0.001, "no_effect"), (0.03, "inconclusive"), (0, "no_effect")])
@@ -117,28 +118,28 @@ def test_the_warp_and_its_inverse():
 
 def test_without_samples_a_difference_is_a_paired_t_test():
     gaps = np.array([0.5, 1.2, 0.1, 0.9])
-    expected, found = stats.ttest_1samp(gaps, 0), difference(gaps)
+    expected, found = stats.ttest_1samp(gaps, 0), difference(gaps, np.zeros(4))
     assert (found.p, found.low, found.high) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
-    assert np.isnan(difference(gaps[:1]).p)
+    assert np.isnan(difference(gaps[:1], np.zeros(1)).p)
 
 
 @pytest.mark.parametrize(("seeds", "seed_noise"), [(5, 0.03), (2, 0.2)])
 def test_intervals_cover_over_both_seeds_and_samples(seeds, seed_noise):
     normal = np.random.default_rng(0).normal
     worlds = normal(0, seed_noise, (300, seeds, 1)) + normal(0, 1, (300, 1, 200)) + normal(0, 0.5, (300, seeds, 200))
-    found = [difference(world.mean(1), world) for world in worlds]
+    found = [difference(world.mean(1), np.zeros(seeds), SampleNoise.of_scores(world)) for world in worlds]
     assert 0.93 <= np.mean([gap.p > 0.05 for gap in found]) < 1
     assert all((gap.p > 0.05) == (gap.low < 0 < gap.high) for gap in found)
 
 
 def test_seeds_that_happen_to_agree_do_not_hide_the_samples_noise():
     by_sample = np.array([[1.0, 0, 0, 0], [0, 1, 0, 0]])  # averaged over seeds: variance 1/12 among 4 samples
-    found = difference(by_sample.mean(1), by_sample)
+    found = difference(by_sample.mean(1), np.zeros(2), SampleNoise.of_scores(by_sample))
     assert found.high - found.mean == pytest.approx(3.1824 * (1 / 48) ** 0.5, abs=1e-4)
 
 
 def test_holm():
-    family = [difference(np.array([1.0, 2.0])) for _ in range(3)]
+    family = [difference(np.array([1.0, 2.0]), np.zeros(2)) for _ in range(3)]
     for member, p in zip(family, (0.04, 0.01, 0.03), strict=True):
         member.p = p
     holm(family)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn import metrics
 
-from recem.analysis.paired import difference
+from recem.analysis.paired import SampleNoise
 from recem.evaluation.class_curves import ClassCurves, auc_states
 from recem.metrics import classes
 from recem.metrics.curves import concept_losses, predicted_classes
@@ -50,7 +50,7 @@ def test_the_samples_values_give_the_spread_over_fresh_test_sets():
     rng = np.random.default_rng(0)
     found = [scores(*draw(rng)) for _ in range(300)]
     spread = np.std([[score.mean for score in own] for own in found], axis=0)
-    errors = [[difference(np.zeros(2), np.stack([s.per_sample] * 2)).sample_error for s in own] for own in found[:20]]
+    errors = [[SampleNoise.of_scores(s.per_sample[None]).variance ** 0.5 for s in own] for own in found[:20]]
     assert np.mean(errors, axis=0) == pytest.approx(spread, rel=0.12)
 
 

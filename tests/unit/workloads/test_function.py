@@ -75,7 +75,7 @@ def test_every_fate_is_a_row(tmp_path):
         (None, "must return a dict"),
         ({"accuracy": 0.9}, "the objective 'val.accuracy'; it returned 'accuracy'"),
         ({"val.accuracy": "0.9"}, "'0.9' for 'val.accuracy'"),
-        ({"val.accuracy": np.ones(2)}, "one number"),
+        ({"val.accuracy": np.ones((2, 2))}, "one number"),
         ({"val.accuracy": 1, 3: 1}, "name is text"),
     ],
 )
