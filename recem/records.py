@@ -52,6 +52,8 @@ class Outcome:
     facts: dict[str, Any] = field(default_factory=dict)
     """Where and how it ran: the remaining columns of the trials table."""
     model: bytes | None = None
+    rungs: dict[int, float] = field(default_factory=dict)
+    """If it could be pruned, its monitor at the rungs that it reached."""
     misused: bool = False
     """Whether it failed because the user's code does not fit recem's interface, which no other trial would either."""
     refusal: str | None = None

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -29,7 +29,8 @@ HEALTH_TRIALS = 400
 class Findings:
     """What holds for any study. Each workload has a subclass that adds its own."""
 
-    def __init__(self, store: Store, margin: MarginsGiven = None) -> None:
+    def __init__(self, store: Store, margin: MarginsGiven = None, among: Collection[str] | None = None) -> None:
+        """With ``among``, only the trials with those ids count."""
         margins = Margins.of(margin)
         margins.check_names(store.study.columns)
         self.store = store
@@ -38,6 +39,8 @@ class Findings:
             self.study.margin = margins.general
             self.study.margin_given = True
         self.trials = store.trials()
+        if among is not None:
+            self.trials = self.trials[self.trials["trial_id"].isin(among)].reset_index(drop=True)
         self._measures: dict[str, Measure] = {}
         self.complete = self._with_stand_ins(self.trials[self.trials["status"] == "complete"])
         self.analysed_phases = ["explore", "optimize"] if self.study.goal == "tune" else ["explore"]

@@ -135,7 +135,8 @@ def train(
         trial = local_trial(found, chosen, seed, threads, to_stderr, UserCode(registered_code()).digest)
         tell = occasionally(to_stderr)
         for epoch in trial.steps():
-            tell(epoch.describe())
+            if not epoch.is_stored:
+                tell(epoch.describe())
         outcome = trial.outcome()
     if trial.context.cached:
         to_stderr(f"Taken from the cache in {cache_root() / 'stages'}: the trained {listed(trial.context.cached)}.")

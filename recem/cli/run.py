@@ -69,7 +69,7 @@ def run_command(
     preset: options.Preset = None,
     objective: Annotated[list[str] | None, Option(metavar="METRIC", help="What to optimize. Repeatable.")] = None,
     margin: options.Margin = None,
-    prune: Annotated[bool | None, Option(help="Stop poor optimize trials early, by ASHA.")] = None,
+    prune: Annotated[bool | None, Option(help="Stop optimize trials that fall behind the median.")] = None,
     workers_per_trial: Annotated[int, Option(min=1, metavar="N", help="DeepSpeed workers in one trial.")] = 1,
     cpus_per_worker: Annotated[
         int | None, Option(min=1, metavar="N", help="By default 1, or up to 8 for a worker with a whole GPU.")

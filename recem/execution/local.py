@@ -19,7 +19,6 @@ from recem.execution.watchdog import TimedOut, Watchdog, check_can_interrupt
 from recem.records import Outcome, Report
 from recem.search.coordinator import Coordinator
 from recem.search.protocols import Machines, Needs, TrialContext, Watcher, Workload
-from recem.search.pruning import MedianPruner
 from recem.search.trials import TrialResult, TrialSpec
 from recem.throttle import occasionally
 from recem.training.distributed import DistContext
@@ -67,7 +66,6 @@ class _LocalTrials:
         self._dist = dist
         self._notify = notify
         self._inputs: dict[str, Any] = {}
-        self._pruner = MedianPruner()
         self._retries = Retries()
         self._activity = Activity(timeout, notify)
         self.watchdog = Watchdog(self._activity, coordinator.publish)
@@ -116,4 +114,4 @@ class _LocalTrials:
 
         cache = HeldCache(self.holds, User(spec.trial_id, spec.seed))
         on_step = partial(self._activity.advance, spec.trial_id)
-        return TrialContext(self._dist, cache, self._pruner.should_stop, on_report, on_step)
+        return TrialContext(self._dist, cache, on_report, on_step)

@@ -33,11 +33,24 @@ class Choices:
         defaults = {name: study.defaults[name] for name in study.space}
         if study.goal == "tune" and not number and all(map(holds, study.ranges.values(), defaults.values())):
             return defaults
-        searched = len(self.sampler.results)
-        if searched > _GROWTH * self._predicted_at and any(one.relative for one in study.requirements):
-            self._predicted_at = searched
-            self.sampler.of_defaults = levels_of_defaults(Findings(self.store))
-        return self.sampler.ask(number)
+        known = self.plan.known_to(number)
+        if any(one.relative for one in study.requirements):
+            self._predict_defaults(known)
+        running = self.plan.running
+        pending = [
+            self.sampler.point_of(running[trial].row()) if trial in running else self.sampler.results[trial].point
+            for trial in self.plan.unknown_to(number)
+        ]
+        return self.sampler.ask(number, known, pending)
+
+    def _predict_defaults(self, known: list[str]) -> None:
+        """At fixed sizes of the search, so that a resumed study predicts what an uninterrupted one would have."""
+        size = len(self.plan.known_to(0))
+        while (larger := int(_GROWTH * size) + 1) <= len(known):
+            size = larger
+        if size != self._predicted_at:
+            self._predicted_at = size
+            self.sampler.of_defaults = levels_of_defaults(Findings(self.store, among=known[:size]))
 
     def open_round(self) -> Round:
         self.study.rounds.append(self._next_round())

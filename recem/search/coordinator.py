@@ -1,7 +1,7 @@
 """Hands out a study's trials and records their results. It knows nothing of what they train, or where."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from recem.errors import InputError, StudyFailed, unknown
@@ -57,14 +57,13 @@ class Coordinator:
 
     def ask(self) -> TrialSpec | None:
         """The next trial, or None if there is none or it depends on trials still running."""
+        self.plan.make_room_for(self.slots)
         if self._has_ended or not self.steering.adjust(self.slots):
             return None
-        spec = self.plan.next(self._choices, self.slots)
+        spec = self.plan.next(self._choices)
         # Under a time budget the counts are a guess until a trial has been timed.
         is_timed = self.steering.pace is None or self.steering.pace.measured > 0 or not self.plan.running
         self._has_ended = spec is None and self.plan.phase is None and is_timed
-        if spec and spec.phase == "optimize" and self.store.study.prune:
-            return replace(spec, may_prune=True, usual_epochs=self.plan.usual_epochs())
         return spec
 
     def tell(self, result: TrialResult) -> None:

@@ -1,10 +1,12 @@
 """Which trial comes next: explore, then optimize, then confirm, less what the store already holds.
 
-It reads the study's counts each time, so they may change while it runs.
+It reads the study's counts each time, so they may change while it runs. What it hands out never depends on the order
+in which trials finish: each suggestion rests on a fixed set of earlier ones, and waits for them.
 """
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from statistics import median_low
 from typing import Any, Protocol
 
@@ -12,6 +14,7 @@ from recem.config.settings import Point
 from recem.hashing import digest
 from recem.search.design import sobol_points
 from recem.search.protocols import Workload
+from recem.search.pruning import median_bars
 from recem.search.trials import Configuration, TrialSpec
 from recem.store.editions import GRIDS_IN_TURNS
 from recem.store.manifest import Round, StudyManifest, Suggestion
@@ -57,8 +60,8 @@ class Plan:
         self._is_round_in_doubt = study.open_round is not None
         """Whether the search may have changed since the finalists were chosen, as by a retried trial."""
         self._results: list[Row] = []
-        self._searched = 0
-        self._epochs: list[int] = []
+        self._epochs: dict[str, int] = {}
+        self._most_slots = 1
         for row in rows:
             self.record(row)
         self._arms: list[tuple[Any, Point]] = list(study.compare.items()) if study.tune_each else [(None, {})]
@@ -110,7 +113,36 @@ class Plan:
         counts = self.study.counts
         return map(self._explore_trial, range(counts.explore * len(self._arms) * counts.seeds))
 
-    def next(self, chooser: Chooser, slots: int) -> TrialSpec | None:
+    def unknown_to(self, number: int) -> list[str]:
+        """The earlier trials that a suggestion does not wait for, and so is not told of even if they have ended.
+
+        Two for each other worker keep them all busy while trials' lengths vary twofold. At least half of the explore
+        trials are known.
+        """
+        counts = self.study.counts
+        explore = counts.explore * len(self._arms) * counts.seeds
+        first = max(explore + number - 2 * (self._most_slots - 1), (explore + 1) // 2)
+        explored = [self._trial_id("explore", position) for position in range(first, explore)]
+        return explored + [self._trial_id("optimize", index) for index in range(max(first - explore, 0), number)]
+
+    def known_to(self, number: int) -> list[str]:
+        """The trials that a suggestion rests on, in a fixed order."""
+        unknown = set(self.unknown_to(number))
+        own = self._trial_id("optimize", number)
+        return sorted(trial for row in self._results if (trial := row["trial_id"]) < own and trial not in unknown)
+
+    @property
+    def needs_all_explored(self) -> bool:
+        """Whether the next trial waits for every explore trial."""
+        if self.phase == "optimize":
+            return not any(trial.startswith("explore") for trial in self.unknown_to(self.passed["optimize"]))
+        return self.phase == "confirm"
+
+    def make_room_for(self, slots: int) -> None:
+        """The most slots so far count, so that losing a node changes no suggestion."""
+        self._most_slots = max(self._most_slots, slots)
+
+    def next(self, chooser: Chooser) -> TrialSpec | None:
         """The next trial, or None if there is none or it depends on trials still running."""
         if self._is_round_in_doubt and self.phase == "confirm" and not (self._again or self.running):
             self._is_round_in_doubt = False
@@ -121,7 +153,7 @@ class Plan:
             spec = self._again.popleft()
             self.running[spec.trial_id] = spec
             return spec
-        if phase is None or self._must_wait(phase, slots):
+        if phase is None or self._must_wait(phase):
             return None
         if phase == "explore":
             spec = self._explore_trial(self.passed[phase])
@@ -138,10 +170,9 @@ class Plan:
         self.running.pop(row["trial_id"], None)
         self.study.suggested.pop(row["trial_id"], None)
         if row["phase"] != "confirm":
-            self._searched += 1
             self._results.append({name: row[name] for name in ("trial_id", "config_id", "phase", "status")})
             if row["status"] == "complete" and row.get("epochs_run", 0) > 0:
-                self._epochs.append(int(row["epochs_run"]))
+                self._epochs[row["trial_id"]] = int(row["epochs_run"])
 
     def seeds_in_use(self) -> set[int]:
         """Those of the running trials, and of the planned ones that may share a base model with an earlier trial."""
@@ -157,15 +188,9 @@ class Plan:
             seeds.add(_BLOCK * latest.number + self.passed["confirm"] // len(latest.configurations))
         return seeds
 
-    def usual_epochs(self) -> int | None:
-        """The median over the complete trials of the search."""
-        return median_low(self._epochs) if self._epochs else None
-
-    def _must_wait(self, phase: str, slots: int) -> bool:
+    def _must_wait(self, phase: str) -> bool:
         if phase == "optimize":
-            # A suggestion made long before a worker is free, or before most of explore is in, knows too little.
-            exploring = sum(trial.startswith("explore") for trial in self.running)
-            return len(self.running) > slots or exploring > self._searched
+            return not self.running.keys() <= set(self.unknown_to(self.passed[phase]))
         has_finalists = self.study.open_round is not None and not self._is_round_in_doubt
         return phase == "confirm" and not has_finalists and bool(self.running)
 
@@ -217,7 +242,13 @@ class Plan:
             chooser.save()
         suggestion = self.study.suggested[trial_id]
         configuration = self.configure(suggestion.point)
-        return TrialSpec(trial_id, self.config_id(configuration), "optimize", configuration, suggestion.seed)
+        spec = TrialSpec(trial_id, self.config_id(configuration), "optimize", configuration, suggestion.seed)
+        return self._prunable(spec, self.known_to(index)) if self.study.prune else spec
+
+    def _prunable(self, spec: TrialSpec, known: list[str]) -> TrialSpec:
+        epochs = [self._epochs[trial] for trial in known if trial in self._epochs]
+        bars = median_bars(self.study.rungs[trial] for trial in known if trial in self.study.rungs)
+        return replace(spec, bars=bars, usual_epochs=median_low(epochs) if epochs else None)
 
     def _confirm_trial(self, position: int, chooser: Chooser) -> TrialSpec:
         latest = self.study.open_round or chooser.open_round()

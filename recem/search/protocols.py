@@ -9,7 +9,6 @@ import numpy as np
 
 from recem.config.settings import Point
 from recem.records import Outcome, Report
-from recem.search.pruning import Rung
 from recem.search.trials import Configuration, TrialSpec
 from recem.store.manifest import StudyManifest
 from recem.user_code.fingerprint import UserCode
@@ -52,8 +51,6 @@ class TrialContext:
 
     dist: "DistContext"
     cache: "Cache"
-    should_stop: Callable[[Rung], bool]
-    """Asked at each rung of a trial that may be pruned."""
     on_report: Callable[[Report], None]
     on_step: Callable[[], None] = lambda: None
     """A sign of progress within an epoch. It must cost next to nothing."""

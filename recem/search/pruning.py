@@ -1,42 +1,35 @@
 """When a trial may be stopped early, and whether it is."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from statistics import median
-from typing import NamedTuple
 
 RUNGS = (25, 50)
 """Percentages of a trial's epochs."""
 
 
-class Rung(NamedTuple):
-    percent: int
-    monitor: float
-    """Lower is better."""
-
-
 class Ladder:
-    """One trial's way past the rungs."""
+    """One trial's way past the rungs. Without ``bars`` it is never stopped."""
 
-    def __init__(self, should_stop: Callable[[Rung], bool], may_prune: bool) -> None:
-        self._should_stop = should_stop
-        self._ahead = list(RUNGS) if may_prune else []
+    def __init__(self, bars: Mapping[int, float] | None) -> None:
+        self._bars = bars or {}
+        self._ahead = [] if bars is None else list(RUNGS)
+        self.monitors: dict[int, float] = {}
+        """At each rung that it has reached."""
 
     def stops_at(self, progress: float, monitor: float) -> bool:
-        """Call it after each epoch. ``progress`` runs from 0 to 1."""
-        if self._ahead and self._ahead[0] <= 100 * progress < 100:
-            return self._should_stop(Rung(self._ahead.pop(0), monitor))
-        return False
+        """Call it after each epoch. ``progress`` runs from 0 to 1, and a lower ``monitor`` is better."""
+        if not (self._ahead and self._ahead[0] <= 100 * progress < 100):
+            return False
+        rung = self._ahead.pop(0)
+        self.monitors[rung] = float(monitor)
+        return rung in self._bars and monitor > self._bars[rung]
 
 
-class MedianPruner:
-    """ASHA's rule at a reduction factor of 2: a trial goes on if it is no worse than the median of earlier ones."""
-
-    def __init__(self) -> None:
-        self._monitors: dict[int, list[float]] = defaultdict(list)
-
-    def should_stop(self, rung: Rung) -> bool:
-        earlier = self._monitors[rung.percent]
-        worse = bool(earlier) and rung.monitor > median(earlier)
-        earlier.append(rung.monitor)
-        return worse
+def median_bars(earlier: Iterable[Mapping[int, float]]) -> dict[int, float]:
+    """From earlier trials' monitors at each rung: a trial goes on if it is no worse than their median."""
+    monitors = defaultdict(list)
+    for trial in earlier:
+        for rung, monitor in trial.items():
+            monitors[rung].append(monitor)
+    return {rung: median(values) for rung, values in monitors.items()}

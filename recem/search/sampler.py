@@ -23,7 +23,7 @@ from recem.store.manifest import StudyManifest
 _LEAST_FOR_GP = 8
 _MOST_FOR_GP = 200
 """Past this many trials, the Gaussian process sees the best and the latest."""
-_MOST_RUNNING_FOR_GP = 16
+_MOST_RUNNING_FOR_GP = 30
 _MOST_SUGGESTIONS_BY_GP = 300
 """Each takes a few tenths of a second, which a study of thousands of short trials would feel."""
 _MOST_FOR_TPE = 400
@@ -64,55 +64,54 @@ class Sampler:
         self._ordered = {name: values for name, span in self.ranges.items() if (values := _in_order(span))}
         self._distributions = {name: distribution(span) for name, span in self.ranges.items()}
         self._distributions |= {name: IntDistribution(0, len(values) - 1) for name, values in self._ordered.items()}
-        self.results: list[_Result] = []
-        self._scores_by_point: dict[tuple, list[float]] = defaultdict(list)
+        self.results: dict[str, _Result] = {}
+        """By trial."""
         for row in rows:
             self.tell(row)
 
     def tell(self, row: Mapping[str, Any]) -> None:
-        """An inactive setting gets a value at random, so that a model learns that it has no effect there."""
         if row["phase"] == "confirm":
             return
-        known = searched_point(row, self.ranges)
-        rng = np.random.default_rng(list(row["trial_id"].encode()))
-        point = {
-            name: known[name] if holds(span, known.get(name)) else span.at(rng.random())
-            for name, span in self.ranges.items()
-        }
         scores = [sign(metric) * counted_as(metric, row.get(metric.name)) for metric in self._objectives]
         if row["status"] != "complete":
             scores = [math.nan] * len(scores)
-        self.results.append(_Result(point, scores, {name: row.get(name, math.nan) for name in self._required}))
-        self._scores_by_point[tuple(point.values())].append(scores[0])
+        required = {name: row.get(name, math.nan) for name in self._required}
+        self.results[row["trial_id"]] = _Result(self.point_of(row), scores, required)
+
+    def point_of(self, row: Mapping[str, Any]) -> Point:
+        """An inactive setting gets a value at random, so that a model learns that it has no effect there."""
+        known = searched_point(row, self.ranges)
+        rng = np.random.default_rng(list(row["trial_id"].encode()))
+        return {
+            name: known[name] if holds(span, known.get(name)) else span.at(rng.random())
+            for name, span in self.ranges.items()
+        }
 
     @quietly()
-    def ask(self, number: int) -> Point:
-        """``number`` counts the study's suggestions."""
-        running = [suggestion.point for suggestion in self.study.suggested.values()]
+    def ask(self, number: int, known: list[str], running: list[Point]) -> Point:
+        """``number`` counts the study's suggestions. Only the results of the ``known`` trials are used."""
+        results = [self.results[trial] for trial in known]
+        wasted = _not_worth_repeating(results) | {tuple(point.values()) for point in running}
         seed = int(np.random.default_rng([self.study.seed, number]).integers(2**31))
-        scored = sum(not math.isnan(result.scores[0]) for result in self.results)
+        scored = sum(not math.isnan(result.scores[0]) for result in results)
         suits_gp = len(self._objectives) == 1 and len(running) <= _MOST_RUNNING_FOR_GP
         if suits_gp and scored >= _LEAST_FOR_GP and number < _MOST_SUGGESTIONS_BY_GP:
             sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=0)
             with threadpool_limits(1), suppress(RuntimeError, np.linalg.LinAlgError):  # a fit that fails ends no study
-                point = self._suggestion(self._scratch_study(sampler, _MOST_FOR_GP, running))
-                if not self._is_wasted(point, running):
+                point = self._suggestion(self._scratch_study(sampler, results, _MOST_FOR_GP, running))
+                if tuple(point.values()) not in wasted:
                     return point
         tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True)
-        study = self._scratch_study(tpe, _MOST_FOR_TPE, running)
+        study = self._scratch_study(tpe, results, _MOST_FOR_TPE, running)
         for _ in range(_TRIES_FOR_A_NEW_POINT):
-            if not self._is_wasted(point := self._suggestion(study), running):
+            point = self._suggestion(study)
+            if tuple(point.values()) not in wasted:
                 break
         return point
 
-    def _is_wasted(self, point: Point, running: list[Point]) -> bool:
-        """A configuration is worth repeating only while repeats may give other scores."""
-        repeats = [scores for scores in self._scores_by_point.values() if len(scores) > 1]
-        is_noiseless = bool(repeats) and all(np.nan_to_num(np.ptp(scores)) == 0 for scores in repeats)
-        return point in running or (is_noiseless and tuple(point.values()) in self._scores_by_point)
-
-    def _scratch_study(self, sampler: optuna.samplers.BaseSampler, most: int, running: list[Point]) -> optuna.Study:
-        results = self.results
+    def _scratch_study(
+        self, sampler: optuna.samplers.BaseSampler, results: list[_Result], most: int, running: list[Point]
+    ) -> optuna.Study:
         if len(results) > most:
             best = np.argsort([-result.scores[0] for result in results], kind="stable")[: most // 2]
             results = [results[index] for index in np.union1d(best, np.arange(len(results))[-most // 2 :])]
@@ -148,6 +147,16 @@ class Sampler:
             name: params[name] if isinstance(span, Choice) else span.rounded(params[name])
             for name, span in self.ranges.items()
         }
+
+
+def _not_worth_repeating(results: list[_Result]) -> set[tuple]:
+    """Every tried point, once repeats have shown that they give the same score."""
+    scores_by_point = defaultdict(list)
+    for result in results:
+        scores_by_point[tuple(result.point.values())].append(result.scores[0])
+    repeats = [scores for scores in scores_by_point.values() if len(scores) > 1]
+    is_noiseless = bool(repeats) and all(np.nan_to_num(np.ptp(scores)) == 0 for scores in repeats)
+    return set(scores_by_point) if is_noiseless else set()
 
 
 def _tamed(scores: np.ndarray) -> np.ndarray:

@@ -83,12 +83,13 @@ class Steering:
     def _plan_seeds(self) -> None:
         """Once, when explore is over. Without a budget the seeds only rise: there is no other use for the trials."""
         study = self.study
-        if self._seeds_are_planned or self.plan.phase in ("explore", None) or not study.counts.confirm:
+        if self._seeds_are_planned or not self.plan.needs_all_explored or not study.counts.confirm:
             return
-        if any(trial.startswith("explore") for trial in self.plan.running) and self.plan.phase == "confirm":
+        if any(trial.startswith("explore") for trial in self.plan.running):
             return
         self._seeds_are_planned = True
-        needed = seeds_to_confirm(Findings(self.store))
+        explored = [trial for trial in self.plan.finished if not trial.startswith("optimize")]
+        needed = seeds_to_confirm(Findings(self.store, among=explored))
         if needed is None:
             return
         self._shape.confirm_seeds = min(max(needed, _PLANNED_SEEDS[0]), _PLANNED_SEEDS[1])

@@ -24,9 +24,10 @@ class TrialSpec:
     seed: int
     label: str | None = None
     round: int | None = None
-    may_prune: bool = False
+    bars: dict[int, float] | None = None
+    """If it may be pruned: for each rung that earlier trials have reached, the monitor above which it stops."""
     usual_epochs: int | None = None
-    """Of the complete trials so far, for a workload that cannot tell how long it will train."""
+    """Of earlier complete trials, for a workload that cannot tell how long it will train."""
 
     @property
     def final(self) -> bool:

@@ -230,6 +230,8 @@ class StudyManifest(BaseModel):
     rounds: list[Round] = Field(default_factory=list)
     suggested: dict[str, Suggestion] = Field(default_factory=dict)
     """Optimize trials under way, kept so that a resumed one finds its checkpoint."""
+    rungs: dict[str, dict[int, float]] = Field(default_factory=dict)
+    """For each trial that could be pruned, its monitor at the rungs that it reached."""
 
     @model_validator(mode="after")
     def _bring_up_to_date(self) -> Self:

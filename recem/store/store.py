@@ -64,6 +64,9 @@ class Store:
         """The trials row goes last, so a trial that is there has all its details."""
         trial = row["trial_id"]
         self._make_room(outcome)
+        if outcome.rungs:
+            self.study.rungs[trial] = outcome.rungs
+            self.save_study()
         self.set_aside(self._suspect.pop(trial, ()))  # this run of the trial may not write over each
         for table, parts in outcome.tables.items():
             if table in self.schemas:  # a study keeps the tables of its edition

@@ -19,7 +19,7 @@ from recem.training.configuration import active, base_values, engine_name
 from recem.training.engines import Optimization
 from recem.training.finetuning import FineTuning
 from recem.training.inputs import Inputs, targets
-from recem.training.loop import Context, Epoch, Record, Task, batch_rows, drop_checkpoint, fit
+from recem.training.loop import Context, Epoch, Record, Task, batch_rows, drop_checkpoint, fit, replay
 from recem.training.network import Objective, build_model, for_inference
 from recem.training.schedules import beta_at
 
@@ -94,8 +94,10 @@ def train_base(
         for_inference(base.model).load_state_dict(stored.parts["model"])
         if base.finetuning:
             base.finetuning.network.load_state_dict(stored.parts["backbone"])
-        context.history += stored.notes["history"]
         context.cached.append(_CACHED_BASE)
+        for stage in base.model.stages:
+            records = [record for record in stored.notes["history"] if record["stage"] == stage]
+            yield from replay(records, _epochs(settings, stage), context)
         return base
 
     train = inputs.splits["train"]
@@ -130,6 +132,10 @@ def _untrained(key: str, settings: Settings, inputs: Inputs, context: Context) -
     return Base(key, model.to(device), finetuning, inputs, context)
 
 
+def _epochs(settings: Settings, stage: str) -> int:
+    return settings.train.head_epochs if stage == "labels" else settings.train.epochs
+
+
 def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Task:
     """``truth`` is that of the training split, or of the ``subset`` of its rows."""
     model = base.model
@@ -141,7 +147,7 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(stage == "joint" or name.startswith("head.") == labels_only)
     finetuning = None if labels_only else base.finetuning
-    epochs = options.head_epochs if labels_only else options.epochs
+    epochs = _epochs(settings, stage)
     train = base.inputs.splits["train"]
     val = base.inputs.splits["val"]
     fixed = [] if finetuning else [base.encode(train, subset), base.encode(val)]

@@ -28,6 +28,8 @@ class Epoch(NamedTuple):
     stage: str
     progress: float
     monitor: float
+    is_stored: bool = False
+    """Whether it was trained earlier, and comes from a checkpoint or the cache."""
 
     def describe(self) -> str:
         return f"{self.progress:.0%} of the {self.stage} stage's epochs are done; validation loss {self.monitor:.4f}"
@@ -109,9 +111,9 @@ def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
         if stored:
             engine.restore_optimizer(stored.parts.get(f"optimizer{dist.rank}", {}))
             context.resumed += state.epoch
-        context.history += state.records
         for record in state.records:
             context.on_report(_report(record))
+        yield from replay(state.records, task.epochs, context)
         schedule = CheckpointSchedule(context.checkpoint_seconds, task.module.state_dict())
         while not _finished(task, state):
             record = _epoch(task, state, engine, context)
@@ -126,6 +128,13 @@ def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
     task.module.load_state_dict(best)
     task.module.eval()
     state.records[state.best_epoch - 1]["kept"] = True
+
+
+def replay(records: list[Record], epochs: int, context: Context) -> Generator[Epoch, None, None]:
+    """Go through a stage's stored epochs, so that a trial is pruned where it would have been without them."""
+    for record in records:
+        context.history.append(record)
+        yield Epoch(record["stage"], record["epoch"] / epochs, record["monitor"], is_stored=True)
 
 
 def to_end(epochs: Generator[Epoch, None, T]) -> T:

@@ -1,4 +1,4 @@
-"""The actor through which workers ask whether to begin and whether to go on, and tell how far they are."""
+"""The actor through which workers ask whether to begin, and tell how far they are."""
 
 import asyncio
 import threading
@@ -10,7 +10,6 @@ from recem.errors import ClusterFault
 from recem.execution.ray.causes import Process
 from recem.execution.ray.services import POLL_SECONDS, ServiceClient
 from recem.records import Report
-from recem.search.pruning import MedianPruner, Rung
 
 _SEND_SECONDS = 0.5
 
@@ -28,7 +27,6 @@ class MonitorActor:
         self._updates: list[Update] = []
         self._verdicts: dict[str, bool] = {}
         self._judged = asyncio.Event()
-        self._pruner = MedianPruner()
 
     async def exchange(self, verdicts: dict[str, bool]) -> list[Update]:
         """The driver says which nodes may be used, and takes the updates so far."""
@@ -51,9 +49,6 @@ class MonitorActor:
 
     async def post(self, update: Update) -> None:
         self._updates.append(update)
-
-    async def should_stop(self, rung: Rung) -> bool:
-        return self._pruner.should_stop(rung)
 
 
 def is_admitted(monitor: ServiceClient, attempt: str, processes: Sequence[Process]) -> bool:

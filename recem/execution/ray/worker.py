@@ -24,7 +24,6 @@ from recem.execution.ray.services import ServiceClient
 from recem.execution.ray.shipping import Shipment
 from recem.records import Outcome, Report
 from recem.search.protocols import TrialContext, TrialRunner
-from recem.search.pruning import Rung
 from recem.training.distributed import DistContext
 
 
@@ -49,7 +48,6 @@ class TrialWorker:
         self._node = ray.get_runtime_context().get_node_id()
         self._cache = ServiceClient(f"{first.study}-cache")
         self._monitor = ServiceClient(f"{first.study}-monitor")
-        self._reporting = ServiceClient(f"{first.study}-monitor")  # for the reporter's thread
         self._on_gpu = bool(first.placement.gpus)
         self._loaded: _Loaded | None = None
         self._inputs_key = ""
@@ -115,7 +113,7 @@ class TrialWorker:
                 whole = self._train(assignment, lambda report: None, lambda: None)
                 outcome = Outcome(whole.status, whole.error, facts=whole.facts)
             else:
-                with closing(Reporter(self._reporting, assignment.attempt, processes)) as reporter:
+                with closing(Reporter(self._monitor, assignment.attempt, processes)) as reporter:
                     outcome = self._train(assignment, reporter.report, reporter.step)
         except ClusterFault as fault:
             return Interrupted(str(fault))
@@ -131,7 +129,7 @@ class TrialWorker:
         self._loaded.shipment.enter_folder()  # Tune, or the last trial, may have left it
         user = User(spec.trial_id, spec.seed, assignment.study)
         cache = RemoteCache(self._cache, self._loaded.routes, user, on_report)
-        context = TrialContext(self.dist, cache, self._should_stop, on_report, on_step, cache.copy_images)
+        context = TrialContext(self.dist, cache, on_report, on_step, cache.copy_images)
         return self._loaded.runner.run(spec, self._inputs, context)
 
     def _fetch(self, key: str) -> Any:
@@ -140,6 +138,3 @@ class TrialWorker:
             return ray.get(reference)
         except ray.exceptions.RayError as error:
             raise ClusterFault(f"Its inputs did not arrive: {summary_of(str(error))}") from None
-
-    def _should_stop(self, rung: Rung) -> bool:
-        return self.dist.run_on_rank0(lambda: self._monitor.call("should_stop", rung))

@@ -1,6 +1,7 @@
 """Runs a concept model's trial on a worker, with whatever the user has registered."""
 
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from recem.config.settings import parse_complete
@@ -55,15 +56,17 @@ class ConceptRunner:
         trial.context.on_report = context.on_report
         trial.context.on_step = context.on_step
         trial.context.copy_images = context.copy_images
-        ladder = Ladder(context.should_stop, spec.may_prune)
+        ladder = Ladder(spec.bars)
         pruned = False
         with closing(trial.steps()) as epochs:
             for epoch in epochs:
-                if epoch.stage != "labels" and ladder.stops_at(epoch.progress, epoch.monitor):
-                    pruned = True
+                if epoch.stage != "labels" and spec.bars is not None:
+                    pruned = context.dist.run_on_rank0(partial(ladder.stops_at, epoch.progress, epoch.monitor))
+                if pruned:
                     break
         outcome = trial.outcome()
         outcome.facts |= self.provenance.facts()
+        outcome.rungs = ladder.monitors
         if pruned:
             outcome.status = "pruned"
         outcome.refusal = self.custom_check.complaint(list(spec.configuration.active), custom, outcome)

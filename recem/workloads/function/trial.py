@@ -60,7 +60,7 @@ class Trial:
         self._spec = spec
         self._context = context
         self._objective = objective
-        self._ladder = Ladder(context.should_stop, spec.may_prune and bool(spec.usual_epochs))
+        self._ladder = Ladder(spec.bars if spec.usual_epochs else None)
         self._epochs: dict[int, dict[str, float]] = {}
         self._monitor = 0.0
         self._pruned = False
@@ -112,6 +112,7 @@ class FunctionRunner:
         except (Exception, SystemExit) as error:
             outcome = Outcome("failed", describe_error(error))
         _add_epochs(trial._epochs, outcome)
+        outcome.rungs = trial._ladder.monitors
         outcome.facts = machine_facts(context.dist, started) | self.provenance.facts()
         outcome.facts["epochs_run"] = len(trial._epochs)
         return outcome

@@ -14,7 +14,7 @@ from recem import Study
 from recem.cache import DiskCache
 from recem.errors import StudyFailed
 from recem.records import Outcome
-from recem.search.pruning import MedianPruner, Rung
+from recem.search.pruning import Ladder, median_bars
 from recem.store import lock
 from recem.store.store import Store
 
@@ -29,20 +29,24 @@ def run(cli, name, out, *flags):
 
 def test_only_confirm_sees_test_data_and_only_optimize_is_pruned(tmp_path, cli):
     counts = ["--explore", 2, "--seeds", 1, "--optimize", 8, "--confirm", 1, "--confirm-seeds", 1]
-    run(
-        cli, "sensitivity", tmp_path, *counts, "--prune", "--set", "train.epochs=8", "--vary", "train.lr=log:1e-4..0.01"
-    )
+    flags = [*counts, "--prune", "--set", "train.epochs=8", "--vary", "train.lr=log:1e-4..0.01"]
+    run(cli, "sensitivity", tmp_path, *flags)
     trials = pd.read_parquet(tmp_path / "trials")
     assert (trials["test.task_accuracy"].notna() == (trials["phase"] == "confirm")).all()
     pruned = trials.query("status == 'pruned'")
     assert set(pruned["phase"]) == {"optimize"}
     assert pruned["epochs_run"].isin([2, 4]).all()
+    run(cli, "sensitivity", tmp_path / "from the cache", *flags)
+    columns = ["config_id", "status", "epochs_run"]
+    assert pd.read_parquet(tmp_path / "from the cache/trials")[columns].equals(trials[columns])
 
 
 def test_a_trial_is_pruned_if_it_is_worse_than_the_median_at_its_rung():
-    pruner = MedianPruner()
-    assert [pruner.should_stop(Rung(25, monitor)) for monitor in (3, 1, 2.5, 2.5)] == [False, False, True, False]
-    assert not pruner.should_stop(Rung(50, 9))
+    bars = median_bars([{25: 3}, {25: 1}])
+    assert [Ladder(bars).stops_at(0.25, monitor) for monitor in (2, 2.5)] == [False, True]
+    ladder = Ladder(bars)
+    assert not any(ladder.stops_at(progress, monitor) for progress, monitor in [(0.2, 9), (0.3, 1), (0.5, 9)])
+    assert ladder.monitors == {25: 1, 50: 9}
 
 
 def test_a_full_cache_is_one_warning(tmp_path, cli, monkeypatch):

@@ -256,7 +256,7 @@ def test_a_users_function_trains_on_the_device_that_it_is_given():
     settings = [Setting(name, [value], None) for name, value in values.items()]
     runner = FunctionRunner(study.train, settings, [recem.Metric("val.accuracy")], Provenance("", []))
     spec = TrialSpec("one", "", "explore", Configuration(values, values), seed=0)
-    outcome = runner.run(spec, None, TrialContext(DistContext(torch.device("cuda", 0)), None, None, print))
+    outcome = runner.run(spec, None, TrialContext(DistContext(torch.device("cuda", 0)), None, print))
     assert outcome.status == "complete", outcome.error
     assert outcome.facts["hardware"] == torch.cuda.get_device_name()
     assert outcome.metrics["val.concept_accuracy"] > 0.7
