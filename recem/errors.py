@@ -1,6 +1,5 @@
 """The errors that reach a user, and help in wording them."""
 
-import traceback
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 
@@ -34,12 +33,6 @@ class TrainingFailed(RuntimeError):
 
     def __str__(self) -> str:
         return f"The trial {self.status}: {self.error}"
-
-
-def describe_error(error: BaseException) -> str:
-    """One line for a trial's row."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {str(error)[:2000]} (in {place.name}, line {place.lineno})"
 
 
 def first_line(error: BaseException) -> str:

@@ -16,7 +16,7 @@ def process_preserved() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         stack.callback(setattr, sys, "excepthook", sys.excepthook)
-        stack.callback(_restore_environment, dict(os.environ))
+        stack.callback(restore_environment, dict(os.environ))
         stack.callback(logging.disable, logging.root.manager.disable)
         loggers = [logging.root, *logging.root.manager.loggerDict.values()]
         for logger in (logger for logger in loggers if isinstance(logger, logging.Logger)):
@@ -28,7 +28,7 @@ def process_preserved() -> Iterator[None]:
         yield
 
 
-def _restore_environment(before: dict[str, str]) -> None:
+def restore_environment(before: dict[str, str]) -> None:
     for name in os.environ.keys() - before.keys():
         del os.environ[name]
     os.environ.update({name: value for name, value in before.items() if os.environ.get(name) != value})

@@ -7,6 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 Status = Literal["complete", "pruned", "diverged", "failed"]
+Fault = Literal["crash", "disk"]
+"""Of the machine: one of a trial's processes was killed, or a disk is full or broken."""
 Columns = dict[str, Any]
 """Part of a table: a list or array per column."""
 FUNCTION_STAGE = "training"
@@ -40,6 +42,44 @@ class Report:
         return ", ".join([self.stage, *epoch, *values])
 
 
+@dataclass(frozen=True)
+class Reading:
+    """Something outside the program that a training function reads, with a hash of how it was found."""
+
+    kind: Literal["variable", "file", "listing", "tree"]
+    """A listing is the names of the files below a folder, and a tree is those files themselves."""
+    name: str
+    """A path is relative to the working folder if it lies within it."""
+    suffix: str = ""
+    """Of the files in a listing or a tree. Without one, they all count."""
+    is_certain: bool = True
+    """Whether it was seen being read. If it was only named, it may as well be where the function writes."""
+    content: str | None = None
+    """None if there is no such file."""
+    times: str | None = None
+    """Of the last changes, where there was too much to hash it all. They are compared only on one host."""
+    host: str = ""
+    """A hash of its name."""
+    is_new: bool = False
+    """Whether it was changed after this run of the study began."""
+    is_written: bool = False
+    """Whether the function was seen writing it."""
+    is_remote: bool = False
+    """Whether the driver does not see what the workers do, so that only they can tell a change."""
+
+    @property
+    def label(self) -> str:
+        if self.kind == "variable":
+            return f"the environment variable {self.name}"
+        if self.kind == "file":
+            return self.name
+        files = f"the {self.suffix} files in {self.name}" if self.suffix else f"the files in {self.name}"
+        return files if self.kind == "tree" else f"the list of {files}"
+
+    def differs_from(self, other: "Reading") -> bool:
+        return self.content != other.content or (self.host == other.host and self.times != other.times)
+
+
 @dataclass
 class Outcome:
     status: Status = "complete"
@@ -56,8 +96,14 @@ class Outcome:
     """If it could be pruned, its monitor at the rungs that it reached."""
     misused: bool = False
     """Whether it failed because the user's code does not fit recem's interface, which no other trial would either."""
+    fault: Fault | None = None
+    """If the machine may be to blame for its failure. It then runs again."""
     refusal: str | None = None
     """Why the study must stop, without storing this trial: going on would give wrong results."""
+    notes: list[str] = field(default_factory=list)
+    """For the user. Each is said once in a run."""
+    reads: list[Reading] = field(default_factory=list)
+    """What its function has read so far, beside its settings."""
 
     @property
     def epoch_columns(self) -> list[str]:

@@ -16,7 +16,6 @@ from recem.analysis.sensitivity import Sensitivity
 from recem.config.concept_metrics import CLASS_SCORES
 from recem.config.settings import Point
 from recem.config.space import spell
-from recem.credentials import without_credentials
 from recem.errors import counted, listed
 
 _SHARES_OF_CURVE = (0, 0.15, 0.35, 0.6, 1)
@@ -97,7 +96,7 @@ class ConceptFindings(Findings):
         words = list(self.study.train_command)
         for name, value in sorted(self.study.spelled_out(point).items()):
             if not name.startswith("metrics."):
-                words += ["--set", without_credentials(f"{name}={spell(value)}")]
+                words += ["--set", f"{name}={spell(value)}"]
         if trial is not None:
             words += ["--seed", str(trial["seed"])]
             if trial["backbone.finetune"] and trial["threads"] >= 1:  # a trial that was lost has no count of threads

@@ -18,6 +18,7 @@ from recem.analysis.sensitivity import Sensitivity
 from recem.analysis.table_findings import TableFindings
 from recem.config.metrics import MarginsGiven
 from recem.records import strict_json
+from recem.store.redaction import RedactedStore
 from recem.store.store import Store
 
 SUMMARY_VERSION = 1
@@ -25,7 +26,7 @@ SUMMARY_VERSION = 1
 
 def findings_of(store: Store, margin: MarginsGiven = None) -> Findings:
     kind = ConceptFindings if store.study.workload == "concept" else FunctionFindings
-    return kind(store, margin)
+    return kind(RedactedStore(store), margin)
 
 
 def summarize(findings: Findings | TableFindings) -> dict[str, Any]:

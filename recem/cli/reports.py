@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 def status(out: options.Out, as_json: options.Json = False) -> None:
     """Show a study's phase, counts, best score, running trials, failures and damaged files."""
     from recem.store import progress
+    from recem.store.redaction import RedactedStore
     from recem.store.store import Store
 
-    found = progress.status(Store.open(out))
+    found = progress.status(RedactedStore(Store.open(out)))
     state = "running" if found["running"] else "finished" if found["phase"] == "finished" else "not running"
     lines = [f"{found['study']} ({state})", progress_line(found)]
     lines += [f"  {phase:<9}{counts['done']}/{counts['planned']}" for phase, counts in found["phases"].items()]

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from recem.api.progress import failure_warning, many_failed, to_stderr
 from recem.cli import options, terminal
-from recem.credentials import without_credentials
+from recem.credentials import command_without_secrets
 from recem.errors import duration
 from recem.registry import own_entries
 
@@ -143,7 +143,7 @@ def run_command(
                 lines = report_lines(results, page)
     except KeyboardInterrupt:
         again = ["python", *sys.argv] if from_script else ["recem", *sys.argv[1:]]
-        resume = shlex.join(map(without_credentials, again))
+        resume = shlex.join(command_without_secrets(again))
         to_stderr(f"\nStopped. Finished trials are stored. To resume, run:\n  {resume}")
         raise SystemExit(128 + (signals[0] if signals else signal.SIGINT)) from None
     terminal.show(result, lines, as_json)

@@ -12,6 +12,7 @@ from recem.config.budget import Budget, parse_timeout
 from recem.config.metrics import Margins, MarginsGiven, Metric
 from recem.config.requirements import checked_requirements
 from recem.config.space import Range, checked_range, parse_assignments, parse_range
+from recem.config.storable import check_all_storable
 from recem.errors import InputError, unknown
 
 MOST_TRIALS = 200_000
@@ -99,6 +100,7 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         check_counts(self.counts)
+        check_all_storable({"--out": self.out, "--data": self.data, "--from": self.source, **self.fixed}, "--set")
         if self.seed is not None and not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**31):
             raise InputError(f"--seed takes a whole number from 0 to {2**31 - 1}; got {self.seed!r}.")
         if self.goal not in (None, *get_args(Goal)):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,6 +32,8 @@ class Uniform:
     high: float
 
     def __post_init__(self) -> None:
+        if max(abs(self.low), abs(self.high)) > sys.float_info.max / 2:
+            raise InputError("An end of a range is too large to store. A range must rise between two finite numbers.")
         if not (math.isfinite(self.high - self.low) and self.low < self.high):
             raise InputError(f"The range {self.low}..{self.high} must rise between two finite numbers.")
 

@@ -10,6 +10,7 @@ from recem.config.metrics import DEFAULT_MARGIN, Metric, check_margin
 from recem.config.options import RunKeywords
 from recem.config.requirements import checked_requirements
 from recem.config.space import Range, checked_range
+from recem.config.storable import check_all_storable
 from recem.errors import InputError, unknown
 from recem.isolation import process_preserved
 
@@ -100,6 +101,8 @@ class Study:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[^/\\\0]{1,100}", self.name):
             raise InputError(f"A study's name is a short text with no slash; got {self.name!r}.")
+        texts = [self.name, self.question, *self.show, *(claim.text for claim in self.claims)]
+        check_all_storable([*texts, *self.compare, *self.space, *self.defaults, *self.fixed], "The study")
         for name, span in self.space.items():
             checked_range(name, span)
             if name in self.fixed:

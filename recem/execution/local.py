@@ -1,6 +1,7 @@
 """``--address none``: trials run one by one in this process, where prints and breakpoints work."""
 
 import socket
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from recem.errors import InputError, Notify
 from recem.execution.activity import Activity
 from recem.execution.curves import Listeners, TensorBoardFiles
 from recem.execution.holds import HeldCache, Holds, User
+from recem.execution.interrupts import noting_interrupts
 from recem.execution.placement import Placement, this_machine
 from recem.execution.retries import Retries, Setback, timeout_error
 from recem.execution.watchdog import TimedOut, Watchdog, check_can_interrupt
@@ -78,13 +80,13 @@ class _LocalTrials:
         while outcome is None:
             attempts += 1
             outcome = self._attempt(spec)
-        if outcome.status == "failed" and not outcome.misused:
+        if outcome.status == "failed" and not (outcome.misused or outcome.refusal):
             self._notify(f"Trial {spec.trial_id} failed: {outcome.error}")
         self.listeners.end(spec, outcome)
         return TrialResult(spec, outcome, attempts)
 
     def _attempt(self, spec: TrialSpec) -> Outcome | None:
-        """None if the trial has timed out, and is to run again."""
+        """None if the trial is to run again."""
         key = self._workload.inputs_key(spec)
         if key not in self._inputs:
             self._inputs[key] = self._workload.inputs(spec)
@@ -92,22 +94,29 @@ class _LocalTrials:
         self._activity.start(spec.trial_id).node = node
         self.listeners.start(spec)
         try:
-            with self.watchdog.armed():
-                outcome = self._runner.run(spec, self._inputs[key], self._context(spec))
+            with self.watchdog.armed(), noting_interrupts() as was_interrupted:
+                outcome = self._runner.run(spec, self._inputs[key], self._context(spec, was_interrupted))
+                if was_interrupted():
+                    raise KeyboardInterrupt
         except TimedOut:
             facts = {"node": node, "seconds": self._activity.end(spec.trial_id, is_complete=False)}
             outcome = Outcome("failed", timeout_error(self._activity.timeout or 0, node), facts=facts)
-            final = self._retries.failed(spec.trial_id, Setback("timeout", outcome))
-            if final is None:
-                self._notify(f"Trial {spec.trial_id} runs again. {outcome.error}")
-            return final
+            return self._after(spec, Setback("timeout", outcome))
         self._activity.end(spec.trial_id, outcome.status == "complete")
-        return outcome
+        return self._after(spec, Setback(outcome.fault, outcome)) if outcome.fault else outcome
 
-    def _context(self, spec: TrialSpec) -> TrialContext:
+    def _after(self, spec: TrialSpec, setback: Setback) -> Outcome | None:
+        final = self._retries.failed(spec.trial_id, setback)
+        if final is None:
+            self._notify(f"Trial {spec.trial_id} runs again. {setback.outcome.error}")
+        return final
+
+    def _context(self, spec: TrialSpec, was_interrupted: Callable[[], bool]) -> TrialContext:
         tell = occasionally(self._notify)
 
         def on_report(report: Report) -> None:
+            if was_interrupted():
+                raise KeyboardInterrupt
             self._activity.advance(spec.trial_id, report)
             self.listeners.report(spec, [report])
             tell(f"{spec.trial_id}: {report}")

@@ -8,15 +8,15 @@ from typing import Literal
 from recem.errors import StudyFailed, counted, duration
 from recem.records import Outcome
 
-Kind = Literal["error", "crash", "timeout", "cluster"]
-MOST_ATTEMPTS: dict[Kind, int] = {"error": 4, "crash": 4, "timeout": 2, "cluster": 20}
+Kind = Literal["error", "crash", "timeout", "disk", "cluster"]
+MOST_ATTEMPTS: dict[Kind, int] = {"error": 4, "crash": 4, "timeout": 2, "disk": 4, "cluster": 20}
 STRIKES = 3
 """A node is given up once so many more trials have failed on it alone than have succeeded there since."""
 
 
 @dataclass(frozen=True)
 class Setback:
-    """An attempt without a result: the trial raised, its process died, it hung, or the cluster failed it."""
+    """An attempt without a result: the trial raised, a process died, it hung, or a disk or the cluster failed it."""
 
     kind: Kind
     outcome: Outcome
@@ -58,9 +58,10 @@ class Retries:
             is_last |= is_repeated or not self._has_room_without(_nodes_of(alike))
         if not is_last:
             return None
-        if setback.kind == "cluster":
+        if setback.kind in ("disk", "cluster"):
             raise StudyFailed(
-                f"The cluster has failed trial {trial_id} {len(alike)} times. The last time: {setback.outcome.error}\n"
+                f"The {setback.kind} has failed trial {trial_id} {len(alike)} times. "
+                f"The last time: {setback.outcome.error}\n"
                 "Finished trials are stored, and the same command resumes."
             )
         del self._setbacks[trial_id]

@@ -4,7 +4,6 @@ from recem.analysis.concept_findings import ConceptFindings
 from recem.analysis.findings import Findings
 from recem.analysis.summary import summarize
 from recem.config.space import spell
-from recem.credentials import without_credentials
 from recem.errors import some
 from recem.report import check_sections, class_sections, concept_sections, course_sections, listings, methods
 from recem.report import sensitivity_sentences as sentences
@@ -71,7 +70,7 @@ def _provenance(findings: Findings) -> dict[str, str]:
     fixed = [f"{name}={spell(value)}" for name, value in sorted(study.fixed.items()) if name not in study.space]
     phases = [f"{count} {phase}" for phase, count in trials["phase"].value_counts(sort=False).items()]
     facts = concept_sections.data_facts(findings) if isinstance(findings, ConceptFindings) else {}
-    facts["Fixed"] = ", ".join(map(without_credentials, fixed)) or "nothing"
+    facts["Fixed"] = ", ".join(fixed) or "nothing"
     if study.budget:
         facts["Budget"] = str(study.budget)
     facts["Trials"] = ", ".join(phases) or "none"

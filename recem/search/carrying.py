@@ -1,13 +1,14 @@
 """``--from``: a new study starts with those of another's trials that it could have run itself."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from recem.config.metrics import counted_as
+from recem.config.options import RunOptions
 from recem.config.settings import Point
 from recem.config.space import holds, searched_point, spell
 from recem.credentials import without_credentials
@@ -18,6 +19,7 @@ from recem.search.protocols import Workload
 from recem.search.trials import Configuration
 from recem.store.files import Folder
 from recem.store.manifest import Origin, StudyManifest
+from recem.store.redaction import Redaction
 from recem.store.schemas import CONCEPT_FACTS, TRIAL_FACTS
 from recem.store.store import Store
 from recem.user_code.fingerprint import edited
@@ -26,15 +28,30 @@ _DETAILS = ("epochs", "curves")
 """The tables in which a search trial has rows."""
 
 
-def note_source(study: StudyManifest, location: str, folder: Folder, is_new: bool) -> None:
+def note_source(
+    study: StudyManifest,
+    options: RunOptions,
+    folder: Folder,
+    is_new: bool,
+    changed_inputs: Callable[[StudyManifest], list[str]],
+) -> None:
+    assert options.source is not None
     if study.origin and study.origin.complete:
         return
     if not is_new and study.origin is None:
         raise InputError(f"--from starts a new study, and {folder.location} already holds one. Choose another --out.")
     if study.tune_each or not study.space:
         raise InputError("--from needs a study that searches. A comparison trains on fresh seeds.")
-    Store.open(location)
-    study.origin = Origin(location=without_credentials(location))
+    old = Store.open(options.source).study
+    study.origin = Origin(location=without_credentials(options.source))
+    changed = changed_inputs(old)
+    if changed and not options.allow_code_change:
+        raise InputError(
+            f"What your function reads has changed since the trials in {study.origin.location} ran: "
+            f"{some(changed, 6)}. Leave out --from or, if the change cannot affect any result, add --allow-code-change."
+        )
+    study.reads = {label: reading for label, reading in old.reads.items() if label not in changed}
+    study.working_folder = old.working_folder
 
 
 def carry_over(store: Store, source: Store, workload: Workload, allow_code_change: bool, notify: Notify) -> None:
@@ -82,6 +99,7 @@ class _Judge:
         self.new = plan.study
         self.ranges = self.new.ranges
         self.allow_code_change = allow_code_change
+        self._redactions = Redaction(old), Redaction(self.new)
         self.assumed: Point = {}
         if old.workload == "function":
             self.assumed = {name: value for name, value in self.new.defaults.items() if name not in old.defaults}
@@ -127,8 +145,11 @@ class _Judge:
         for name, value in configuration.active.items():
             if name in self.ranges and name not in point:
                 return f"have {name} outside its range"
-            if name in then and then[name] != value and not name.startswith(idle):
-                differences.append(f"{name}={spell(then[name])}, not {spell(value)}")
+            if name not in then or then[name] == value or name.startswith(idle):
+                continue
+            before, now = self._redactions[0].of(then[name], name), self._redactions[1].of(value, name)
+            if then[name] != now:  # a packed copy has no secrets, so its trials may have had any
+                differences.append(f"{name}={spell(before)}, not {spell(now)}")
         if differences:
             return f"have {some(differences, 8, '; ')}"
         if self.new.workload == "function" and (dropped := then.keys() - self.new.defaults.keys()):

@@ -6,6 +6,7 @@ from typing import Any
 
 from recem.errors import InputError, StudyFailed, unknown
 from recem.search.choosing import Choices
+from recem.search.inputs import record_inputs
 from recem.search.journal import Journal
 from recem.search.plan import Plan
 from recem.search.protocols import Watcher
@@ -32,11 +33,14 @@ class Coordinator:
     steering: Steering
     heartbeat: Heartbeat
     watcher: Watcher
+    allow_change: bool = False
+    """To what the function reads."""
 
     def __post_init__(self) -> None:
         self._choices = Choices(self.store, self.plan, self.sampler, self.watcher.notify)
         self._requirements = self.store.study.requirements
         self._has_ended = False
+        self._said: set[str] = set()
         self._told = 0
         self._from_cache = 0
         self._configurations: set[str] = set()
@@ -75,6 +79,11 @@ class Coordinator:
             raise InputError(str(outcome.error))
         if outcome.refusal:
             raise InputError(outcome.refusal)
+        if record_inputs(self.store.study, outcome.reads, self.allow_change):
+            self.store.save_study()
+        for note in (note for note in outcome.notes if note not in self._said):
+            self._said.add(note)
+            self.watcher.notify(note)
         self._check_width(result)
         self._check_required(result)
         row = _row(result)

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from recem.errors import InputError
 from recem.search.carrying import carry_over
 from recem.search.coordinator import Coordinator
+from recem.search.inputs import forget_outputs
 from recem.search.journal import Journal
 from recem.search.mending import Stored, mend
 from recem.search.pacing import Pace
@@ -65,11 +66,13 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
                 stored = mend(store, workload, False, watcher.notify)
                 rows = stored.rows
                 tally = _tally(store, stored)
-            with closing(Journal(store, rows)) as journal, _noting_changed_variables(store, workload.code, heartbeat):
+            with closing(Journal(store, rows)) as journal, _noting_own_changes(store, workload.code, heartbeat):
                 plan = Plan(study, workload, rows, stored.again)
                 steering = Steering(store, plan, pace, watcher.notify)
+                sampler = Sampler(study, rows)
+                allow_change = resolved.options.allow_code_change
                 coordinator = Coordinator(
-                    store, plan, tally, Sampler(study, rows), journal, steering, heartbeat, watcher
+                    store, plan, tally, sampler, journal, steering, heartbeat, watcher, allow_change
                 )
                 executor.run(coordinator, workload)
             coordinator.finish()
@@ -106,11 +109,12 @@ def _tally(store: Store, stored: Stored) -> Tally:
 
 
 @contextmanager
-def _noting_changed_variables(store: Store, code: UserCode, heartbeat: Heartbeat) -> Iterator[None]:
-    """Trials in this process may change the user's variables. The next run must not take that for an edit."""
+def _noting_own_changes(store: Store, code: UserCode, heartbeat: Heartbeat) -> Iterator[None]:
+    """Trials fill the user's logs and caches, and write files. The next run must not take that for an edit."""
     try:
         yield
     finally:
-        if not heartbeat.usurped and (changed := code.changed_since_recorded()):
-            store.study.code = (store.study.code or {}) | dict.fromkeys(changed, CHANGES_ITSELF)
+        changed = code.changed_since_recorded()
+        store.study.code = (store.study.code or {}) | dict.fromkeys(changed, CHANGES_ITSELF)
+        if (forget_outputs(store.study, code.recorded_at) or changed) and not heartbeat.usurped:
             store.save_study()

@@ -3,9 +3,12 @@
 from recem.config.metrics import sign
 from recem.config.options import RunOptions
 from recem.errors import InputError, Notify, some, unknown
+from recem.hashing import digest
 from recem.search.counts import flagged_counts, idle_phases, least_counts, set_counts
+from recem.search.inputs import ADVICE
 from recem.store.editions import changes_since
 from recem.store.manifest import FORMAT_VERSION, Declared, StudyManifest
+from recem.store.redaction import Redaction
 from recem.store.store import Store
 from recem.user_code.fingerprint import CHANGES_ITSELF, UserCode, edited
 
@@ -83,31 +86,33 @@ def _note_unrecorded_counts(study: StudyManifest, now: Declared, options: RunOpt
         notify(f"The study's file asks for more trials than are stored. To add them, give {' '.join(flags)}.")
 
 
-def check_code(store: Store, code: UserCode, allow_change: bool, notify: Notify) -> bool:
-    """Refuse to pool the trials of two versions of the user's code. Returns whether the code has changed."""
+def check_code(store: Store, code: UserCode, inputs: list[str], allow_change: bool, notify: Notify) -> bool:
+    """Refuse to pool trials across a change to the user's code, or to its ``inputs``. Returns whether there is one."""
     before = store.study.code
-    if before is None:
-        if code.roots:
-            notify("This study has not recorded your code so far, so an earlier edit to it would go unnoticed.")
-        return False
-    changed = edited(before, code.hashes)
+    if before is None and code.roots:
+        notify("This study has not recorded your code so far, so an earlier edit to it would go unnoticed.")
+    edits = edited(before or {}, code.hashes)
+    changed = edits + inputs
     if not changed:
         return False
     if allow_change:
         notify(f"Going on with changed code ({some(changed, 6)}). The report will say that the trials differ in it.")
     elif (store.trials(["status"])["status"] != "failed").any():
+        what = "Your code" if edits else "What your function reads"
         raise InputError(
-            f"Your code has changed since the trials in {store.folder.location} ran: {some(changed, 6)}. "
-            "Old and new trials would be pooled. Choose another --out to start afresh or, if the change cannot affect "
-            "any result, add --allow-code-change (in Python, allow_code_change=True)."
+            f"{what} has changed since the trials in {store.folder.location} ran: {some(changed, 6)}. {ADVICE}"
         )
     return True
 
 
-def record_code(study: StudyManifest, code: UserCode) -> None:
+def record_code(study: StudyManifest, code: UserCode, changed_inputs: list[str]) -> None:
+    """The next trial records those inputs anew."""
     before = study.code or {}
     if not study.code_id or edited(before, code.hashes):
         study.code_id = code.digest
+    if changed_inputs:
+        study.code_id = digest(study.code_id, changed_inputs)[: len(code.digest)]
+        study.reads = {label: reading for label, reading in study.reads.items() if label not in changed_inputs}
     study.code = before | {label: new for label, new in code.hashes.items() if before.get(label) != CHANGES_ITSELF}
 
 
@@ -123,12 +128,10 @@ def _check_same(stored: StudyManifest, asked: StudyManifest, location: str) -> N
         added_since = asked.defaults.keys() - stored.defaults.keys() - asked.fixed.keys()
         no_longer_registered = stored.defaults.keys() - asked.defaults.keys() - stored.fixed.keys()
         ignored = added_since | no_longer_registered
-    changes = [
-        f"{name} was {before.get(name, 'absent')}, and is now {now.get(name, 'absent')}"
-        for name in before | now
-        if name not in ignored and before.get(name) != now.get(name)
-    ]
-    if changes:
+    changed = [name for name in before | now if name not in ignored and before.get(name) != now.get(name)]
+    if changed:
+        before, now = (_identity(Redaction(study).of_study(study)) for study in (stored, asked))
+        changes = [f"{name} was {before.get(name, 'absent')}, and is now {now.get(name, 'absent')}" for name in changed]
         raise InputError(f"{location} holds a different study: {some(changes, 6, '; ')}. Choose another --out.")
 
 

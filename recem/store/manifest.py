@@ -16,6 +16,7 @@ from recem.config.settings import DEFAULTS, Point, with_implied
 from recem.config.space import Range, from_json, spell
 from recem.credentials import without_credentials
 from recem.errors import some
+from recem.records import Reading
 from recem.store.editions import NEWLY_REQUIRED, changes_since, lacking_metrics, old_behaviour
 
 FORMAT_VERSION = 4
@@ -227,6 +228,10 @@ class StudyManifest(BaseModel):
     """Hashes of the user's code; see ``user_code``."""
     code_id: str = ""
     """What new rows record as their ``code``. It changes only with an edit, and not with what else is loaded."""
+    reads: dict[str, Reading] = Field(default_factory=dict)
+    """By label, the files and environment variables that a function has read."""
+    working_folder: str = ""
+    """That their paths start from."""
     rounds: list[Round] = Field(default_factory=list)
     suggested: dict[str, Suggestion] = Field(default_factory=dict)
     """Optimize trials under way, kept so that a resumed one finds its checkpoint."""

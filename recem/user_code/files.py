@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 from pathlib import Path
 
@@ -45,8 +45,8 @@ class SourceFile:
                 yield from (f"{parent}.{alias.name}" for alias in node.names)
 
 
-@cache
-def _is_installed(file: str) -> bool:
+@lru_cache(maxsize=2**14)
+def is_installed(file: str) -> bool:
     path = Path(file).resolve()
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(map(path.is_relative_to, _INSTALLED))
 
@@ -69,7 +69,7 @@ def user_files(own_packages: Collection[str] = (), imported_later: Collection[st
         seen.add(name)
         waiting.append(name.rpartition(".")[0])
         file = loaded.get(name) or _locate(name)
-        is_own = file.endswith(".py") and (package in own_packages or not _is_installed(file))
+        is_own = file.endswith(".py") and (package in own_packages or not is_installed(file))
         if is_own and (source := _read(name, Path(file))):
             found[name] = source
             waiting += source.imports

@@ -2,6 +2,7 @@
 
 import platform
 import sys
+import time
 from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
@@ -22,6 +23,7 @@ class UserCode:
 
     def __init__(self, roots: Mapping[str, object]) -> None:
         self.roots = dict(roots)
+        self.recorded_at = time.time()
         own_packages = {_package(root) for root in roots.values()} - {"__main__", *sys.stdlib_module_names}
         self.files = user_files(own_packages)
         objects = ObjectHashes(roots, self.files)

@@ -7,7 +7,7 @@ import dis
 import inspect
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -17,6 +17,7 @@ import pandas as pd
 
 from recem.config.study import Study
 from recem.hashing import digest
+from recem.user_code.bytecode import argument, instructions, nested_instructions
 from recem.user_code.files import SourceFile
 
 _PLAIN = (type(None), bool, int, float, complex, str)
@@ -95,7 +96,7 @@ class ObjectHashes:
         if isinstance(value, dict):
             return [self._hash(list(value)), self._hash(list(value.values()))]
         if isinstance(value, CodeType):
-            steps = [(step.opname, self._hash(_argument(step, value))) for step in _instructions(value)]
+            steps = [(step.opname, self._hash(argument(step, value))) for step in instructions(value)]
             parameters = inspect.getargs(value)
             return [steps, parameters, value.co_argcount, value.co_exceptiontable]
         if isinstance(value, property):
@@ -133,7 +134,7 @@ class ObjectHashes:
         return [package, definition.__qualname__]
 
     def _function(self, function: FunctionType) -> list[str]:
-        steps = list(_nested_instructions(function.__code__))
+        steps = list(nested_instructions(function.__code__))
         self.imports |= {step.argval for step in steps if step.opname == "IMPORT_NAME"}
         names = list(dict.fromkeys(step.argval for step in steps if step.opcode in dis.hasname))
         read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
@@ -189,14 +190,7 @@ class ObjectHashes:
         return []
 
     def _is_own(self, definition: Any) -> bool:
-        if isinstance(definition, FunctionType):
-            module = definition.__globals__.get("__name__")
-        elif isinstance(definition, type):
-            module = definition.__module__
-        else:
-            return False
-        is_loaded_module = module in sys.modules and module != "__main__"
-        return module in self.files or not (is_loaded_module or _is_generated(definition))
+        return is_own(definition, self.files)
 
     def _label(self, definition: Any, suffix: str = "") -> str:
         if isinstance(definition, FunctionType):
@@ -205,6 +199,18 @@ class ObjectHashes:
 
     def _place(self, module: str | None) -> str:
         return f" in {self.files[module].label}" if module and module in self.files else ""
+
+
+def is_own(definition: Any, modules: Container[str]) -> bool:
+    """Whether it is a function or class of the user's, whose ``modules`` are those with a file."""
+    if isinstance(definition, FunctionType):
+        return is_own_module(definition.__globals__.get("__name__"), modules) and not _is_generated(definition)
+    return isinstance(definition, type) and is_own_module(definition.__module__, modules)
+
+
+def is_own_module(name: Any, modules: Container[str]) -> bool:
+    """A notebook's code is in ``__main__``, or in a module that cannot be imported."""
+    return name in modules or name == "__main__" or name not in sys.modules
 
 
 def _chosen_fields(value: Any) -> dict[str, Any]:
@@ -217,36 +223,3 @@ def _chosen_fields(value: Any) -> dict[str, Any]:
 def _is_generated(definition: Any) -> bool:
     """A method that a library wrote for a class, as for a named tuple."""
     return isinstance(definition, FunctionType) and definition.__globals__.get("__name__", "").startswith("namedtuple")
-
-
-def _instructions(code: CodeType) -> list[dis.Instruction]:
-    """Without line numbers, comments and docstrings, which change nothing."""
-    return [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
-
-
-def _argument(step: dis.Instruction, code: CodeType) -> object:
-    """Python 3.11's ``argval`` leaves out some constants, such as the names of keywords."""
-    return code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
-
-
-def _nested_instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from _instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested_instructions(constant)
-
-
-def names_in(code: CodeType) -> set[str]:
-    """The globals, attributes and modules that some code names."""
-    return {step.argval for step in _nested_instructions(code) if step.opcode in dis.hasname}
-
-
-def strings_in(constant: object) -> Iterator[str]:
-    """The texts written in some code."""
-    if isinstance(constant, str):
-        yield constant
-    elif isinstance(constant, CodeType):
-        yield from strings_in(constant.co_consts)
-    elif isinstance(constant, tuple | frozenset):
-        for inner in constant:
-            yield from strings_in(inner)

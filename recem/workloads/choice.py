@@ -15,7 +15,8 @@ def resolve_study(study: Study, options: RunOptions, notify: Notify) -> Resolved
 
         folder = Folder(options.out or f"runs/{study.name}")
         store = Store.find(folder)
-        return ResolvedStudy(options, folder, FunctionWorkload(study, options, store.study if store else None, notify))
+        workload = FunctionWorkload(study, options, store.study if store else None, folder.local, notify)
+        return ResolvedStudy(options, folder, workload)
 
     from recem.workloads.concept.workload import ConceptWorkload
 

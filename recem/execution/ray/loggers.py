@@ -15,6 +15,7 @@ from recem.errors import InputError
 from recem.records import Outcome, Report
 from recem.search.protocols import Workload
 from recem.search.trials import TrialSpec
+from recem.store.redaction import Redaction
 from recem.store.store import Store
 
 
@@ -99,6 +100,7 @@ class TuneLogger:
         self._callback = callback
         self._study = store.study.name
         self._workload = workload
+        self._redaction = Redaction(store.study)
         self._scratch = tempfile.TemporaryDirectory(prefix="recem-")
         self._folder = (store.folder.local or Path(self._scratch.name)) / "callbacks"
         self._trials: dict[str, _LoggedTrial] = {}
@@ -110,7 +112,8 @@ class TuneLogger:
             self._is_set_up = True
             self._callback.setup()
         if spec.trial_id not in self._trials:
-            trial = _LoggedTrial(spec, self._workload.as_given(spec.configuration.active), self._study, self._folder)
+            settings = self._workload.as_given(self._redaction.of(spec.configuration.active))
+            trial = _LoggedTrial(spec, settings, self._study, self._folder)
             trial.init_local_path()
             trial.set_status(Trial.RUNNING)
             self._trials[spec.trial_id] = trial

@@ -112,10 +112,10 @@ class Supervisor:
             self._succeed(attempt, ending)
             return
         self._shared.abandon(self._user(attempt.assignment.spec))
-        if isinstance(ending, Finished) and ending.outcome.misused:
+        if isinstance(ending, Finished) and (ending.outcome.misused or ending.outcome.refusal):
             self._store(attempt.assignment.spec, ending.outcome, attempts=1)
         elif isinstance(ending, Finished):
-            self._fail(attempt, Setback("error", ending.outcome, ending.nodes))
+            self._fail(attempt, Setback(ending.outcome.fault or "error", ending.outcome, ending.nodes))
         elif isinstance(ending, TurnedAway):
             if ending.unfit_node:
                 self._roster.exclude(ending.unfit_node, ending.reason)

@@ -5,7 +5,9 @@ from typing import Any
 from ray import tune
 
 from recem.errors import ClusterFault
+from recem.execution.interrupts import noting_interrupts
 from recem.execution.ray import nodes
+from recem.execution.ray.memory import MemoryGrowth, private_bytes
 from recem.execution.ray.messages import Assignment, Ending, Finished, Interrupted, TurnedAway
 from recem.execution.ray.monitor import is_admitted
 from recem.execution.ray.ranks import Ranks
@@ -34,6 +36,7 @@ class RecemTrial(tune.Trainable):
         first: Assignment = config["assignment"]
         self.worker = Ranks(first) if first.placement.workers > 1 else TrialWorker(first)
         self.monitor = ServiceClient(f"{first.study}-monitor")
+        self.memory = MemoryGrowth()
         self.is_spent = False
 
     def __repr__(self) -> str:
@@ -43,15 +46,25 @@ class RecemTrial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        """An error can leave CUDA unusable for good in its process. So after one on a GPU, Tune is made to ask for
-        another step, which raises: only then does it replace the worker.
+        """A worker is spent once it was told to end, or its memory keeps growing. So is one that had an error on a
+        GPU, which can leave CUDA unusable for good. Tune is then made to ask for another step, which raises: only
+        then does it replace the worker.
         """
         if self.is_spent:
             raise RuntimeError("This worker asks to be replaced.")
         assignment: Assignment = self.config["assignment"]
-        ending = self._attempt(assignment)
+        with noting_interrupts() as was_interrupted:
+            try:
+                ending = self._attempt(assignment)
+            except (KeyboardInterrupt, SystemExit):
+                if not was_interrupted():
+                    raise
+            if was_interrupted():
+                self.is_spent = True
+                ending = Interrupted("Its worker was terminated")
         has_failed = isinstance(ending, Finished) and ending.outcome.status == "failed"
-        self.is_spent = has_failed and bool(assignment.placement.gpus)
+        self.is_spent |= has_failed and bool(assignment.placement.gpus)
+        self.is_spent |= self.memory.is_leaking(private_bytes())
         return {"done": not self.is_spent, "ending": ending}
 
     def _attempt(self, assignment: Assignment) -> Ending:

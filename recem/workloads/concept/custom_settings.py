@@ -6,8 +6,8 @@ from typing import Any
 
 from recem.errors import listed
 from recem.records import Outcome
+from recem.user_code.bytecode import names_in, strings_in
 from recem.user_code.fingerprint import UserCode
-from recem.user_code.objects import names_in, strings_in
 
 
 class WatchedSettings(dict):

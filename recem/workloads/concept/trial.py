@@ -14,7 +14,7 @@ from recem.data.backbones.loading import check_blocks
 from recem.data.dataset import Dataset
 from recem.data.features import usable_cpus
 from recem.devices import local_device, unseen_gpu_warning
-from recem.errors import InputError, Notify, describe_error, some
+from recem.errors import InputError, Notify, some
 from recem.evaluation.scoring import evaluate
 from recem.interventions.realigners import Realigner
 from recem.records import Outcome, Report
@@ -27,6 +27,7 @@ from recem.training.inputs import Inputs, prepare
 from recem.training.loop import Context, Diverged, Epoch, to_end
 from recem.training.realigner_stage import train_realigner
 from recem.workloads.facts import machine_facts
+from recem.workloads.failures import failure
 
 Steps = Generator[Epoch, None, None]
 
@@ -66,7 +67,7 @@ class ConceptTrial:
         except BdbQuit:  # leaving a debugger is no result of the trial
             raise
         except Exception as error:
-            self._outcome = Outcome("failed", describe_error(error))
+            self._outcome = failure(error)
 
     def _stages(self) -> Steps:
         base = yield from train_base(self.settings, self.inputs, self.context)

@@ -1,10 +1,12 @@
 """A training function's settings may have any names and values. The store takes columns of one plain type."""
 
 import ast
+import copy
 import math
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import PurePath
 from typing import Any
 
@@ -32,14 +34,25 @@ class Setting:
             raise InputError(f"A setting's name is text; got {name!r}.")
         self.name = name
         self.column = f"config.{name}" if name in RESERVED else name
-        values = [_native(value) for value in values]
+        values = list(values)
         self._continuous = span is not None and not isinstance(span, Choice)
-        self.kind = self._kind_of(values, span)
+        self.kind = self._kind_of([_native(value) for value in values], span)
         self._originals: dict[Value, Any] = {}
         for value in values:
-            original = self._originals.setdefault(self.stored(value), value)
-            if original is not value and not (_is_literal(value) and original == value):
-                raise InputError(f"Two values of {name} are both written {self.stored(value)!r}. Use names for them.")
+            self._add(value)
+        if span is not None and self._continuous:  # the search comes to the ends as it does to any other value
+            self._originals |= {self.stored(end): self.kind(end) for end in corners(span)}
+
+    def _add(self, value: Any) -> None:
+        first, second = _native(self._originals.setdefault(self.stored(value), value)), _native(value)
+        if first is not second and not (_is_literal(second) and first == second):
+            raise InputError(f"Two values of {self.name} are both written {self.stored(value)!r}. Use names for them.")
+        # To scikit-learn, 1 is one feature and 1.0 is all of them. The store could not tell them apart.
+        if type(first) is not type(second) and first and not self._continuous:
+            raise InputError(
+                f"{self.name} is given both as {first!r} and as {second!r}, which your function may take differently. "
+                "Write the two alike if they mean the same, or use names for them."
+            )
 
     def _kind_of(self, values: list[Any], span: Range | None) -> type:
         if span is not None and self._continuous:
@@ -60,15 +73,18 @@ class Setting:
     @property
     def literals(self) -> list[str]:
         """The stored texts that stand for a Python literal."""
-        texts = {text: value for text, value in self._originals.items() if isinstance(text, str)}
+        texts = {text: _native(value) for text, value in self._originals.items() if isinstance(text, str)}
         return [text for text, value in texts.items() if _is_literal(value) and text == repr(value)]
 
     @property
     def objects(self) -> list[Any]:
         """The values that their stored text may not describe in full."""
-        return [
-            value for value in self._originals.values() if not _is_literal(value) or len(repr(value)) > _LONGEST_TEXT
-        ]
+        values = map(_native, self._originals.values())
+        return [value for value in values if not _is_literal(value) or len(repr(value)) > _LONGEST_TEXT]
+
+    @property
+    def declared(self) -> list[Any]:
+        return list(self._originals.values())
 
     def stored(self, value: Any) -> Value:
         value = _native(value)
@@ -84,9 +100,21 @@ class Setting:
         return isinstance(stored, self.kind)
 
     def given(self, stored: Value) -> Any:
-        if self._continuous and not isinstance(stored, str):
+        """The value as the user wrote it. It is the study's own, so a trial gets a copy."""
+        if self._continuous and stored not in self._originals and not isinstance(stored, str):
             return self.kind(stored)
         return self._originals.get(stored, stored)
+
+
+def own_copy(value: Any) -> Any:
+    """A deep copy. A mapped file stays on its disk, and what cannot be copied, such as a connection, is shared."""
+    if type(value) in (list, tuple):
+        return type(value)(map(own_copy, value))
+    if type(value) is dict:
+        return {key: own_copy(inner) for key, inner in value.items()}
+    with suppress(Exception):
+        return value if isinstance(value, np.memmap) else copy.deepcopy(value)
+    return value
 
 
 def taken_columns(settings: Iterable[Setting]) -> set[str]:
@@ -121,7 +149,8 @@ def _native(value: Any) -> Any:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, Integral | Real) and not isinstance(value, bool) and math.isfinite(value)
+    size: Any = abs(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    return size <= sys.float_info.max
 
 
 def _is_literal(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from recem.config.options import RunOptions
@@ -32,7 +33,9 @@ class FunctionSpace:
         for name, default in self.defaults.items():
             compared = [values[name] for values in study.compare.values() if name in values]
             ends = corners(self.searched[name]) if name in self.searched else ()
-            self.settings[name] = Setting(name, [default, *ends, *compared], self.searched.get(name))
+            is_overridden = tune_each and set_by_all(study, name) and isinstance(default, Real) and default in compared
+            values = [*ends, *compared] if is_overridden else [default, *ends, *compared]
+            self.settings[name] = Setting(name, values, self.searched.get(name))
 
     def _check(self, declared: Mapping[str, Any]) -> None:
         if missing := [name for name in declared if name not in self.defaults]:

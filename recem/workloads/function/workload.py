@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
@@ -20,10 +21,12 @@ from recem.search.trials import Configuration, TrialSpec
 from recem.store.manifest import FunctionFacts, StudyManifest
 from recem.store.schemas import FUNCTION_EPOCHS, TRIAL_FACTS, floats
 from recem.user_code.fingerprint import UserCode, package_versions
+from recem.user_code.reads.places import Surroundings, absolute
 from recem.workloads.facts import Provenance
+from recem.workloads.function.returns import metric_column
+from recem.workloads.function.runner import TRAIN, FunctionRunner
 from recem.workloads.function.settings import taken_columns
 from recem.workloads.function.space import FunctionSpace
-from recem.workloads.function.trial import FunctionRunner, metric_column
 
 if TYPE_CHECKING:
     from recem.execution.placement import Placement
@@ -32,10 +35,14 @@ _PACKAGES = ("numpy", "optuna", "pyarrow", "ray")
 
 
 class FunctionWorkload:
-    def __init__(self, study: Study, options: RunOptions, stored: StudyManifest | None, notify: Notify) -> None:
+    def __init__(
+        self, study: Study, options: RunOptions, stored: StudyManifest | None, out: Path | None, notify: Notify
+    ) -> None:
+        """``out`` is the study's folder, if that is local."""
         assert study.train is not None
         _check_usable(study, options)
         self._train = study.train
+        self._out = out
         self.subjects: dict[str, np.ndarray] = {}
         tune_each = stored.tune_each if stored and study.compare else is_comparison(study)
         space = FunctionSpace(study, options, tune_each)
@@ -43,7 +50,7 @@ class FunctionWorkload:
         objects = {
             f"the value of {name}": setting.objects for name, setting in space.settings.items() if setting.objects
         }
-        self.code = UserCode({"the train function": study.train} | objects)
+        self.code = UserCode({TRAIN: study.train} | objects)
         self._packages = sorted({*_PACKAGES, *self.code.libraries()})
         self.asked = self._describe(study, options, space, tune_each)
         for name in (*self.asked.objectives, *(claim["metric"] for claim in self.asked.claims)):
@@ -114,7 +121,13 @@ class FunctionWorkload:
     def runner(self, study: StudyManifest) -> FunctionRunner:
         objectives = [study.metric(name) for name in study.objectives]
         provenance = Provenance(study.code_id, self._packages)
-        return FunctionRunner(self._train, list(self._settings.values()), objectives, provenance)
+        surroundings = Surroundings(
+            modules={name: file.label for name, file in self.code.files.items()},
+            sources=frozenset(file.path for file in self.code.files.values()),
+            out=absolute(self._out) if self._out else None,
+            since=self.code.recorded_at,
+        )
+        return FunctionRunner(self._train, list(self._settings.values()), objectives, provenance, surroundings)
 
     def notes_on_resuming(self, study: StudyManifest) -> list[str]:
         return []

@@ -25,11 +25,12 @@ from recem.training import hardware
 from recem.training.distributed import DistContext
 from recem.training.engines import TorchEngine
 from recem.training.finetuning import FineTuning
+from recem.user_code.reads.places import Surroundings
 from recem.user_code.scripts import load_study
 from recem.workloads.concept.trial import local_trial
 from recem.workloads.facts import Provenance
+from recem.workloads.function.runner import FunctionRunner
 from recem.workloads.function.settings import Setting
-from recem.workloads.function.trial import FunctionRunner
 
 pytestmark = pytest.mark.gpu
 # `auto` is what a user gets: bf16, but for GPUs older than Ampere.
@@ -254,7 +255,8 @@ def test_a_users_function_trains_on_the_device_that_it_is_given():
     study = load_study(str(ROOT / "examples/pytorch_cbm.py"))[0]
     values = study.defaults | {"epochs": 2}
     settings = [Setting(name, [value], None) for name, value in values.items()]
-    runner = FunctionRunner(study.train, settings, [recem.Metric("val.accuracy")], Provenance("", []))
+    surroundings = Surroundings({}, frozenset(), None, since=0)
+    runner = FunctionRunner(study.train, settings, [recem.Metric("val.accuracy")], Provenance("", []), surroundings)
     spec = TrialSpec("one", "", "explore", Configuration(values, values), seed=0)
     outcome = runner.run(spec, None, TrialContext(DistContext(torch.device("cuda", 0)), None, print))
     assert outcome.status == "complete", outcome.error

@@ -239,11 +239,9 @@ def test_edited_counts_claims_and_margin_take_effect_and_flags_outlast_an_unedit
 
 
 def test_a_count_can_be_lowered_as_far_as_the_stored_trials(tmp_path):
-    calls = []
-
     def train(config, trial):
-        calls.append(config)
-        if len(calls) == 3:
+        if len(list((tmp_path / "trials").iterdir())) == 2 and not (tmp_path / "stopped").exists():
+            (tmp_path / "stopped").touch()
             raise KeyboardInterrupt
         return {"val.accuracy": 1}
 

@@ -1,0 +1,62 @@
+"""Tells whether a trial was told to stop. Its code may catch the exception, and return a half-trained result."""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import Any
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+_MOST_SIGNALS = 65_536
+
+
+@contextmanager
+def noting_interrupts() -> Iterator[Callable[[], bool]]:
+    """Gives a test of whether Ctrl-C or SIGTERM has come, even if the trial has set handlers of its own.
+
+    Those are taken out again at the end. Python gives signals to the main thread alone.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield lambda: False
+        return
+    _keep_children_apart()
+    received: set[int] = set()
+    with ExitStack() as stack:
+        reader, writer = map(stack.enter_context, socket.socketpair())
+        reader.setblocking(False)
+        writer.setblocking(False)
+        stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False))
+        for number in _STOPS:
+            if (handler := signal.getsignal(number)) is not None:
+                stack.callback(signal.signal, number, handler)
+            if callable(handler):
+                signal.signal(number, _insisting(handler, received))
+
+        def was_interrupted() -> bool:
+            with suppress(BlockingIOError):
+                received.update(reader.recv(_MOST_SIGNALS))
+            return not received.isdisjoint(_STOPS)
+
+        yield was_interrupted
+
+
+def _insisting(handler: Callable[[int, Any], Any], received: set[int]) -> Callable[[int, Any], None]:
+    """The command line raises only at the first signal. If a trial swallows that, the next must still get through."""
+    own_process = os.getpid()
+
+    def handle(number: int, frame: Any) -> None:
+        received.add(number)
+        handler(number, frame)
+        if os.getpid() == own_process:
+            raise KeyboardInterrupt
+
+    return handle
+
+
+@cache
+def _keep_children_apart() -> None:
+    """A pool ends its forked workers by SIGTERM, which must not pass for one to this process."""
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))

@@ -1,0 +1,81 @@
+"""A study as it may be shown and published: without its keys, tokens and passwords.
+
+The store itself keeps a setting that is one, since a resumed study must give it to its trials.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from recem.config.space import corners
+from recem.credentials import HIDDEN, command_without_secrets, is_secret_name, looks_random, secrets_in, without_secrets
+from recem.store.manifest import StudyManifest
+from recem.store.store import Store
+
+_MAY_HOLD_SECRETS = {"fixed", "fixed_by_model", "inherited", "defaults", "space", "compare", "function"}
+_MAY_HOLD_SECRETS |= {"question", "command", "train_command", "origin", "rounds", "suggested"}
+
+
+class Redaction:
+    def __init__(self, study: StudyManifest) -> None:
+        self._stand_ins: dict[str, dict[str, str]] = {}
+        """By setting, what is shown for each of its secret values."""
+        self.secrets: set[str] = set()
+        for name, values in _declared_values(study).items():
+            if not is_secret_name(name):
+                self.secrets.update(secrets_in(values))
+            elif len(values) == 1:
+                self._stand_ins[name] = {values[0]: HIDDEN}
+            else:  # several plain words, such as the columns to choose among, are no keys
+                hidden = filter(looks_random, values)
+                self._stand_ins[name] = {value: f"<hidden {place}>" for place, value in enumerate(hidden, start=1)}
+        self.secrets.update(value for stand_ins in self._stand_ins.values() for value in stand_ins)
+
+    def of(self, value: Any, setting: str = "") -> Any:
+        """Some JSON value, or a value of that setting."""
+        if isinstance(value, dict):
+            return {key: self.of(inner, key if key in self._stand_ins else setting) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self.of(inner, setting) for inner in value]
+        if not isinstance(value, str):
+            return value
+        return self._stand_ins.get(setting, {}).get(value) or without_secrets(value, self.secrets)
+
+    def of_study(self, study: StudyManifest) -> StudyManifest:
+        fields = study.model_dump(include=_MAY_HOLD_SECRETS)
+        fields |= {name: command_without_secrets(fields[name]) for name in ("command", "train_command")}
+        reads = {label: one for label, one in study.reads.items() if self.of(label) == label}
+        reads = {label: one for label, one in reads.items() if one.kind != "variable" or not is_secret_name(one.name)}
+        return StudyManifest.model_validate(study.model_dump() | self.of(fields) | {"reads": reads})
+
+
+def _declared_values(study: StudyManifest) -> dict[str, list[str]]:
+    """The texts that the study names for each setting."""
+    pairs = [pair for point in (study.defaults, study.fixed, *study.compare.values()) for pair in point.items()]
+    pairs += [(name, value) for name, span in study.ranges.items() for value in corners(span)]
+    found: dict[str, list[str]] = {}
+    for name, value in dict.fromkeys(pairs):
+        if isinstance(value, str) and value not in ("", "None") and not value.startswith("<hidden"):
+            found.setdefault(name, []).append(value)
+    return found
+
+
+class RedactedStore(Store):
+    """Reads another store. It saves no study, which would lose the secrets."""
+
+    def __init__(self, store: Store) -> None:
+        self._redaction = Redaction(store.study)
+        super().__init__(store.folder, self._redaction.of_study(store.study))
+        self.damaged = store.damaged
+
+    def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        trials = super().trials(columns)
+        for name in ("error", *self.study.defaults):
+            if name in trials and self.study.columns[name] == "string":
+                shown = {text: self._redaction.of(text, name) for text in trials[name].dropna().unique()}
+                trials[name] = trials[name].map(shown).astype(trials[name].dtype)
+        return trials
+
+    def save_study(self) -> None:
+        raise NotImplementedError("A redacted store is only read.")

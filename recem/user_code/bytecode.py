@@ -1,0 +1,44 @@
+"""Reads compiled code, since a function from a notebook or on a worker has no source to read."""
+
+import dis
+from collections.abc import Iterator
+from types import CodeType
+
+
+def instructions(code: CodeType) -> list[dis.Instruction]:
+    """Without line numbers, comments and docstrings, which change nothing."""
+    return [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
+
+
+def argument(step: dis.Instruction, code: CodeType) -> object:
+    """Python 3.11's ``argval`` leaves out some constants, such as the names of keywords."""
+    return code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+
+
+def nested_instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    for inner in nested_code(code):
+        yield from instructions(inner)
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """Itself, and the functions and comprehensions within it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+def names_in(code: CodeType) -> set[str]:
+    """The globals, attributes and modules that some code names."""
+    return {step.argval for step in nested_instructions(code) if step.opcode in dis.hasname}
+
+
+def strings_in(constant: object) -> Iterator[str]:
+    """The texts written in some code."""
+    if isinstance(constant, str):
+        yield constant
+    elif isinstance(constant, CodeType):
+        yield from strings_in(constant.co_consts)
+    elif isinstance(constant, tuple | frozenset):
+        for inner in constant:
+            yield from strings_in(inner)

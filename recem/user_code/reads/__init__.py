@@ -1,0 +1,1 @@
+"""What a training function reads beside its settings: files, folders, scripts and environment variables."""

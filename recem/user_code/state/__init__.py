@@ -1,0 +1,1 @@
+"""Keeps what one trial does to the user's variables from reaching the next."""

@@ -1,0 +1,151 @@
+"""The places in which a program keeps values between calls, behind one interface."""
+
+import gc
+import inspect
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+CONTAINERS = (dict, OrderedDict, defaultdict, Counter, list, deque, set)
+MISSING: Any = object()
+
+Values = dict[Any, Any]
+
+
+class Scope:
+    """Some variables by name, or the entries of one variable."""
+
+    def __init__(self, owner: Any, label: str = "{}", name: str | None = None) -> None:
+        """``label`` is for messages, with ``{}`` for a key. Entries go by the ``name`` of their variable."""
+        self.owner = owner
+        self._label = label
+        self.name = name
+
+    def label_of(self, key: object) -> str:
+        return self._label.replace("{}", str(key))
+
+    def name_of(self, key: object) -> str:
+        """By which the code refers to it."""
+        return self.name or str(key)
+
+    def read(self) -> Values:
+        return dict(self.owner)
+
+    def write(self, changes: Values) -> None:
+        """A value that is ``MISSING`` is deleted."""
+        for key, value in changes.items():
+            if value is MISSING:
+                del self.owner[key]
+            else:
+                self.owner[key] = value
+
+
+class Globals(Scope):
+    """Only those that a trial's code names."""
+
+    def __init__(self, owner: Values, label: str) -> None:
+        super().__init__(owner, label)
+        self.named: list[Collection[str]] = []
+
+    def read(self) -> Values:
+        names = (name for names in self.named for name in names if name == "__file__" or not name.startswith("__"))
+        return {name: self.owner[name] for name in names if name in self.owner}
+
+
+class ClassAttributes(Scope):
+    def read(self) -> Values:
+        return {
+            name: member
+            for name, member in vars(self.owner).items()
+            if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+        }
+
+    def write(self, changes: Values) -> None:
+        for name, value in changes.items():
+            if value is MISSING:
+                delattr(self.owner, name)
+            else:
+                setattr(self.owner, name, value)
+
+
+class Closure(Scope):
+    """Its owner has a function's cells by name."""
+
+    def read(self) -> Values:
+        values = {}
+        for name, cell in self.owner.items():
+            with suppress(ValueError):  # not yet assigned
+                values[name] = cell.cell_contents
+        return values
+
+    def write(self, changes: Values) -> None:
+        for name, value in changes.items():
+            if value is MISSING:
+                del self.owner[name].cell_contents
+            else:
+                self.owner[name].cell_contents = value
+
+
+class Defaults(Scope):
+    """Of a function's positional parameters."""
+
+    def read(self) -> Values:
+        code, defaults = self.owner.__code__, self.owner.__defaults__
+        return dict(zip(code.co_varnames[code.co_argcount - len(defaults) :], defaults, strict=False))
+
+    def write(self, changes: Values) -> None:
+        self.owner.__defaults__ = tuple((self.read() | changes).values())
+
+
+class Arguments(Scope):
+    """The positional ones that a ``partial`` holds."""
+
+    def __init__(self, owner: partial) -> None:
+        super().__init__(owner)
+        names: list[str] = []
+        with suppress(TypeError, ValueError):  # a compiled function has no signature
+            names = list(inspect.signature(owner.func).parameters)
+        self._names = [*names, *(f"argument {place + 1}" for place in range(len(names), len(owner.args)))]
+
+    def read(self) -> Values:
+        return dict(zip(self._names, self.owner.args, strict=False))
+
+    def write(self, changes: Values) -> None:
+        own = self.owner
+        own.__setstate__((own.func, tuple((self.read() | changes).values()), own.keywords, vars(own)))
+
+
+class Items(Scope):
+    """Of a list, a deque or a set."""
+
+    def read(self) -> Values:
+        return dict(enumerate(self.owner))
+
+    def write(self, changes: Values) -> None:
+        items = [item for _, item in sorted((self.read() | changes).items()) if item is not MISSING]
+        self.owner.clear()
+        (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(items)
+
+
+class CachedCalls(Scope):
+    """The arguments and results that ``functools.cache`` holds, by their ids. They can only be dropped, all at once."""
+
+    def read(self) -> Values:
+        function = self.owner
+        held = [value for value in gc.get_referents(function) if value is not vars(function)]
+        held = [value for value in held if type(value) not in (type, object) and value is not function.__wrapped__]
+        if function.cache_info().maxsize is None:
+            held = [value for table in held if type(table) is dict for value in table.values()]
+        else:  # the results stand by themselves, beside a table of the links between them
+            held = [value for value in held if not _is_table_of_links(value)]
+        return {id(value): value for value in held}
+
+    def write(self, changes: Values) -> None:
+        self.owner.cache_clear()
+
+
+def _is_table_of_links(value: object) -> bool:
+    return type(value) is dict and all(type(link).__name__ == "_lru_list_elem" for link in value.values())

@@ -1,0 +1,146 @@
+"""How the user's code uses each name: whether it only logs to it, and whether it fills it as a cache.
+
+Names are not told apart by their scope, and an unknown pattern counts as a read. Both err on the safe side.
+"""
+
+import dis
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from inspect import CO_VARARGS, CO_VARKEYWORDS
+from itertools import accumulate, chain, pairwise
+from types import CodeType
+
+from recem.user_code.bytecode import instructions, nested_code
+
+Statement = list[dis.Instruction]
+
+_ENDS = ("STORE_", "POP_", "RETURN_", "RAISE_", "DELETE_", "JUMP_", "FOR_ITER", "RESUME", "YIELD_")
+_LOCALS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE")
+_LOADS = (*_LOCALS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD")
+_STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
+_ADDERS = {"append", "appendleft", "extend", "add", "update"}
+_LOOKUPS_BY_NAME = {"globals", "vars", "eval", "__dict__"}
+_SELVES = {"self", "cls"}
+
+
+class Usage:
+    def __init__(self, codes: Iterable[CodeType]) -> None:
+        self._read: set[str] = set()
+        self._written: Counter[tuple[str, tuple]] = Counter()
+        """How many statements write each name, under each key."""
+        self._dependent: set[str] = set()
+        self._computed: set[str] = set()
+        self._read_whole: set[str] = set()
+        for code in chain.from_iterable(map(nested_code, codes)):
+            inputs = {*code.co_varnames[: _parameters(code)], *code.co_freevars} - _SELVES
+            if not inputs:
+                self._computed.add(code.co_name)  # as a cached property fills the attribute of its name
+            for statement in _statements(code):
+                self._add(statement, takes_inputs=bool(inputs))
+        self._dependent.update(name for (name, _), count in self._written.items() if count > 1)
+
+    @property
+    def logs(self) -> set[str]:
+        """The names that are only added to, counted up or printed, and so cannot reach a result."""
+        return set() if self._read & _LOOKUPS_BY_NAME else {name for name, _ in self._written} - self._read
+
+    def is_independent(self, name: str) -> bool:
+        """Whether what fills it is computed from its own key at most, and so from none of a trial's settings."""
+        return name in self._computed and name not in self._dependent
+
+    def is_read_whole(self, name: str) -> bool:
+        """Whether the code counts it, goes through it or hands it on. A cache is only looked up."""
+        return name in self._read_whole
+
+    def _add(self, statement: Statement, takes_inputs: bool) -> None:
+        write = _write_in(statement)
+        loads = [place for place, step in enumerate(statement) if step.opname.startswith(_LOADS)]
+        is_printed = bool(loads) and statement[loads[0]].argval == "print" and statement[-1].opname == "POP_TOP"
+        for place in [] if is_printed else loads:
+            if write is None or place != write[1]:
+                self._read.update(_names(statement[place]))
+                if not _is_looked_up(statement, place):
+                    self._read_whole.update(_names(statement[place]))
+        if any(step.argval == "getattr" for step in statement):
+            self._read.update(step.argval for step in statement if isinstance(step.argval, str))
+        if write is None:
+            return
+        name, _, key = write
+        self._written[name, tuple(step.argval for step in key)] += 1
+        is_one_of_several = any(step.is_jump_target for step in statement[1:])  # as in x = a if condition else b
+        if takes_inputs and (is_one_of_several or not _inputs(statement) <= _inputs(key) | {name}):
+            self._dependent.add(name)
+        if not takes_inputs or _calls_for_its_value(statement):
+            self._computed.add(name)
+
+
+def _parameters(code: CodeType) -> int:
+    return code.co_argcount + code.co_kwonlyargcount + (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
+
+
+def _statements(code: CodeType) -> Iterator[Statement]:
+    """Runs of instructions that end where a value is stored, dropped, returned or tested."""
+    statement: Statement = []
+    for step in instructions(code):
+        statement.append(step)
+        if step.opname.startswith(_ENDS):
+            yield statement
+            statement = []
+
+
+def _names(step: dis.Instruction) -> tuple[str, ...]:
+    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
+
+
+def _write_in(statement: Statement) -> tuple[str, int | None, Statement] | None:
+    """The name that a statement writes, the place of the load that only serves that, and the key under it."""
+    last = statement[-1]
+    is_update = any(step.opname == "BINARY_OP" and step.argrepr.endswith("=") for step in statement[-4:])
+    named = [place for place, step in enumerate(statement) if step.opname.startswith(_LOADS)]
+    if last.opname in _STORES:  # x = ..., or x += ...
+        own = [place for place in named if statement[place].argval == last.argval]
+        return last.argval, own[0] if own and is_update else None, []
+    if last.opname == "STORE_SUBSCR":  # x[key] = ..., or x[key] += ...
+        end = next((place for place, step in enumerate(statement) if step.opname == "COPY"), -1) if is_update else -1
+        return _subscripted(statement[:end])
+    for place in named:  # x.append(...), or x[key].append(...)
+        if statement[place].argval in _ADDERS and place - 1 in named:
+            return statement[place - 1].argval, place - 1, []
+        if statement[place].argval in _ADDERS and statement[place - 1].opname == "BINARY_SUBSCR":
+            return _subscripted(statement[: place - 1])
+    return None
+
+
+def _subscripted(steps: Statement) -> tuple[str, int, Statement] | None:
+    """Of steps that end with a container and a key on the stack."""
+    for place in reversed(range(len(steps) - 1)):
+        depths = list(accumulate(dis.stack_effect(step.opcode, step.arg, jump=False) for step in steps[place + 1 :]))
+        if depths[-1] == 1 and min(depths) >= 1:
+            return (steps[place].argval, place, steps[place + 1 :]) if steps[place].opname.startswith(_LOADS) else None
+    return None
+
+
+def _is_looked_up(statement: Statement, place: int) -> bool:
+    """As in ``key in x``, ``x[key]``, ``x.get(key)`` and ``if x``."""
+    after = statement[place + 1 :]
+    if not after or after[0].argval in ("get", "setdefault") or after[0].opname.startswith(("CONTAINS", "POP_JUMP")):
+        return True
+    depths = accumulate(dis.stack_effect(step.opcode, step.arg, jump=False) for step in after)
+    return next((step.opname for step, depth in zip(after, depths, strict=True) if depth < 1), "") == "BINARY_SUBSCR"
+
+
+def _inputs(steps: Statement) -> set[object]:
+    """The local variables that they read. ``config["size"]`` is another one than ``config["rate"]``."""
+    found: set[object] = set()
+    for step, after in pairwise([*steps, None]):
+        if step is not None and step.opname.startswith(_LOCALS):
+            found.update(set(_names(step)) - _SELVES)
+            if after is not None and after.opname == "LOAD_CONST" and isinstance(after.argval, str):
+                found.add((step.argval, after.argval))
+    return found
+
+
+def _calls_for_its_value(statement: Statement) -> bool:
+    """Beyond the call to ``append`` or its like, if there is one."""
+    calls = sum(step.opname.startswith("CALL") for step in statement)
+    return calls > (0 if statement[-1].opname.startswith("STORE_") else 1)
