@@ -93,16 +93,33 @@ class Prospects:
         return moved
 
     def is_better(self, point: np.ndarray, others: np.ndarray, evidence: float = EVIDENT) -> np.ndarray:
-        """For each of the others, whether the point is shown to gain enough over it, or is less likely to fail."""
+        """For each of the others, whether the point is shown to gain enough over it, or is less likely to fail.
+
+        A gain that is paid for in a required metric must be evident.
+        """
         lead, deviation = self.objective.lead(point, others)
-        gains = self.sign * lead > np.maximum(evidence * deviation, self.least_gain(point))
+        needed = np.full(len(others), evidence)
+        for requirement, predictor in self.required.items():
+            ahead, spread = predictor.lead(point, others)
+            needed[requirement.sign * ahead < -EVIDENT * spread] = max(evidence, EVIDENT)
+        gains = self.sign * lead > np.maximum(needed * deviation, self.least_gain(point))
         return (gains & self.objective.fit.predicts) | (self._excess_risk(others) > self._excess_risk(point[None]))
 
-    def serves(self, requirement: Requirement, point: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """For each of the others, whether it may miss the requirement, and the point is shown to do better there."""
+    def serves(
+        self, requirement: Requirement, point: np.ndarray, others: np.ndarray, surely: bool = False
+    ) -> np.ndarray:
+        """For each of the others, whether it may miss the requirement, and the point is shown to do better there.
+
+        ``surely``, it must be evident that the other misses it.
+        """
         predictor = self.required[requirement]
+        of_defaults = self.of_defaults[requirement]
+        values = predictor(others)
+        misses = self._shortfall(requirement, values) > 0
+        if surely:
+            misses &= ~(requirement.slack(values, of_defaults) > -EVIDENT * predictor.error(of_defaults))
         lead, deviation = predictor.lead(point, others)
-        return (self._shortfall(requirement, predictor(others)) > 0) & (requirement.sign * lead > EVIDENT * deviation)
+        return misses & (requirement.sign * lead > EVIDENT * deviation)
 
 
 def _deviation(predictor: Predictor) -> float:

@@ -33,13 +33,16 @@ def _each_undone(prospects: Prospects, point: np.ndarray, indices: np.ndarray) -
     return undone
 
 
-def justified(prospects: Prospects, point: np.ndarray, evidence: float = LIKELY) -> np.ndarray:
-    """Put back the defaults one at a time, until each change left is shown to gain or to serve a requirement."""
+def justified(prospects: Prospects, point: np.ndarray, strictly: bool = False) -> np.ndarray:
+    """Put back the defaults one at a time, until each change left is likely to gain or to serve a requirement.
+
+    ``strictly``, that must be evident. Whether a doubtful requirement is met is then left to the confirmation.
+    """
     while len(indices := changed(prospects, point)):
         undone = _each_undone(prospects, point, indices)
-        is_needed = prospects.is_better(point, undone, evidence)
+        is_needed = prospects.is_better(point, undone, EVIDENT if strictly else LIKELY)
         for requirement in prospects.required:
-            is_needed |= prospects.serves(requirement, point, undone)
+            is_needed |= prospects.serves(requirement, point, undone, surely=strictly)
         if is_needed.all():
             break
         idle = undone[~is_needed]
@@ -64,7 +67,7 @@ def smallest(prospects: Prospects, target: np.ndarray) -> np.ndarray:
         if worths.max() < whole - (1 - _MOST_OF_THE_GAIN) * abs(whole):
             break
         point = undone[worths.argmax()]
-    return justified(prospects, point, EVIDENT)
+    return justified(prospects, point, strictly=True)
 
 
 def cheapest(prospects: Prospects, target: np.ndarray, seconds: Predictor) -> np.ndarray:
@@ -81,10 +84,14 @@ def cheapest(prospects: Prospects, target: np.ndarray, seconds: Predictor) -> np
 
 
 def served(prospects: Prospects, point: np.ndarray) -> dict[str, list[str]]:
-    """For each requirement, the changed settings that it needs."""
+    """For each requirement, the changed settings that it needs. One that gains anyway is named only if surely so."""
     indices = changed(prospects, point)
     undone = _each_undone(prospects, point, indices)
-    needed = {str(one): indices[prospects.serves(one, point, undone)] for one in prospects.required}
+    gains = prospects.is_better(point, undone)
+    needed = {}
+    for one in prospects.required:
+        serves = prospects.serves(one, point, undone, surely=True) | (prospects.serves(one, point, undone) & ~gains)
+        needed[str(one)] = indices[serves]
     return {text: [prospects.space.names[index] for index in own] for text, own in needed.items() if len(own)}
 
 
