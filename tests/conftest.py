@@ -127,3 +127,23 @@ def analyze(cli, tmp_path):
         return json.loads(output) if code == 0 else (code, error)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def session():
+    """Two nodes, and a session on them in this process."""
+    import ray
+    from ray.cluster_utils import Cluster
+
+    from recem.isolation import process_preserved
+
+    nodes = Cluster()
+    try:
+        for _ in range(2):
+            nodes.add_node(num_cpus=1, include_dashboard=False)
+        with process_preserved():  # Ray sets PYTHONBREAKPOINT, which later tests would inherit
+            ray.init(nodes.address, log_to_driver=False)
+            yield ray
+    finally:
+        ray.shutdown()
+        nodes.shutdown()

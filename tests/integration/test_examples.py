@@ -16,30 +16,11 @@ from helpers import ROOT, TINY, wait_for
 from nbclient import NotebookClient
 
 import recem
-from recem.isolation import process_preserved
 from recem.user_code.scripts import load_study
 
 pytestmark = pytest.mark.ray
 EXAMPLES = ROOT / "examples"
 WHERE_AND_WHEN = ["node", "seconds", "finished"]
-
-
-@pytest.fixture(scope="module")
-def session():
-    """Two nodes, and a session on them in this process."""
-    import ray
-    from ray.cluster_utils import Cluster
-
-    nodes = Cluster()
-    try:
-        for _ in range(2):
-            nodes.add_node(num_cpus=1, include_dashboard=False)
-        with process_preserved():  # Ray sets PYTHONBREAKPOINT, which later tests would inherit
-            ray.init(nodes.address, log_to_driver=False)
-            yield ray
-    finally:
-        ray.shutdown()
-        nodes.shutdown()
 
 
 def all_is_free(ray):

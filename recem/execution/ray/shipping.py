@@ -1,20 +1,26 @@
 """Takes the user's code to the workers, whose nodes need not have the user's files."""
 
+import inspect
+import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ray import cloudpickle
 
 from recem.errors import InputError
 from recem.search.protocols import TrialRunner
 from recem.user_code.fingerprint import UserCode
+from recem.user_code.objects import is_own
+from recem.user_code.state.snapshots import is_cached_function
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Shipment:
         for module in by_value:
             cloudpickle.register_pickle_by_value(module)
         try:
-            pickled = cloudpickle.dumps(runner)
+            _Pickler(pickled := io.BytesIO(), code.files).dump(runner)
         except Exception as error:
             raise InputError(
                 f"Your code cannot be sent to the workers: {error}. Create that object within the function that "
@@ -43,7 +49,7 @@ class Shipment:
             for name in cloudpickle.list_registry_pickle_by_value() - already:
                 cloudpickle.unregister_pickle_by_value(sys.modules[name])
         sources = {name: (file.path, file.text) for name, file in code.files.items() if name != "__main__"}
-        return Shipment(pickled, sources, Path.cwd())
+        return Shipment(pickled.getvalue(), sources, Path.cwd())
 
     def enter_folder(self) -> None:
         """On a node that has the driver's working folder, relative paths then mean the same."""
@@ -54,6 +60,25 @@ class Shipment:
         self.enter_folder()
         sys.meta_path.insert(0, _ShippedModules(self.sources))
         return cloudpickle.loads(self.runner)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """The user's cached functions go by value too. A worker could not look one up in a script or a notebook."""
+
+    def __init__(self, file: io.BytesIO, modules: Container[str]) -> None:
+        super().__init__(file)
+        self._modules = modules
+
+    def reducer_override(self, value: Any) -> Any:
+        if is_cached_function(value) and is_own(inspect.unwrap(value), self._modules):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, cached_property):  # it holds a lock before Python 3.12
+            return cached_property, (value.func,), {"attrname": value.attrname}
+        return super().reducer_override(value)
+
+
+def _cached(function: Callable, parameters: dict[str, Any]) -> Callable:
+    return lru_cache(**parameters)(function)
 
 
 class _ShippedModules(MetaPathFinder, SourceLoader):  # type: ignore[misc]

@@ -45,7 +45,7 @@ class Places:
         self._sources = surroundings.sources
         self._out = surroundings.out
         self._system = {Path(folder) for folder in (*_SYSTEM, sys.prefix)}
-        inner = [self.working, tempfile.gettempdir(), self._out or self.working, *sys.path]
+        inner: list[str | Path] = [self.working, tempfile.gettempdir(), self._out or self.working, *sys.path]
         self._wide = {folder for path in map(absolute, inner) for folder in (path, *path.parents)}
 
     def name_of(self, path: Path) -> str:
