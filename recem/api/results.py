@@ -16,6 +16,7 @@ from recem.report.document import ANSWER, FINDINGS, Document, Figure
 from recem.report.study_report import study_report
 from recem.report.table_report import table_report
 from recem.store.files import Folder
+from recem.store.redaction import RedactedStore
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -65,8 +66,12 @@ class Results:
         study = findings.study
         values = study.every_value(findings.recommended_point)
         names = [*study.space, *(name for compared in study.compare.values() for name in compared)]
+        point = {name: values[name] for name in names}
+        if isinstance(findings.store, RedactedStore):  # a program needs the true values
+            point = findings.store.redaction.revealed(point)
+            study = findings.store.original
         as_given = self._as_given or (study.function.as_given if study.function else dict)
-        return as_given({name: values[name] for name in names})
+        return as_given(point)
 
     @cached_property
     def indices(self) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from recem.config.settings import Point
 from recem.config.space import corners
 from recem.credentials import HIDDEN, command_without_secrets, is_secret_name, looks_random, secrets_in, without_secrets
 from recem.store.manifest import StudyManifest
@@ -19,18 +20,29 @@ _MAY_HOLD_SECRETS |= {"question", "command", "train_command", "origin", "rounds"
 
 class Redaction:
     def __init__(self, study: StudyManifest) -> None:
+        declared = _declared_values(study)
+        # Several plain words, such as the columns to choose among, are no keys.
+        hidden = {
+            name: values if len(values) == 1 else list(filter(looks_random, values))
+            for name, values in declared.items()
+            if is_secret_name(name)
+        }
+        nested = secrets_in([values for name, values in declared.items() if name not in hidden])
+        self.secrets = {*nested, *(value for values in hidden.values() for value in values)}
         self._stand_ins: dict[str, dict[str, str]] = {}
-        """By setting, what is shown for each of its secret values."""
-        self.secrets: set[str] = set()
-        for name, values in _declared_values(study).items():
-            if not is_secret_name(name):
-                self.secrets.update(secrets_in(values))
-            elif len(values) == 1:
-                self._stand_ins[name] = {values[0]: HIDDEN}
-            else:  # several plain words, such as the columns to choose among, are no keys
-                hidden = filter(looks_random, values)
-                self._stand_ins[name] = {value: f"<hidden {place}>" for place, value in enumerate(hidden, start=1)}
-        self.secrets.update(value for stand_ins in self._stand_ins.values() for value in stand_ins)
+        """By setting, what is shown for each of its values. No two are shown alike."""
+        for name, values in declared.items():
+            shown = [
+                HIDDEN if value in hidden.get(name, ()) else without_secrets(value, self.secrets) for value in values
+            ]
+            if len(set(shown)) < len(shown):
+                shown = [text.replace(HIDDEN, f"<hidden {place}>") for place, text in enumerate(shown, start=1)]
+            self._stand_ins[name] = dict(zip(values, shown, strict=True))
+
+    def revealed(self, point: Point) -> Point:
+        """With the values that its stand-ins are for."""
+        originals = {(name, shown): value for name, own in self._stand_ins.items() for value, shown in own.items()}
+        return {name: originals.get((name, str(value)), value) for name, value in point.items()}
 
     def of(self, value: Any, setting: str = "") -> Any:
         """Some JSON value, or a value of that setting."""
@@ -65,15 +77,16 @@ class RedactedStore(Store):
     """Reads another store. It saves no study, which would lose the secrets."""
 
     def __init__(self, store: Store) -> None:
-        self._redaction = Redaction(store.study)
-        super().__init__(store.folder, self._redaction.of_study(store.study))
+        self.redaction = Redaction(store.study)
+        super().__init__(store.folder, self.redaction.of_study(store.study))
         self.damaged = store.damaged
+        self.original = store.study
 
     def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         trials = super().trials(columns)
         for name in ("error", *self.study.defaults):
             if name in trials and self.study.columns[name] == "string":
-                shown = {text: self._redaction.of(text, name) for text in trials[name].dropna().unique()}
+                shown = {text: self.redaction.of(text, name) for text in trials[name].dropna().unique()}
                 trials[name] = trials[name].map(shown).astype(trials[name].dtype)
         return trials
 

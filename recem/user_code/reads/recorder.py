@@ -25,8 +25,7 @@ _OF_THE_MACHINE = re.compile(
 
 
 class Recorder:
-    def __init__(self, surroundings: Surroundings, values: Collection[str], literals: Collection[str]) -> None:
-        """``values`` are the texts in the function's variables and settings, and ``literals`` those in its code."""
+    def __init__(self, surroundings: Surroundings) -> None:
         self.trace = Trace(surroundings.modules)
         self._since = surroundings.since
         self._places = Places(surroundings)
@@ -40,6 +39,9 @@ class Recorder:
         self._written: dict[tuple[Path, str], set[str]] = {}
         self._counted: dict[tuple[str, str, str], int] = {}
         self._folders: dict[Reading, Reading] = {}
+
+    def add_texts(self, values: Collection[str], literals: Collection[str]) -> None:
+        """``values`` are the texts in the function's variables and settings, and ``literals`` those in its code."""
         self._add_named(paths_among(values, literals))
 
     def readings(self) -> list[Reading]:
@@ -48,10 +50,7 @@ class Recorder:
         variables = [Reading("variable", name) for name in self.trace.variables if not _OF_THE_MACHINE.fullmatch(name)]
         found = [self._stamped(variable) for variable in variables]
         found += map(self._of_file, self._opened | set(filter(is_file, self._named)))
-        for reading in self._folder_readings():
-            if reading not in self._folders:
-                self._folders[reading] = self._stamped(reading)
-            found.append(replace(self._folders[reading], is_written=self._is_written_into(reading)))
+        found += map(self._of_folder, self._folder_readings())
         return [reading for reading in found if reading.content is not None or reading.is_written]
 
     def _stamped(self, reading: Reading) -> Reading:
@@ -65,6 +64,17 @@ class Recorder:
         if reading.content is None or reading.is_new:  # or each trial's own files would pile up here
             self._named.discard(path)
             self._opened.discard(path)
+        return reading
+
+    def _of_folder(self, reading: Reading) -> Reading:
+        if reading not in self._folders:
+            self._folders[reading] = self._stamped(reading)
+        root = self._places.working / reading.name
+        written = (folder for folder, suffix in self._written if reading.suffix in ("", suffix))
+        reading = replace(self._folders[reading], is_written=any(folder.is_relative_to(root) for folder in written))
+        if not reading.is_certain and (reading.content is None or reading.is_new):
+            self._named.discard(root)
+            self._listed.discard(root)
         return reading
 
     def _take_trace(self) -> None:
@@ -91,7 +101,8 @@ class Recorder:
         self._opened = set().union(*opened.values())
         listed = {absolute(folder) for folder in self.trace.listed - self._seen_listed}
         self._seen_listed |= self.trace.listed
-        self._listed = outermost(self._listed | {folder for folder in listed if not self._places.is_too_wide(folder)})
+        listed = {folder for folder in listed if is_folder(folder) and not self._places.is_too_wide(folder)}
+        self._listed = outermost(self._listed | listed)
         self._add_named(paths_among(self.trace.named))
         self.trace.named.clear()
 
@@ -128,10 +139,6 @@ class Recorder:
         folders = {path for path in self._named | self._listed if path not in explained and is_folder(path)}
         folders = {path for path in folders if not (self._places.is_too_wide(path) or is_within(path, known))}
         return found | {Reading("tree", name_of(folder), is_certain=False) for folder in outermost(folders)}
-
-    def _is_written_into(self, reading: Reading) -> bool:
-        root = self._places.working / reading.name
-        return any(folder.is_relative_to(root) for folder, suffix in self._written if reading.suffix in ("", suffix))
 
 
 def _source_of(compiled: Path) -> Path:

@@ -18,7 +18,7 @@ from recem.user_code.state.caches import SEED
 from recem.user_code.state.guard import StateGuard, undone_note
 from recem.user_code.state.variables import Variables
 from recem.workloads.facts import Provenance, machine_facts
-from recem.workloads.function.process import isolated
+from recem.workloads.function.process import isolated, seeded
 from recem.workloads.function.settings import Setting, own_copy, taken_columns
 from recem.workloads.function.trial import Trial, outcome_of
 
@@ -49,7 +49,7 @@ class FunctionRunner:
         context.on_report(Report(FUNCTION_STAGE))
         try:
             if self._watch is None:
-                self._watch = self._start_watching()
+                self._watch = self._start_watching(context)
             outcome = None
             while outcome is None:
                 outcome = self._attempt(spec, context, self._watch)
@@ -71,7 +71,7 @@ class FunctionRunner:
 
         ended = used_random = False
         try:
-            with isolated(spec.seed, context.dist) as has_drawn:
+            with isolated(context.dist), seeded(spec.seed, trial.device) as has_drawn:
                 outcome = outcome_of(call, trial, self.objectives, taken_columns(self.settings), watch.secrets)
                 ended, used_random = outcome.status != "failed", has_drawn()
             outcome.facts |= machine_facts(context.dist, started) | self.provenance.facts()
@@ -85,13 +85,16 @@ class FunctionRunner:
         outcome.reads = watch.recorder.readings()
         return outcome
 
-    def _start_watching(self) -> _Watch:
+    def _start_watching(self, context: TrialContext) -> _Watch:
         roots = {TRAIN: self.train}
         declared = {setting.name: setting.declared for setting in self.settings}
-        variables = Variables(roots, list(declared.values()), self.surroundings.modules)
+        recorder = Recorder(self.surroundings)
+        # This imports the modules that the function would, and they may read files and draw numbers as they load.
+        with seeded(0, context.dist.device), recorder.trace.noting():
+            variables = Variables(roots, list(declared.values()), self.surroundings.modules)
         named = list(variables.texts())
         texts = [*(text for _, text in named), *_texts_in(declared)]
-        recorder = Recorder(self.surroundings, dict.fromkeys(texts), dict.fromkeys(variables.literals()))
+        recorder.add_texts(dict.fromkeys(texts), dict.fromkeys(variables.literals()))
         secrets = [*secrets_in(declared), *(secret for name, text in named for secret in secrets_in(text, name))]
         return _Watch(roots, StateGuard(variables), recorder, secrets)
 

@@ -7,7 +7,7 @@ import pytest
 from functions import FEW, function_study, run_here
 from helpers import ROOT
 
-from recem import InputError
+from recem import InputError, open_study
 from recem.credentials import command_without_secrets, without_credentials, without_secrets
 from recem.store.files import Folder
 
@@ -101,3 +101,15 @@ def test_the_secrets_that_the_last_release_stored_are_not_packed(tmp_path, cli):
     assert leaks(tmp_path / "tagger")
     assert cli("pack", tmp_path / "tagger", "--to", tmp_path / "copy")[0] == 0
     assert not leaks(tmp_path / "copy")
+
+
+def test_searched_secrets_are_told_apart_and_the_recommendation_has_the_true_one(tmp_path):
+    def train(config, trial):
+        return {"val.accuracy": 0.5 + 0.4 * config["header"].endswith("2") + trial.seed % 7 / 1000}
+
+    compare = {"first": {"header": "token=FAKE-0001"}, "second": {"header": "token=FAKE-0002"}}
+    run_here(function_study(train=train, compare=compare), tmp_path)
+    results = open_study(tmp_path)
+    assert set(results.trials["header"]) == {"token=<hidden 1>", "token=<hidden 2>"}
+    assert results.recommendation["header"] == "token=FAKE-0002"
+    assert "FAKE" not in str(results)

@@ -218,3 +218,13 @@ def test_past_the_limits_sizes_and_times_stand_in_for_the_content(monkeypatch):
     with pytest.raises(InputError, match="files in data"):
         run(expression)
     assert recem.open_study("run").summary["state"] == "finished"
+
+
+def test_what_a_module_reads_as_the_function_imports_it_counts(monkeypatch):
+    Path("loading.py").write_text("import os\nVALUE = float(os.environ['FOLD'])\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    setup = "def value():\n    import loading\n    return loading.VALUE"
+    run("value()", setup)
+    fold(2)
+    with pytest.raises(InputError, match="the environment variable FOLD"):
+        run("value()", setup)
