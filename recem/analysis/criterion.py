@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_WORTH_A_CHANGE = 0.1
+_WORTH_A_CHANGE = 0.05
 """As a share of the margin."""
 
 

@@ -54,15 +54,22 @@ class CacheJudge:
         return is_data and not any(suspects)
 
     def _is_independent(self, fill: Fill) -> bool:
+        if self._usage.edits_in_place and type(fill.value) not in ATOMS:
+            return False
         return isinstance(fill.scope, CachedCalls) or self._usage.is_independent(fill.scope.name_of(fill.key))
 
     def _suspects_of(self, fill: Fill, settings: Mapping[str, Any], used_random: bool) -> dict[str, Any]:
         if self._is_independent(fill):
             suspects = {SEED: settings[SEED]} if used_random else {}
         else:  # a setting that is part of the key cannot be mistaken for another
-            parts = fill.key if isinstance(fill.key, tuple) else [] if isinstance(fill.scope, Items) else [fill.key]
+            parts = _key_parts(fill)
             suspects = {name: value for name, value in settings.items() if value not in parts}
-        place = fill.scope, None if isinstance(fill.scope, CachedCalls) else fill.key, fill.digest
+        place = fill.scope, fill.key, fill.digest
         earlier = self._suspects.get(place, suspects)
         self._suspects[place] = {name: value for name, value in suspects.items() if earlier.get(name, MISSING) == value}
         return self._suspects[place]
+
+
+def _key_parts(fill: Fill) -> list[Any]:
+    parts = fill.key if isinstance(fill.key, tuple) else [fill.key]
+    return [] if isinstance(fill.scope, Items) else [part for part in parts if type(part) in ATOMS]

@@ -1,7 +1,7 @@
 """After each trial, finds what it has changed among the user's variables, and puts that back."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,7 +62,8 @@ class StateGuard:
         self._shared = variables.owners | labelled.keys()
         self._watched = [_Watched(label, Snapshot(one, self._shared, self._room)) for label, one in labelled.values()]
         for watched in self._watched:
-            _refuse_stream(watched)
+            if watched.snapshot.is_stream:
+                raise InputError(f"Each trial would go on in {watched.label} where the last one stopped. {_ADVICE}")
 
     def after_trial(self, settings: Mapping[str, Any], seconds: float, used_random: bool, ended: bool) -> Aftermath:
         """``settings`` are those that vary, with the seed. A trial that has not ``ended`` well fills no cache."""
@@ -75,9 +76,8 @@ class StateGuard:
             return Aftermath()
         is_tainted = any(watched not in self._watched for watched in changed)
         is_tainted |= any(self._undoes_a_fill(scope, key, now[scope]) for scope, key in moved)
-        only_filled = not (changed or is_tainted) and all(
-            self._is_filled(scope, key, now[scope]) for scope, key in moved
-        )
+        only_filled = all(self._is_filled(scope, key, now[scope]) for scope, key in moved)
+        only_filled &= not (changed or is_tainted)
         if only_filled and ended and self._keep_as_cache(moved, now, settings, used_random):
             return Aftermath()
         if is_tainted:
@@ -105,7 +105,8 @@ class StateGuard:
                 )
             watched.was_skipped = False
             watched.is_volatile |= has_changed
-            changed += [watched] if has_changed else []
+            if has_changed:
+                changed.append(watched)
         return changed
 
     def _undoes_a_fill(self, scope: Scope, key: Any, now: Values) -> bool:
@@ -126,7 +127,7 @@ class StateGuard:
         filled = [(scope, key) for scope, key in moved if key in now[scope]]
         snapshots = {(scope, key): Snapshot(now[scope][key], self._shared, Room(0)) for scope, key in filled}
         fills = [Fill(scope, key, one.value, one.digest) for (scope, key), one in snapshots.items()]
-        if not self._judge.may_stay(fills, settings, used_random):
+        if any(one.is_stream for one in snapshots.values()) or not self._judge.may_stay(fills, settings, used_random):
             return False
         for scope, key in moved:
             self._accepted[scope] = now[scope]
@@ -141,8 +142,7 @@ class StateGuard:
         replaced = self._rebuild(changed)
         for scope, first in self._first.items():
             if isinstance(scope, CachedCalls):
-                is_stale = any(_differing(first, now[scope])) or any(id(one) in replaced for one in first.values())
-                if is_stale:
+                if _differing(first, now[scope]) or any(id(value) in replaced for value in first.values()):
                     scope.write({})
                     self._first[scope] = {}
                 continue
@@ -195,19 +195,12 @@ def _holds_any(snapshot: Snapshot, ids: Mapping[int, object]) -> bool:
     return not snapshot.is_opaque and any(id(value) in ids for value in snapshot.references)
 
 
-def _differing(before: Values, now: Values) -> Iterator[Any]:
-    for key in before | now:
-        old, new = before.get(key, MISSING), now.get(key, MISSING)
-        if old is not new and not (type(old) is type(new) and type(old) in ATOMS and old == new):
-            yield key
+def _differing(before: Values, now: Values) -> list[Any]:
+    return [key for key in before | now if not _is_same(before.get(key, MISSING), now.get(key, MISSING))]
 
 
-def _refuse_stream(watched: _Watched) -> None:
-    """Nothing can put a generator back. A file or a database's cursor is an iterator too, but mostly written to."""
-    value = watched.snapshot.value
-    is_sink = hasattr(type(value), "fileno") or hasattr(type(value), "execute")
-    if isinstance(value, Iterator) and watched.snapshot.is_opaque and not is_sink:
-        raise InputError(f"Each trial would go on in {watched.label} where the last one stopped. {_ADVICE}")
+def _is_same(old: object, new: object) -> bool:
+    return old is new or (type(old) is type(new) and type(old) in ATOMS and old == new)
 
 
 def _carries_over(watched: _Watched, reason: str) -> InputError:

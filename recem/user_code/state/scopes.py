@@ -6,6 +6,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from types import FunctionType
 from typing import Any
 
@@ -41,6 +42,10 @@ class Scope:
                 del self.owner[key]
             else:
                 self.owner[key] = value
+
+
+class Fields(Scope):
+    """Of a dataclass or a namespace. None of them is a log, since a library that is given the whole may read any."""
 
 
 class Globals(Scope):
@@ -131,21 +136,27 @@ class Items(Scope):
 
 
 class CachedCalls(Scope):
-    """The arguments and results that ``functools.cache`` holds, by their ids. They can only be dropped, all at once."""
+    """The results that ``functools.cache`` holds, by their arguments. They can only be dropped, all at once."""
 
     def read(self) -> Values:
+        """Only the garbage collector is told what they are."""
         function = self.owner
         held = [value for value in gc.get_referents(function) if value is not vars(function)]
-        held = [value for value in held if type(value) not in (type, object) and value is not function.__wrapped__]
+        tables = [value for value in held if type(value) is dict]
         if function.cache_info().maxsize is None:
-            held = [value for table in held if type(table) is dict for value in table.values()]
-        else:  # the results stand by themselves, beside a table of the links between them
-            held = [value for value in held if not _is_table_of_links(value)]
-        return {id(value): value for value in held}
+            return dict(tables[0])
+        # Each result follows its key, and a table beside them has the keys and the links between them.
+        table = next(table for table in tables if _is_table_of_links(table, function.cache_info().currsize))
+        keys = {id(key) for key in table}
+        results: Values = {}
+        for key, result in pairwise(held):
+            if id(key) in keys and type(result).__name__ != "type":
+                results.setdefault(key, result)
+        return results
 
     def write(self, changes: Values) -> None:
         self.owner.cache_clear()
 
 
-def _is_table_of_links(value: object) -> bool:
-    return type(value) is dict and all(type(link).__name__ == "_lru_list_elem" for link in value.values())
+def _is_table_of_links(table: Values, size: int) -> bool:
+    return len(table) == size and all(type(link).__name__ == "_lru_list_elem" for link in table.values())

@@ -10,7 +10,8 @@ import pickle
 import random
 import sys
 import zlib
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
+from functools import cache
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -19,6 +20,7 @@ import numpy as np
 from recem.user_code.state.arrays import Room, SavedArray, gradient_of, is_array, mapped_file
 
 _PROTOCOL = 5
+_CACHED_FUNCTION = type(cache(print))
 
 
 def is_definition(value: object) -> bool:
@@ -26,7 +28,7 @@ def is_definition(value: object) -> bool:
 
 
 def is_cached_function(value: object) -> bool:
-    return hasattr(type(value), "cache_clear") and hasattr(value, "__wrapped__")
+    return isinstance(value, _CACHED_FUNCTION)
 
 
 def is_global(value: object) -> bool:
@@ -116,6 +118,12 @@ class Snapshot:
     def digest(self) -> tuple[int, ...]:
         """The same for two values that were made alike."""
         return *self._structure, *(saved.checksum for saved in self._arrays)
+
+    @property
+    def is_stream(self) -> bool:
+        """Nothing can put a generator back. A file or a database's cursor is an iterator too, but mostly written to."""
+        is_sink = hasattr(type(self.value), "fileno") or hasattr(type(self.value), "execute")
+        return isinstance(self.value, Iterator) and self.is_opaque and not is_sink
 
     def has_changed(self) -> bool:
         if self.is_opaque:

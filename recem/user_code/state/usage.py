@@ -4,13 +4,14 @@ Names are not told apart by their scope, and an unknown pattern counts as a read
 """
 
 import dis
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from itertools import accumulate, chain, pairwise
 from types import CodeType
 
-from recem.user_code.bytecode import instructions, nested_code
+from recem.user_code.bytecode import instructions, nested_code, strings_in
 
 Statement = list[dis.Instruction]
 
@@ -18,6 +19,10 @@ _ENDS = ("STORE_", "POP_", "RETURN_", "RAISE_", "DELETE_", "JUMP_", "FOR_ITER", 
 _LOCALS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE")
 _LOADS = (*_LOCALS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD")
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
+_LOCAL_STORES = ("STORE_FAST", "STORE_DEREF")
+_IN_PLACE = re.compile(r"shuffle|sort|reverse|fill|pop|remove|insert|clear|copyto|(add|sub|mul|div|clamp|clip|.*fill)_")
+_INDEXERS = {"loc", "iloc", "at", "iat", "data"}
+_IN_PLACE_KEYWORDS = {"inplace", "out", "copy"}
 _ADDERS = {"append", "appendleft", "extend", "add", "update"}
 _LOOKUPS_BY_NAME = {"globals", "vars", "eval", "__dict__"}
 _SELVES = {"self", "cls"}
@@ -31,13 +36,19 @@ class Usage:
         self._dependent: set[str] = set()
         self._computed: set[str] = set()
         self._read_whole: set[str] = set()
+        self.edits_in_place = False
+        """Whether the code may change data that it has been handed, so that a cache may not hold what was loaded."""
         for code in chain.from_iterable(map(nested_code, codes)):
             inputs = {*code.co_varnames[: _parameters(code)], *code.co_freevars} - _SELVES
             if not inputs:
                 self._computed.add(code.co_name)  # as a cached property fills the attribute of its name
-            for statement in _statements(code):
+            statements = list(_statements(code))
+            for statement in statements:
                 self._add(statement, takes_inputs=bool(inputs))
+            self.edits_in_place |= _edits_in_place(statements) or not _IN_PLACE_KEYWORDS.isdisjoint(strings_in(code))
+        # A cache is filled in one place. It may well be filled under several fixed keys, but not also edited.
         self._dependent.update(name for (name, _), count in self._written.items() if count > 1)
+        self._dependent.update(name for name, key in self._written if key and (name, ()) in self._written)
 
     @property
     def logs(self) -> set[str]:
@@ -95,7 +106,7 @@ def _names(step: dis.Instruction) -> tuple[str, ...]:
 def _write_in(statement: Statement) -> tuple[str, int | None, Statement] | None:
     """The name that a statement writes, the place of the load that only serves that, and the key under it."""
     last = statement[-1]
-    is_update = any(step.opname == "BINARY_OP" and step.argrepr.endswith("=") for step in statement[-4:])
+    is_update = _is_update(statement)
     named = [place for place, step in enumerate(statement) if step.opname.startswith(_LOADS)]
     if last.opname in _STORES:  # x = ..., or x += ...
         own = [place for place in named if statement[place].argval == last.argval]
@@ -109,6 +120,35 @@ def _write_in(statement: Statement) -> tuple[str, int | None, Statement] | None:
         if statement[place].argval in _ADDERS and statement[place - 1].opname == "BINARY_SUBSCR":
             return _subscripted(statement[: place - 1])
     return None
+
+
+def _edits_in_place(statements: list[Statement]) -> bool:
+    """A local variable that starts as a number or an empty container is the function's own."""
+    own = {
+        last.argval
+        for *steps, last in statements
+        if last.opname in _LOCAL_STORES and steps and steps[-1].opname.startswith(("LOAD_CONST", "BUILD_"))
+    }
+    return any(_is_edit(statement, own) for statement in statements)
+
+
+def _is_edit(statement: Statement, own: set[str]) -> bool:
+    last = statement[-1]
+    attributes = {step.argval for step in statement if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    if any(map(_IN_PLACE.fullmatch, attributes)):
+        return True
+    if last.opname in _LOCAL_STORES and _is_update(statement):
+        return last.argval not in own
+    name, place, _ = _write_in(statement) or ("", None, [])
+    if place is None:
+        return last.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+    if statement[place].opname.startswith("LOAD_FAST"):
+        return name not in own
+    return name in _INDEXERS and name in attributes
+
+
+def _is_update(statement: Statement) -> bool:
+    return any(step.opname == "BINARY_OP" and step.argrepr.endswith("=") for step in statement[-4:])
 
 
 def _subscripted(steps: Statement) -> tuple[str, int, Statement] | None:

@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import partial
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -43,7 +44,7 @@ class Variables:
     def read(self, scope: Scope) -> Values:
         """Without logs, which are left as they are."""
         values = scope.read()
-        if scope.name is None:
+        if scope.name is None and not isinstance(scope, scopes.Fields):
             for name in self._logs.intersection(values):
                 if type(values[name]) in (*ATOMS, *CONTAINERS):
                     del values[name]
@@ -103,7 +104,8 @@ class Variables:
         elif has_room and type(value) in CONTAINERS and len(value) <= _MOST_ENTRIES:
             self._add(value, (Scope if isinstance(value, dict) else scopes.Items)(value, label, name))
         elif has_room and self._is_plain(value):
-            self._add(value, Scope(vars(value), f"{label}.{{}}"))
+            is_record = type(value) in (SimpleNamespace, Namespace) or is_dataclass(value)
+            self._add(value, (scopes.Fields if is_record else Scope)(vars(value), f"{label}.{{}}"))
             self._follow(type(value), label, name)
         else:
             self._follow_definitions_in(value)

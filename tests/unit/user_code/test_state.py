@@ -112,6 +112,25 @@ CARRIERS = {
         "@functools.lru_cache(maxsize=2)\ndef load():\n    return np.ones(3)",
         "X = load()\nX *= config['x']\nX.sum()",
     ),
+    **{
+        f"cached data that the {size} size clips": (
+            "@functools.cache\ndef load():\n    return np.arange(4.0)",
+            f"X = load()\nif config['size'] == {size}:\n    X[X > 1] = 1\nX.sum()",
+        )
+        for size in (1, 2)
+    },
+    **{
+        f"a global that the {size} size clips": (
+            "X = None",
+            f"global X\nif X is None:\n    X = np.arange(4.0)\nif config['size'] == {size}:\n    X[2:] = 1\nX.sum()",
+        )
+        for size in (1, 2)
+    },
+    "a cached generator": ("@functools.cache\ndef rows():\n    return (n for n in range(99))", "next(rows())"),
+    "a field that only a library reads": (
+        "@dataclasses.dataclass\nclass Options:\n    lr: float = 1\noptions = Options()",
+        "options.lr *= config['x']\ndataclasses.astuple(options)[0]",
+    ),
     "a cache of a random split": ("@functools.cache\ndef split():\n    return np.random.rand(3)", "split()[0]"),
     "a first call that prepares the data": (
         "X = np.arange(3.0)\nready = False",
@@ -141,6 +160,11 @@ CACHES = {
         "class Data:\n    @functools.cached_property\n    def X(self): return read()\ndata = Data()",
         "data.X.sum()",
         1,
+    ),
+    "beside an edit of a copy": (
+        "load = functools.lru_cache(read)",
+        "X = load(config['size']).copy()\nX[0] = config['x']\nX.sum()",
+        6,
     ),
     "beside random draws": ("load = functools.cache(read)", "load().sum() + random.random()", 2),
     "one that the code does not show": (
