@@ -19,6 +19,8 @@ from recem.records import pareto_front
 from recem.store.manifest import Expectation, FinalistOrigin
 
 _STARTS = 3
+_EVIDENCE_TO_EXPECT = 8.0
+"""With less, the surrogate may still propose a change, but only the confirmation can speak for it."""
 _MOST_TRIED_PER_FINALIST = 4
 
 
@@ -189,6 +191,7 @@ class _Candidates:
         expected = Expectation(origin=origin, serves=simplification.served(self.prospects, levels))
         if not self.space.outside.any():
             lead, deviation = self.prospects.objective.lead(levels, self.space.defaults[None])
-            expected.gain = float(self.prospects.sign * lead[0]) if self.prospects.objective.fit.predicts else 0.0
+            is_trusted = self.prospects.objective.fit.evidence >= _EVIDENCE_TO_EXPECT
+            expected.gain = float(self.prospects.sign * lead[0]) if is_trusted else 0.0
             expected.deviation = float(deviation[0])
         return Finalist(point, expected)

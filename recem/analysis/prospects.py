@@ -8,9 +8,11 @@ from recem.analysis.predictor import Predictor, SearchSpace
 from recem.config.requirements import Requirement
 from recem.config.space import searched_point
 
+PLAUSIBLE = 0.3
 LIKELY = 0.67
 EVIDENT = 1.28
-"""In standard deviations: gains this large are real with chances of three in four, and of nine in ten."""
+CLEAR = 2.0
+"""In standard deviations: gains this large are real with chances of 62%, 75%, 90% and 98%."""
 _PASSES = 3
 _PENALTY = 20.0
 """In deviations of the objective: for missing a requirement at all, and again for each deviation of the miss."""

@@ -8,11 +8,12 @@ import pandas as pd
 from recem.analysis.cost import is_notably_slower
 from recem.analysis.factors import switch_off
 from recem.analysis.predictor import Predictor
-from recem.analysis.prospects import EVIDENT, LIKELY, Prospects
+from recem.analysis.prospects import CLEAR, EVIDENT, LIKELY, PLAUSIBLE, Prospects
 from recem.config.settings import Point
 from recem.config.space import Log, Uniform, holds
 
 _MOST_OF_THE_GAIN = 0.8
+_MAJOR_SHARE = 0.15
 _PRICE_OF_ROUNDING = 0.25
 """As a share of the least gain that is worth a change."""
 _FARTHEST_ROUNDING = 4
@@ -33,14 +34,29 @@ def _each_undone(prospects: Prospects, point: np.ndarray, indices: np.ndarray) -
     return undone
 
 
+def _gains(prospects: Prospects, point: np.ndarray, indices: np.ndarray, evidence: float) -> np.ndarray:
+    """For each of those changes, whether it gains over its default.
+
+    Among several idle settings, one often seems to gain a little. So a minor gain counts only if the setting clearly
+    matters somewhere in its range.
+    """
+    undone = _each_undone(prospects, point, indices)
+    gains = prospects.is_better(point, undone, evidence)
+    is_major = prospects.gain(undone) < (1 - _MAJOR_SHARE) * prospects.gain(point[None])
+    is_major &= prospects.is_better(point, undone, LIKELY)
+    for place in np.flatnonzero(gains & ~is_major):
+        gains[place] = prospects.is_better(point, prospects.along(point, indices[place]), CLEAR).any()
+    return gains
+
+
 def justified(prospects: Prospects, point: np.ndarray, strictly: bool = False) -> np.ndarray:
-    """Put back the defaults one at a time, until each change left is likely to gain or to serve a requirement.
+    """Put back the defaults one at a time, until each change left should gain or serve a requirement.
 
     ``strictly``, that must be evident. Whether a doubtful requirement is met is then left to the confirmation.
     """
     while len(indices := changed(prospects, point)):
         undone = _each_undone(prospects, point, indices)
-        is_needed = prospects.is_better(point, undone, EVIDENT if strictly else LIKELY)
+        is_needed = _gains(prospects, point, indices, EVIDENT if strictly else PLAUSIBLE)
         for requirement in prospects.required:
             is_needed |= prospects.serves(requirement, point, undone, surely=strictly)
         if is_needed.all():
@@ -87,7 +103,7 @@ def served(prospects: Prospects, point: np.ndarray) -> dict[str, list[str]]:
     """For each requirement, the changed settings that it needs. One that gains anyway is named only if surely so."""
     indices = changed(prospects, point)
     undone = _each_undone(prospects, point, indices)
-    gains = prospects.is_better(point, undone)
+    gains = _gains(prospects, point, indices, EVIDENT)
     needed = {}
     for one in prospects.required:
         serves = prospects.serves(one, point, undone, surely=True) | (prospects.serves(one, point, undone) & ~gains)
