@@ -12,10 +12,10 @@ from dataclasses import replace
 
 import pandas as pd
 
+from recem.concept.models.registry import MODELS
+from recem.concept.training.inputs import read_data
+from recem.concept.workload.trial import local_trial
 from recem.config.space import parse_assignments
-from recem.models.registry import MODELS
-from recem.training.inputs import read_data
-from recem.workloads.concept.trial import local_trial
 
 SHOWN = ["task_accuracy", "corrected_accuracy", "plain_intervention_accuracy", "intervention_accuracy"]
 SHOWN += ["plain_intervention_loss", "intervention_loss"]

@@ -20,8 +20,8 @@ from grids import Grid
 from importances import EVALUATORS, optuna_importances
 from troubled import TROUBLES
 
-from recem.analysis.criterion import Criterion
-from recem.analysis.sensitivity import analyse
+from recem.analysis.metrics.criterion import Criterion
+from recem.analysis.sensitivity.ranking import analyse
 
 DESIGNS = ((128, 1), (64, 2))
 NOISE_SHARES = (0.0, 0.1, 0.2, 0.3)

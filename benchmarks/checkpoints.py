@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from recem.execution.ray.connection import connected
+from recem.execution.ray.cluster.connection import connected
 
 MEGABYTE = 2**20
 
@@ -28,8 +28,8 @@ MEGABYTE = 2**20
 class Worker:
     def __init__(self, number, size, routes):
         from recem.execution.holds import User
-        from recem.execution.ray.remote_cache import RemoteCache
-        from recem.execution.ray.services import ServiceClient
+        from recem.execution.ray.cluster.services import ServiceClient
+        from recem.execution.ray.worker.remote_cache import RemoteCache
 
         self.number = number
         self.content = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)  # a page takes memory only once it is written
@@ -70,9 +70,9 @@ class PeakMemory(threading.Thread):
 def measure(workers, megabytes, rounds, direct, folder):
     import ray
 
-    from recem.execution.ray.cache_actor import CacheActor
-    from recem.execution.ray.remote_cache import Routes
-    from recem.execution.ray.services import Service
+    from recem.execution.ray.cluster.services import Service
+    from recem.execution.ray.driver.cache_actor import CacheActor
+    from recem.execution.ray.worker.remote_cache import Routes
 
     routes = Routes(folder, None, ".probe")
     if direct:

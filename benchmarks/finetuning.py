@@ -15,17 +15,17 @@ from torch.nn import functional as F
 from torch.profiler import ProfilerActivity, profile
 
 from recem import Dataset, Split
-from recem.cache import DiskCache
-from recem.data.row_files import RowFiles
-from recem.training import hardware
-from recem.training.augmentation import DRAWS
-from recem.training.base_stage import train_base
-from recem.training.configuration import resolve
-from recem.training.distributed import DistContext
-from recem.training.feeds import Feed
-from recem.training.finetuning import pixels_of
-from recem.training.inputs import prepare, read_data
-from recem.training.loop import Context, batch_rows
+from recem.cache.disk import DiskCache
+from recem.concept.data.images.row_files import RowFiles
+from recem.concept.training import hardware
+from recem.concept.training.augmentation import DRAWS
+from recem.concept.training.base_stage import train_base
+from recem.concept.training.configuration import resolve
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.feeds import Feed
+from recem.concept.training.finetuning import pixels_of
+from recem.concept.training.inputs import prepare, read_data
+from recem.concept.training.loop import Context, batch_rows
 
 SIDE, CLASSES = 224, 200
 

@@ -19,9 +19,9 @@ from xml.etree import ElementTree
 import torch
 
 import recem
-from recem import devices
+from recem.concept.training.hardware import fast_precision
 from recem.errors import UnusableGpu
-from recem.training.hardware import fast_precision
+from recem.runtime import devices
 
 ROOT = Path(__file__).resolve().parents[1]
 TEST_SECONDS = 330
@@ -71,7 +71,7 @@ def run_tests(options):
         arguments = [
             "-m",
             "pytest",
-            "tests/unit/training/test_gpu.py",
+            "tests/unit/concept/training/test_gpu.py",
             "-q",
             "--tb=short",
             f"--junitxml={report}",

@@ -18,17 +18,17 @@ from pathlib import Path
 import numpy as np
 
 from recem import Concepts, Dataset, Split
-from recem.cache import DiskCache
-from recem.devices import CPU
-from recem.evaluation.scoring import evaluate
+from recem.cache.disk import DiskCache
+from recem.concept.evaluation.scoring import evaluate
+from recem.concept.training import hardware
+from recem.concept.training.base_stage import train_base
+from recem.concept.training.configuration import resolve
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.inputs import prepare
+from recem.concept.training.loop import Context, to_end
+from recem.concept.training.realigner_stage import train_realigner
 from recem.records import Outcome
-from recem.training import hardware
-from recem.training.base_stage import train_base
-from recem.training.configuration import resolve
-from recem.training.distributed import DistContext
-from recem.training.inputs import prepare
-from recem.training.loop import Context, to_end
-from recem.training.realigner_stage import train_realigner
+from recem.runtime.devices import CPU
 
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3

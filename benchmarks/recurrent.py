@@ -8,15 +8,15 @@ import plain
 import torch
 from steps import seconds
 
-from recem.cache import DiskCache
-from recem.interventions.realigners import build_realigner
-from recem.training.base_stage import train_base
-from recem.training.configuration import resolve
-from recem.training.distributed import DistContext
-from recem.training.engines import TorchEngine
-from recem.training.inputs import prepare, read_data
-from recem.training.loop import Context, to_end
-from recem.training.realigner_stage import Samples, realigner_task
+from recem.cache.disk import DiskCache
+from recem.concept.interventions.realigners import build_realigner
+from recem.concept.training.base_stage import train_base
+from recem.concept.training.configuration import resolve
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.engines import TorchEngine
+from recem.concept.training.inputs import prepare, read_data
+from recem.concept.training.loop import Context, to_end
+from recem.concept.training.realigner_stage import Samples, realigner_task
 
 LSTM = {"model.kind": "cem", "realigner.kind": "lstm", "realigner.layers": 2, "train.precision": "fp32"}
 

@@ -19,19 +19,19 @@ from steps import CONCEPTS, seconds
 from whole_studies import Silent, ours
 
 import recem
-from recem.cache import DiskCache
+from recem.cache.disk import DiskCache
+from recem.concept.metrics.representation import cas, ois
+from recem.concept.settings import Metrics
+from recem.concept.training import hardware
+from recem.concept.training.configuration import resolve
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.inputs import prepare, read_data
+from recem.concept.workload.trial import ConceptTrial
 from recem.config.options import RunOptions
-from recem.config.settings import Metrics
-from recem.metrics.representation import cas, ois
-from recem.search.plan import Plan
+from recem.search.planning.plan import Plan
 from recem.store.store import Store
-from recem.training import hardware
-from recem.training.configuration import resolve
-from recem.training.distributed import DistContext
-from recem.training.inputs import prepare, read_data
 from recem.user_code.scripts import load_study
 from recem.workloads.choice import resolve_study
-from recem.workloads.concept.trial import ConceptTrial
 
 
 @recem.register_dataset("random")

@@ -18,7 +18,7 @@ import recurrent
 import steps
 import torch
 
-from recem.training import hardware
+from recem.concept.training import hardware
 
 STEPS = ("cem_step", "recem_peak", "realigner_epoch", "realigner_epoch_sampled", "intervention_curve")
 FINETUNING = ("image_feed", "last_block", "device_busy")

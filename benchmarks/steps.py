@@ -8,15 +8,15 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from recem import Concepts
-from recem.evaluation.curves import trace
-from recem.interventions.realigners import build_realigner
-from recem.models.base import Batch, Encoding, Progress, Shape
-from recem.training import hardware
-from recem.training.configuration import resolve
-from recem.training.distributed import DistContext
-from recem.training.engines import Optimization, TorchEngine
-from recem.training.network import Objective, build_model
-from recem.training.realigner_stage import Samples, realigner_task
+from recem.concept.evaluation.curves import trace
+from recem.concept.interventions.realigners import build_realigner
+from recem.concept.models.base import Batch, Encoding, Progress, Shape
+from recem.concept.training import hardware
+from recem.concept.training.configuration import resolve
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.engines import Optimization, TorchEngine
+from recem.concept.training.network import Objective, build_model
+from recem.concept.training.realigner_stage import Samples, realigner_task
 
 CONCEPTS = Concepts([f"group{k // 4}::{k}" for k in range(112)])
 BATCH, TRAIN, TEST = 128, 4796, 5794

@@ -11,16 +11,16 @@ import plain
 import torch
 from steps import seconds
 
-from recem.cache import cache_root
+from recem.cache.disk import cache_root
+from recem.concept.models.base import imbalance_weights
+from recem.concept.training.configuration import resolve
+from recem.concept.training.inputs import prepare, targets
 from recem.config.options import RunOptions
 from recem.config.space import Choice, Log
 from recem.execution.choice import open_executor
-from recem.execution.ray.connection import connected, environment
-from recem.models.base import imbalance_weights
-from recem.search.design import sobol_points
+from recem.execution.ray.cluster.connection import connected, environment
 from recem.search.driver import run_study
-from recem.training.configuration import resolve
-from recem.training.inputs import prepare, targets
+from recem.search.planning.design import sobol_points
 from recem.user_code.scripts import load_study
 from recem.workloads.choice import resolve_study
 

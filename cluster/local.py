@@ -20,7 +20,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from recem.execution.ray.connection import QUIET, environment, private_home
+from recem.execution.ray.cluster.connection import QUIET, environment, private_home
 
 STATE = Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir())) / f"recem-cluster-{os.getuid()}"
 LOCK, PID, ADDRESS, LOG = (STATE / name for name in ("lock", "pid", "address", "log"))

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from recem.config.concept_metrics import CONCEPT_METRICS
-from recem.config.settings import DEFAULTS, Settings, paper_preset
+from recem.concept.metrics.declarations import CONCEPT_METRICS
+from recem.concept.settings import DEFAULTS, Settings, paper_preset
 from recem.config.space import spell
 
 INTRO = """# Settings and metrics

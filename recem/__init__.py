@@ -8,30 +8,30 @@ from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from recem.isolation import process_preserved
+from recem.runtime.isolation import process_preserved
 
 if TYPE_CHECKING:  # for editors and type checkers
     from recem.api.results import Results
     from recem.api.studies import open_study
     from recem.api.tables import analyze
-    from recem.api.training import TrainResult, train
     from recem.cli.run import run
-    from recem.concepts import Concepts
+    from recem.concept.api import TrainResult, train
+    from recem.concept.data.concepts import Concepts
+    from recem.concept.data.dataset import Dataset, Split
+    from recem.concept.data.registry import register_dataset
+    from recem.concept.evaluation.outputs import Evaluation
+    from recem.concept.evaluation.registry import register_metric
+    from recem.concept.inference.predictor import load
+    from recem.concept.interventions.policies import PolicyState, register_policy
+    from recem.concept.interventions.realigners import Realigner, register_realigner
+    from recem.concept.models.base import ConceptModel, Encoding
+    from recem.concept.models.cem import CEM
+    from recem.concept.models.registry import register_model
     from recem.config.metrics import Metric
     from recem.config.space import Choice, Log, Uniform
     from recem.config.study import Claim, Study
-    from recem.data.dataset import Dataset, Split
-    from recem.data.registry import register_dataset
     from recem.errors import InputError, StudyFailed, TrainingFailed
-    from recem.evaluation.outputs import Evaluation
-    from recem.evaluation.registry import register_metric
-    from recem.inference.predictor import load
-    from recem.interventions.policies import PolicyState, register_policy
-    from recem.interventions.realigners import Realigner, register_realigner
-    from recem.models.base import ConceptModel, Encoding
-    from recem.models.cem import CEM
-    from recem.models.registry import register_model
-    from recem.workloads.function.trial import Trial
+    from recem.function.trial import Trial
 
 __version__ = "0.1.0"
 
@@ -73,24 +73,24 @@ _NAMES_BY_MODULE = {
     "api.results": ["Results"],
     "api.studies": ["open_study"],
     "api.tables": ["analyze"],
-    "api.training": ["TrainResult", "train"],
+    "concept.api": ["TrainResult", "train"],
     "cli.run": ["run"],
-    "concepts": ["Concepts"],
+    "concept.data.concepts": ["Concepts"],
     "config.metrics": ["Metric"],
     "config.space": ["Choice", "Log", "Uniform"],
     "config.study": ["Claim", "Study"],
-    "data.dataset": ["Dataset", "Split"],
-    "data.registry": ["register_dataset"],
+    "concept.data.dataset": ["Dataset", "Split"],
+    "concept.data.registry": ["register_dataset"],
     "errors": ["InputError", "StudyFailed", "TrainingFailed"],
-    "evaluation.outputs": ["Evaluation"],
-    "evaluation.registry": ["register_metric"],
-    "inference.predictor": ["load"],
-    "interventions.policies": ["PolicyState", "register_policy"],
-    "interventions.realigners": ["Realigner", "register_realigner"],
-    "models.base": ["ConceptModel", "Encoding"],
-    "models.cem": ["CEM"],
-    "models.registry": ["register_model"],
-    "workloads.function.trial": ["Trial"],
+    "concept.evaluation.outputs": ["Evaluation"],
+    "concept.evaluation.registry": ["register_metric"],
+    "concept.inference.predictor": ["load"],
+    "concept.interventions.policies": ["PolicyState", "register_policy"],
+    "concept.interventions.realigners": ["Realigner", "register_realigner"],
+    "concept.models.base": ["ConceptModel", "Encoding"],
+    "concept.models.cem": ["CEM"],
+    "concept.models.registry": ["register_model"],
+    "function.trial": ["Trial"],
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
@@ -99,7 +99,7 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
         for module, names in _NAMES_BY_MODULE.items():
             if name in names:
                 # Some of the libraries behind the functions set environment variables as they load.
-                with process_preserved() if module.startswith("api.") else nullcontext():
+                with process_preserved() if "api" in module.split(".") else nullcontext():
                     return getattr(import_module(f"recem.{module}"), name)
         raise AttributeError(f"module 'recem' has no attribute {name!r}")
 

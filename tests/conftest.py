@@ -84,7 +84,7 @@ def _end_started_processes():
 @pytest.fixture(autouse=True)
 def _forget_users_code():
     """What one test registers or imports must not reach the next."""
-    from recem import registry
+    from recem.concept import registry
 
     path = list(sys.path)
     yield
@@ -135,7 +135,7 @@ def session():
     import ray
     from ray.cluster_utils import Cluster
 
-    from recem.isolation import process_preserved
+    from recem.runtime.isolation import process_preserved
 
     nodes = Cluster()
     try:

@@ -16,14 +16,14 @@ import torch
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
-from recem.cache import DiskCache
-from recem.config.settings import Data
-from recem.data.registry import load_dataset
-from recem.models.registry import MODELS
-from recem.training.configuration import resolve
-from recem.training.distributed import DistContext
-from recem.training.inputs import prepare
-from recem.workloads.concept.trial import ConceptTrial
+from recem.cache.disk import DiskCache
+from recem.concept.data.registry import load_dataset
+from recem.concept.models.registry import MODELS
+from recem.concept.settings import Data
+from recem.concept.training.configuration import resolve
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.inputs import prepare
+from recem.concept.workload.trial import ConceptTrial
 
 ROOT = Path(__file__).parents[1]
 STARTED = []

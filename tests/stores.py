@@ -7,8 +7,8 @@ import numpy as np
 
 from recem import Choice, Log, Study
 from recem.api.progress import LineWatcher
+from recem.concept.settings import parse_complete
 from recem.config.options import RunOptions
-from recem.config.settings import parse_complete
 from recem.errors import StudyFailed
 from recem.execution.local import LocalExecutor
 from recem.records import Outcome

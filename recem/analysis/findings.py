@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recem.analysis import health
-from recem.analysis.confirmation import Confirmation
-from recem.analysis.measures import Measure, measure_of
-from recem.analysis.recommendation import Recommendation, recommend
-from recem.analysis.sensitivity import Sensitivity, analyse
+from recem.analysis.confirmation.comparison import Confirmation
+from recem.analysis.confirmation.recommendation import Recommendation, recommend
+from recem.analysis.health import checks as health
+from recem.analysis.metrics.measures import Measure, measure_of
+from recem.analysis.sensitivity.ranking import Sensitivity, analyse
 from recem.config.metrics import Margins, MarginsGiven, on_test
-from recem.config.settings import Point
-from recem.config.space import Range, searched_point
+from recem.config.space import Point, Range, searched_point
 from recem.config.study import DEFAULTS_LABEL
 from recem.records import pareto_front
 from recem.store.schemas import CONCEPT_FACTS, TRIAL_FACTS

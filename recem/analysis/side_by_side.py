@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from recem.analysis import sensitivity_tables as tables
-from recem.analysis.effects import Effect
 from recem.analysis.findings import Findings
-from recem.analysis.sensitivity import Sensitivity
+from recem.analysis.sensitivity import tables
+from recem.analysis.sensitivity.effects import Effect
+from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.analysis.summary import SUMMARY_VERSION, metric_summary
 from recem.config.metrics import is_on_test, on_test
 from recem.errors import InputError, some

@@ -4,19 +4,19 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from recem.analysis import confirmation_tables
-from recem.analysis.attribution import changes_of
-from recem.analysis.commands import further_command, rerun_command
-from recem.analysis.concept_findings import ConceptFindings
-from recem.analysis.confirmation import Confirmation
-from recem.analysis.failures import Failures
+from recem.analysis.advice.attribution import changes_of
+from recem.analysis.advice.commands import further_command, rerun_command
+from recem.analysis.confirmation import tables
+from recem.analysis.confirmation.comparison import Confirmation
+from recem.analysis.confirmation.recommendation import Recommendation
+from recem.analysis.external.findings import TableFindings
+from recem.analysis.failures.regions import Failures
 from recem.analysis.findings import Findings
-from recem.analysis.function_findings import FunctionFindings
-from recem.analysis.measures import Measure
-from recem.analysis.recommendation import Recommendation
-from recem.analysis.sensitivity import Sensitivity
-from recem.analysis.table_findings import TableFindings
+from recem.analysis.metrics.measures import Measure
+from recem.analysis.sensitivity.ranking import Sensitivity
+from recem.concept.analysis.findings import ConceptFindings
 from recem.config.metrics import MarginsGiven
+from recem.function.findings import FunctionFindings
 from recem.records import strict_json
 from recem.store.redaction import RedactedStore
 from recem.store.store import Store
@@ -98,7 +98,7 @@ def _gain(findings: Findings, found: Recommendation) -> dict[str, Any]:
 
 def _confirmation(findings: Findings, confirmation: Confirmation) -> dict[str, Any]:
     names = [measure.name for measure in findings.confirmed_measures]
-    scores = confirmation_tables.scores(findings, confirmation).set_index("configuration")
+    scores = tables.scores(findings, confirmation).set_index("configuration")
     breaches = findings.recommendation.breaches if findings.recommendation else {}
     return {
         "round": confirmation.round.number,
@@ -107,7 +107,7 @@ def _confirmation(findings: Findings, confirmation: Confirmation) -> dict[str, A
         "reference": confirmation.reference,
         "misses": {label: [str(one.requirement) for one in own] for label, own in breaches.items()},
         "finalists": {label: own.model_dump() for label, own in confirmation.round.expected.items()},
-        "differences": confirmation_tables.differences(findings, confirmation),
+        "differences": tables.differences(findings, confirmation),
     }
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from recem.errors import Notify, duration
-from recem.throttle import SILENT_SECONDS
+from recem.runtime.throttle import SILENT_SECONDS
 
 if TYPE_CHECKING:
     import pandas as pd

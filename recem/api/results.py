@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from recem.analysis import sensitivity_tables
+from recem.analysis.external.findings import TableFindings
 from recem.analysis.findings import Findings
-from recem.analysis.table_findings import TableFindings
-from recem.config.settings import Point
+from recem.analysis.sensitivity import tables
+from recem.config.space import Point
 from recem.errors import InputError
+from recem.files.folder import Folder
 from recem.report.document import ANSWER, FINDINGS, Document, Figure
-from recem.report.study_report import study_report
-from recem.report.table_report import table_report
-from recem.store.files import Folder
+from recem.report.pages.study import study_report
+from recem.report.pages.table import table_report
 from recem.store.redaction import RedactedStore
 
 if TYPE_CHECKING:
@@ -76,12 +76,12 @@ class Results:
     @cached_property
     def indices(self) -> pd.DataFrame:
         """Sobol indices with their 90% intervals: a row per metric and setting, where the trials give a ranking."""
-        return sensitivity_tables.indices(self._findings.sensitivities)
+        return tables.indices(self._findings.sensitivities)
 
     @cached_property
     def effects(self) -> pd.DataFrame:
         """Effect curves: a row per metric, setting and value, with the mean, its 90% band and whether it is safe."""
-        return sensitivity_tables.effects(self._findings.sensitivities)
+        return tables.effects(self._findings.sensitivities)
 
     @cached_property
     def epochs(self) -> pd.DataFrame:
@@ -100,7 +100,7 @@ class Results:
 
         A figure of one metric also has a key with the metric's place for its name, such as ``metric1_effects``.
         """
-        from recem.report.drawing import draw
+        from recem.report.figures.drawing import draw
 
         blocks = [block for block in self._document.blocks() if isinstance(block, Figure)]
         figures = {block.name: draw(block) for block in blocks}
@@ -112,7 +112,7 @@ class Results:
         Args:
             out: A folder or URI. By default ``report/`` in the study's folder.
         """
-        from recem.report.writing import write
+        from recem.report.render.writing import write
 
         if out is not None:
             folder = Folder(out)
@@ -132,7 +132,7 @@ class Results:
         return f"<recem.Results of {len(self.trials)} trials>"
 
     def _repr_html_(self) -> str:
-        from recem.report.writing import drawn, render
+        from recem.report.render.writing import drawn, render
 
         document = self._document
         blocks = [*document.sections[ANSWER], *document.sections.get(FINDINGS, [])]

@@ -6,12 +6,12 @@ from pathlib import PurePosixPath
 from recem.analysis.side_by_side import MOST_STUDIES, SideBySide
 from recem.analysis.summary import findings_of
 from recem.config.metrics import MarginsGiven
-from recem.credentials import without_credentials
 from recem.errors import InputError
+from recem.files.credentials import without_credentials
+from recem.files.folder import Folder
 from recem.report.document import Document
-from recem.report.side_by_side_report import side_by_side_report
-from recem.report.writing import write
-from recem.store.files import Folder
+from recem.report.pages.side_by_side import side_by_side_report
+from recem.report.render.writing import write
 from recem.store.store import Store
 
 

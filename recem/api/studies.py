@@ -9,11 +9,11 @@ from typing import Any
 from recem.analysis.summary import findings_of
 from recem.api.progress import LineWatcher, failure_warning
 from recem.api.results import Results
+from recem.concept.registry import own_entries
 from recem.config.metrics import MarginsGiven
 from recem.config.options import RunKeywords, RunOptions
 from recem.config.study import Study
 from recem.errors import InputError, StudyFailed
-from recem.registry import own_entries
 from recem.search.protocols import Watcher
 from recem.store.store import Store
 from recem.user_code.scripts import is_being_loaded

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from recem.analysis.table_findings import TableFindings
-from recem.analysis.table_metrics import Named, declarations
-from recem.analysis.trial_table import read_trials
+from recem.analysis.external.findings import TableFindings
+from recem.analysis.external.metrics import Named, declarations
+from recem.analysis.external.table import read_trials
 from recem.api.progress import to_stderr
 from recem.api.results import Results
 from recem.config.metrics import Margins, MarginsGiven, Metric

@@ -4,7 +4,8 @@ import sys
 
 import typer
 
-from recem.cli import models, reports, run, terminal, trials
+from recem.cli import reports, run, terminal
+from recem.concept.cli import models, trials
 
 app = typer.Typer(
     help="Hyperparameter studies for concept models.",

@@ -59,8 +59,8 @@ def pack(
 ) -> None:
     """Copy a study and its report for publishing: small, and without weights, images or host names."""
     from recem.api.studies import open_study
+    from recem.files.folder import Folder
     from recem.store import packing
-    from recem.store.files import Folder
     from recem.store.store import Store
 
     packing.pack(Store.open(out), Folder(to))

@@ -14,9 +14,9 @@ from typer import Argument, Option
 
 from recem.api.progress import failure_warning, many_failed, to_stderr
 from recem.cli import options, terminal
-from recem.credentials import command_without_secrets
+from recem.concept.registry import own_entries
 from recem.errors import duration
-from recem.registry import own_entries
+from recem.files.credentials import command_without_secrets
 
 if TYPE_CHECKING:
     from recem.api.results import Results

@@ -7,9 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from recem.config.settings import Point, Value
 from recem.errors import InputError
 
+Value = bool | int | float | str
+Values = Mapping[str, Value]
+Point = dict[str, Value]
+"""The values of some settings, by their names."""
 MOST_SETTINGS = 60
 """That one study may search, and one analysis may take."""
 LARGEST_GRID = 256

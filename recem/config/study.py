@@ -12,11 +12,11 @@ from recem.config.requirements import checked_requirements
 from recem.config.space import Range, checked_range
 from recem.config.storable import check_all_storable
 from recem.errors import InputError, unknown
-from recem.isolation import process_preserved
+from recem.runtime.isolation import process_preserved
 
 if TYPE_CHECKING:
     from recem.api.results import Results
-    from recem.workloads.function.trial import Trial
+    from recem.function.trial import Trial
 
 DEFAULTS_LABEL = "defaults"
 _CONCEPT_OBJECTIVE = "val.intervention_accuracy"

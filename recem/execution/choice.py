@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from recem.config.options import RunOptions
 from recem.execution.local import LocalExecutor
-from recem.execution.ray.connection import connected
-from recem.execution.ray.discovery import find_cluster
+from recem.execution.ray.cluster.connection import connected
+from recem.execution.ray.cluster.discovery import find_cluster
 from recem.search.protocols import Executor, Watcher
 
 

@@ -11,11 +11,11 @@ from recem.config.options import RunOptions
 from recem.errors import InputError, Notify
 from recem.execution.local import local_placement
 from recem.execution.placement import Placement, Resources, this_machine
-from recem.execution.ray.connection import connected
-from recem.execution.ray.discovery import find_cluster
+from recem.execution.ray.cluster.connection import connected
+from recem.execution.ray.cluster.discovery import find_cluster
+from recem.search.budget.allocation import fitted, searches, shape_of
 from recem.search.protocols import Needs
 from recem.search.resolved import ResolvedStudy
-from recem.search.sizing import fitted, searches, shape_of
 from recem.store.clock import seconds_spent
 from recem.store.manifest import StudyManifest
 from recem.store.store import Store
@@ -128,6 +128,6 @@ def _nodes(options: RunOptions, notify: Notify) -> list[Resources]:
     if address is None:
         return this_machine()
     with connected(address, "dry run", options.dashboard_host):
-        from recem.execution.ray import nodes
+        from recem.execution.ray.cluster import nodes
 
         return nodes.potential()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from recem.cache import CHECKPOINT, HOLD_SECONDS, DiskCache
+from recem.cache.disk import CHECKPOINT, HOLD_SECONDS, DiskCache
 
 _SHARED_BY_SEED = ("base-", "features-", "probabilities-")
 """How the keys begin of the stages that other trials on the same seed may build on."""

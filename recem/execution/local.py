@@ -6,25 +6,25 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from recem.cache import OptionalCache
+from recem.cache.disk import OptionalCache
+from recem.concept.data.images.features import extract
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.hardware import fast_precision
 from recem.config.options import RunOptions
-from recem.data.features import extract
-from recem.devices import CPU, checked_gpu, unseen_gpu_warning
 from recem.errors import InputError, Notify
-from recem.execution.activity import Activity
-from recem.execution.curves import Listeners, TensorBoardFiles
 from recem.execution.holds import HeldCache, Holds, User
-from recem.execution.interrupts import noting_interrupts
+from recem.execution.monitoring.activity import Activity
+from recem.execution.monitoring.curves import Listeners, TensorBoardFiles
+from recem.execution.monitoring.interrupts import noting_interrupts
+from recem.execution.monitoring.watchdog import TimedOut, Watchdog, check_can_interrupt
 from recem.execution.placement import Placement, this_machine
 from recem.execution.retries import Retries, Setback, timeout_error
-from recem.execution.watchdog import TimedOut, Watchdog, check_can_interrupt
 from recem.records import Outcome, Report
+from recem.runtime.devices import CPU, checked_gpu, unseen_gpu_warning
+from recem.runtime.throttle import occasionally
 from recem.search.coordinator import Coordinator
 from recem.search.protocols import Machines, Needs, TrialContext, Watcher, Workload
 from recem.search.trials import TrialResult, TrialSpec
-from recem.throttle import occasionally
-from recem.training.distributed import DistContext
-from recem.training.hardware import fast_precision
 
 
 def local_placement(options: RunOptions, needs: Needs) -> Placement:

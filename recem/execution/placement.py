@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from recem.concept.data.images.features import usable_cpus
 from recem.config.options import RunOptions
-from recem.data.features import usable_cpus
 from recem.errors import InputError, counted
 
 Resources = dict[str, float]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from recem.config.settings import Point
+from recem.config.space import Point
 
 ANSWER = "The answer"
 FINDINGS = "What matters"

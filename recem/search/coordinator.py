@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from recem.errors import InputError, StudyFailed, unknown
-from recem.search.choosing import Choices
-from recem.search.inputs import record_inputs
+from recem.search.budget.controller import Steering
 from recem.search.journal import Journal
-from recem.search.plan import Plan
+from recem.search.planning.choices import Choices
+from recem.search.planning.plan import Plan
 from recem.search.protocols import Watcher
+from recem.search.resume.inputs import record_inputs
 from recem.search.sampler import Sampler
-from recem.search.steering import Steering
 from recem.search.trials import TrialResult, TrialSpec
 from recem.store.lock import Heartbeat
 from recem.store.progress import Tally

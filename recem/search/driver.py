@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 
 from recem.errors import InputError
-from recem.search.carrying import carry_over
+from recem.search.budget.controller import Steering
+from recem.search.budget.timing import Pace
 from recem.search.coordinator import Coordinator
-from recem.search.inputs import forget_outputs
 from recem.search.journal import Journal
-from recem.search.mending import Stored, mend
-from recem.search.pacing import Pace
-from recem.search.plan import Plan, search_basis
+from recem.search.planning.plan import Plan, search_basis
 from recem.search.protocols import Executor, Watcher
 from recem.search.resolved import ResolvedStudy
+from recem.search.resume.inputs import forget_outputs
+from recem.search.resume.repair import Stored, mend
+from recem.search.resume.warm_start import carry_over
 from recem.search.sampler import Sampler
-from recem.search.steering import Steering
 from recem.store.clock import Clock, seconds_spent
 from recem.store.lock import Heartbeat, locked
 from recem.store.manifest import StudyManifest

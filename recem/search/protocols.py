@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from recem.config.settings import Point
+from recem.config.space import Point
 from recem.records import Outcome, Report
 from recem.search.trials import Configuration, TrialSpec
 from recem.store.manifest import StudyManifest
 from recem.user_code.fingerprint import UserCode
 
 if TYPE_CHECKING:
-    from recem.cache import Cache
-    from recem.data.features import Extractor
+    from recem.cache.disk import Cache
+    from recem.concept.data.images.features import Extractor
+    from recem.concept.training.distributed import DistContext
     from recem.execution.placement import Placement
     from recem.search.coordinator import Coordinator
-    from recem.training.distributed import DistContext
 
 
 class Watcher(Protocol):

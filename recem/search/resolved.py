@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from recem.config.options import RunOptions
 from recem.config.storable import check_all_storable
 from recem.errors import InputError, Notify
-from recem.search.carrying import note_source
-from recem.search.counts import idle_phases, new_counts, set_counts
-from recem.search.inputs import changed_inputs
-from recem.search.plan import Plan
+from recem.files.folder import Folder
+from recem.search.budget.accounting import size_new, size_resumed
+from recem.search.planning.counts import idle_phases, new_counts, set_counts
+from recem.search.planning.plan import Plan
 from recem.search.protocols import Workload
-from recem.search.resuming import check_code, record_code, resumed
-from recem.search.spending import size_new, size_resumed
+from recem.search.resume.edits import check_code, record_code, resumed
+from recem.search.resume.inputs import changed_inputs
+from recem.search.resume.warm_start import note_source
 from recem.search.trials import Configuration
-from recem.store.files import Folder
 from recem.store.manifest import StudyManifest
 from recem.store.store import Store
 from recem.store.study_file import MANIFEST

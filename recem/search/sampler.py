@@ -16,8 +16,7 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from recem.config.metrics import counted_as, sign
-from recem.config.settings import Point
-from recem.config.space import Choice, Log, Range, corners, holds, searched_point
+from recem.config.space import Choice, Log, Point, Range, corners, holds, searched_point
 from recem.store.manifest import StudyManifest
 
 _LEAST_FOR_GP = 8

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from recem.config.settings import Point
+from recem.config.space import Point
 from recem.records import Outcome
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pandas as pd
 
-from recem.store.files import Folder
+from recem.files.folder import Folder
 from recem.store.store import Store
 
 _FILE = "clock.json"

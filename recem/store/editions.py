@@ -6,8 +6,8 @@ A new ``data.*`` setting needs none, if its default reads the data as before.
 
 from dataclasses import dataclass, field
 
-from recem.config.concept_metrics import CLASS_METRICS
-from recem.config.settings import Value
+from recem.concept.metrics.declarations import CLASS_METRICS
+from recem.config.space import Value
 
 
 @dataclass(frozen=True)

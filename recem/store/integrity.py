@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from recem import checksums
-from recem.store.files import Folder
+from recem.files import checksums
+from recem.files.folder import Folder
 
 UNREADABLE = (pa.ArrowException, OSError, ValueError, KeyError)
 _CHECKED = "checked.json"

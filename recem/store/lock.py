@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from recem.errors import InputError
-from recem.store.files import Folder
+from recem.files.folder import Folder
 
 _FILE = "driver.json"
 _BEAT_SECONDS = 2.0

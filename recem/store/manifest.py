@@ -6,16 +6,16 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from recem.class_balance import ClassBalance
+from recem.concept.data.class_balance import ClassBalance
+from recem.concept.metrics.declarations import CONCEPT_METRICS, for_data
+from recem.concept.settings import DEFAULTS, with_implied
 from recem.config.budget import Budget
-from recem.config.concept_metrics import CONCEPT_METRICS, for_data
 from recem.config.metrics import NEGATIONS, Metric, lower_is_better, on_test, words
 from recem.config.options import Goal
 from recem.config.requirements import Requirement
-from recem.config.settings import DEFAULTS, Point, with_implied
-from recem.config.space import Range, from_json, spell
-from recem.credentials import without_credentials
+from recem.config.space import Point, Range, from_json, spell
 from recem.errors import some
+from recem.files.credentials import without_credentials
 from recem.records import Reading
 from recem.store.editions import NEWLY_REQUIRED, changes_since, lacking_metrics, old_behaviour
 

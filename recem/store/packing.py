@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from recem.errors import InputError, some
-from recem.store.files import Folder
+from recem.files.folder import Folder
 from recem.store.manifest import PACKED_VERSION
 from recem.store.redaction import RedactedStore
 from recem.store.store import PACKED, Store, encode

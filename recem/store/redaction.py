@@ -8,9 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from recem.config.settings import Point
-from recem.config.space import corners
-from recem.credentials import HIDDEN, command_without_secrets, is_secret_name, looks_random, secrets_in, without_secrets
+from recem.config.space import Point, corners
+from recem.files.credentials import (
+    HIDDEN,
+    command_without_secrets,
+    is_secret_name,
+    looks_random,
+    secrets_in,
+    without_secrets,
+)
 from recem.store.manifest import StudyManifest
 from recem.store.store import Store
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from recem.config.settings import Values
+from recem.config.space import Values
 from recem.store.manifest import StudyManifest
 
 TRIAL_FACTS = {

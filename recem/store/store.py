@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recem.errors import InputError
+from recem.files.folder import Folder
 from recem.records import Columns, Outcome
-from recem.store.files import Folder
 from recem.store.integrity import UNREADABLE, is_whole_model, open_parquet, read_checked, stamp, write_checked
 from recem.store.manifest import StudyManifest
 from recem.store.schemas import epoch_columns, floats, schemas

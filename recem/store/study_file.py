@@ -2,10 +2,10 @@
 
 import json
 
-from recem import checksums
 from recem.errors import InputError
+from recem.files import checksums
+from recem.files.folder import Folder
 from recem.store.editions import EDITION
-from recem.store.files import Folder
 from recem.store.manifest import FORMAT_VERSION, StudyManifest
 
 MANIFEST = "study.json"

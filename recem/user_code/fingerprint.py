@@ -8,7 +8,7 @@ from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
 
 import recem
-from recem.hashing import digest, trial_code_digest
+from recem.cache.hashing import digest, trial_code_digest
 from recem.user_code.files import user_files
 from recem.user_code.objects import ObjectHashes
 from recem.user_code.statements import file_hash

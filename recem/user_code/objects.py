@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recem.cache.hashing import digest
 from recem.config.study import Study
-from recem.hashing import digest
 from recem.user_code.bytecode import argument, instructions, nested_instructions
 from recem.user_code.files import SourceFile
 

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from recem.training import hardware
-from recem.training.distributed import DistContext
+from recem.concept.training import hardware
+from recem.concept.training.distributed import DistContext
 from recem.user_code.fingerprint import versions_text
 
 

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterable
 from subprocess import CalledProcessError
 
-from recem.credentials import looks_random, secrets_in, without_secrets
+from recem.files.credentials import looks_random, secrets_in, without_secrets
 from recem.records import Fault, Outcome
 
 _LONGEST = 2000

@@ -55,7 +55,7 @@ def study(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEST_EVERY_FIGURE", "1")
         # The extra metrics only widen a table.
-        patch.setattr("recem.analysis.function_findings.FunctionFindings.watched_metrics", lambda _: [])
+        patch.setattr("recem.function.findings.FunctionFindings.watched_metrics", lambda _: [])
         results = declared.run(out=out, address="none", explore=24, optimize=0, confirm=1, confirm_seeds=3)
     return results, out / "report"
 

@@ -21,8 +21,8 @@ from helpers import ROOT, TINY, finish, sets, start, start_python, table, train,
 from moto.server import ThreadedMotoServer
 from optuna_dashboard._storage_url import get_storage
 
-from recem.config.settings import Data
-from recem.data.registry import load_dataset
+from recem.concept.data.registry import load_dataset
+from recem.concept.settings import Data
 from recem.user_code.scripts import load_study
 
 pytestmark = pytest.mark.ray
@@ -377,9 +377,9 @@ def test_a_study_whose_first_trials_fail_stops_early(own, tmp_path, cli):
 
 
 IMPATIENT = """
-import recem.execution.ray.nodes
+import recem.execution.ray.cluster.nodes
 
-recem.execution.ray.nodes.START_SECONDS = 3
+recem.execution.ray.cluster.nodes.START_SECONDS = 3
 study = recem.Study("next")
 """
 

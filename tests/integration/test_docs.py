@@ -100,7 +100,7 @@ def test_the_wheel_holds_the_studies_and_templates(tmp_path):
     assert {
         "recem/_studies/sensitivity.py",
         "recem/_studies/published/baselines.csv",
-        "recem/report/templates/index.html",
+        "recem/report/render/templates/index.html",
         "recem/py.typed",
     } <= names
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import TINY, finish, start
 
-from recem.training.hardware import fast_precision
+from recem.concept.training.hardware import fast_precision
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")]
 ONE_TRIAL = "import recem\nstudy = recem.Study('one', seeds=1, compare={'only': {}})\n"
@@ -53,7 +53,9 @@ tuning.RecemTrial = Trial
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
 study = recem.Study("late", train=train, objective="accuracy", seeds=4, compare=dict(only=dict()))
 """
-MAY_GROW = "import recem.execution.ray.nodes\nrecem.execution.ray.nodes.potential = lambda: [{'CPU': 3}]\n"
+MAY_GROW = (
+    "import recem.execution.ray.cluster.nodes\nrecem.execution.ray.cluster.nodes.potential = lambda: [{'CPU': 3}]\n"
+)
 
 
 @pytest.fixture(scope="module")

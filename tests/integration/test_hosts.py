@@ -14,7 +14,7 @@ from functions import run_here
 from helpers import BRIEF, ROOT, scalars, sets, status_of, table, train, zero_half
 from PIL import Image
 
-from recem.training.inputs import read_data
+from recem.concept.training.inputs import read_data
 from recem.user_code.scripts import load_study
 
 pytestmark = pytest.mark.ray
@@ -60,7 +60,7 @@ def workers(network, **kinds):
         if kind != "other code":
             return host.join()
         shutil.copytree(ROOT / "recem", host.disk / "other/recem")
-        with (host.disk / "other/recem/metrics/accuracy.py").open("a") as file:
+        with (host.disk / "other/recem/concept/metrics/accuracy.py").open("a") as file:
             file.write("# another release\n")
         return host.join(PYTHONPATH=f"/tmp/other:{hosts.ENVIRONMENT['PYTHONPATH']}")
 

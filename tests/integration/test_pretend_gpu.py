@@ -22,7 +22,7 @@ def run_gpu_tests(folder, *options):
         sys.executable,
         "-c",
         program,
-        "tests/unit/training/test_gpu.py",
+        "tests/unit/concept/training/test_gpu.py",
         "--pretend-gpu",
         "-q",
         "--tb=short",

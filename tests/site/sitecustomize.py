@@ -25,7 +25,7 @@ def draw_once(writing):
     writing.drawn = once
 
 
-CHANGES = {"recem.report.writing": draw_once}
+CHANGES = {"recem.report.render.writing": draw_once}
 if "TEST_HEAD" in os.environ:
     CHANGES["ray._common.network_utils"] = ask_the_head
 

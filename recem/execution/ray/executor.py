@@ -6,13 +6,13 @@ from functools import partial
 from recem.config.options import RunOptions
 from recem.errors import some
 from recem.execution.placement import Placement
-from recem.execution.ray import nodes
-from recem.execution.ray.extraction import spread_extract
-from recem.execution.ray.loggers import check_callbacks
-from recem.execution.ray.roster import Roster
-from recem.execution.ray.supervisor import Supervisor
-from recem.execution.ray.survey import survey
-from recem.execution.ray.tuning import run_on_tune
+from recem.execution.ray.cluster import nodes
+from recem.execution.ray.cluster.roster import Roster
+from recem.execution.ray.cluster.survey import survey
+from recem.execution.ray.driver.extraction import spread_extract
+from recem.execution.ray.driver.loggers import check_callbacks
+from recem.execution.ray.driver.supervisor import Supervisor
+from recem.execution.ray.driver.tuning import run_on_tune
 from recem.search.coordinator import Coordinator
 from recem.search.protocols import Machines, Needs, Watcher, Workload
 

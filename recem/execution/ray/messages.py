@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from recem.execution.placement import Placement
-from recem.execution.ray.causes import Process
+from recem.execution.ray.cluster.causes import Process
 from recem.records import Outcome
 from recem.search.trials import TrialSpec
 

@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from recem.hashing import digest
+from recem.cache.hashing import digest
 from recem.records import Reading
 
 _MOST_HASHED = 2**30

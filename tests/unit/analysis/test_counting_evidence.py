@@ -10,7 +10,7 @@ from functions import run_here
 
 import recem
 from recem import Choice, Claim, InputError, Metric, Study, Uniform
-from recem.analysis.paired import SampleNoise, difference, effective_count
+from recem.analysis.confirmation.paired import SampleNoise, difference, effective_count
 
 CLAIM = Claim("new beats old", better="new", worse="old", metric="test.accuracy")
 

@@ -7,8 +7,8 @@ from helpers import random_search
 from stores import fill, scored, settings_of
 
 import recem
-from recem.analysis.collapse import collapsed
-from recem.analysis.criterion import Criterion
+from recem.analysis.failures.collapse import collapsed
+from recem.analysis.metrics.criterion import Criterion
 from recem.records import Outcome
 
 GOOD = np.linspace(0.85, 0.9, 30)

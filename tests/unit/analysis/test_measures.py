@@ -10,7 +10,7 @@ from stores import fill, scored
 
 import recem
 from recem import Metric
-from recem.analysis.measures import completed
+from recem.analysis.metrics.measures import completed
 
 SPREAD = np.linspace(0, 1, 21)
 

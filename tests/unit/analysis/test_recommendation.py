@@ -11,10 +11,10 @@ from helpers import ROOT
 
 import recem
 from recem import InputError, Uniform
-from recem.analysis.finalists import finalists
+from recem.analysis.advice.finalists import finalists
+from recem.analysis.confirmation.paired import Difference, seeds_to_resolve
+from recem.analysis.confirmation.recommendation import _bet
 from recem.analysis.findings import Findings
-from recem.analysis.paired import Difference, seeds_to_resolve
-from recem.analysis.recommendation import _bet
 from recem.config.requirements import Requirement, checked_requirements, overlaid
 from recem.store.manifest import Expectation
 from recem.store.store import Store

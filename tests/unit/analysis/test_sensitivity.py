@@ -7,11 +7,11 @@ from families import FAMILIES, Family
 from scipy import stats
 
 from recem import Choice
-from recem.analysis import health
-from recem.analysis.criterion import Criterion
-from recem.analysis.paired import SampleNoise, difference, holm
-from recem.analysis.sensitivity import analyse
-from recem.analysis.warp import Warp
+from recem.analysis.confirmation.paired import SampleNoise, difference, holm
+from recem.analysis.health import checks
+from recem.analysis.metrics.criterion import Criterion
+from recem.analysis.sensitivity.ranking import analyse
+from recem.analysis.surrogate.warp import Warp
 from recem.records import pareto_front
 
 ANY_EFFECT = Criterion(margin=1e-9)
@@ -101,7 +101,7 @@ def test_a_setting_without_a_shown_effect_gets_no_sliver_of_a_range(seed):
 )
 def test_the_edge_check(slope, standing, words):
     family = Family(lambda u: slope(u[0]) - (u[1] - 0.5) ** 2, 2)
-    (check,) = health.of_edges("acc", analyse(*family.table(32, 1, 0.03, 0), family.space, Criterion(margin=0.002)))
+    (check,) = checks.of_edges("acc", analyse(*family.table(32, 1, 0.03, 0), family.space, Criterion(margin=0.002)))
     assert (check.ok, check.undecided) == standing
     assert words in check.text
 

@@ -12,7 +12,7 @@ from functions import run_here
 
 import recem
 from recem import Choice, Log, Study, Uniform
-from recem.analysis.cost import is_clearly_cheaper
+from recem.analysis.confirmation.cost import is_clearly_cheaper
 from recem.store.store import Store
 from recem.workloads import facts
 

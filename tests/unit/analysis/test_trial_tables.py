@@ -11,7 +11,7 @@ from helpers import random_search
 
 import recem
 from recem import InputError
-from recem.analysis.trial_table import read_trials
+from recem.analysis.external.table import read_trials
 
 
 def objective(trial):

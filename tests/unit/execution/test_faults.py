@@ -14,7 +14,7 @@ from functions import FEW, function_study, run_here
 from torch.utils.data import DataLoader
 
 from recem import StudyFailed
-from recem.execution.ray.memory import MemoryGrowth
+from recem.execution.ray.worker.memory import MemoryGrowth
 from recem.store.store import Store
 
 SWALLOWS = """

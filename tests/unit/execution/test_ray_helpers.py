@@ -6,8 +6,8 @@ import socket
 import pytest
 
 from recem import InputError, StudyFailed
-from recem.execution.ray import causes, connection, discovery
-from recem.execution.ray.interfaces import choose_interface
+from recem.execution.ray.cluster import causes, connection, discovery
+from recem.execution.ray.worker.interfaces import choose_interface
 
 
 def test_a_death_is_put_down_to_its_trace(tmp_path, monkeypatch):

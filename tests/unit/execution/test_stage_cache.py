@@ -11,12 +11,12 @@ from helpers import BRIEF, digits, train, zero_half
 
 import recem
 from recem import Choice, InputError, Study
-from recem.cache import HOLD_SECONDS, DiskCache, OptionalCache
-from recem.config.settings import Backbone
-from recem.data.backbones.loading import load_backbone
-from recem.data.features import cached_features
+from recem.cache.disk import HOLD_SECONDS, DiskCache, OptionalCache
+from recem.concept.data.backbones.loading import load_backbone
+from recem.concept.data.images.features import cached_features
+from recem.concept.settings import Backbone
+from recem.concept.training.checkpoints import CheckpointSchedule
 from recem.execution.holds import HeldCache, Holds, User
-from recem.training.checkpoints import CheckpointSchedule
 
 SMALL = BRIEF | {"data.samples": 96}
 
@@ -48,7 +48,7 @@ def test_what_a_killed_study_held_goes_in_the_end(tmp_path, monkeypatch):
     cache.put("checkpoint-old", bytes(100))
     cache.partial("unfinished").write_bytes(bytes(100))
     later = time.time() + HOLD_SECONDS + 1
-    monkeypatch.setattr("recem.cache.time", SimpleNamespace(time=lambda: later))
+    monkeypatch.setattr("recem.cache.disk.time", SimpleNamespace(time=lambda: later))
     cache.put("base-new", bytes(100), hold=True)
     assert keys(tmp_path) == {"base-new"}
 
@@ -66,11 +66,11 @@ def test_a_trial_that_diverges_leaves_no_checkpoint(tmp_path, monkeypatch):
     def diverges_late(task, state, *arguments):
         if state.epoch:
             assert any(key.startswith("checkpoint-") for key in keys(tmp_path / "cache/stages"))
-            raise recem.training.loop.Diverged("late")
+            raise recem.concept.training.loop.Diverged("late")
         return one_epoch(task, state, *arguments)
 
-    one_epoch = recem.training.loop._epoch
-    monkeypatch.setattr(recem.training.loop, "_epoch", diverges_late)
+    one_epoch = recem.concept.training.loop._epoch
+    monkeypatch.setattr(recem.concept.training.loop, "_epoch", diverges_late)
     monkeypatch.setenv("RECEM_CACHE", str(tmp_path / "cache"))
     study = Study("one", compare={"only": {}}, seeds=1)
     trials = run_here(study, tmp_path / "out", set=SMALL | {"train.checkpoint_seconds": 0})

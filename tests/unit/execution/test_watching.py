@@ -13,7 +13,7 @@ from recem import InputError
 from recem.api.progress import progress_line, trial_lines
 from recem.cli.terminal import Screen
 from recem.config.budget import parse_timeout
-from recem.execution.activity import Activity
+from recem.execution.monitoring.activity import Activity
 from recem.records import Report
 from recem.store.progress import Tally
 from recem.store.store import Store

@@ -14,18 +14,18 @@ from stores import fill, scored
 
 import recem
 from recem import Choice, Log, Metric, Study, Uniform
-from recem.analysis.attribution import Change
+from recem.analysis.advice.attribution import Change
 from recem.analysis.summary import findings_of
-from recem.config.concept_metrics import CONCEPT_METRICS
-from recem.config.settings import DEFAULTS
+from recem.concept.metrics.declarations import CONCEPT_METRICS
+from recem.concept.report import labels as concept_labels
+from recem.concept.settings import DEFAULTS
 from recem.records import Outcome
-from recem.report import concept_labels
-from recem.report.answer import _changes
-from recem.report.claim_sections import seeds_to_suggest
 from recem.report.document import ANSWER, FINDINGS, Table
-from recem.report.labels import _metric_words, in_words
-from recem.report.study_report import study_report
-from recem.report.writing import render
+from recem.report.pages.study import study_report
+from recem.report.render.writing import render
+from recem.report.sections.answer import _changes
+from recem.report.sections.claims import seeds_to_suggest
+from recem.report.text.labels import _metric_words, in_words
 from recem.store.store import Store
 
 

@@ -9,13 +9,15 @@ from functions import function_study, run_here
 
 import recem
 from recem import Choice
-from recem.analysis import learning, search_progress
-from recem.analysis.factors import Factor
+from recem.analysis import search_progress
+from recem.analysis.health import learning
+from recem.analysis.surrogate.factors import Factor
 from recem.config.space import Uniform
-from recem.report import latex, setting_axes, style
 from recem.report.document import Figure, Table
-from recem.report.drawing import draw
-from recem.report.writing import drawn
+from recem.report.figures import setting_axes, style
+from recem.report.figures.drawing import draw
+from recem.report.render import latex
+from recem.report.render.writing import drawn
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ import pytest
 from stores import SEARCH, fill, scored
 
 from recem import Choice, Claim, Study, Uniform
-from recem.analysis import concept_health
+from recem.concept.analysis import health
+from recem.files.folder import Folder
 from recem.records import Outcome
-from recem.report import escaping, latex
-from recem.store.files import Folder
+from recem.report.render import escaping, latex
 
 BY_MIXUP = scored(lambda settings, split: 0.02 * np.log10(settings.loss.mixup))
 
@@ -139,14 +139,14 @@ def test_an_undecided_claim_is_bounded_or_gets_more_seeds(tmp_path, report, marg
 @pytest.mark.parametrize(("early", "ok"), [(0.5, False), (0.599, True), (0.7, True)])
 def test_weights_kept_past_their_best_are_flagged(early, ok):
     epochs = pd.DataFrame({"trial_id": "a", "beta": [0.1, 0.2], "monitor": [early, 0.6], "kept": [False, True]})
-    assert [check.ok for check in concept_health.of_warm_up(epochs)] == [ok]
-    assert not list(concept_health.of_warm_up(epochs.assign(beta=np.nan)))
+    assert [check.ok for check in health.of_warm_up(epochs)] == [ok]
+    assert not list(health.of_warm_up(epochs.assign(beta=np.nan)))
 
 
 @pytest.mark.parametrize(("kept", "ok"), [([True, False], False), ([False, True], True)])
 def test_weights_kept_within_the_warm_up_are_flagged(kept, ok):
     epochs = pd.DataFrame({"trial_id": "a", "beta": [0.1, 0.2], "kept": kept})
-    assert [check.ok for check in concept_health.of_early_keep(epochs, pd.Series({"a": 0.2}))] == [ok]
+    assert [check.ok for check in health.of_early_keep(epochs, pd.Series({"a": 0.2}))] == [ok]
 
 
 def test_the_convergence_check_names_the_configurations_behind():
@@ -156,7 +156,7 @@ def test_the_convergence_check_names_the_configurations_behind():
         for trial, (stage, values) in monitors.items()
         for epoch, value in enumerate(values)
     )
-    (check,) = concept_health.of_training(epochs, pd.Series({"a": "slow", "b": "quick", "c": "quick"}))
+    (check,) = health.of_training(epochs, pd.Series({"a": "slow", "b": "quick", "c": "quick"}))
     assert not check.ok
     assert "in 33% of trials, and in most of those of slow." in check.text
 

@@ -11,8 +11,8 @@ from recem import Choice, InputError, Log, Uniform
 from recem.config.budget import Budget
 from recem.config.options import RunOptions
 from recem.search import sampler
-from recem.search.pacing import Pace
-from recem.search.sizing import fitted, least_trials, shape_of
+from recem.search.budget.allocation import fitted, least_trials, shape_of
+from recem.search.budget.timing import Pace
 from recem.store import clock
 from recem.store.store import Store
 from recem.workloads.choice import resolve_study

@@ -7,7 +7,7 @@ from stores import fill, scored
 
 import recem
 from recem import Choice, InputError, Log
-from recem.analysis.commands import _wider
+from recem.analysis.advice.commands import _wider
 from recem.config.space import Uniform
 from recem.store.store import Store
 

@@ -11,10 +11,10 @@ from helpers import TINY
 from stores import fill, run_scripted, scored
 
 from recem import Study
-from recem.cache import DiskCache
+from recem.cache.disk import DiskCache
 from recem.errors import StudyFailed
 from recem.records import Outcome
-from recem.search.pruning import Ladder, median_bars
+from recem.search.planning.pruning import Ladder, median_bars
 from recem.store import lock
 from recem.store.store import Store
 

@@ -19,17 +19,17 @@ from helpers import ROOT
 from stores import SEARCH, fill, scored, settings_of
 
 from recem import InputError, Log, Metric
-from recem.analysis.commands import further_command
-from recem.config import settings
-from recem.config.settings import DEFAULTS, Data
+from recem.analysis.advice.commands import further_command
+from recem.concept import settings
+from recem.concept.data.published import digits
+from recem.concept.data.registry import load_dataset
+from recem.concept.settings import DEFAULTS, Data
+from recem.concept.training.configuration import resolve
+from recem.concept.workload.inheritance import inherited_defaults, kept_defaults
 from recem.config.space import parse_assignments
-from recem.data import digits
-from recem.data.registry import load_dataset
 from recem.store import editions
 from recem.store.store import Store
-from recem.training.configuration import resolve
 from recem.user_code.scripts import load_study
-from recem.workloads.concept.inheritance import inherited_defaults, kept_defaults
 
 LEVEL = scored(lambda settings, split: 0)
 
@@ -156,7 +156,7 @@ def test_a_study_of_today_outlives_later_defaults_and_presets(tmp_path, monkeypa
     whole = trials_of(tmp_path / "whole", 4)
     first = trials_of(tmp_path / "parts", 2)
     preset = settings.paper_preset("digits") | {"train.lr": 0.5, "loss.concept": 9.0}
-    monkeypatch.setattr("recem.training.configuration.paper_preset", lambda *_: preset)
+    monkeypatch.setattr("recem.concept.training.configuration.paper_preset", lambda *_: preset)
     monkeypatch.setitem(digits._DEFAULTS, "train.weight_decay", 0.1)
     monkeypatch.setitem(DEFAULTS, "beta.max", 0.7)
     assert first + trials_of(tmp_path / "parts", 4) == whole

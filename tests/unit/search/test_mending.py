@@ -34,7 +34,7 @@ def test_finalists_are_chosen_again_after_failed_trials_have_run(tmp_path, histo
     (tmp_path / "file").touch()
     if history:
         with monkeypatch.context() as patched:
-            patched.setattr("recem.search.choosing.Choices.choose_again", lambda self: False)
+            patched.setattr("recem.search.planning.choices.Choices.choose_again", lambda self: False)
             run_here(study, out, retry_failed=True)
     if history == "of an earlier release":
         store = Store.open(out)

@@ -11,13 +11,13 @@ from functions import function_study
 
 import recem
 from recem.api.progress import LineWatcher
+from recem.concept.training.distributed import DistContext
 from recem.config.options import RunOptions
-from recem.devices import CPU
+from recem.runtime.devices import CPU
 from recem.search.driver import run_study
 from recem.search.protocols import TrialContext
 from recem.search.trials import TrialResult
 from recem.store.store import Store
-from recem.training.distributed import DistContext
 from recem.workloads.choice import resolve_study
 
 

@@ -8,8 +8,8 @@ from functions import FEW, function_study, run_here
 from helpers import ROOT
 
 from recem import InputError, open_study
-from recem.credentials import command_without_secrets, without_credentials, without_secrets
-from recem.store.files import Folder
+from recem.files.credentials import command_without_secrets, without_credentials, without_secrets
+from recem.files.folder import Folder
 
 
 @pytest.mark.parametrize(

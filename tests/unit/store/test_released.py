@@ -18,8 +18,8 @@ from helpers import ROOT, train
 from stores import fill, scored
 
 import recem
-from recem.cache import DiskCache
-from recem.training.inputs import read_data
+from recem.cache.disk import DiskCache
+from recem.concept.training.inputs import read_data
 from recem.user_code.scripts import load_study
 
 

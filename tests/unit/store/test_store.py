@@ -10,8 +10,8 @@ from stores import fill, scored
 from recem import Choice, InputError, Log, Study
 from recem.config.options import RunOptions
 from recem.execution.placement import Placement
+from recem.files.folder import Folder
 from recem.store import lock
-from recem.store.files import Folder
 from recem.store.store import Store
 
 FLAT = scored(lambda settings, split: 0)

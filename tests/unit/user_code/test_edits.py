@@ -11,7 +11,8 @@ from functions import FEW, function_study, run_here
 from helpers import BRIEF
 
 import recem
-from recem import Claim, InputError, hashing
+from recem import Claim, InputError
+from recem.cache import hashing
 from recem.store import editions
 from recem.store.store import Store
 from recem.user_code.fingerprint import UserCode, edited

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from recem import InputError
-from recem.execution.ray.shipping import Shipment
+from recem.execution.ray.worker.shipping import Shipment
 from recem.user_code.fingerprint import UserCode
 from recem.user_code.scripts import load_script
 

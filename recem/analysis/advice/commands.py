@@ -1,0 +1,93 @@
+"""The commands with which a report tells its reader to go on."""
+
+import shlex
+from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise
+
+from recem.analysis.findings import Findings
+from recem.concept.settings import DEFAULTS, parse
+from recem.config.space import Choice, Log, Range, Uniform, corners, spell
+from recem.errors import InputError
+from recem.store.manifest import StudyManifest
+
+_REPEATABLE = ("set", "vary", "objective", "require")
+
+
+def rerun_command(study: StudyManifest, counts: dict[str, int]) -> str:
+    """What runs the study again with other counts: a command or, if it was started from Python, a call."""
+    return _command(study, [(name.replace("_", "-"), count) for name, count in counts.items()])
+
+
+def further_command(findings: Findings) -> str | None:
+    """What starts a study with wider ranges from this one, if its objective is still improving at their ends."""
+    study = findings.study
+    found = findings.sensitivities.get(findings.objective.name)
+    if found is None or found.advised.verdict != "ranked":
+        return None
+    flags: list[tuple[str, object]] = []
+    for name, effect in found.effects.items():
+        wider = [_wider(effect.factor.span, effect.best > 0, step) for step in (1, 0.5)] if effect.edge else []
+        if usable := [span for span in wider if span and _is_allowed(study, name, span)]:
+            flags.append(("vary", f"{study.function.names[name] if study.function else name}={usable[0]}"))
+    if not flags:
+        return None
+    for name, value in study.outdated({}).items():  # with today's defaults, none of its trials would be kept
+        if name not in study.space and name not in study.fixed:
+            flags.append(("set", f"{name}={spell(value)}"))
+    usual = f"runs/{study.name}-{study.data.name}" if study.data else f"runs/{study.name}"
+    out = dict(pairwise(study.command)).get("--out", usual)
+    if study.goal == "tune":
+        flags.append(("goal", "tune"))
+    return _command(study, [*flags, ("from", out), ("out", f"{out.rstrip('/')}-wider")], without="--out")
+
+
+def _command(study: StudyManifest, flags: list[tuple[str, object]], without: str = "") -> str:
+    first_flag = next((i for i, word in enumerate(study.command) if word.startswith("--")), len(study.command))
+    program = study.command[:first_flag]
+    stored = zip(study.command[first_flag::2], study.command[first_flag + 1 :: 2], strict=True)
+    flags = [(flag.removeprefix("--"), value) for flag, value in stored if flag != without] + flags
+    if program:
+        return shlex.join([*program, *(word for name, value in flags for word in (f"--{name}", str(value)))])
+    given = defaultdict(list)
+    for name, value in flags:
+        given["from_" if name == "from" else name.replace("-", "_")].append(value)
+    keywords = {name: values if name in _REPEATABLE else values[-1] for name, values in given.items()}
+    return f"study.run({', '.join(f'{name}={value!r}' for name, value in keywords.items())})"
+
+
+def _wider(span: Range, upwards: bool, step: float) -> Range | None:
+    """Half as wide again, times ``step``. A range never crosses 0, nor a share's 1. None if it cannot grow."""
+    if isinstance(span, Choice):
+        values = sorted(span.values)
+        end, inner = (values[-1], values[-2]) if upwards else values[:2]
+        is_geometric = len(values) > 2 and values[0] > 0 and values[2] - values[1] != values[1] - values[0]
+        new = end * end / inner if is_geometric else 2 * end - inner
+        new = round(new) if all(isinstance(value, int) for value in values) else float(f"{new:.3g}")
+        return Choice(*sorted([*values, new])) if new not in values and (new > 0 or values[0] < 0) else None
+    end = _moved_end(span, upwards, step)
+    end = round(end) if span.whole else float(f"{end:.3g}")
+    if end <= span.high if upwards else end >= span.low or (end <= 0 and isinstance(span, Log)):
+        return None
+    return replace(span, high=end) if upwards else replace(span, low=end)
+
+
+def _moved_end(span: Uniform, upwards: bool, step: float) -> float:
+    if isinstance(span, Log):
+        ratio = min((span.high / span.low) ** 0.5, 10) ** step
+        return span.high * ratio if upwards else span.low / ratio
+    reach = step * (span.high - span.low) / 2
+    if upwards:
+        is_share = not span.whole and span.low >= 0 and span.high <= 1
+        return min(span.high + reach, (span.high + 1) / 2) if is_share else span.high + reach
+    return span.low - reach if span.low < 0 else max(span.low - reach, min(span.low, 1) if span.whole else 0)
+
+
+def _is_allowed(study: StudyManifest, name: str, span: Range) -> bool:
+    """Only a concept model's own settings have known limits."""
+    try:
+        for value in corners(span) if study.workload == "concept" and name in DEFAULTS else ():
+            parse({name: value})
+    except InputError:
+        return False
+    return True

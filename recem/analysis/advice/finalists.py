@@ -1,0 +1,196 @@
+"""Which configurations are worth confirming: the surrogate's optimum, the best tried, and plainer forms of them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from recem.analysis.advice import simplification
+from recem.analysis.advice.prospects import Prospects
+from recem.analysis.findings import Findings
+from recem.analysis.surrogate.predictor import SearchSpace
+from recem.config.space import Point, searched_point
+from recem.records import pareto_front
+from recem.store.manifest import Expectation, FinalistOrigin
+
+_STARTS = 3
+_EVIDENCE_TO_EXPECT = 8.0
+"""With less, the surrogate may still propose a change, but only the confirmation can speak for it."""
+_MOST_TRIED_PER_FINALIST = 4
+
+
+@dataclass(frozen=True)
+class Finalist:
+    point: Point
+    expected: Expectation
+
+
+def finalists(findings: Findings, count: int) -> list[Finalist]:
+    """The most promising first. There are more than ``count`` where possible, since some may prove to be the same."""
+    tried = _tried(findings, findings.trials)
+    if tried.empty:
+        return []
+    with threadpool_limits(1):
+        space = SearchSpace(findings)
+        objective = space.predictor(findings.objective.name, brief=False)
+        if objective is None:
+            return [Finalist(point, Expectation(origin="tried")) for point in _by_means(findings, tried)[: count + 1]]
+        candidates = _Candidates(Prospects(space, objective), tried)
+        return list(islice(_distinct(candidates.in_order(count)), count + 1))
+
+
+def _distinct(candidates: Iterator[Finalist]) -> Iterator[Finalist]:
+    seen: list[Point] = [{}]
+    for finalist in candidates:
+        if finalist.point not in seen:
+            seen.append(finalist.point)
+            yield finalist
+
+
+def best_tried(findings: Findings, label: str) -> Point:
+    """Of one compared configuration's explored points."""
+    tried = _tried(findings, findings.trials[findings.trials["label"] == label])
+    return next(iter(_by_means(findings, tried)), {})
+
+
+def levels_of_defaults(findings: Findings) -> dict[str, float]:
+    """The predicted value of each metric whose bound is relative to the defaults, where the trials allow one."""
+    with threadpool_limits(1):
+        space = SearchSpace(findings)
+        predictors = {one.metric: space.predictor(one.metric) for one in findings.study.requirements if one.relative}
+        return {name: float(own(space.defaults[None])[0]) for name, own in predictors.items() if own}
+
+
+def _tried(findings: Findings, trials: pd.DataFrame) -> pd.DataFrame:
+    """A row per searched configuration that never diverged, with its means, its settings and its count of ``runs``."""
+    study = findings.study
+    trials = trials[trials["phase"] != "confirm"]
+    complete = findings.complete[findings.complete.index.isin(trials.index)]
+    unsound = complete["config_id"][complete[study.objectives].isna().any(axis=1)]
+    unsound = pd.concat([unsound, trials["config_id"][trials["status"] == "diverged"]])
+    groups = complete[~complete["config_id"].isin(unsound)].groupby("config_id")
+    required = [one.metric for one in study.requirements if one.metric in complete]
+    means = groups[list(dict.fromkeys(study.objectives + required))].mean()
+    return means.join(groups[list(study.space)].first()).set_index(groups.size().rename("runs"), append=True)
+
+
+def _points(findings: Findings, tried: pd.DataFrame) -> list[Point]:
+    ranges = findings.study.ranges
+    return [searched_point(row, ranges) for row in tried.to_dict("records")]
+
+
+def _on_front(findings: Findings, tried: pd.DataFrame) -> np.ndarray:
+    objectives = findings.study.objectives
+    if len(objectives) == 1:
+        return np.ones(len(tried), bool)
+    return pareto_front(tried[objectives].to_numpy(float) * [findings.measure(name).sign for name in objectives])
+
+
+def _by_means(findings: Findings, tried: pd.DataFrame) -> list[Point]:
+    """Without a surrogate, nothing is known of the defaults, so only a fixed bound can be held to."""
+    breaks = np.zeros(len(tried), bool)
+    for requirement in findings.study.requirements:
+        if not requirement.relative and requirement.metric in tried:
+            breaks |= ~(requirement.slack(tried[requirement.metric].to_numpy(), 0) >= 0)
+    scores = findings.objective.sign * tried[findings.objective.name].to_numpy()
+    return _points(findings, tried.iloc[np.lexsort((-scores, ~_on_front(findings, tried), breaks))])
+
+
+class _Candidates:
+    """Every change of a finalist has evidence behind it. Where the surrogate cannot give that, a tried configuration
+    stands as a whole, and only its confirmation can show a gain.
+    """
+
+    def __init__(self, prospects: Prospects, tried: pd.DataFrame) -> None:
+        self.prospects = prospects
+        self.space = prospects.space
+        findings = self.space.findings
+        self.points = _points(findings, tried)
+        self.levels = self.space.levels_of(self.points)
+        self.runs = tried.index.get_level_values("runs").to_numpy()
+        self.means = tried[findings.objective.name].to_numpy()
+        scores = prospects.objective.shrunk(self.levels, self.means, self.runs)
+        required = {
+            one: own.shrunk(self.levels, tried[one.metric].to_numpy(), self.runs)
+            for one, own in prospects.required.items()
+        }
+        self.worths = prospects.sign * (scores - prospects.baseline) - prospects.penalty(self.levels, required)
+        self.order = np.lexsort((-self.worths, ~_on_front(findings, tried)))
+
+    def in_order(self, count: int) -> Iterator[Finalist]:
+        prospects = self.prospects
+        best, *others = self.order[: _MOST_TRIED_PER_FINALIST * count]
+        starts = [*self.levels[self.order[:_STARTS]], self.space.defaults]
+        peaks = np.array([prospects.climb(start) for start in starts])
+        peak = peaks[prospects.worth(peaks).argmax()]
+        optimum = simplification.optimum_near(prospects, peak)
+        if not self.space.point_of(optimum):
+            yield from self._without_evidence(peak)
+            return
+
+        smallest = simplification.smallest(prospects, optimum)
+        first = self._finalist("smallest change" if (smallest == optimum).all() else "optimum", optimum)
+        is_missed = self._is_missed(best, optimum)
+        if is_missed:
+            yield self._as_tried(best)
+        yield first
+        if idle := simplification.idle_outside(prospects, optimum):
+            point = {name: value for name, value in first.point.items() if name not in idle}
+            yield Finalist(point, Expectation(origin="smallest change"))
+        if is_missed:
+            yield self._simplified(best)
+        if seconds := self.space.time_predictor():
+            yield self._finalist("cheaper", simplification.cheapest(prospects, optimum, seconds))
+        yield self._finalist("smallest change", smallest)
+        yield from map(self._simplified, [best, *others])
+
+    def _without_evidence(self, peak: np.ndarray) -> Iterator[Finalist]:
+        """No change is shown to help. The likeliest one, and the best tried, may still prove themselves."""
+        best, *others = self.order
+        yield self._as_tried(best)
+        if len(indices := simplification.changed(self.prospects, peak)):
+            alone = np.array([self.prospects.climb(self.space.defaults, np.array([index])) for index in indices])
+            point = self.space.point_of(alone[self.prospects.worth(alone).argmax()])
+            expected = Expectation(origin="smallest change", gain=0, deviation=0)
+            yield Finalist(simplification.rounded(self.prospects, point), expected)
+        yield from map(self._as_tried, others)
+
+    def _is_missed(self, row: int, optimum: np.ndarray) -> bool:
+        """Whether a tried configuration measured better than the optimum should be, by more than luck with seeds."""
+        prospects = self.prospects
+        data = prospects.objective.fit.data
+        if not data.degrees and any(factor.continuous for factor in self.space.factors):
+            return False
+        noise = math.sqrt(data.within / max(data.degrees, 1) + data.shared_noise)
+        noise *= abs(self.means[row]) if prospects.objective.criterion.log else 1
+        luck = noise * math.sqrt(2 * math.log(len(self.means)) / self.runs[row])  # of the luckiest among them
+        lead = prospects.sign * (self.means[row] - prospects.baseline) - prospects.gain(optimum[None])[0]
+        is_allowed = prospects.penalty(self.levels[[row]])[0] <= prospects.penalty(optimum[None])[0]
+        return bool(is_allowed and lead > max(luck, prospects.least_gain(optimum)))
+
+    def _as_tried(self, row: int) -> Finalist:
+        defaults = self.space.default_values
+        point = {name: value for name, value in self.points[row].items() if value != defaults[name]}
+        gain = None if self.space.outside.any() else 0.0
+        return Finalist(point, Expectation(origin="tried", gain=gain, deviation=gain))
+
+    def _simplified(self, row: int) -> Finalist:
+        return self._finalist("tried", simplification.justified(self.prospects, self.levels[row]), self.points[row])
+
+    def _finalist(self, origin: FinalistOrigin, levels: np.ndarray, exact: Point | None = None) -> Finalist:
+        """``exact`` has the values that the levels stand for, if they are a tried configuration's."""
+        point = {name: (exact or {}).get(name, value) for name, value in self.space.point_of(levels).items()}
+        point = simplification.rounded(self.prospects, point)
+        point = {name: value for name, value in point.items() if value != self.space.default_values[name]}
+        levels = self.space.levels_of([point])[0]
+        expected = Expectation(origin=origin, serves=simplification.served(self.prospects, levels))
+        if not self.space.outside.any():
+            lead, deviation = self.prospects.objective.lead(levels, self.space.defaults[None])
+            is_trusted = self.prospects.objective.fit.evidence >= _EVIDENCE_TO_EXPECT
+            expected.gain = float(self.prospects.sign * lead[0]) if is_trusted else 0.0
+            expected.deviation = float(deviation[0])
+        return Finalist(point, expected)

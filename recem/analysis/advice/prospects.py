@@ -1,0 +1,128 @@
+"""What the search's trials say that a configuration is worth, and which of its changes it owes that to."""
+
+import numpy as np
+
+from recem.analysis.failures.regions import MOST_RISK
+from recem.analysis.surrogate.factors import switch_off
+from recem.analysis.surrogate.predictor import Predictor, SearchSpace
+from recem.config.requirements import Requirement
+from recem.config.space import searched_point
+
+PLAUSIBLE = 0.3
+LIKELY = 0.67
+EVIDENT = 1.28
+CLEAR = 2.0
+"""In standard deviations: gains this large are real with chances of 62%, 75%, 90% and 98%."""
+_PASSES = 3
+_PENALTY = 20.0
+"""In deviations of the objective: for missing a requirement at all, and again for each deviation of the miss."""
+
+
+class Prospects:
+    """A configuration's worth is its predicted gain, less a penalty if it may break a requirement or fail.
+
+    Configurations are given by their levels: one as (factors,), and several as (points, factors).
+    """
+
+    def __init__(self, space: SearchSpace, objective: Predictor) -> None:
+        self.space = space
+        self.objective = objective
+        self.sign = objective.criterion.sign
+        self.baseline = float(objective(space.defaults[None])[0])
+        self.unit = _deviation(objective)
+        study = space.findings.study
+        predictors = {one: space.predictor(one.metric) for one in study.requirements}
+        self.required = {one: own for one, own in predictors.items() if own}
+        self.of_defaults = {one: float(own(space.defaults[None])[0]) for one, own in self.required.items()}
+        self.most_risk = MOST_RISK
+        if objective.risk:
+            ranges = study.ranges
+            tried = space.levels_of([searched_point(row, ranges) for row in space.rows.to_dict("records")])
+            self.most_risk += float(objective.risk(tried).min())
+
+    def gain(self, levels: np.ndarray) -> np.ndarray:
+        return self.sign * (self.objective(levels) - self.baseline)
+
+    def worth(self, levels: np.ndarray) -> np.ndarray:
+        return self.gain(levels) - self.penalty(levels)
+
+    def least_gain(self, point: np.ndarray) -> float:
+        """For which a change to this configuration is worth making."""
+        return self.objective.criterion.worth_a_change(float(self.objective(point[None])[0]))
+
+    def penalty(self, levels: np.ndarray, values: dict[Requirement, np.ndarray] | None = None) -> np.ndarray:
+        """``values`` are those of the required metrics, where they are known better than by prediction."""
+        missed = self._excess_risk(levels)
+        for requirement, predictor in self.required.items():
+            missed += self._shortfall(requirement, values[requirement] if values else predictor(levels))
+        return self.unit * _PENALTY * (missed + (missed > 0))
+
+    def _shortfall(self, requirement: Requirement, values: np.ndarray) -> np.ndarray:
+        """In deviations of the required metric."""
+        predictor = self.required[requirement]
+        of_defaults = self.of_defaults[requirement]
+        # An optimum right on the bound would miss it in half of all confirmations.
+        caution = predictor.error(of_defaults)
+        if (room := requirement.slack(of_defaults, of_defaults)) >= 0:
+            caution = min(caution, room / 2)
+        slack = np.nan_to_num(requirement.slack(values, of_defaults), nan=-caution - 1)
+        return (caution - slack).clip(min=0) / _deviation(predictor)
+
+    def _excess_risk(self, levels: np.ndarray) -> np.ndarray:
+        risk = self.objective.risk
+        if risk is None:
+            return np.zeros(len(levels))
+        return (risk(switch_off(self.space.factors, levels)) - self.most_risk).clip(min=0)
+
+    def climb(self, start: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+        """Move one setting at a time to its best level, until none moves. Only the factors ``among`` those move."""
+        point = start.copy()
+        for _ in range(_PASSES):
+            before = point.copy()
+            for index in range(len(point)) if among is None else among:
+                moved = self.along(point, index)
+                if np.ptp(worths := self.worth(moved)):
+                    point = moved[worths.argmax()]
+            if (point == before).all():
+                break
+        return point
+
+    def along(self, point: np.ndarray, index: int) -> np.ndarray:
+        """The point with one factor at each of its levels."""
+        count = len(self.space.factors[index].values)
+        moved = np.tile(point, (count, 1))
+        moved[:, index] = np.arange(count)
+        return moved
+
+    def is_better(self, point: np.ndarray, others: np.ndarray, evidence: float = EVIDENT) -> np.ndarray:
+        """For each of the others, whether the point is shown to gain enough over it, or is less likely to fail.
+
+        A gain that is paid for in a required metric must be evident.
+        """
+        lead, deviation = self.objective.lead(point, others)
+        needed = np.full(len(others), evidence)
+        for requirement, predictor in self.required.items():
+            ahead, spread = predictor.lead(point, others)
+            needed[requirement.sign * ahead < -EVIDENT * spread] = max(evidence, EVIDENT)
+        gains = self.sign * lead > np.maximum(needed * deviation, self.least_gain(point))
+        return (gains & self.objective.fit.predicts) | (self._excess_risk(others) > self._excess_risk(point[None]))
+
+    def serves(
+        self, requirement: Requirement, point: np.ndarray, others: np.ndarray, surely: bool = False
+    ) -> np.ndarray:
+        """For each of the others, whether it may miss the requirement, and the point is shown to do better there.
+
+        ``surely``, it must be evident that the other misses it.
+        """
+        predictor = self.required[requirement]
+        of_defaults = self.of_defaults[requirement]
+        values = predictor(others)
+        misses = self._shortfall(requirement, values) > 0
+        if surely:
+            misses &= ~(requirement.slack(values, of_defaults) > -EVIDENT * predictor.error(of_defaults))
+        lead, deviation = predictor.lead(point, others)
+        return misses & (requirement.sign * lead > EVIDENT * deviation)
+
+
+def _deviation(predictor: Predictor) -> float:
+    return float(np.std(predictor.criterion.in_units(predictor.fit.data.means)))

@@ -1,0 +1,174 @@
+"""What the confirm phase shows: the differences between configurations, and the verdict on each claim."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recem.analysis.confirmation.paired import Difference, SampleNoise, difference, holm, seeds_to_resolve
+from recem.analysis.metrics.measures import Measure
+from recem.config.metrics import is_on_test
+from recem.config.space import Point
+from recem.store.manifest import Round
+from recem.store.store import Store
+
+_SEEDS_TO_SEE_NOISE = 5
+_ROOM_FOR_LUCK = 1.5
+"""An interval that only just fits would decide a claim half of the time. One this much narrower does five in six."""
+
+
+@dataclass
+class Verdict:
+    text: str
+    better: str
+    worse: str
+    metric: str
+    verdict: str
+    difference: Difference
+    below_margin: bool
+    """Whether it is undecided, but its interval leaves no room for a gain as large as the margin."""
+    seeds_needed: int | None = None
+    """If it is undecided: about how many seeds in all should decide it, if its true size is the measured one."""
+    sample_too_small: bool = False
+    """Whether no number of seeds would."""
+
+
+@dataclass
+class Confirmation:
+    """One round. Its first configuration is the reference: the defaults, in a search."""
+
+    store: Store
+    round: Round
+    as_measured: pd.DataFrame
+    """The round's trials, as they are stored."""
+    complete: pd.DataFrame
+    """Its complete ones, with the declared stand-ins for undefined values."""
+    measure: Callable[[str], Measure]
+    searched: int
+    """How many configurations the search tried."""
+    _against: dict[str, dict[str, Difference]] = field(default_factory=dict)
+
+    @property
+    def reference(self) -> str:
+        return next(iter(self.round.configurations))
+
+    @property
+    def labels(self) -> list[str]:
+        """Of the configurations that have results."""
+        return [label for label in self.round.configurations if len(self.of(label))]
+
+    def of(self, label: str) -> pd.DataFrame:
+        return self.complete[self.complete["label"] == label].set_index("seed").sort_index()
+
+    def changed(self, label: str) -> list[str]:
+        """The settings in which a configuration differs from the reference."""
+        point, reference = (self.round.configurations[own] for own in (label, self.reference))
+        after, before = map(self.store.study.every_value, (point, reference))
+        return [name for name in point | reference if before.get(name) != after.get(name)]
+
+    def between(self, first: str, second: str, name: str) -> Difference:
+        """``first`` less ``second``, on the seeds where both have the metric."""
+        if name not in self.complete:
+            return difference(np.array([]), np.array([]))
+        ours, theirs = (self.of(label).dropna(subset=name) for label in (first, second))
+        ours, theirs = ours.align(theirs, join="inner", axis=0)
+        noise = self._sample_noise(ours, theirs, name) if len(ours) else None
+        return difference(ours[name].to_numpy(float), theirs[name].to_numpy(float), noise)
+
+    def _sample_noise(self, ours: pd.DataFrame, theirs: pd.DataFrame, name: str) -> SampleNoise | None:
+        """From each sample's score where the trials kept those, and else from the declared size of the sample."""
+        scores = [self._per_sample(trial, name) for trial in (*ours["trial_id"], *theirs["trial_id"])]
+        if len({len(own) for own in scores}) == 1 and len(scores[0]):
+            if self.store.lacks_subjects:
+                return SampleNoise(math.nan, math.nan, math.nan)
+            by_sample = np.subtract(scores[: len(ours)], scores[len(ours) :])
+            return SampleNoise.of_scores(by_sample, self.store.subjects.get(name.partition(".")[0]))
+        measure = self.measure(name)
+        if measure.samples and measure.whole:
+            return SampleNoise.of_size([ours[name].mean(), theirs[name].mean()], measure.samples, measure.whole)
+        return None
+
+    def against_reference(self, name: str) -> dict[str, Difference]:
+        if name not in self._against:
+            self._against[name] = {label: self.between(label, self.reference, name) for label in self.rivals}
+            holm(list(self._against[name].values()))
+            for label, gap in self._against[name].items():
+                self._allow_for_search(gap, [label, self.reference], name)
+        return self._against[name]
+
+    def _allow_for_search(self, gap: Difference, labels: list[str], name: str) -> None:
+        """Where seeds change nothing, confirming a winner only repeats the measurement that chose it among many."""
+        was_searched = self.store.study.tune_each or any(label.startswith("finalist ") for label in labels)
+        if gap.seedless and was_searched and not is_on_test(name):
+            gap.p_holm = min(max(gap.p_holm, gap.p * self.searched), 1.0)
+
+    def seeds_to_decide(self, gap: Difference, size: float, family: int) -> int | None:
+        """In all, for an interval that should reach less than ``size``. None if more seeds would not bring that."""
+        if gap.seeds == 1:
+            return _SEEDS_TO_SEE_NOISE
+        if gap.seedless or not gap.seeds:
+            return None
+        deviation = _ROOM_FOR_LUCK * gap.seed_deviation
+        needed = seeds_to_resolve(size, deviation, gap.sample_error, family, gap.sample_degrees)
+        return needed and max(needed, gap.seeds + 1)
+
+    @cached_property
+    def reference_lacks_score(self) -> str | None:
+        """If the reference has run and never got a value of the objective, why: a trial's status, or "undefined"."""
+        rows = self.as_measured[self.as_measured["label"] == self.reference]
+        if rows.empty or np.isfinite(rows[self.store.study.objectives[0]]).any():
+            return None
+        status = str(rows["status"].mode().iloc[0])
+        return "undefined" if status == "complete" else status
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        """Holm's correction runs over all of the study's claims that can be tested."""
+        claims = [claim for claim in self.store.study.claims if claim["metric"] in self.complete]
+        gaps = [self.between(claim["better"], claim["worse"], claim["metric"]) for claim in claims]
+        holm(gaps)
+        for claim, gap in zip(claims, gaps, strict=True):
+            self._allow_for_search(gap, [claim["better"], claim["worse"]], claim["metric"])
+        return [self._verdict(claim, gap, len(claims)) for claim, gap in zip(claims, gaps, strict=True)]
+
+    def _verdict(self, claim: dict[str, Any], gap: Difference, family: int) -> Verdict:
+        measure = self.measure(claim["metric"])
+        if gap.shown:
+            word = "supported" if measure.sign * gap.mean > 0 else "contradicted"
+            return Verdict(**claim, verdict=word, difference=gap, below_margin=False)
+        largest_gain = gap.high if measure.sign > 0 else -gap.low
+        has_own_scale = measure.points or measure.declaration.margin is not None
+        below_margin = has_own_scale and largest_gain < measure.margin
+        found = Verdict(**claim, verdict="undecided", difference=gap, below_margin=below_margin)
+        if not below_margin:
+            # A difference near 0 is decided by ruling out the margin.
+            size = max(abs(gap.mean), has_own_scale * (measure.margin - measure.sign * gap.mean))
+            found.seeds_needed = self.seeds_to_decide(gap, size, family)
+            found.sample_too_small = found.seeds_needed is None and gap.over_samples
+        return found
+
+    @property
+    def rivals(self) -> list[str]:
+        """A listed configuration that is scored under another intervention protocol is no rival."""
+        study = self.store.study
+
+        def protocol(label: str) -> Point:
+            values = study.defaults | study.compare.get(label, {})
+            return {name: value for name, value in values.items() if name.startswith("intervention.")}
+
+        others = list(self.round.configurations)[1:]
+        if study.workload != "concept":
+            return others
+        return [label for label in others if protocol(label) == protocol(self.reference)]
+
+    def _per_sample(self, trial_id: str, name: str) -> np.ndarray:
+        """Empty if the trial kept none."""
+        return self._sample_scores.get((trial_id, name), np.array([]))
+
+    @cached_property
+    def _sample_scores(self) -> dict[tuple[str, str], np.ndarray]:
+        return self.store.sample_scores(self.complete["trial_id"])

@@ -1,0 +1,70 @@
+"""What a confirmed configuration gains and costs against the reference, metric by metric."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recem.analysis.confirmation.cost import training_seconds
+from recem.analysis.confirmation.paired import Difference
+from recem.analysis.findings import Findings
+from recem.analysis.metrics.measures import Measure
+from recem.config.metrics import lower_is_better, on_test
+
+
+@dataclass(frozen=True)
+class Result:
+    measure: Measure
+    before: float
+    after: float
+    """The means of the reference and of the rival, on the seeds that they share."""
+    gap: Difference
+
+    @property
+    def sign(self) -> int:
+        """0 for a metric without a known direction."""
+        return 0 if lower_is_better(self.measure.declaration) is None else self.measure.sign
+
+    @property
+    def in_margins(self) -> float:
+        """The gain."""
+        margin = self.measure.margin * (abs(self.before) if self.measure.relative else 1)
+        return self.sign * self.gap.mean / margin if margin else 0.0
+
+    @property
+    def excludes_zero(self) -> bool:
+        """An interval without width shows only that a few seeds happened to agree."""
+        return self.gap.low * self.gap.high > 0 and self.gap.low != self.gap.high
+
+    @property
+    def is_cost(self) -> bool:
+        return self.in_margins < -1
+
+    @property
+    def is_shown_worse(self) -> bool:
+        return self.gap.shown and self.sign * self.gap.mean < 0
+
+
+def results_against_reference(findings: Findings, label: str) -> list[Result]:
+    """The objective first, then its test twin. Holm's correction runs over the rivals, as in the confirmation."""
+    confirmation = findings.confirmation
+    assert confirmation is not None
+    study = findings.study
+    objectives = [name for own in study.objectives for name in (own, on_test(own))]
+    required = [requirement.metric for requirement in study.requirements]
+    found = []
+    for name in dict.fromkeys([*objectives, *required, *findings.sensitivities, *findings.shown_metrics]):
+        gap = confirmation.against_reference(name).get(label)
+        if gap and gap.seeds:
+            rival, reference = (confirmation.of(own)[name].dropna() for own in (label, confirmation.reference))
+            before = float(reference[reference.index.isin(rival.index)].mean())
+            found.append(Result(findings.measure(name), before, before + gap.mean, gap))
+    return found
+
+
+def trial_seconds(findings: Findings) -> tuple[float | None, float | None]:
+    """The median time of a trial of the recommended configuration, and of the reference. None where none was timed."""
+    confirmation = findings.confirmation
+    assert confirmation is not None
+    times = training_seconds(confirmation.of(findings.recommended), confirmation.of(confirmation.reference))
+    ours, theirs = (float(np.median(own)) if len(own) else None for own in times)
+    return ours, theirs

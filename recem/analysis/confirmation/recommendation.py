@@ -1,0 +1,166 @@
+"""The best bet among the confirmed configurations. Only validation decides it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from scipy import stats
+
+from recem.analysis.confirmation.comparison import Confirmation
+from recem.analysis.confirmation.cost import is_clearly_cheaper
+from recem.analysis.confirmation.paired import Difference
+from recem.analysis.metrics.measures import Measure
+from recem.config.requirements import Requirement
+from recem.store.manifest import Expectation
+
+LIKELY = 0.8
+_FALSE_ALARMS = 0.03
+"""How often luck alone may carry a change that the search gave no reason to expect."""
+
+Reason = Literal["better", "nothing better", "reference lacks score", "reference breaks requirement"]
+
+
+@dataclass(frozen=True)
+class Bet:
+    """On a configuration's gain over the reference."""
+
+    gain: float
+    chance: float
+    """That the gain is worth a change."""
+
+
+@dataclass(frozen=True)
+class Breach:
+    requirement: Requirement
+    value: float
+    """The metric's mean or, for a bound relative to the defaults, its mean difference from them. It may be NaN."""
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    label: str
+    reason: Reason
+    gaps: dict[str, Difference]
+    """In the objective, of each rival from the reference."""
+    bets: dict[str, Bet] = field(default_factory=dict)
+    breaches: dict[str, list[Breach]] = field(default_factory=dict)
+    """Of the configurations that have any."""
+    passed_over: str | None = None
+    """A finalist that scored better, but cannot be told apart from this plainer or cheaper one."""
+
+
+def recommend(confirmation: Confirmation) -> Recommendation:
+    objective = confirmation.measure(confirmation.store.study.objectives[0])
+    reference = confirmation.reference
+    gaps = confirmation.against_reference(objective.name)
+    breaches = {label: found for label in confirmation.labels if (found := _breaches(confirmation, label))}
+    scores = _sound_scores(confirmation, objective)
+    scores = {label: score for label, score in scores.items() if label not in breaches}
+    bets = {}
+    reason: Reason
+    if confirmation.reference_lacks_score:
+        reason = "reference lacks score"
+        floor = -math.inf if math.isnan(objective.stand_in) else objective.sign * objective.stand_in
+        usable = {label: score for label, score in scores.items() if score > floor}
+    elif reference in breaches and scores:
+        reason = "reference breaks requirement"
+        usable = scores
+    else:
+        compared = {label: gap for label, gap in gaps.items() if gap.seeds and label in scores}
+        least = objective.criterion.worth_a_change(confirmation.of(reference)[objective.name].mean())
+        expected = confirmation.round.expected
+        bets = {label: _bet(gap, expected.get(label), least, objective.sign) for label, gap in compared.items()}
+        usable = {
+            label: bet.gain
+            for label, bet in bets.items()
+            if _is_convincing(bet, gaps[label], expected.get(label), len(gaps), objective.sign)
+        }
+        reason = "better" if usable else "nothing better"
+    if not usable:
+        return Recommendation(reference, reason, gaps, bets, breaches)
+    leader = max(usable, key=usable.__getitem__)
+    chosen = _plainest(confirmation, objective, leader, usable)
+    return Recommendation(chosen, reason, gaps, bets, breaches, passed_over=None if chosen == leader else leader)
+
+
+def _is_convincing(bet: Bet, gap: Difference, expected: Expectation | None, rivals: int, sign: int) -> bool:
+    """A gain that the search expected need only be likely. Any other rests on these few seeds, and on the best of
+    several rivals at that.
+    """
+    if not sign * gap.mean > 0:
+        return False
+    return gap.shown or bet.chance >= (LIKELY if _is_expected(expected) else 1 - _FALSE_ALARMS / rivals)
+
+
+def _is_expected(expected: Expectation | None) -> bool:
+    return expected is not None and expected.gain is not None and expected.gain > 0
+
+
+def _plainest(confirmation: Confirmation, objective: Measure, leader: str, usable: dict[str, float]) -> str:
+    """Among the finalists that cannot be told apart from the leader: the fewest changes, then a clearly cheaper one."""
+    finalists = [label for label in usable if label in confirmation.round.expected]
+    if leader not in finalists:
+        return leader
+    alike = [label for label in finalists if label == leader or not _beats(confirmation, objective, leader, label)]
+    changes = {label: len(confirmation.changed(label)) for label in alike}
+    fewest = [label for label in alike if changes[label] == min(changes.values())]
+    chosen, *others = sorted(fewest, key=lambda label: -usable[label])
+    for label in others:
+        if is_clearly_cheaper(confirmation.of(label), confirmation.of(chosen)):
+            chosen = label
+    return chosen
+
+
+def _beats(confirmation: Confirmation, objective: Measure, leader: str, other: str) -> bool:
+    ours, theirs = (confirmation.round.expected[label] for label in (leader, other))
+    gap = confirmation.between(leader, other, objective.name)
+    least = objective.criterion.worth_a_change(confirmation.of(leader)[objective.name].mean())
+    lead = None
+    if ours.gain and theirs.gain and ours.gain - theirs.gain > least:
+        lead = Expectation(origin=ours.origin, gain=ours.gain - theirs.gain, deviation=0)
+    bet = _bet(gap, lead, least, objective.sign)
+    is_large = objective.sign * gap.mean > objective.criterion.margin_at(confirmation.of(leader)[objective.name].mean())
+    return bet.chance >= (LIKELY if lead or is_large else 1 - _FALSE_ALARMS) or (is_large and gap.seeds == 1)
+
+
+def _sound_scores(confirmation: Confirmation, objective: Measure) -> dict[str, float]:
+    """Of the rivals that always have a score, and never diverged. Higher is better."""
+    rows = confirmation.as_measured
+    diverged = set(rows["label"][rows["status"] == "diverged"])
+    scores = {label: confirmation.of(label)[objective.name] for label in confirmation.rivals if label not in diverged}
+    return {label: objective.sign * own.mean() for label, own in scores.items() if len(own) and own.notna().all()}
+
+
+def _bet(gap: Difference, expected: Expectation | None, least: float, sign: int) -> Bet:
+    """On a gain of at least ``least``. The measured one is weighed against what the search expected, if anything.
+
+    Only the seeds' noise counts: whatever another sample would show, what is better on this one is the better bet.
+    """
+    gain = sign * gap.mean
+    spread = gap.seed_error
+    distribution = stats.t(max(gap.seeds - 1, 1))  # only these few seeds speak for the noise
+    if expected and expected.gain and expected.gain > 0:
+        # The surrogate can be wrong, and the further the confirmation is from it, the less it counts.
+        deviation = max(expected.deviation or 0, expected.gain / 2, abs(gain - expected.gain) / 2)
+        error = deviation if gap.seeds == 1 else gap.seed_error
+        weight = deviation**2 / (deviation**2 + error**2)
+        gain = expected.gain + weight * (gain - expected.gain)
+        spread = math.sqrt(weight) * error
+        distribution = stats.norm
+    return Bet(gain, float(distribution.cdf((gain - least) / spread)) if spread else float(gain > least))
+
+
+def _breaches(confirmation: Confirmation, label: str) -> list[Breach]:
+    """A bound relative to defaults that have no value holds nothing back."""
+    found = []
+    rows = confirmation.of(label)
+    reference = confirmation.of(confirmation.reference)
+    for requirement in confirmation.store.study.requirements:
+        name = requirement.metric
+        if name not in rows:
+            found.append(Breach(requirement, math.nan))
+        elif not requirement.relative or reference[name].notna().any():
+            values = (rows[name] - reference[name]).dropna() if requirement.relative else rows[name]
+            if not requirement.slack(values.mean(), 0) >= 0:
+                found.append(Breach(requirement, float(values.mean())))
+    return found

@@ -1,0 +1,139 @@
+"""Finds the settings and metrics among the columns that Optuna, Ray Tune, W&B, MLflow and scikit-learn write."""
+
+import ast
+import re
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import pandas as pd
+
+from recem.config.metrics import words
+from recem.errors import InputError, some
+from recem.files.tables import Table, fold
+
+_SETTING_PREFIXES = ("params_", "config/", "config.", "param_", "params.", "hparams/", "hparams.")
+_METRIC_PREFIXES = ("values_", "value_", "summary.", "metrics.", "user_attrs_")
+_REPLICATE_WORDS = {"seed", "seeds", "fold", "repeat", "replicate", "rep"}
+_BOOKKEEPING_WORDS = {"id", "number", "index", "state", "status", "date", "datetime", "timestamp", "duration", "done"}
+_MOST_DICT_LENGTH = 20_000
+
+
+def spellings(names: list[str]) -> list[str]:
+    """The titles by which the header may be known."""
+    return [prefix + name for name in names for prefix in ("", *_SETTING_PREFIXES, *_METRIC_PREFIXES)]
+
+
+def metric_column(table: Table, name: str) -> str:
+    found = _first(table, name, ("", *_METRIC_PREFIXES, *_SETTING_PREFIXES))
+    if found is None and fold(name) in ("value", "values"):  # Optuna adds the metric's own name, if it has one
+        found = _only(name, [column for column in table.cells if fold(column).startswith(("value_", "values_"))])
+    return found or _by_ending(table, name, list(table.cells))
+
+
+def setting_column(table: Table, name: str) -> str:
+    """What was searched comes before what was logged under the same name, such as a rate after its decay."""
+    found = _first(table, name, (*_SETTING_PREFIXES, "", *_METRIC_PREFIXES))
+    return found or _by_ending(table, name, marked_settings(table))
+
+
+def _first(table: Table, name: str, prefixes: tuple[str, ...]) -> str | None:
+    return next(filter(None, (table.find(prefix + name) for prefix in prefixes)), None)
+
+
+def _by_ending(table: Table, name: str, columns: list[str]) -> str:
+    """``lr`` finds ``config/optimizer/lr`` and ``param_net__lr``."""
+    last_parts = {column: re.split(r"/|\.|__", column)[-1] for column in columns}
+    return _only(name, [column for column in columns if fold(last_parts[column]) == fold(name)]) or table.require(name)
+
+
+def _only(name: str, columns: list[str]) -> str | None:
+    if len(columns) > 1:
+        raise InputError(f"{name!r} may be any of {some(columns)}. Give the whole name.")
+    return columns[0] if columns else None
+
+
+def short_name(column: str) -> str:
+    for prefix in _SETTING_PREFIXES:
+        if column.lower().startswith(prefix):
+            return column[len(prefix) :]
+    return column
+
+
+def marked_settings(table: Table) -> list[str]:
+    return [column for column in table.cells if short_name(column) != column]
+
+
+def marks_replicates(column: str) -> bool:
+    return bool(_REPLICATE_WORDS & set(words(column))) or "random_state" in fold(column)
+
+
+def is_bookkeeping(column: str) -> bool:
+    return short_name(column) == column and set(words(column)) - {"trial", "run"} <= _BOOKKEEPING_WORDS
+
+
+def setting_columns(table: Table, params: list[str], metrics: set[str]) -> dict[str, str]:
+    """By the names that the report gives them. A name may hold ``*``; no name at all means every marked setting."""
+    marked = marked_settings(table)
+    if not params and not marked:
+        raise InputError(
+            f"{table.name}: no column's name marks it as a setting. Name them with --params, "
+            f"from: {some([column for column in table.cells if column not in metrics], 12)}."
+        )
+    found = {}
+    for name in params or ["*"]:
+        if "*" not in name or table.find(name):
+            found[name] = setting_column(table, name)
+            continue
+        pattern = name.lower().replace("[", "[[]")
+        among = marked if marked and name == "*" else list(table.cells)
+        matching = [c for c in among if fnmatchcase(c.lower(), pattern) or fnmatchcase(short_name(c).lower(), pattern)]
+        matching = [c for c in matching if c not in metrics and not marks_replicates(c) and not is_bookkeeping(c)]
+        if not matching:
+            raise InputError(f"{table.name}: no setting's column matches {name!r}.")
+        # Marked columns come last, so that they replace a logged one of the same name.
+        found |= {short_name(column): column for column in sorted(matching, key=marked.__contains__)}
+    names = {column: name for name, column in reversed(found.items())}
+    return {name: column for name, column in found.items() if names[column] == name}
+
+
+def with_dicts_expanded(table: Table) -> Table:
+    """A column of dicts becomes a column per key, unless the table has that setting already. Nothing is evaluated."""
+    cells = table.cells
+    known = {fold(short_name(column)) for column in marked_settings(table)}
+    for column in cells:
+        filled = cells[column][cells[column] != ""]
+        if filled.empty or not (filled.iloc[0].startswith("{") and filled.str.endswith("}").all()):
+            continue
+        parsed = {text: _parsed(text) for text in filled.unique()}
+        if None in parsed.values():
+            continue
+        keys = pd.DataFrame([parsed[text] for text in filled], index=filled.index).reindex(cells.index)
+        holds_settings = bool({"params", "config", "hparams", "hyperparameters", "parameters"} & set(words(column)))
+        prefix = "params." if holds_settings else f"{column}."
+        new = [key for key in keys if fold(key) not in known and prefix + key not in cells]
+        cells = cells.join(keys[new].fillna("").astype(filled.dtype).add_prefix(prefix))
+    return replace(table, cells=cells)
+
+
+def _parsed(text: str) -> dict[str, str] | None:
+    """Python's syntax covers JSON's too."""
+    try:
+        tree = ast.parse(text, mode="eval").body if len(text) <= _MOST_DICT_LENGTH else None
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    return _flattened(tree) if isinstance(tree, ast.Dict) else None
+
+
+def _flattened(tree: ast.Dict, prefix: str = "") -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, value in zip(tree.keys, tree.values, strict=True):
+        name = prefix + _text(key or value)
+        found |= _flattened(value, f"{name}.") if isinstance(value, ast.Dict) else {name: _text(value)}
+    return found
+
+
+def _text(node: ast.expr) -> str:
+    if isinstance(node, ast.Call) and len(node.args) == 1 and ast.unparse(node.func).startswith("np."):
+        return _text(node.args[0])  # np.float64(0.1)
+    text = str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
+    return "" if text in ("None", "null") else text

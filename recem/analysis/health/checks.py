@@ -1,0 +1,127 @@
+"""Signs that a study's findings, or its set-up, should not be taken at face value."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from recem.analysis.metrics.measures import Measure
+from recem.analysis.sensitivity.ranking import Sensitivity
+from recem.errors import listed, some
+from recem.store.manifest import StudyManifest
+
+_SAFE_TO_PRUNE = 0.7
+_LEAST_TO_CORRELATE = 8
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    text: str
+    urgent: bool = False
+    """Whether it bears on the findings, and so stands beside them too."""
+    undecided: bool = False
+    """Whether it is not ``ok`` only because the trials cannot tell."""
+
+
+def of_fit(name: str, found: Sensitivity) -> Iterator[Check]:
+    if found.fit_r2 is None or found.verdict == "no_effect":
+        return
+    ceiling = found.fit_ceiling
+    room = "" if ceiling is None else f", where seed noise allows {ceiling:.2f}"
+    text = f"For {name}, the surrogate's held-out R² is {found.fit_r2:.2f}{room}."
+    if found.verdict != "ranked" or not found.fits_well:
+        yield Check("surrogate", False, f"{text} That is poor, so lean on the intervals and not on the estimates.")
+    elif found.fit and found.is_shaky:
+        text += (
+            f" But the variance rests on about {found.fit.telling_configurations:.0f} of the {found.configurations} "
+            "configurations, too few to average out its errors. More trials may move an index beyond its interval."
+        )
+        yield Check("surrogate", False, text)
+    else:
+        yield Check("surrogate", True, text)
+
+
+def of_edges(metric: str, found: Sensitivity) -> Iterator[Check]:
+    effects = {name: effect for name, effect in found.effects.items() if effect.factor.ordered}
+    if found.advised.verdict != "ranked" or not effects:
+        return
+    edges = [f"{name} ({'low' if e.best == 0 else 'high'} end)" for name, e in effects.items() if e.edge]
+    undecided = [name for name, effect in effects.items() if effect.at_edge == "undecided"]
+    sentences = []
+    if edges:
+        sentences.append(f"The best {metric} is at the edge of the range for {', '.join(edges)}. Search further out.")
+    if undecided:
+        sentences.append(f"It is undecided whether {metric} still improves beyond the range of {listed(undecided)}.")
+    fine = f"No setting's range ends where {metric} could still be improving."
+    yield Check("edge", not sentences, " ".join(sentences) or fine, undecided=bool(undecided and not edges))
+
+
+def of_failures(metric: str, found: Sensitivity) -> Iterator[Check]:
+    failures = found.failures
+    if failures is None:
+        yield Check("divergence", True, f"None of the {found.rows} trials failed or collapsed in {metric}.")
+        return
+    count = len(failures.lost) + len(failures.collapsed)
+    text = f"{count} of {failures.trials} trials failed, diverged or collapsed in {metric}."
+    if failures.restricted:
+        text += (
+            f" Values of {listed([f.name for f in failures.restricted])} that risk it are never called best or safe."
+        )
+    yield Check("divergence", False, text)
+
+
+def of_divergence(statuses: pd.Series) -> Check:
+    count = int((statuses == "diverged").sum())
+    return Check("divergence", not count, f"{count or 'None'} of the {len(statuses)} trials diverged.")
+
+
+def of_pruning(early: pd.Series, final: pd.Series, objective: Measure, monitor: str) -> Iterator[Check]:
+    """Whether the monitor at the first rung, on which lower is better, ranks trials as the final objective does."""
+    both = pd.DataFrame({"early": early, "final": final}).dropna()
+    if len(both) < _LEAST_TO_CORRELATE or both["early"].nunique() < 4 or both["final"].nunique() < 2:
+        return
+    agreement = -objective.sign * stats.spearmanr(both["early"], both["final"]).statistic
+    ok = bool(agreement >= _SAFE_TO_PRUNE)
+    text = (
+        f"A quarter of the way through training, {monitor} ranks trials with a correlation of {agreement:.2f} "
+        f"to the final {objective.name}, so --prune is {'safe' if ok else 'not safe'} here."
+    )
+    yield Check("pruning", ok, text)
+
+
+def of_undefined(measure: Measure, values: pd.Series, labels: pd.Series) -> Iterator[Check]:
+    """``values`` are those of the complete trials that should have the metric, as they were measured."""
+    undefined = ~np.isfinite(values)
+    if not undefined.any():
+        return
+    fate = "are left out" if math.isnan(measure.stand_in) else f"count as {measure.stand_in:g}"
+    text = f"{measure.name} is undefined in {undefined.sum()} of {len(values)} complete trials, which {fate}."
+    if among := labels[undefined].dropna().unique().tolist():
+        text += f" Among them are trials of {some(among, 6, '; ')}."
+    yield Check("undefined", False, text, urgent=True)
+
+
+def of_provenance(trials: pd.DataFrame, study: StudyManifest) -> Iterator[Check]:
+    """Whether all trials ran the same code, of the user's and of each package."""
+    if "code" in trials and len(counts := trials["code"].dropna().value_counts(sort=False)) > 1:
+        text = (
+            f"The trials ran {len(counts)} versions of your code ({listed([str(count) for count in counts])} trials). "
+            "They are pooled, which is right only if the change cannot affect a result."
+        )
+        yield Check("code", False, text, urgent=True)
+    if "versions" in trials:
+        texts = trials["versions"].dropna().unique()
+        entries = [entry.rpartition(" ") for text in texts for entry in text.split(", ")]
+        by_package = pd.DataFrame(entries, columns=["package", "", "version"]).groupby("package")["version"].unique()
+        if differing := [f"{name} {listed(list(found))}" for name, found in by_package.items() if len(found) > 1]:
+            yield Check(
+                "versions", False, f"The trials ran on different versions: {'; '.join(differing)}.", urgent=True
+            )
+    elif study.resumed_with:
+        text = f"An earlier release began this study. Later trials ran on {'; and on '.join(study.resumed_with)}."
+        yield Check("versions", False, text, urgent=True)

@@ -1,0 +1,154 @@
+"""A metric as the analysis uses it: its declaration, completed from its name and its values."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from recem.analysis.confirmation.paired import effective_count
+from recem.analysis.failures.collapse import collapsed
+from recem.analysis.metrics.criterion import Criterion
+from recem.concept.metrics.declarations import CLASS_METRICS, SAMPLE_CHANGES
+from recem.config.metrics import (
+    DEFAULT_MARGIN,
+    Metric,
+    counted_as,
+    lower_is_better,
+    named_like_a_fraction,
+    on_test,
+    sign,
+    words,
+)
+from recem.store.manifest import StudyManifest
+
+_SHARE_OF_TYPICAL = 0.01
+_SHARE_OF_A_LOSS = 0.05
+_SHARE_OF_SPREAD = 0.1
+_DECADES = 50
+"""The ratio of the largest value to the smallest from which a loss is analysed by its logarithm."""
+_MOST_LOPSIDED = 3
+
+
+@dataclass(frozen=True)
+class Measure:
+    declaration: Metric
+    points: bool
+    """Whether it is a fraction, shown in percent and points."""
+    margin: float
+    margin_is_chosen: bool = True
+    """False if nobody gave a margin, so that it follows from the values."""
+    log: bool = False
+    sample_noise: float = 0.0
+    median: float = math.nan
+    whole: float | None = None
+    """If it is a share of the samples, the value at which it has them all: 1, or 100 in percent."""
+
+    @property
+    def samples(self) -> int | None:
+        return self.declaration.samples
+
+    @property
+    def name(self) -> str:
+        return self.declaration.name
+
+    @property
+    def sign(self) -> int:
+        return sign(self.declaration)
+
+    @property
+    def relative(self) -> bool:
+        """Whether the margin is a share of the value."""
+        return self.log and not self.margin_is_chosen
+
+    @property
+    def margin_in_units(self) -> float:
+        """A relative margin is taken at the median."""
+        return self.margin * self.median if self.relative else self.margin
+
+    @property
+    def criterion(self) -> Criterion:
+        return Criterion(self.margin, self.sign < 0, self.log, self.relative, self.sample_noise)
+
+    @property
+    def stand_in(self) -> float:
+        """What an undefined value counts as. NaN if it is left out."""
+        return counted_as(self.declaration, None)
+
+
+def measure_of(study: StudyManifest, name: str, values: pd.Series, subjects: Mapping[str, np.ndarray]) -> Measure:
+    """``values`` are those of the study's trials, and ``subjects`` has the subject of each sample, by split."""
+    declaration = study.metric(name)
+    declaration = replace(declaration, samples=study.samples.get(name, declaration.samples))
+    is_objective = name in (study.objectives[0], on_test(study.objectives[0]))
+    named = [margin for own, margin in study.margins.items() if name in (own, on_test(own))]
+    if named:
+        declaration = replace(declaration, margin=named[0])
+    measure = completed(declaration, values, name)
+    # In a study of concept models, one margin for the study covers every metric that declares none.
+    covered = is_objective or (study.workload == "concept" and declaration.margin is None)
+    is_given = study.margin_given or study.margin != DEFAULT_MARGIN  # format versions 1 and 2 do not say
+    if is_given and covered and not named:
+        measure = replace(measure, margin=study.margin, margin_is_chosen=True)
+    split, _, bare = name.partition(".")
+    if study.data and bare in SAMPLE_CHANGES and split in study.data.splits:
+        balance = study.data.balance if bare in CLASS_METRICS else None
+        samples = balance.effective_samples[split] if balance else study.data.splits[split]
+        if split in subjects:
+            samples *= effective_count(subjects[split]) / len(subjects[split])
+        measure = replace(measure, sample_noise=SAMPLE_CHANGES[bare] / samples)
+    return measure
+
+
+def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
+    """``title`` is its column's, which may say more than the name that it was asked for by."""
+    values = values[np.isfinite(values)]
+    points = declaration.fraction
+    if points is None:
+        points = named_like_a_fraction(title) and bool(values.between(0, 1).all())
+    in_percent = not points and named_like_a_fraction(title) and 1 < values.max() <= 100
+    is_lower = bool(lower_is_better(declaration))
+    is_error_rate = bool({"error", "err"} & set(words(title))) and bool(values.between(0.001, 1).all())
+    log = declaration.log
+    if log is None:
+        log = is_lower and not points and not is_error_rate and _spans_decades(values)
+    log = log and bool((values > 0).all()) and not counted_as(declaration, None) <= 0
+    whole = 100 if in_percent else 1
+    noise = whole * SAMPLE_CHANGES["task_accuracy"] / declaration.samples if declaration.samples else 0.0
+    measure = Measure(declaration, points, declaration.margin or whole * DEFAULT_MARGIN, log=log, sample_noise=noise)
+    if values.between(0, whole).all():
+        measure = replace(measure, whole=whole)
+    if declaration.margin is not None or points or in_percent:
+        return measure
+    if log:
+        margin = _SHARE_OF_A_LOSS
+    elif (is_error_rate or not is_lower) and values.between(0, 1).all() and values.median() >= 0.1:
+        margin = DEFAULT_MARGIN
+    else:
+        margin = _margin_from(values, is_loss=bool(lower_is_better(Metric(title))))
+    return replace(measure, margin=margin, margin_is_chosen=False, median=float(values.median()))
+
+
+def _spans_decades(values: pd.Series) -> bool:
+    """Neither a few runs that blew up count, nor a thin tail towards zero, such as any squared distance has."""
+    if len(values) < 2 or values.min() <= 0:
+        return False
+    rest = values[~collapsed(values.to_numpy(), Criterion(_SHARE_OF_A_LOSS, minimize=True, log=True))]
+    least, low, median, high, most = np.log(rest).quantile([0, 0.1, 0.5, 0.9, 1])
+    is_wide = most - least >= math.log(_DECADES) and high - low >= math.log(_DECADES) / 2
+    return bool(is_wide and median - least <= _MOST_LOPSIDED * (most - median))
+
+
+def _margin_from(values: pd.Series, is_loss: bool) -> float:
+    """Small beside both the values and their spread, so that no scale makes every setting look harmless.
+
+    A loss has a true zero, so a hundredth of it is small whatever the spread.
+    """
+    typical = values.abs().median()
+    of_spread = _SHARE_OF_SPREAD * (values.quantile(0.75) - values.quantile(0.25))
+    candidates = [_SHARE_OF_TYPICAL * typical, of_spread]
+    if is_loss:
+        candidates = [_SHARE_OF_A_LOSS * typical, max(candidates)]
+    usable = [float(f"{margin:.1g}") for margin in candidates if 0 < margin < math.inf]
+    return min(usable, default=DEFAULT_MARGIN)

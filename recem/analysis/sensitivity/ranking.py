@@ -1,0 +1,258 @@
+"""Which settings matter to one metric, how much, and whether the trials can tell."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from recem.analysis.failures.collapse import blown_up, collapsed
+from recem.analysis.failures.regions import Failures, working_ranges
+from recem.analysis.failures.risk import Risk
+from recem.analysis.metrics.criterion import Criterion
+from recem.analysis.metrics.noise import Observations, observe
+from recem.analysis.sensitivity import estimates, verdict
+from recem.analysis.sensitivity.effects import SURE, Effect, effect_of
+from recem.analysis.sensitivity.estimates import Index
+from recem.analysis.sensitivity.indices import Decomposition, decompose
+from recem.analysis.sensitivity.slices import holding_at
+from recem.analysis.sensitivity.verdict import Verdict
+from recem.analysis.surrogate.factors import Factor, encode, sample, with_gates
+from recem.analysis.surrogate.fit import Fit, SmoothFit
+from recem.analysis.surrogate.mixture import MixedFit
+from recem.config.space import Point, Range
+
+_MOST_OWN_ERROR = 0.05
+_MARGINS_TO_DISAGREE = 2
+_LEAST_IN_A_REGION = 2
+"""One collapsed run is an accident, wherever it lies."""
+
+
+@dataclass
+class Sensitivity:
+    verdict: Literal["ranked", "no_effect", "inconclusive"]
+    reason: str
+    configurations: int
+    rows: int
+    noise_share: float | None = None
+    noise_deviation: float | None = None
+    fit_r2: float | None = None
+    fit_ceiling: float | None = None
+    """The R² that seed noise leaves room for."""
+    shares: dict[str, float] = field(default_factory=dict)
+    """Of one trial's variance: main effects, interactions, seed noise and the unexplained."""
+    indices: dict[str, Index] = field(default_factory=dict)
+    """Largest total first. Only a ``ranked`` verdict vouches for them."""
+    pairs: list[tuple[str, str, float]] = field(default_factory=list)
+    effects: dict[str, Effect] = field(default_factory=dict)
+    """Where there is a ``working`` part, their best values are its own, and their safe values are among its own."""
+    needed: int | None = None
+    seeds_needed: int | None = None
+    points: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Each configuration's settings, indexed by its mean."""
+    failures: Failures | None = None
+    working: "Sensitivity | None" = None
+    """The same among the runs that work, and within the ranges where they do."""
+    fit: Fit | None = None
+    factors: list[Factor] = field(default_factory=list)
+    """Over the ranges that were analysed."""
+
+    @property
+    def fits_well(self) -> bool:
+        return (self.fit_r2 or 0) >= 0.6 * (1 if self.fit_ceiling is None else self.fit_ceiling)
+
+    @property
+    def is_shaky(self) -> bool:
+        """Whether the surrogate's held-out errors are large for the few configurations that hold the variance."""
+        return self.fit is not None and estimates.own_error(self.fit) > _MOST_OWN_ERROR
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the indices and their intervals can be taken at face value."""
+        return self.verdict == "ranked" and self.fits_well and not self.is_shaky
+
+    @property
+    def advised(self) -> "Sensitivity":
+        """The part that advice rests on."""
+        return self.working if self.working and self.working.effects else self
+
+    def judged(self, found: Verdict) -> "Sensitivity":
+        return replace(
+            self, verdict=found.word, reason=found.reason, needed=found.needed, seeds_needed=found.seeds_needed
+        )
+
+
+def analyse(
+    rows: pd.DataFrame,
+    values: np.ndarray,
+    space: Mapping[str, Range],
+    criterion: Criterion,
+    *,
+    seeds: np.ndarray | None = None,
+    brief: bool = False,
+    recommended: Point | None = None,
+) -> Sensitivity:
+    """``rows`` has a column per setting in ``space``, and a value of NaN marks a trial that failed.
+
+    A ``brief`` analysis is rougher, and has only the whole response's indices. Safe values are also safe at the
+    ``recommended`` configuration, which is by default the one that this analysis advises.
+    """
+    lost = np.isnan(values)
+    if lost.all():
+        return Sensitivity("inconclusive", "no trial has this metric", 0, 0, needed=verdict.enough(len(space)))
+    factors = [Factor.of(name, span) for name, span in space.items()]
+    levels = encode(factors, rows)
+    trials = _Trials(rows[list(space)], with_gates(factors, levels), levels, values, seeds, criterion)
+
+    def advising(part: Sensitivity) -> Sensitivity:
+        if part.fit is None or not part.effects:
+            return part
+        return replace(part, effects=holding_at(part.effects, part.fit, criterion, recommended or {}))
+
+    apart = np.zeros(len(values), bool)
+    apart[~lost] = collapsed(values[~lost], criterion)
+    with threadpool_limits(1):  # the matrices are small, and one thread gives the same bits everywhere
+        if not (lost | apart).any():
+            return advising(trials.sensitivity(~lost, brief=brief))
+        failures, left_out = trials.failures(lost, apart)
+        used = ~lost & ~left_out
+        stays_in = (apart & used).any()
+        if brief or not (failures.restricted or stays_in):
+            return replace(advising(trials.sensitivity(used, brief=brief)), failures=failures)
+        working = advising(trials.sensitivity(~lost & ~apart, failures.factors))
+        fit = trials.fit_with_cliff(used, apart, working.fit) if stays_in else working.fit
+        whole = replace(trials.sensitivity(used, fit=fit), failures=failures, working=working)
+    whole.effects = {f.name: _advising(whole, f, criterion) for f in failures.factors if f.name in whole.effects}
+    return whole
+
+
+def _advising(whole: Sensitivity, factor: Factor, criterion: Criterion) -> Effect:
+    """The whole response's curve, with the advice of the runs that work. Where they differ, safe is safe on both."""
+    effect = whole.effects[factor.name]
+    if (own := whole.advised.effects[factor.name]) is not effect:
+        safe = own.safe & effect.safe if _curves_differ(whole, own, criterion) else own.safe
+        return replace(effect, factor=factor, safe=safe, best=own.best, advised=own.advised, at_edge=own.at_edge)
+    nearest = factor.kept[np.abs(effect.mean[factor.kept] - effect.mean[effect.best]).argmin()]
+    is_flat = whole.working is not None and whole.working.verdict == "no_effect"
+    safe = np.isin(np.arange(len(effect.safe)), factor.kept) & is_flat
+    return replace(effect, factor=factor, safe=safe, best=int(nearest), advised=int(nearest), at_edge="undecided")
+
+
+def _curves_differ(whole: Sensitivity, own: Effect, criterion: Criterion) -> bool:
+    """Whether a setting has another effect where other settings make runs collapse than among the runs that work."""
+    failures = whole.failures
+    assert failures is not None
+    factor = own.factor
+    if failures.left_out == failures.collapsed or all(other.name == factor.name for other in failures.restricted):
+        return False
+    if factor.continuous and factor.works is not None:  # beside its own cliff, the whole curve is too steep to judge by
+        return False
+    effect = whole.effects[factor.name]
+    curve = criterion.analysed(effect.mean)
+    shortfall = criterion.gap(curve[own.safe], curve[effect.best]).max(initial=0)
+    return failures.depends_on(factor) or shortfall > _MARGINS_TO_DISAGREE * criterion.margin
+
+
+@dataclass
+class _Trials:
+    settings: pd.DataFrame
+    factors: list[Factor]
+    levels: np.ndarray
+    values: np.ndarray
+    seeds: np.ndarray | None
+    criterion: Criterion
+
+    def failures(self, lost: np.ndarray, apart: np.ndarray) -> tuple[Failures, np.ndarray]:
+        """And the collapsed rows that the whole response leaves out: accidents, and values that blew up."""
+        rng = np.random.default_rng(0)
+        failed = lost | apart
+        risk = Risk(self.factors, self.levels, failed, rng)
+        factors, risks = working_ranges(self.factors, risk, rng)
+        inside = np.ones(len(failed), bool)
+        for factor, column in zip(factors, self.levels.T, strict=True):
+            inside &= np.isin(column, [*factor.kept, len(factor.values)])
+        left_out = apart.copy()
+        if risk.depends_on_settings and (apart & ~inside).sum() >= _LEAST_IN_A_REGION:
+            left_out[~lost] = blown_up(self.values[~lost], apart[~lost])
+        labels = self.settings.index
+        found = Failures(
+            trials=len(failed),
+            lost=labels[lost].tolist(),
+            collapsed=labels[apart].tolist(),
+            left_out=labels[left_out].tolist(),
+            depends_on_settings=risk.depends_on_settings,
+            factors=factors,
+            risks=risks,
+            levels=self.levels,
+            failed=failed,
+            failed_inside=int(failed[inside].sum()),
+            trials_inside=int(inside.sum()),
+        )
+        return found, left_out
+
+    def observed(self, used: np.ndarray) -> Observations:
+        values = self.criterion.analysed(self.values[used])
+        return observe(self.settings[used], self.levels[used], values, None if self.seeds is None else self.seeds[used])
+
+    def fit_with_cliff(self, used: np.ndarray, apart: np.ndarray, working: Fit | None) -> Fit | None:
+        """The mixture or the smooth surrogate, whichever predicts the ``used`` rows better."""
+        if not isinstance(working, SmoothFit):
+            return None
+        rng = np.random.default_rng(0)
+        data = self.observed(used)
+        risk = Risk(self.factors, self.levels[used], apart[used], rng)
+        mixed = MixedFit(data, working, risk, self.criterion.analysed(self.values[used & apart]), rng)
+        return max(mixed, SmoothFit(self.factors, data, rng), key=lambda fit: fit.r2)
+
+    def sensitivity(
+        self, used: np.ndarray, within: list[Factor] | None = None, fit: Fit | None = None, brief: bool = False
+    ) -> Sensitivity:
+        """Of the ``used`` rows, over the ranges ``within``. A ``fit`` to the same rows is used again."""
+        criterion = self.criterion
+        values = criterion.analysed(self.values[used])
+        data = self.observed(used)
+        found = _described(data, values)
+        found.points = self.settings[used].iloc[data.first_rows].set_axis(criterion.in_units(data.means))
+        if few := verdict.too_few(within or self.factors, data):
+            return found.judged(few)
+        if np.ptp(values) <= 1e-12 * np.abs(values).max():
+            return found.judged(Verdict("no_effect", "every trial gave the same value"))
+        rng = np.random.default_rng(0)
+        fit = fit or SmoothFit(self.factors, data, rng, brief)
+        factors = within or self.factors
+        parts = [decompose(factors, draw, sample(factors, 8, rng)) for draw in fit.draws(rng)]
+        found.fit = fit
+        found.factors = factors
+        found.fit_ceiling = fit.ceiling
+        found.fit_r2 = fit.ceiling if verdict.is_replicated_grid(self.factors, data) else fit.r2
+        found.indices = estimates.indices(fit, parts)
+        found.shares = estimates.variance_shares(fit, parts)
+        if data.degrees:
+            found.noise_share = found.shares["seed noise"]
+        if brief:
+            return found.judged(verdict.judge(fit, math.inf))
+        found.pairs = estimates.pairs(fit, factors, parts, rng) if found.fits_well else []
+        for index, factor in enumerate(factors):
+            curves = np.array([part.curves[index] for part in parts])
+            found.effects[factor.name] = effect_of(fit, index, factor, curves, criterion)
+        return found.judged(verdict.judge(fit, _largest_effect(found, fit, parts, criterion)))
+
+
+def _described(data: Observations, values: np.ndarray) -> Sensitivity:
+    found = Sensitivity("inconclusive", "", len(data), len(values))
+    if data.degrees:
+        found.noise_deviation = math.sqrt(data.within / data.degrees + data.shared_noise)
+        found.noise_share = min(found.noise_deviation**2 / max(values.var(ddof=1), 1e-300), 1.0)
+    return found
+
+
+def _largest_effect(found: Sensitivity, fit: Fit, parts: list[Decomposition], criterion: Criterion) -> float:
+    """A bound on it, in margins."""
+    missed = np.array([part.residual for part in parts]) * (1 - fit.seed_shares) * bool(fit.unit.degrees)
+    # 3.29 deviations lie between a normal's 5th and 95th percentiles.
+    spread = fit.scale * np.quantile(np.hypot([part.spread for part in parts], 3.29 * np.sqrt(missed)), SURE)
+    overall = float(criterion.gap(fit.centre + spread / 2, fit.centre - spread / 2)) / criterion.margin
+    return max(overall, *(effect.bound for effect in found.effects.values()))

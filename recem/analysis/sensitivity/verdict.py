@@ -1,0 +1,117 @@
+"""Whether the trials can tell which settings matter, and if not, what they would need."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+
+from recem.analysis.metrics.noise import Observations
+from recem.analysis.surrogate.factors import Factor, sample, switch_off
+from recem.analysis.surrogate.fit import Fit
+from recem.config.space import LARGEST_GRID
+from recem.errors import counted
+
+_LEAST_CONFIGURATIONS = 12
+# -n log(1 - held-out R²) that pure noise passes in fewer than one of a hundred tables.
+_EVIDENCE = 12.0
+_HINT = 2.0
+"""Less evidence than this says nothing of how more would grow."""
+_ROOM_FOR_LUCK = 2.0
+_LEAST_EXPLAINED = 0.25
+_MOST_TO_ASK = 512
+"""Configurations. Further trials go to their seeds."""
+_MOST_TRIALS_TO_ASK = 10_000
+
+
+@dataclass(frozen=True)
+class Verdict:
+    word: Literal["ranked", "no_effect", "inconclusive"]
+    reason: str
+    needed: int | None = None
+    """If inconclusive: about how many configurations in all should settle it, unless no sensible number would."""
+    seeds_needed: int | None = None
+    """And on how many seeds each, where more configurations alone would not do."""
+
+
+def too_few(factors: list[Factor], data: Observations) -> Verdict | None:
+    if is_replicated_grid(factors, data) or len(data) >= max(_LEAST_CONFIGURATIONS, len(factors) + 3):
+        return None
+    tried = "1 configuration is" if len(data) == 1 else f"{len(data)} configurations are"
+    reason = f"{tried} too few for {counted(len(factors), 'setting')}"
+    if _cells(factors) == _tried(data):
+        reason = f"the grid of {len(data)} configurations is complete, but nothing shows the noise between its trials"
+    return _inconclusive(reason, factors, data, enough(len(factors)))
+
+
+def enough(settings: int) -> int:
+    return max(32, 2 ** math.ceil(math.log2(4 * max(settings, 1))))
+
+
+def is_replicated_grid(factors: list[Factor], data: Observations) -> bool:
+    """Then every cell was measured, with its noise, and nothing needs predicting."""
+    cells = _cells(factors)
+    return data.degrees >= 2 and cells is not None and cells <= _tried(data)
+
+
+def judge(fit: Fit, bound: float) -> Verdict:
+    """``bound`` is on the largest effect, in margins."""
+    data = fit.data
+    count = len(fit.unit)
+    differ = _configurations_differ(data)
+    r2 = fit.best_r2
+    evidence = fit.evidence
+    if is_replicated_grid(fit.factors, data):
+        detected = differ
+        fits = True
+    else:
+        detected = evidence > _EVIDENCE and (count >= 24 or r2 > 0.7)
+        fits = r2 >= _LEAST_EXPLAINED * (0.4 if fit.ceiling is None else fit.ceiling)
+    if bound < 1:
+        return Verdict("no_effect", "every effect is shown to be smaller than the margin")
+    if detected and fits:
+        return Verdict("ranked", "the settings predict configurations that were held out")
+    reason = "an effect as large as the margin is neither shown nor ruled out"
+    if detected or differ:
+        reason = "the configurations differ, but the surrogate cannot yet say which settings cause it"
+    # Evidence grows with the trials, and a bound shrinks with their root; whichever is reached first.
+    to_rank = _EVIDENCE / evidence if evidence > _HINT else math.inf
+    to_bound = math.inf if differ else bound**2
+    needed = len(data) * max(_ROOM_FOR_LUCK * min(to_rank, to_bound), 2)
+    return _inconclusive(reason, fit.factors, data, max(needed, enough(len(fit.factors))))
+
+
+def _inconclusive(reason: str, factors: list[Factor], data: Observations, needed: float) -> Verdict:
+    """``needed`` counts configurations, each on as many seeds as so far."""
+    cells = _cells(factors)
+    most = len(cells) if cells else _MOST_TO_ASK
+    if needed <= most:
+        return Verdict("inconclusive", reason, min(2 ** math.ceil(math.log2(needed)), most))
+    if cells and data.degrees >= 2 and _configurations_differ(data):  # the whole grid then needs no predicting
+        return Verdict("inconclusive", reason, most)
+    trials = len(data.values) / len(data) * needed
+    if trials > _MOST_TRIALS_TO_ASK and (cells is None or math.isinf(trials)):
+        return Verdict("inconclusive", reason)
+    return Verdict("inconclusive", reason, most, max(math.ceil(trials / most), 2))
+
+
+def _configurations_differ(data: Observations) -> bool:
+    """Replicates can show it, even where no surrogate can say how they differ."""
+    if not data.degrees:
+        return False
+    between = data.counts @ (data.means - data.values.mean()) ** 2 / max(len(data) - 1, 1)
+    ratio = between / max(data.within / data.degrees, 1e-300)
+    return bool(stats.f.sf(ratio, len(data) - 1, data.degrees) < 0.01)
+
+
+def _cells(factors: list[Factor]) -> set[tuple[int, ...]] | None:
+    """Every configuration of a space that is a small grid."""
+    if any(factor.continuous for factor in factors):
+        return None
+    cells = {tuple(cell) for cell in switch_off(factors, sample(factors, 12, np.random.default_rng(0))).tolist()}
+    return cells if len(cells) <= LARGEST_GRID else None
+
+
+def _tried(data: Observations) -> set[tuple[int, ...]]:
+    return {tuple(cell) for cell in data.levels.tolist()}

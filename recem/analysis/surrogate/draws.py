@@ -1,0 +1,116 @@
+"""Whole response functions, drawn from the posterior given one set of hyperparameters."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, lapack
+
+from recem.analysis.metrics.noise import Observations
+from recem.analysis.surrogate.factors import Factor
+from recem.analysis.surrogate.kernels import shapes
+from recem.analysis.surrogate.posterior import INTERCEPT, Hyper
+from recem.analysis.surrogate.warp import Link
+
+_PRIOR_TERMS = 48
+
+
+@dataclass(frozen=True)
+class Draw:
+    """f(x) = link(offset + sum_i curves[i][x_i] + sum_r weights[r] prod_i terms[i][x_i, r])"""
+
+    offset: float
+    curves: list[np.ndarray]
+    terms: list[np.ndarray]
+    weights: np.ndarray
+    link: Link
+
+    def at(self, levels: np.ndarray) -> "Points":
+        products = np.tile(self.weights, (len(levels), 1))
+        sums = np.full(len(levels), self.offset)
+        for curve, term, column in zip(self.curves, self.terms, levels.T, strict=True):
+            products *= term[column]
+            sums += curve[column]
+        return Points(self, levels, products, sums)
+
+
+@dataclass(frozen=True)
+class Points:
+    draw: Draw
+    levels: np.ndarray
+    products: np.ndarray
+    sums: np.ndarray
+
+    @property
+    def warped(self) -> np.ndarray:
+        return self.sums + self.products.sum(1)
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.draw.link.mean(self.warped)
+
+    @property
+    def variances(self) -> np.ndarray:
+        return self.draw.link.variance(self.warped)
+
+    def along(self, factor: int) -> np.ndarray:
+        curve = self.draw.curves[factor]
+        term = self.draw.terms[factor]
+        column = self.levels[:, factor]
+        warped = (self.sums - curve[column])[:, None] + curve + (self.products / term[column]) @ term.T
+        return self.draw.link.mean(warped)
+
+
+class Surrogate:
+    def __init__(self, factors: list[Factor], data: Observations, hyper: Hyper) -> None:
+        self.data = replace(data, values=hyper.warp(data.values))
+        self.link = hyper.warp.link(hyper.noise + hyper.remainder)
+        self.hyper = hyper
+        self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
+        self._added = []
+        self._multiplied = []
+        summed = np.diag(hyper.variances(data)) + INTERCEPT
+        product = np.full((len(data),) * 2, hyper.joint)
+        for index, ((kernels, _, _), levels) in enumerate(zip(self.shapes, data.levels.T, strict=True)):
+            kernel = kernels[hyper.shape[index]]
+            self._added.append(hyper.main[index] * kernel[:, levels])
+            self._multiplied.append((1 - hyper.mixing[index] + hyper.mixing[index] * kernel)[:, levels])
+            summed += self._added[-1][levels]
+            product *= self._multiplied[-1][levels]
+        self._root = cho_factor(summed + product, lower=True, check_finite=False)
+
+    def held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each configuration, when it is left out: the error of its prediction, and that error's variance."""
+        precision = lapack.dpotri(self._root[0], lower=1)[0].diagonal()
+        return cho_solve(self._root, self.data.means) / precision, 1 / precision
+
+    def mean(self) -> Draw:
+        """The posterior mean of the warped response."""
+        pulls = cho_solve(self._root, self.data.means, check_finite=False)
+        curves = [added @ pulls for added in self._added]
+        return Draw(INTERCEPT * pulls.sum(), curves, self._multiplied, self.hyper.joint * pulls, self.link)
+
+    def draw(self, rng: np.random.Generator) -> Draw:
+        """A prior draw, moved to agree with the data (Matheron's rule)."""
+        prior = self._prior(rng)
+        hyper = self.hyper
+        noise = np.sqrt(hyper.variances(self.data)) * rng.standard_normal(len(self.data))
+        pulls = cho_solve(self._root, self.data.means - prior.at(self.data.levels).warped - noise, check_finite=False)
+        return Draw(
+            prior.offset + INTERCEPT * pulls.sum(),
+            [curve + added @ pulls for curve, added in zip(prior.curves, self._added, strict=True)],
+            [np.hstack(pair) for pair in zip(prior.terms, self._multiplied, strict=True)],
+            np.r_[prior.weights, hyper.joint * pulls],
+            self.link,
+        )
+
+    def _prior(self, rng: np.random.Generator) -> Draw:
+        hyper = self.hyper
+        curves = []
+        terms = []
+        for index, (_, roots, _) in enumerate(self.shapes):
+            root = roots[hyper.shape[index]]
+            mixing = hyper.mixing[index]
+            curves.append(np.sqrt(hyper.main[index]) * root @ rng.standard_normal(len(root)))
+            terms.append(np.sqrt(1 - mixing) + np.sqrt(mixing) * root @ rng.standard_normal((len(root), _PRIOR_TERMS)))
+        weights = np.sqrt(hyper.joint / _PRIOR_TERMS) * rng.standard_normal(_PRIOR_TERMS)
+        return Draw(np.sqrt(INTERCEPT) * rng.standard_normal(), curves, terms, weights, self.link)

@@ -1,0 +1,95 @@
+"""A response with a cliff: the runs that work follow a smooth surface, and the rest collapse to one level.
+
+A smooth surrogate that is made to follow the cliff credits its edge to whichever settings happen to fit.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recem.analysis.failures.risk import Risk
+from recem.analysis.metrics.noise import Observations
+from recem.analysis.surrogate.draws import Draw, Points
+from recem.analysis.surrogate.fit import Fit, SmoothFit, held_out_weights
+
+_DRAWS_FOR_MEANS = 10
+
+
+class MixedFit(Fit):
+    def __init__(
+        self, data: Observations, working: SmoothFit, risk: Risk, collapsed: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """``data`` is of all runs, ``working`` of those that work, and ``collapsed`` has the others' values."""
+        super().__init__(working.factors, data)
+        self.working = working
+        self.risk = risk
+        self.floor = float(collapsed.mean() - self.centre) / self.scale
+        self.floor_variance = float(collapsed.var()) / self.scale**2
+        self.errors = self._held_out(rng)
+        unit = self.unit
+        noise = unit.within / unit.degrees if unit.degrees else 0.0
+        missed = max(np.mean(self.errors**2 - noise / unit.counts), 1e-12)
+        self.seed_shares = np.array(noise / (noise + missed))
+
+    def draws(self, rng: np.random.Generator, count: int | None = None) -> Iterator["MixedDraw"]:
+        for draw in self.working.draws(rng, count):
+            yield MixedDraw(self, draw, int(rng.integers(self.risk.chains)))
+
+    def from_working(self, values: np.ndarray) -> np.ndarray:
+        return (self.working.centre + self.working.scale * values - self.centre) / self.scale
+
+    def _held_out(self, rng: np.random.Generator) -> np.ndarray:
+        levels = self.unit.levels
+        own = self.working.unit
+        if_it_works = np.mean([draw.at(levels).values for draw in self.working.draws(rng, _DRAWS_FOR_MEANS)], axis=0)
+        held_out = dict(zip(map(tuple, own.levels), own.means - self.working.errors, strict=True))
+        if_it_works = [held_out.get(tuple(at), value) for at, value in zip(levels, if_it_works, strict=True)]
+        tops = self.from_working(np.array(if_it_works))
+        chances = self.risk.by_chain(levels).clip(1e-9, 1 - 1e-9)
+        fallen = ((self.unit.means - tops) / (self.floor - tops)).clip(0, 1)
+        surprises = -self.unit.counts * (fallen * np.log(chances) + (1 - fallen) * np.log(1 - chances))
+        chance = np.average(chances, axis=0, weights=held_out_weights(surprises))
+        return self.unit.means - tops - chance * (self.floor - tops)
+
+
+@dataclass(frozen=True)
+class MixedDraw:
+    fit: MixedFit
+    working: Draw
+    chain: int
+    """Of the risk's."""
+
+    def at(self, levels: np.ndarray) -> "MixedPoints":
+        return MixedPoints(self, levels, self.working.at(levels))
+
+    def mean(self, working: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        return (1 - chances) * self.fit.from_working(working) + chances * self.fit.floor
+
+
+@dataclass(frozen=True)
+class MixedPoints:
+    draw: MixedDraw
+    levels: np.ndarray
+    working: Points
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        return self.draw.fit.risk.by_chain(self.levels, [self.draw.chain])[0]
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.draw.mean(self.working.values, self.chances)
+
+    @property
+    def variances(self) -> np.ndarray:
+        fit = self.draw.fit
+        drop = fit.from_working(self.working.values) - fit.floor
+        if_it_works = self.working.variances * (fit.working.scale / fit.scale) ** 2
+        return (1 - self.chances) * (if_it_works + self.chances * drop**2) + self.chances * fit.floor_variance
+
+    def along(self, factor: int) -> np.ndarray:
+        return self.draw.mean(
+            self.working.along(factor), self.draw.fit.risk.along(self.levels, factor, self.draw.chain)
+        )

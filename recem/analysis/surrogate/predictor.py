@@ -1,0 +1,166 @@
+"""What the search's trials predict for configurations that they may not have tried."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from recem.analysis.confirmation.cost import is_notably_slower
+from recem.analysis.failures.collapse import collapsed
+from recem.analysis.failures.risk import Risk
+from recem.analysis.findings import Findings, without_copies
+from recem.analysis.metrics.criterion import Criterion
+from recem.analysis.metrics.noise import observe
+from recem.analysis.surrogate.draws import Draw, Surrogate
+from recem.analysis.surrogate.factors import Factor, encode, switch_off, with_gates
+from recem.analysis.surrogate.fit import SmoothFit
+from recem.config.space import Point, holds
+from recem.store.schemas import used_cache
+
+_LEAST_CONFIGURATIONS = 10
+_MEANS = 15
+_EVIDENCE_OF_TIME = 12.0
+_TRUST_WITHOUT_REPLICATES = 0.5
+
+
+class SearchSpace:
+    """The searched settings as factors, and the search's trials as their levels."""
+
+    def __init__(self, findings: Findings) -> None:
+        trials = findings.trials
+        self.findings = findings
+        self.rows = trials[(trials["phase"] != "confirm") & (trials["status"] != "pruned")]
+        factors = [Factor.of(name, span) for name, span in findings.study.ranges.items()]
+        self.factors = with_gates(factors, encode(factors, self.rows))
+        self.names = [factor.name for factor in factors]
+        self.default_values = {name: findings.study.defaults[name] for name in self.names}
+        self.defaults = self.levels_of([{}])[0]
+        self.outside = np.array([not holds(factor.span, self.default_values[factor.name]) for factor in factors])
+        """Whether each default lies outside its range, so that no trial says what it does."""
+
+    def levels_of(self, points: list[Point]) -> np.ndarray:
+        """A value outside its range counts as the nearest inside. An unknown category counts as an average one."""
+        values = pd.DataFrame([self.default_values | point for point in points], dtype=object)
+        for factor in self.factors:
+            if factor.ordered:
+                values[factor.name] = [_nearest(factor, value) for value in values[factor.name]]
+        return encode(self.factors, values)
+
+    def point_of(self, levels: np.ndarray) -> Point:
+        """Only the active settings that differ from the defaults."""
+        active = switch_off(self.factors, levels[None])[0]
+        differs = (active != self.defaults) | self.outside
+        return {
+            factor.name: factor.values[level]
+            for factor, level, is_change in zip(self.factors, active, differs, strict=True)
+            if is_change and level < len(factor.values)
+        }
+
+    def predictor(self, name: str, brief: bool = True) -> "Predictor | None":
+        """None if the trials are too few, or all alike."""
+        space = self.findings.space_of(name)
+        if name not in self.rows or not space:
+            return None
+        values = self.findings.complete[name].reindex(self.rows.index)
+        rows = without_copies(self.rows, values, list(space))
+        values = values[rows.index].to_numpy(float)
+        works = ~np.isnan(values)
+        if works.any() and name == self.findings.objective.name:
+            works[works] = ~collapsed(values[works], self.findings.objective.criterion)
+        if len(rows[works].drop_duplicates(list(space))) < _LEAST_CONFIGURATIONS or not np.ptp(values[works]):
+            return None
+        measure = self.findings.measure(name)
+        # A required metric need not have a direction.
+        criterion = measure.criterion if name in self.findings.study.objectives else Criterion(1, log=measure.log)
+        return Predictor(self, list(space), criterion, rows, values, works, brief)
+
+    def time_predictor(self) -> "Predictor | None":
+        """Of a trial's seconds. None unless the settings clearly make some trials slower than others."""
+        rows = self.rows[(self.rows["status"] == "complete") & ~self.rows.apply(used_cache, axis=1)]
+        seconds = rows["seconds"].to_numpy(float)
+        if len(rows.drop_duplicates(self.names)) < _LEAST_CONFIGURATIONS or not seconds.min() > 0:
+            return None
+        if not is_notably_slower(*np.quantile(seconds, [0.9, 0.1])):
+            return None
+        found = Predictor(self, self.names, Criterion(1, True, log=True), rows, seconds, np.ones(len(rows), bool), True)
+        return found if found.fit.evidence > _EVIDENCE_OF_TIME else None
+
+
+def _nearest(factor: Factor, value: object) -> object:
+    if not isinstance(value, int | float):
+        return factor.values[len(factor.values) // 2] if factor.continuous else value
+    nearest = min(factor.values, key=lambda own: abs(own - value))
+    return value if factor.continuous and factor.values[0] <= value <= factor.values[-1] else nearest
+
+
+class Predictor:
+    """One metric among the runs that work, in its own units."""
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        names: list[str],
+        criterion: Criterion,
+        rows: pd.DataFrame,
+        values: np.ndarray,
+        works: np.ndarray,
+        brief: bool,
+    ) -> None:
+        """``names`` are the settings that can bear on it."""
+        self.space = space
+        self.criterion = criterion
+        self._own = [space.names.index(setting) for setting in names]
+        self._levels = encode(space.factors, rows)
+        self._works = works
+        factors = [space.factors[index] for index in self._own]
+        settings = rows.loc[works, [factor.name for factor in factors]]
+        analysed = self.criterion.analysed(values[works])
+        data = observe(settings, self._levels[works][:, self._own], analysed, rows["seed"].to_numpy()[works])
+        self.fit = SmoothFit(factors, data, np.random.default_rng(0), brief)
+        hypers = self.fit.hypers[:: max(len(self.fit.hypers) // _MEANS, 1)]
+        self._means = [Surrogate(factors, self.fit.unit, hyper).mean() for hyper in hypers]
+
+    def __call__(self, levels: np.ndarray) -> np.ndarray:
+        """At (points, factors) levels."""
+        own = switch_off(self.space.factors, levels)[:, self._own]
+        return self._in_units(np.mean([mean.at(own).values for mean in self._means], axis=0))
+
+    def lead(self, levels: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How much higher the metric is at one point than at each of (points, factors) others, and how uncertainly.
+
+        Returns the expected differences and their standard deviations.
+        """
+        points = np.vstack([levels, others])
+        means = self(points)
+        own = switch_off(self.space.factors, points)[:, self._own]
+        drawn = self._in_units(np.array([draw.at(own).values for draw in self._draws]))
+        return means[0] - means[1:], np.std(drawn[:, :1] - drawn[:, 1:], axis=0)
+
+    @cached_property
+    def _draws(self) -> list[Draw]:
+        return self.fit.kept_draws()
+
+    def shrunk(self, levels: np.ndarray, means: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Tried configurations' means, moved towards the prediction as far as their luck with seeds may explain."""
+        trust = np.full(len(means), _TRUST_WITHOUT_REPLICATES)
+        if self.fit.unit.degrees:
+            noise = self.fit.unit.within / self.fit.unit.degrees
+            missed = max(np.mean(self.fit.errors**2 - noise / self.fit.unit.counts), 1e-12)
+            trust = missed / (missed + noise / counts)
+        return trust * means + (1 - trust) * self(levels)
+
+    def error(self, level: float) -> float:
+        """A typical held-out error, near this value of the metric."""
+        error = self.fit.scale * float(np.median(np.abs(self.fit.errors))) / 0.675  # a normal's median deviation
+        return error * level if self.criterion.log else error
+
+    @cached_property
+    def risk(self) -> Risk | None:
+        """Of a trial going wrong, if that depends on the settings."""
+        if self._works.all():
+            return None
+        risk = Risk(self.space.factors, self._levels, ~self._works, np.random.default_rng(0))
+        return risk if risk.depends_on_settings else None
+
+    def _in_units(self, values: np.ndarray) -> np.ndarray:
+        return self.criterion.in_units(self.fit.centre + self.fit.scale * values)

@@ -1,0 +1,1 @@
+"""What can be computed again, and the hashes that key it."""

@@ -1,0 +1,1 @@
+"""Concept models, as one kind of workload. Only ``recem.kinds`` imports this package."""

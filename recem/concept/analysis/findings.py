@@ -1,0 +1,262 @@
+"""What a study of concept models has to say beyond any other: curves, concepts, embeddings and their checks."""
+
+import math
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recem.analysis.findings import HEALTH_TRIALS, Findings
+from recem.analysis.health import checks, learning
+from recem.analysis.sensitivity.ranking import Sensitivity
+from recem.analysis.surrogate.fit import MOST_CONFIGURATIONS
+from recem.concept.analysis import health as concept_health
+from recem.concept.analysis import symptoms
+from recem.concept.metrics.declarations import CLASS_SCORES
+from recem.config.space import Point, spell
+from recem.errors import counted, listed
+
+_SHARES_OF_CURVE = (0, 0.15, 0.35, 0.6, 1)
+_CURVE_COLUMNS = ["accuracy", "loss", "weighted_loss", "worst_error"]
+_VALIDATION_LOSS = "validation loss"
+
+
+class ConceptFindings(Findings):
+    @property
+    def has_unequal_classes(self) -> bool:
+        balance = self.study.dataset.balance
+        return balance is not None and balance.is_unequal
+
+    def watched_metrics(self) -> list[str]:
+        of_the_task = "val.balanced_accuracy" if self.has_unequal_classes else "val.task_accuracy"
+        return [of_the_task, "val.concept_accuracy", "val.intervention_loss"]
+
+    def usually_shown(self) -> list[str]:
+        return ["test.task_accuracy", "test.concept_accuracy"]
+
+    def always_shown(self) -> list[str]:
+        return ["test.balanced_accuracy"] if self.has_unequal_classes else []
+
+    @property
+    def curve_score(self) -> str:
+        """The column of the intervention curves that says how good the classes are."""
+        if "classes" not in self.store.schemas:  # the study is older than the other scores
+            return "accuracy"
+        for name in CLASS_SCORES:
+            if self.objective.name.endswith(f"intervention_{name}"):
+                return name
+        is_by_class = self.has_unequal_classes or self.objective.name.endswith(CLASS_SCORES)
+        return "balanced_accuracy" if is_by_class else "accuracy"
+
+    @property
+    def _backbone_training(self) -> str:
+        study = self.study
+        points = [*study.compare.values()] or [{}]
+        finetunes = {study.values(point)["backbone.finetune"] for point in points}
+        if "backbone.finetune" in self.trials:
+            finetunes |= set(self.trials["backbone.finetune"].dropna())
+        if "backbone.finetune" in study.space or len(finetunes) > 1:
+            return "frozen or fine-tuned"
+        if not any(finetunes):
+            return "frozen"
+        in_part = "backbone.blocks" in study.space or any(study.values(point)["backbone.blocks"] for point in points)
+        return "partly fine-tuned" if in_part else "fine-tuned"
+
+    @property
+    def setting(self) -> str:
+        data = self.study.dataset
+        if data.backbone is None:
+            return f"{data.name} with given features and no backbone"
+        if len(data.backbones) > 1:
+            return f"{data.name} with {self._backbone_training} backbones ({listed(sorted(data.backbones))})"
+        if data.backbone["name"] != "pixels":
+            return f"{data.name} with a {self._backbone_training} {data.backbone['name']}"
+        if self._backbone_training == "frozen":
+            return f"{data.name} with raw pixels and no backbone"
+        return f"{data.name} with a {self._backbone_training} backbone"
+
+    def limits(self) -> list[str]:
+        study = self.study
+        limits = []
+        if self._backbone_training == "frozen" and (study.claims or self.trials["loss.disentangle"].notna().any()):
+            limits.append(
+                "The features are frozen, so RECEM's losses cannot reshape them. The papers fine-tune their backbone: "
+                "nothing here can refute a claim about that setting."
+            )
+        if self.sensitivities and study.shares_base:
+            limits.append(
+                f"The explored configurations share {counted(study.counts.seeds, 'base model')}, one per seed. The "
+                "ranking holds for those; only the confirmation is on new ones."
+            )
+        return limits
+
+    def command(self, point: Point, trial: Mapping[str, Any] | None = None) -> str:
+        words = list(self.study.train_command)
+        for name, value in sorted(self.study.spelled_out(point).items()):
+            if not name.startswith("metrics."):
+                words += ["--set", f"{name}={spell(value)}"]
+        if trial is not None:
+            words += ["--seed", str(trial["seed"])]
+            if trial["backbone.finetune"] and trial["threads"] >= 1:  # a trial that was lost has no count of threads
+                words += ["--threads", f"{trial['threads']:.0f}"]
+        return shlex.join(words)
+
+    def train_command(self) -> str:
+        """It repeats the recommended configuration's first trial."""
+        rows = self.confirmation.of(self.recommended) if self.confirmation else pd.DataFrame()
+        return self.command(self.recommended_point, {**rows.iloc[0], "seed": rows.index[0]} if len(rows) else None)
+
+    @property
+    def monitor(self) -> tuple[str | None, int]:
+        return _VALIDATION_LOSS, -1
+
+    def learning_curves(self, trials: Iterable[str]) -> pd.DataFrame:
+        epochs = self.store.details("epochs", trials)
+        return learning.long_form(epochs, {"monitor": _VALIDATION_LOSS, "loss_total": "training loss"})
+
+    def trial_curves(self, trials: list[str]) -> pd.DataFrame:
+        curves = self.store.details("curves", trials).query("split == 'val'").sort_values("realigned", kind="stable")
+        final = curves.drop_duplicates(["trial_id", "step"], keep="last")
+        steps = final.assign(stage=learning.CORRECTIONS, epoch=final["step"], kept=False)
+        corrected = learning.long_form(steps, {self.curve_score: f"validation {self.curve_score.replace('_', ' ')}"})
+        return pd.concat([self.learning_curves(trials), corrected], ignore_index=True)
+
+    def own_checks(self) -> Iterator[checks.Check]:
+        yield from concept_health.of_class_balance(self.study)
+        sampled = self.sampled
+        epochs = self.store.details("epochs", sampled.index)
+        yield from concept_health.of_training(epochs, sampled["label"])
+        if "train.keep" in sampled:
+            waited = epochs["trial_id"].map(sampled["train.keep"]) == "after_warmup"
+            yield from concept_health.of_warm_up(epochs[waited])
+            yield from concept_health.of_early_keep(epochs[~waited], sampled["beta.max"])
+        else:  # the study is older than the setting
+            yield from concept_health.of_warm_up(epochs)
+        yield from self._symptoms(epochs)
+        if len(self.explored) and not self.study.tune_each:
+            base = epochs[epochs["stage"].isin(concept_health.BASE_STAGES)]
+            first_rung = base["trial_id"].map((sampled["train.epochs"] / 4).map(math.ceil))
+            early = base[base["epoch"] == first_rung].set_index("trial_id")["monitor"]
+            yield from checks.of_pruning(early, sampled[self.objective.name], self.objective, "the validation loss")
+
+    def _symptoms(self, sampled_epochs: pd.DataFrame) -> Iterator[checks.Check]:
+        """The confirmed trials' epochs are read too, since the recommendation rests on them."""
+        confirmed = self.complete["trial_id"][self.complete["phase"] == "confirm"]
+        unread = confirmed[~confirmed.isin(sampled_epochs["trial_id"])].tail(HEALTH_TRIALS)
+        epochs = pd.concat([sampled_epochs, self.store.details("epochs", unread)], ignore_index=True)
+        data = self.study.dataset
+        rows = self.confirmation.complete if self.confirmation else self.complete.iloc[:0]
+        claimed = [claim[side] for claim in self.study.claims for side in ("better", "worse")]
+        labels = [self.recommended, *claimed, *(self.study.compare if self.study.tune_each else ())]
+        answer = [rows.index[rows["label"] == label] for label in labels]
+        return symptoms.of_study(self.complete, epochs, data.classes, data.splits["val"], answer)
+
+    @cached_property
+    def along_curve(self) -> dict[int, Sensitivity]:
+        """The sensitivity of the validation ``curve_score`` after a few numbers of corrections."""
+        first = self.sensitivities.get(self.objective.name)
+        if first is None or not first.indices:
+            return {}
+        rows = self.explored[self.explored["config_id"].isin(self.explored["config_id"].unique()[:MOST_CONFIGURATIONS])]
+        curves = self.store.details("curves", rows["trial_id"]).query("split == 'val'").sort_values("realigned")
+        accuracy = curves.groupby(["trial_id", "step"])[self.curve_score].last().unstack().dropna(axis=1)
+        steps = np.unique((np.array(_SHARES_OF_CURVE) * (accuracy.shape[1] - 1)).round()).astype(int)
+        is_plain = self.curve_score == "accuracy"
+        unrealigned = "val.corrected_accuracy" if is_plain else "val.plain_intervention_balanced_accuracy"
+        found = {}
+        for step in steps[np.isin(steps, accuracy.columns)]:
+            # With every group corrected, the realigner has nothing left to do.
+            last = step == accuracy.columns[-1] and "intervention.error" not in self.study.space
+            name = unrealigned if last else f"val.intervention_{self.curve_score}"
+            if self.study.affects[self.study.metric(name).stage]:
+                values = rows["trial_id"].map(accuracy[step]).dropna()
+                found[int(step)] = self.analyse(rows, values, name, brief=True)
+        return found
+
+    @property
+    def along_curve_rows(self) -> list[dict[str, object]]:
+        return [
+            {"corrections": step, "setting": name, "deviation": index.deviation}
+            | {"total": index.total, "total_low": index.total_low, "total_high": index.total_high}
+            for step, found in self.along_curve.items()
+            if found.verdict == "ranked"
+            for name, index in found.indices.items()
+        ]
+
+    @property
+    def curve_split(self) -> str:
+        return "test" if self.confirmation else "val"
+
+    def mean_curves(self) -> pd.DataFrame:
+        """The intervention curves of the representative configurations: the mean, least and most over seeds."""
+        curves = self.details("curves", *self.representatives())
+        curves = curves[curves["split"] == self.curve_split]
+        groups = curves.groupby(["configuration", "realigned", "step"], sort=False)
+        table = groups[list(dict.fromkeys([self.curve_score, *_CURVE_COLUMNS]))].agg(["mean", "min", "max"])
+        names = [name if how == "mean" else f"{name}_{how}" for name, how in table.columns]
+        return table.set_axis(names, axis=1).reset_index()
+
+    def policies(self) -> dict[str, str]:
+        """The intervention policy of each representative configuration."""
+        rows, labels = self.representatives()
+        policies = rows.groupby("label")["intervention.policy"].first()
+        return {label: policies[label] for label in labels if label in policies}
+
+    def realignment_gain(self) -> dict[str, tuple[float, float]]:
+        """The recommended configuration's test scores without and with its realigner, if it has one."""
+        rows = self.confirmation.of(self.recommended) if self.confirmation else pd.DataFrame()
+        if rows.empty or rows["realigner.kind"].iloc[0] == "none":
+            return {}
+        score = "accuracy" if self.curve_score == "accuracy" else "balanced_accuracy"
+        names = (f"intervention_{score}", "intervention_loss")
+        return {f"test.{name}": (rows[f"test.plain_{name}"].mean(), rows[f"test.{name}"].mean()) for name in names}
+
+    def _confirmed(self, table: str, labels: list[str] | None = None, one_seed: bool = False) -> pd.DataFrame:
+        assert self.confirmation is not None
+        rows = self.confirmation.complete
+        labels = labels or list(self.confirmation.round.configurations)
+        return self.details(table, rows.drop_duplicates("label") if one_seed else rows, labels)
+
+    def concept_scores(self) -> pd.DataFrame:
+        """Of the recommended configuration on the test split, as means over seeds."""
+        concepts = self._confirmed("concepts", [self.recommended])
+        concepts = concepts[concepts["split"] == "test"]
+        return concepts.groupby("concept", sort=False)[["accuracy", "auc", "f1"]].mean().reset_index()
+
+    def class_scores(self) -> pd.DataFrame:
+        """Likewise, before any correction."""
+        scores = self._of_the_classes("classes")
+        columns = ["samples", "recall", "precision", "f1", "auc"]
+        return scores.groupby("label", sort=False)[columns].mean().reset_index() if len(scores) else scores
+
+    def confusions(self) -> pd.DataFrame:
+        """For each true ``label`` and ``predicted`` one: the samples, and their share of the true class."""
+        pairs = self._of_the_classes("confusions")
+        if pairs.empty:
+            return pairs
+        samples = pairs.groupby(["label", "predicted"], sort=False)["samples"].sum() / pairs["trial_id"].nunique()
+        table = samples.reset_index()
+        return table.assign(share=table["samples"] / table.groupby("label")["samples"].transform("sum"))
+
+    def _of_the_classes(self, table: str) -> pd.DataFrame:
+        if table not in self.store.schemas:
+            return pd.DataFrame()
+        return self._confirmed(table, [self.recommended]).query("split == 'test'")
+
+    def similarity_histograms(self) -> pd.DataFrame:
+        found = self._confirmed("similarities")
+        across_backgrounds = found["split"].str.startswith("test") & (found["across"] == "background")
+        found = found[(found["split"] == "test") | across_backgrounds]
+        if found.empty:
+            return found
+        edges = np.linspace(-1, 1, len(found["shares"].iloc[0]) + 1)
+        centres = (edges[1:] + edges[:-1]) / 2
+        long = found.explode("shares").assign(cosine=np.tile(centres, len(found))).astype({"shares": float})
+        groups = long.groupby(["across", "split", "configuration", "cosine"], sort=False)
+        return groups["shares"].mean().reset_index(name="share")
+
+    def heatmaps(self) -> pd.DataFrame:
+        return self._confirmed("heatmaps", one_seed=True)

@@ -1,0 +1,160 @@
+"""Signs that a trial's training went wrong although it ran to its end. All are read on validation."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from recem.analysis.health.checks import Check
+from recem.config.metrics import DEFAULT_MARGIN
+from recem.errors import some
+
+_RUNAWAY = 2
+"""Times the adversary's loss at chance."""
+_LOSS_TOLERANCE = 0.02
+_LEAST_SAMPLES_LOST = 3
+_NEARLY_ALL = 0.9
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Symptom:
+    name: str
+    what: str
+    advice: str
+    spoils_results: bool = False
+    """Whether one such trial is enough to distort a study's findings."""
+
+
+AT_CHANCE = Symptom(
+    "chance",
+    "the model ends at chance",
+    "It has learnt nothing about the classes: check train.lr, train.epochs and the loss weights.",
+    spoils_results=True,
+)
+ONE_CLASS = Symptom(
+    "one class",
+    "the model predicts one class for every validation sample",
+    "Its accuracy is only that class's share of the samples. If the classes are unequal, set "
+    "model.class_weights=balanced.",
+    spoils_results=True,
+)
+RUNAWAY_ADVERSARY = Symptom(
+    "adversary",
+    "the adversary's loss is far above chance",
+    "The residual features then mislead the adversary without hiding the class, which can cost accuracy. "
+    "Set model.adversary_loss=bounded if it is not so already, or else lower loss.disentangle or train.lr.",
+)
+HARMFUL_REALIGNER = Symptom(
+    "realigner",
+    "the realigner does worse than none",
+    "If it is under-trained, raise realigner.epochs or realigner.lr. Otherwise set realigner.kind=none.",
+)
+SYMPTOMS = (AT_CHANCE, ONE_CLASS, RUNAWAY_ADVERSARY, HARMFUL_REALIGNER)
+
+
+def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> dict[Symptom, str]:
+    """A trial's symptoms, each with its evidence. ``trial`` is its row, and ``samples`` the validation split's size."""
+    found = {}
+    accuracy = _number(trial, "val.task_accuracy")
+    majority = _number(trial, "majority_share")
+    chance = 1 / classes if math.isnan(majority) else majority  # format versions 1 and 2 lack the column
+    as_if_equal = _as_if_equal(samples, chance, classes)
+    # Under class weights or beside one large class, a good model may be no more accurate than naming that class.
+    judged_by_class = _has_class_weights(trial) or chance > 0.5
+    finds_rare_classes = judged_by_class and _beats(_number(trial, "val.balanced_accuracy"), 1 / classes, as_if_equal)
+    if not (math.isnan(accuracy) or _beats(accuracy, chance, samples) or finds_rare_classes):
+        found[AT_CHANCE] = f"a validation accuracy of {accuracy:.1%}, where guessing gives {chance:.1%}"
+    if _number(trial, "classes_predicted") == 1 and chance < 1:
+        found[ONE_CLASS] = f"the data has {classes} classes"
+    if adversary_loss > _RUNAWAY * math.log(classes):
+        found[RUNAWAY_ADVERSARY] = f"{adversary_loss:.3g}, where chance is {math.log(classes):.3g}"
+    if evidence := _realigner_harm(trial, samples, as_if_equal):
+        found[HARMFUL_REALIGNER] = evidence
+    return found
+
+
+def _has_class_weights(trial: Row) -> bool:
+    return trial.get("model.class_weights") == "balanced"
+
+
+def _beats(accuracy: float, chance: float, samples: float) -> bool:
+    noise = 2 * math.sqrt(chance * (1 - chance) / samples)
+    return accuracy > chance + noise or accuracy >= (1 + chance) / 2
+
+
+def _as_if_equal(samples: int, majority: float, classes: int) -> float:
+    """How many samples in equal classes say as much about balanced accuracy, if the other classes share the rest."""
+    rest = max(1 - majority, 1 / samples)
+    return samples * classes**2 / (1 / majority + (classes - 1) ** 2 / rest)
+
+
+def _realigner_harm(trial: Row, samples: int, as_if_equal: float) -> str | None:
+    loss = _number(trial, "val.intervention_loss")
+    plain_loss = _number(trial, "val.plain_intervention_loss")
+    if loss > (1 + _LOSS_TOLERANCE) * plain_loss:
+        return f"a concept loss under corrections of {loss:.3g} with it, and {plain_loss:.3g} without"
+    is_balanced = _has_class_weights(trial)
+    name, words = ("balanced_accuracy", "a balanced accuracy") if is_balanced else ("accuracy", "an accuracy")
+    accuracy = _number(trial, f"val.intervention_{name}")
+    plain_accuracy = _number(trial, f"val.plain_intervention_{name}")
+    if plain_accuracy - accuracy > max(DEFAULT_MARGIN, _LEAST_SAMPLES_LOST / (as_if_equal if is_balanced else samples)):
+        return f"{words} under corrections of {accuracy:.1%} with it, and {plain_accuracy:.1%} without"
+    return None
+
+
+def _number(trial: Row, column: str) -> float:
+    value = trial.get(column)
+    return math.nan if value is None else float(value)
+
+
+def adversary_losses(epochs: pd.DataFrame) -> pd.Series:
+    """By trial: the adversary's loss in the kept epoch or in the last, whichever is higher."""
+    rows = epochs[epochs["loss_disentangle"].notna()]
+    is_last = rows["epoch"] == rows.groupby("trial_id")["epoch"].transform("max")
+    return rows[rows["kept"] | is_last].groupby("trial_id")["loss_disentangle"].max()
+
+
+def warnings_of_trial(trial: Row, history: list[dict[str, Any]], classes: int, samples: int) -> list[str]:
+    """For a single trial, from the record of each of its epochs."""
+    epochs = pd.DataFrame(history, columns=["epoch", "kept", "loss_disentangle"]).assign(trial_id="")
+    found = of_trial(trial, adversary_losses(epochs).get("", math.nan), classes, samples)
+    return [f"{symptom.what} ({evidence}). {symptom.advice}" for symptom, evidence in found.items()]
+
+
+def of_study(
+    trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: int, answer: list[pd.Index]
+) -> Iterator[Check]:
+    """A check for each symptom that some complete trial has. ``epochs`` may cover only a sample of the trials.
+
+    ``answer`` has the trials of each configuration that the study's answer is about. Only their symptoms are urgent.
+    """
+    losses = adversary_losses(epochs)
+    read = trials.filter(regex=r"^val\..*(task|intervention|balanced)_|^(trial_id|majority_|classes_|model\.class_)")
+    found = [of_trial(row, losses.get(row["trial_id"], math.nan), classes, samples) for row in read.to_dict("records")]
+    relevant = {
+        RUNAWAY_ADVERSARY: (trials["trial_id"].isin(losses.index), "trials whose adversary was checked"),
+        HARMFUL_REALIGNER: (trials["realigner.kind"] != "none", "trials with a realigner"),
+    }
+    for symptom in SYMPTOMS:
+        examples = [(index, own[symptom]) for index, own in zip(trials.index, found, strict=True) if symptom in own]
+        if not examples:
+            continue
+        among, noun = relevant.get(symptom, (slice(None), "complete trials"))
+        rows = trials[among]
+        affected = pd.Series(rows.index.isin([index for index, _ in examples]), rows.index)
+        by_label = affected.groupby(rows["label"], sort=False).mean()
+        labels = by_label.index[by_label >= 0.5].tolist()
+        index, evidence = examples[0]
+        text = f"In {len(examples)} of {len(rows)} {noun}, {symptom.what} ({rows['trial_id'][index]}: {evidence})."
+        if labels:
+            text += f" That holds for at least half of the trials of {some(labels, 6, '; ')}."
+        elif len(by_label) and not by_label.any():
+            text += " No confirmed or compared configuration is among them."
+        shares = [own.isin(rows.index[affected]).mean() for own in answer if len(own)]
+        urgent = any(share > 0 if symptom.spoils_results else share >= 0.5 for share in shares)
+        urgent |= len(examples) >= _NEARLY_ALL * len(trials)
+        yield Check(symptom.name, False, f"{text} {symptom.advice}", urgent=bool(urgent))

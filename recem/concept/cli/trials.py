@@ -1,0 +1,84 @@
+"""``recem train`` and ``recem data``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from recem.cli import options, terminal
+from recem.errors import TrainingFailed, some
+
+
+def train(
+    dataset: options.Dataset = None,
+    data: options.Data = None,
+    fixed: options.Set = None,
+    preset: options.Preset = None,
+    seed: Annotated[int, Option(min=0, help="The training seed.")] = 0,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write the model there, ready for `recem predict`.")] = None,
+    threads: Annotated[
+        int | None, Option(min=1, help="By default 1, as in a study; every core when fine-tuning.")
+    ] = None,
+    imports: options.Imports = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train one configuration, without Ray, and print its metrics."""
+    try:
+        with terminal.quiet_stdout():
+            from recem.concept import api
+            from recem.user_code.scripts import load_scripts
+
+            load_scripts(imports)
+            result = api.train(
+                dataset=dataset, data=data, set=fixed, preset=preset, seed=seed, out=out, threads=threads
+            )
+    except TrainingFailed as failure:
+        if as_json:
+            terminal.show({"status": failure.status, "error": failure.error}, [], as_json)
+        terminal.fail(str(failure), 1)
+    width = max(map(len, result.metrics))
+    lines = [f"{name:<{width}}  {value:.4f}" for name, value in result.metrics.items()]
+    if out:
+        lines.append(f"Model: {out}")
+    terminal.show(result.metrics, lines, as_json)
+
+
+def data(
+    dataset: options.Dataset = None,
+    data: options.Data = None,
+    fixed: options.Set = None,
+    imports: options.Imports = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check a data set, and show what was understood."""
+    with terminal.quiet_stdout():
+        from recem.api.progress import to_stderr
+        from recem.concept.api import read_dataset
+        from recem.user_code.scripts import load_scripts
+
+        load_scripts(imports)
+        found, _ = read_dataset(dataset, data, fixed, preset=None)
+    unequal = [found.balance.warning] if found.balance.is_unequal else []
+    for warning in unequal:
+        to_stderr(f"Warning: {warning}")
+    result: dict[str, Any] = {
+        "splits": {name: len(split) for name, split in found.splits.items()},
+        "concepts": list(found.concepts.names),
+        "groups": found.concepts.groups,
+        "classes": list(found.classes),
+        "soft": list(found.concepts.soft),
+        "majority_class": found.balance.majority,
+        "majority_share": found.balance.majority_share,
+        "features": list(found.features),
+        "fingerprint": found.fingerprint,
+        "warnings": found.warnings + unequal,
+        "notes": found.notes,
+    }
+    lines = [f"Splits:      {', '.join(f'{name} {len(split)}' for name, split in found.splits.items())}"]
+    lines += [
+        f"{key.title() + ':':<13}{len(names)}: {some(names, 12)}"
+        for key in ("classes", "concepts", "groups", "soft", "features")
+        if (names := list(result[key]))
+    ]
+    lines += [f"Majority:    {found.balance}", f"Fingerprint: {found.fingerprint}", *found.notes]
+    terminal.show(result, lines, as_json)

@@ -1,0 +1,88 @@
+"""timm's models, by their registered names or from a repository."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+from recem.concept.data.backbones.weights import fits_as_it_is, load_checked
+from recem.errors import unknown
+
+_NOT_ARCHITECTURE = ("pretrained", "checkpoint_path", "cache_dir")
+"""How the arguments begin with which timm would open a file or a URL."""
+
+
+@dataclass(frozen=True)
+class TimmModel:
+    name: str
+    """A registered one."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    takes_size: bool = False
+    """Whether it is built for one size of image."""
+    place: str = ""
+    """Its repository or folder, as timm names them."""
+    normalisation: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        import timm
+
+        if ":" in self.name or not timm.is_model(self.name):
+            raise unknown("backbone", self.name, ["pixels", "cnn", *timm.list_pretrained()])
+
+    @staticmethod
+    def of_name(name: str) -> "TimmModel":
+        import timm
+
+        try:
+            return TimmModel(name, takes_size=getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False))
+        except RuntimeError:  # the architecture has no such weights
+            raise unknown("backbone", name, timm.list_pretrained()) from None
+
+    @staticmethod
+    def of_config(config: dict[str, Any], place: str) -> "TimmModel":
+        details = config.get("pretrained_cfg", config)
+        return TimmModel(
+            name=config["architecture"],
+            arguments=(config.get("model_args") or {}) | {"in_chans": 3},
+            takes_size=bool(details.get("fixed_input_size")),
+            place=place,
+            normalisation={key: details[key] for key in ("mean", "std") if key in details},
+        )
+
+    @property
+    def architecture(self) -> dict[str, Any] | None:
+        return {"timm": self.name, "arguments": self.arguments, "takes_size": self.takes_size} if self.place else None
+
+    def untrained(self, size: int) -> nn.Module:
+        return self._create(self.name, size, pretrained=False)
+
+    def pretrained(self, size: int) -> nn.Module:
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        return self._create(self.place or self.name, size, pretrained=True)
+
+    def from_file(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
+        """A family's own filter renames the weights of its authors, and resamples positions for another size."""
+        network = self.untrained(size)
+        adapt = getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None)
+        if adapt and not fits_as_it_is(network, weights):
+            with suppress(Exception):  # they are another family's, which the check then says
+                weights = adapt(dict(weights), network)
+        return load_checked(network, weights)
+
+    def restored(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
+        return load_checked(self.untrained(size), weights)
+
+    def statistics(self, network: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        given = getattr(network, "pretrained_cfg", {}) | self.normalisation
+        return tuple(given["mean"]), tuple(given["std"])
+
+    def _create(self, name: str, size: int, pretrained: bool) -> nn.Module:
+        import timm
+
+        arguments = {key: value for key, value in self.arguments.items() if not key.startswith(_NOT_ARCHITECTURE)}
+        arguments |= {"num_classes": 0} | ({"img_size": size} if self.takes_size else {})
+        return timm.create_model(name, pretrained=pretrained, **arguments)

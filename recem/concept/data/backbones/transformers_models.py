@@ -1,0 +1,142 @@
+"""Hugging Face's vision models, through the optional ``transformers`` package. No code of a repository is run."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from recem.concept.data.backbones.weights import check_fit
+from recem.errors import InputError, first_line
+
+_UNSAFE_IN_A_KEY = ("implementation", "auto_map", "quantization", "transformers_weights")
+"""Such entries of a configuration can name code or files to fetch."""
+
+
+class _Pooled(nn.Module):
+    """One vector for an image: the model's own pooled output, else its class token, else the mean over positions."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        can_resample = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if can_resample else {}
+        self._has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad_("mask_token" not in name)  # only pretraining reads it
+        stacks = [(name, module) for name, module in self.named_modules() if isinstance(module, nn.ModuleList)]
+        name, blocks = max(stacks, key=lambda stack: sum(p.numel() for p in stack[1].parameters()), default=("", ()))
+        self.feature_info = [{"module": f"{name}.{index}"} for index in range(len(blocks))]
+        """The ends of its blocks, in timm's form."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.model(pixel_values=images, **self._options)
+        if (pooled := output.get("pooler_output")) is not None:
+            return pooled.flatten(1)
+        hidden = output["last_hidden_state"]
+        if hidden.dim() == 4:
+            return hidden.mean((2, 3))
+        return hidden[:, 0] if self._has_class_token else hidden.mean(1)
+
+
+class TransformersModel:
+    def __init__(self, config: dict[str, Any], place: str = "", revision: str | None = None) -> None:
+        """Of a model for images and text, such as CLIP, it takes the part for images."""
+        if not find_spec("transformers"):
+            raise InputError("Hugging Face's models need the transformers package: pip install transformers")
+        from transformers import CONFIG_MAPPING, MODEL_MAPPING
+
+        self._place = place
+        self._revision = revision
+        self._stored = _harmless(config)
+        kind = self._stored.get("model_type", "")
+        # One with a backbone of its own, such as a detector, would fetch that by name.
+        if kind in CONFIG_MAPPING and not any("backbone" in key or "timm" in key for key in (kind, *self._stored)):
+            whole = CONFIG_MAPPING[kind].from_dict(dict(self._stored))
+            self._config = getattr(whole, "vision_config", whole)
+            self._class: Any = MODEL_MAPPING.get(type(self._config), None)
+            if getattr(self._class, "main_input_name", "") == "pixel_values":
+                if hasattr(self._config, "mask_ratio"):  # a masked autoencoder would hide patches at random
+                    self._config.mask_ratio = 0.0
+                return
+        raise InputError(f"The backbone {place!r} is a {kind!r} model, which transformers has no image encoder for.")
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return {"transformers": self._stored}
+
+    def untrained(self, size: int) -> nn.Module:
+        return _Pooled(self._class(self._config).float())
+
+    def pretrained(self, size: int) -> nn.Module:
+        return self._load(self._place, revision=self._revision)
+
+    def from_file(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
+        return self._load(None, state_dict={name: tensor.clone() for name, tensor in weights.items()})
+
+    def restored(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
+        """Through the library too, since its releases rename tensors."""
+        return self.from_file(size, {name.removeprefix("model."): tensor for name, tensor in weights.items()})
+
+    def statistics(self, network: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        from transformers import AutoImageProcessor
+
+        try:
+            with _quiet():
+                found = AutoImageProcessor.from_pretrained(
+                    self._place, revision=self._revision, trust_remote_code=False
+                )
+            return (tuple(found.image_mean), tuple(found.image_std)) if found.do_normalize else ((0,) * 3, (1,) * 3)
+        except (OSError, ValueError, AttributeError, TypeError) as error:
+            raise InputError(
+                f"The backbone {self._place!r} has no preprocessor_config.json that says how to normalise its images: "
+                f"{first_line(error)}"
+            ) from None
+
+    def _load(self, place: str | None, **options: Any) -> nn.Module:
+        with _quiet():
+            model, report = self._class.from_pretrained(
+                place,
+                config=self._config,
+                dtype=torch.float32,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # they are refused below, by name
+                **options,
+            )
+        missing = {name for name in report["missing_keys"] if "mask_token" not in name}
+        if untrained_pooler := {name for name in missing if name.startswith("pooler.")}:
+            model.pooler = None  # a classifier's checkpoint has none, and the library would make up its weights
+        unused = [name.removeprefix(f"{model.base_model_prefix}.") for name in report["unexpected_keys"]]
+        check_fit(model.state_dict(), missing - untrained_pooler, unused, report["mismatched_keys"])
+        return _Pooled(model)
+
+
+def _harmless(config: Any) -> Any:
+    """Without private entries either, nor the names of a classifier's classes."""
+    if not isinstance(config, dict):
+        return config
+    unwanted = (*_UNSAFE_IN_A_KEY, "id2label", "label2id")
+    return {
+        key: _harmless(value)
+        for key, value in config.items()
+        if not key.startswith("_") and not any(part in key for part in unwanted)
+    }
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    shows_progress = logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if shows_progress:
+            logging.enable_progress_bar()

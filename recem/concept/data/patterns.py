@@ -1,0 +1,48 @@
+"""The lists that ``data.*`` settings hold: comma-separated, with ``*`` for any text."""
+
+import re
+import unicodedata
+from fnmatch import fnmatchcase
+
+import pandas as pd
+
+from recem.errors import InputError
+from recem.files.tables import Table, fold
+
+
+def plain(text: str) -> str:
+    """A cell with single spaces, and a whole number however it was written: ``1.0`` and ``1,00`` are ``1``."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    whole = re.fullmatch(r"\+?([-−]?\d+)([.,]0{1,2}|\.0{4,})?", text)
+    return whole[1].replace("−", "-") if whole else text
+
+
+def items(setting: str) -> list[str]:
+    return [item for item in map(str.strip, setting.split(",")) if item]
+
+
+def matches(value: str, pattern: str) -> bool:
+    """Only an empty pattern matches an empty value."""
+    if not value or not pattern:
+        return value == pattern
+    return fnmatchcase(fold(plain(value)), re.sub(r"([\[?])", r"[\1]", fold(plain(pattern))))
+
+
+def matching(cells: pd.Series, *patterns: str) -> pd.Series:
+    return cells.isin([value for value in cells.unique() if any(matches(value, pattern) for pattern in patterns)])
+
+
+def select(table: Table, patterns: str, setting: str, strict: bool = True) -> list[str]:
+    """The columns that a setting names. Unless ``strict``, a name need not match any."""
+    chosen: list[str] = []
+    for pattern in items(patterns):
+        found = [c for c in table.cells if fnmatchcase(fold(c), fold(pattern).replace("[", "[[]"))]
+        chosen += found or ([named_column(table, pattern, setting)] if strict else [])
+    return list(dict.fromkeys(chosen))
+
+
+def named_column(table: Table, name: str, setting: str) -> str:
+    try:
+        return table.require(name)
+    except InputError as error:
+        raise InputError(f"{error} The name is set by {setting}.") from None

@@ -1,0 +1,83 @@
+"""Part of a data set: only some of its classes, or only the samples whose images are there."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from recem.concept.data.dataset import Dataset
+from recem.concept.data.patterns import items, matches
+from recem.concept.settings import Data
+from recem.errors import InputError, unknown
+
+
+def is_partial(options: Data) -> bool:
+    return bool(options.classes) or options.missing_images == "skip"
+
+
+def chosen_classes(classes: Sequence[str], options: Data) -> np.ndarray:
+    """(M,), true for each that ``data.classes`` names."""
+    chosen = np.full(len(classes), not options.classes)
+    for pattern in items(options.classes):
+        found = [matches(str(name), pattern) for name in classes]
+        if not any(found):
+            raise InputError(f"data.classes: {unknown('class', pattern, map(str, classes))}")
+        chosen |= found
+    return chosen
+
+
+def are_present(files: Sequence[Path], options: Data) -> np.ndarray:
+    """All true unless missing images are skipped."""
+    if options.missing_images != "skip":
+        return np.ones(len(files), bool)
+    present = np.array([Path(file).is_file() for file in files], bool)
+    if len(files) and not present.any():
+        raise InputError(f"None of the {len(files):,} images is there. The first should be {files[0]}.")
+    return present
+
+
+def chosen_rows(
+    labels: np.ndarray, classes: Sequence[str], files: Sequence[Path] | None, options: Data, notes: list[str]
+) -> np.ndarray:
+    """(N,), true for the samples to keep. For a loader that should choose them before it splits or reads them."""
+    in_class = chosen_classes(classes, options)[labels]
+    present = np.ones(len(labels), bool) if files is None else are_present(files, options)
+    notes += _what_was_left(in_class, present)
+    return in_class & present
+
+
+def subset(dataset: Dataset, options: Data) -> Dataset:
+    """Without the classes that are then empty. A shifted split stays paired with its plain one."""
+    if not is_partial(options):
+        return dataset
+    wanted = np.flatnonzero(chosen_classes(dataset.classes, options))
+    in_class = {name: np.isin(split.labels, wanted) for name, split in dataset.splits.items()}
+    files = [
+        file for split in dataset.splits.values() if not isinstance(split.inputs, np.ndarray) for file in split.inputs
+    ]
+    found = iter(are_present(files, options))
+    present = {}
+    for name, split in dataset.splits.items():
+        has_files = not isinstance(split.inputs, np.ndarray)
+        present[name] = np.array([next(found) if has_files else True for _ in range(len(split))], bool)
+    if dataset.paired:
+        origins = {name: name.partition("_")[0] for name in present}
+        present = {name: np.all([present[o] for o in present if origins[o] == origins[name]], 0) for name in present}
+    splits = {
+        name: split.take(np.flatnonzero(in_class[name] & present[name])) for name, split in dataset.splits.items()
+    }
+    kept = np.unique(np.concatenate([split.labels for split in splits.values()]))
+    for split in splits.values():
+        split.labels = np.searchsorted(kept, split.labels)
+    notes = dataset.notes + _what_was_left(np.hstack(list(in_class.values())), np.hstack(list(present.values())))
+    return replace(dataset, classes=[dataset.classes[label] for label in kept], splits=splits, notes=notes)
+
+
+def _what_was_left(in_class: np.ndarray, present: np.ndarray) -> list[str]:
+    notes = []
+    if not in_class.all():
+        notes.append(f"Kept the {in_class.sum():,} of {len(in_class):,} samples that are in data.classes.")
+    if not present[in_class].all():
+        notes.append(f"Kept the {present[in_class].sum():,} of {in_class.sum():,} samples whose image is there.")
+    return notes

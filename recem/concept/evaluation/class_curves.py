@@ -1,0 +1,89 @@
+"""Balanced accuracy, macro-F1 and the task AUC of one split, after each number of corrections."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from recem.concept.metrics import classes
+from recem.concept.metrics.classes import ByClass
+from recem.concept.metrics.curves import mean_height
+from recem.concept.metrics.declarations import MOST_CLASSES_FOR_AUC, MOST_CLASSES_FOR_AUC_CURVE
+
+_MOST_AUC_STATES = 12
+
+
+class ScoreCurve(NamedTuple):
+    first: ByClass
+    """Before any correction."""
+    values: np.ndarray
+    """(T + 1,)"""
+    height_per_sample: np.ndarray
+    """(N,), whose mean is the curve's mean height."""
+
+    @property
+    def height(self) -> float:
+        return float(mean_height(self.values))
+
+
+def auc_states(class_count: int, states: int, at_start: bool, along_curve: bool) -> np.ndarray:
+    """An AUC needs every sample's score for every class, so it is computed in few states, or in none."""
+    if along_curve and class_count <= MOST_CLASSES_FOR_AUC_CURVE:
+        return np.linspace(0, states - 1, min(states, _MOST_AUC_STATES)).round().astype(int)
+    return np.zeros(1 if at_start and class_count <= MOST_CLASSES_FOR_AUC else 0, int)
+
+
+class ClassCurves:
+    """Filled a chunk of samples at a time.
+
+    Attributes:
+        predicted: (T + 1, N) classes.
+        log_chances: (len(scored_states), N, M)
+    """
+
+    def __init__(self, labels: np.ndarray, class_count: int, states: int, scored_states: np.ndarray) -> None:
+        self._labels = labels
+        self._class_count = class_count
+        self.scored_states = scored_states
+        self.predicted = np.empty((states, len(labels)), np.int16)
+        self.log_chances = np.empty((len(scored_states), len(labels), class_count), np.float32)
+
+    def add(self, rows: slice, predicted: np.ndarray, log_chances: np.ndarray) -> None:
+        """Both have the samples first."""
+        self.predicted[:, rows] = predicted.T
+        self.log_chances[:, rows] = log_chances.swapaxes(0, 1)
+
+    @cached_property
+    def balanced_accuracy(self) -> ScoreCurve:
+        return self._of_predictions(classes.recall)
+
+    @cached_property
+    def macro_f1(self) -> ScoreCurve:
+        return self._of_predictions(classes.f1)
+
+    @cached_property
+    def task_auc(self) -> ScoreCurve:
+        """NaN where it is not computed, but for the states between two in which it is."""
+        if not len(self.scored_states):
+            unscored = ByClass(np.full(self._class_count, np.nan), np.full(len(self._labels), np.nan))
+            return self._curve(np.zeros(1, int), lambda _: unscored)
+        return self._curve(self.scored_states, lambda index: classes.auc(self._labels, self.log_chances[index]))
+
+    def _of_predictions(self, formula: Callable[[np.ndarray, np.ndarray, int], ByClass]) -> ScoreCurve:
+        every = np.arange(len(self.predicted))
+        return self._curve(every, lambda state: formula(self._labels, self.predicted[state], self._class_count))
+
+    def _curve(self, states: np.ndarray, score: Callable[[int], ByClass]) -> ScoreCurve:
+        """``score`` takes a position in ``states``."""
+        every = np.arange(len(self.predicted))
+        first = score(0)
+        means = []
+        per_sample = np.zeros(len(self._labels))
+        gaps = np.diff(states) if len(states) > 1 else np.full(1, np.nan)
+        trapezoid_weights = np.convolve(gaps, [0.5, 0.5]) / every[-1]
+        for index in range(len(states)):
+            found = score(index) if index else first
+            means.append(found.mean)
+            per_sample += trapezoid_weights[index] * found.per_sample
+        return ScoreCurve(first, np.interp(every, states, means, right=np.nan), per_sample)

@@ -1,0 +1,52 @@
+"""Models by ``model.kind``."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from recem.concept.models.base import ConceptModel
+from recem.concept.models.cbm import BoolCBM, FuzzyCBM, IndependentCBM, SequentialCBM
+from recem.concept.models.cem import CEM
+from recem.concept.models.coop import CoopCBM
+from recem.concept.models.intcem import IntCEM
+from recem.concept.models.probcbm import ProbCBM
+from recem.concept.models.recem import RECEM
+from recem.concept.registry import Registry
+from recem.errors import InputError
+
+Model = TypeVar("Model", bound=type[ConceptModel])
+
+MODELS: Registry[type[ConceptModel]] = Registry("model.kind")
+
+
+def register_model(kind: str) -> Callable[[Model], Model]:
+    """Make ``model.kind=kind`` build the decorated ``ConceptModel`` subclass.
+
+    Args:
+        kind: Its name in settings.
+
+    Example:
+        >>> @register_model("small_cem")
+        ... class SmallCEM(CEM):
+        ...     defaults = {"model.embedding": 4}
+    """
+    MODELS.check_name(kind)
+
+    def register(model: Model) -> Model:
+        if not (isinstance(model, type) and issubclass(model, ConceptModel)):
+            raise InputError(f"The model {kind!r} must be a subclass of recem.ConceptModel.")
+        MODELS.add(kind, model)
+        return model
+
+    return register
+
+
+register_model("recem")(RECEM)
+register_model("cem")(CEM)
+register_model("intcem")(IntCEM)
+register_model("cbm_fuzzy")(FuzzyCBM)
+register_model("cbm_bool")(BoolCBM)
+register_model("cbm_sequential")(SequentialCBM)
+register_model("cbm_independent")(IndependentCBM)
+register_model("probcbm")(ProbCBM)
+register_model("coop_cbm")(CoopCBM)
+MODELS.mark_built_in()

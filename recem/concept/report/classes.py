@@ -1,0 +1,39 @@
+"""The section on each class: its scores, and what it is mistaken for."""
+
+import pandas as pd
+
+from recem.concept.analysis.findings import ConceptFindings
+from recem.report.document import CLASSES, Document, Figure, Text
+from recem.report.sections.listings import Column, listing
+from recem.report.text.wording import in_percent
+
+_MOST_DRAWN = 25
+_TITLES = {"recall": "Recall (%)", "precision": "Precision (%)", "f1": "F1 (%)", "auc": "AUC (%)"}
+
+
+def add_classes(document: Document, findings: ConceptFindings) -> None:
+    if findings.confirmation is None or (scores := findings.class_scores()).empty:
+        return
+    if balance := findings.study.dataset.balance:
+        document.add(CLASSES, Text(f"The majority class is {balance}. Always naming it would score about that."))
+    caption = (
+        "Each class on the test split before any correction, for the recommended configuration. Recall is the share "
+        "of a class that is found, and precision the share of its predictions that are right. These are means over "
+        "seeds."
+    )
+    columns = [Column("Class", scores["label"]), Column("Samples", scores["samples"].astype(int))]
+    columns += [Column(title, (100 * scores[name]).round(2)) for name, title in _TITLES.items()]
+    document.add(CLASSES, listing("classes", caption, in_percent(scores, list(_TITLES)), columns, "class"))
+    if len(pairs := findings.confusions()):
+        document.add(CLASSES, _confusion_matrix(pairs, scores["label"].tolist()))
+
+
+def _confusion_matrix(pairs: pd.DataFrame, classes: list[str]) -> Figure:
+    caption = "What the test samples of each class are taken for, in percent of the class, as means over seeds."
+    if len(classes) > _MOST_DRAWN:
+        mistakes = pairs[pairs["label"] != pairs["predicted"]].sort_values("share", ascending=False, kind="stable")
+        most_confused = dict.fromkeys([*mistakes[["label", "predicted"]].to_numpy().ravel(), *classes])
+        classes = list(most_confused)[:_MOST_DRAWN]
+        caption += f" It shows the {_MOST_DRAWN} classes of the commonest mistakes, and the CSV file has all."
+    data = in_percent(pairs, ["share"])
+    return Figure("confusions", caption, data, "confusions", {"classes": classes}, pairs, "Confusion matrix (%)")

@@ -1,0 +1,281 @@
+"""Every setting, with its default, bounds and meaning. ``docs/settings.md`` is generated from here."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from recem.config.space import Point, Value, Values
+from recem.errors import InputError, unknown
+
+_REALIGNMENT_VARIANT = "eight"
+
+
+def _field(default: Any, description: str, **bounds: Any) -> Any:
+    return Field(default, description=description, **bounds)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Data(_Section):
+    seed: int = _field(0, "Seed of the split and of `digits`; apart from the training seed", ge=0, lt=2**32)
+    samples: int = _field(
+        1280, "`digits`: training images; the other splits have at most twice as many", ge=96, le=200_000
+    )
+    variant: Literal["incomplete", "six", "eight"] = _field("incomplete", "`celeba`: which concepts are seen")
+    share: float = _field(1 / 12, "`celeba`: the share of the images that is used", gt=0, le=1)
+    partition: Literal["random", "official"] = _field("random", "`celeba`: how the images are split")
+    classes: str = _field("", "Use only these classes, comma-separated, `*` allowed; empty is all")
+    missing_images: Literal["refuse", "skip"] = _field("refuse", "What to do with samples whose image is not there")
+    backgrounds: str = _field("", "`cub`: the TravelingBirds folder, which adds shifted test sets")
+    shifted: bool = _field(False, "`wbcatt`: add copies of the validation and test sets on other backgrounds")
+    label: str = _field("label", "`table`: the class column, or a column for each class")
+    path: str = _field("path", "`table`: the image column")
+    images: str = _field("", "`table`: the folder in which the paths begin; empty is the table's")
+    split: str = _field("split", "`table`: the split column")
+    concepts: str = _field("", "`table`: concept columns, comma-separated, `*` allowed; empty is all others")
+    soft: str = _field("", "`table`: columns that hold concept scores from 0 to 1")
+    features: str = _field("feature_*", "`table`: numeric columns that replace images")
+    ignore: str = _field("", "`table`: columns to leave out")
+    categorical: str = _field("", "`table`: columns that are read as categories, whatever they look like")
+    missing: str = _field("", "`table`: values of the label and the concepts that mean unlabelled, as in `NA,-1`")
+    blank: Literal["unlabelled", "no"] = _field("unlabelled", "`table`: what an empty cell of a yes-or-no column means")
+    rename: str = _field("", "`table`: values to read as others, each as `COLUMN:OLD=NEW`")
+    drop: str = _field("", "`table`: rows to leave out, each kind as `COLUMN=VALUE` or `unlabelled`")
+    subject: str = _field("", "`table`: a column whose equal values stay in one split, or `COLUMN:FOLDER*` of a path")
+    class_concepts: str = _field("", "`table`: a second table, with one row of concepts per class")
+    sheet: str = _field("", "`table`: the worksheet, where a workbook has several")
+    val_share: float = _field(0.15, "`table`, `awa2`: validation share of a split made here", gt=0, lt=0.5)
+    test_share: float = _field(0.2, "`table`, `awa2`: test share of a split made here", gt=0, le=0.5)
+
+
+class Backbone(_Section):
+    name: str = _field(
+        "resnet18.a1_in1k",
+        "A timm model, a Hugging Face repository or a folder with a copy of one, `cnn` (small, untrained) or `pixels`",
+    )
+    weights: str = _field("", "A local weights file for that model, in place of a download")
+    finetune: bool = _field(False, "Train the backbone too")
+    blocks: int = _field(
+        0, "Train only this many of its last blocks; 0 leaves all or none to `backbone.finetune`", ge=0, le=1000
+    )
+    lr: float = _field(0.0, "Its own learning rate; 0 is `train.lr`", ge=0)
+    image_size: int = _field(224, "Side of the square input, in pixels", ge=8, le=1024)
+    transform: Literal["standard", "paper", "paper_celeba"] = _field(
+        "standard", "`standard` resizes, crops and uses the backbone's statistics; the others are the CEM authors'"
+    )
+    augment: bool = _field(True, "Random crops and flips while fine-tuning")
+    augment_from: Literal["cache", "files"] = _field(
+        "cache", "Augment whole batches of cached images, or each file with torchvision, which is far slower"
+    )
+
+
+class Model(_Section):
+    kind: str = _field("recem", "The base model; see [models](models.md)")
+    embedding: int = _field(16, "Entries in a concept's embedding", ge=1, le=512)
+    randint: float = _field(0.25, "Share of concepts corrected at random in training", ge=0, le=1)
+    imbalance: bool = _field(True, "Weight each concept's loss by its negatives over its positives")
+    class_weights: Literal["none", "balanced"] = _field(
+        "none", "Weights of the classes in the task loss; `balanced` makes each count equally"
+    )
+    mechanisms: bool = _field(False, "Add RECEM's losses to `cbm_fuzzy`, `cbm_bool` or `intcem`")
+    adversary: Literal["own", "shared"] = _field("own", "The adversary's head: its own, or the label's")
+    adversary_loss: Literal["bounded", "reversed"] = _field(
+        "bounded", "The residual features seek a uniform guess from the adversary, or a wrong one as in Eq. 10"
+    )
+    reversal: float = _field(1.0, "Factor on the gradient from the adversary into the residual features", ge=0)
+    reconstruction: Literal["mean", "sum"] = _field("mean", "How the L1 loss is reduced over features")
+    discount: float = _field(1.1, "IntCEM's γ", ge=1, le=10)
+    horizon: int = _field(5, "Most steps of an IntCEM training rollout", ge=1, le=64)
+    draws: int = _field(8, "ProbCBM's samples per embedding in training", ge=1, le=200)
+
+
+class Loss(_Section):
+    concept: float = _field(5.0, "Weight of the concept loss (α)", ge=0)
+    mixup: float = _field(0.1, "Weight of concept mixup", ge=0)
+    disentangle: float = _field(0.05, "Weight of the adversary and HSIC", ge=0)
+    reconstruct: float = _field(1.0, "Weight of the reconstruction", ge=0)
+    rollout: float = _field(1.0, "Weight of IntCEM's policy loss", gt=0)
+    auxiliary: float = _field(1.0, "Weight of Coop-CBM's second head", ge=0)
+    orthogonal: float = _field(1.0, "Weight of Coop-CBM's orthogonal loss", ge=0)
+    kl: float = _field(5e-5, "Weight of ProbCBM's KL term", ge=0)
+
+
+class Beta(_Section):
+    max: float = _field(0.2, "End value of β, the HSIC weight and mixup share", ge=0, le=1)
+    schedule: Literal["linear", "cosine", "sigmoid", "constant"] = _field("linear", "How β rises from 0")
+    warmup: float = _field(0.5, "Share of training over which it rises", ge=0, le=1)
+
+
+class Realigner(_Section):
+    kind: str = _field("mlp", "The network that updates other concepts: `none`, `mlp`, `lstm`, `gru` or your own")
+    layers: int = _field(2, "Hidden layers", ge=1, le=8)
+    width: float = _field(2.0, "Hidden width, times the concept count", gt=0, le=64)
+    input: Literal["original", "previous"] = _field("original", "The base model's output, or its own last")
+    lr: float = _field(0.01, "Adam's learning rate", gt=0)
+    weight_decay: float = _field(1e-5, "Adam's weight decay", ge=0)
+    dropout: float = _field(0.2, "Dropout in the MLP", ge=0, lt=1)
+    fit_on: Literal["train", "folds", "joint"] = _field(
+        "train", "The base model's training predictions, out-of-fold ones, or together with `intcem`"
+    )
+    folds: int = _field(4, "Extra base models for `fit_on=folds`", ge=2, le=20)
+    policy: str = _field("same", "Policy in training; `same` is `intervention.policy`")
+    epochs: int = _field(12, "Most epochs", ge=1, le=10_000)
+    patience: int = _field(6, "Stop after this many epochs without a gain", ge=1)
+    batch_size: int = _field(64, "Trajectories in a step", ge=4)
+    states: int = _field(6, "States of each trajectory that the MLP samples per epoch; 0 is all", ge=0)
+    window: int = _field(3, "States in a row through which gradients of `lstm` and `gru` pass; 0 is all", ge=0)
+    steps: int = _field(32, "Most steps of a training trajectory, which then each correct several; 0 is no limit", ge=0)
+
+
+class Intervention(_Section):
+    policy: str = _field("ucp", "What is corrected next; see [interventions](models.md#interventions)")
+    updated: bool = _field(True, "The policy sees realigned values; false fixes its order at the start")
+    unit: Literal["group", "concept"] = _field("group", "What one correction covers")
+    error: float = _field(0.0, "Chance that the expert gets a concept wrong, in evaluation", ge=0, le=1)
+    target: float = _field(0.9, "The accuracy that `corrections_needed` counts up to", gt=0, le=1)
+
+
+class Train(_Section):
+    epochs: int = _field(15, "Most epochs", ge=1, le=10_000)
+    lr: float = _field(0.001, "Learning rate", gt=0)
+    optimizer: Literal["sgd", "adamw"] = _field("adamw", "The optimizer")
+    momentum: float = _field(0.9, "SGD's momentum", ge=0, lt=1)
+    weight_decay: float = _field(4e-6, "Weight decay", ge=0)
+    batch_size: int = _field(128, "Most samples in a step, over all workers", ge=4)
+    clip: float = _field(0.0, "Largest gradient norm; 0 is no clipping", ge=0)
+    patience: int = _field(8, "Stop after this many epochs without a gain", ge=1)
+    decay_patience: int = _field(4, "Divide the rate by 10 after this many epochs without a gain", ge=1)
+    keep: Literal["best", "after_warmup"] = _field(
+        "best", "The epoch to keep: the best on validation, or the best once β's warm-up has ended"
+    )
+    head_epochs: int = _field(30, "Most epochs of a two-stage model's label stage", ge=1, le=10_000)
+    head_lr: float = _field(0.01, "Learning rate of that stage", gt=0)
+    engine: Literal["auto", "torch", "deepspeed"] = _field(
+        "auto", "`auto` is DeepSpeed for fine-tuning or several workers, else torch"
+    )
+    precision: Literal["auto", "fp32", "bf16"] = _field("auto", "`auto` is bf16 where the hardware is fast")
+    zero: int = _field(0, "DeepSpeed's ZeRO stage", ge=0, le=3)
+    accumulation: int = _field(1, "Parts in which a batch passes through the backbone", ge=1, le=256)
+    checkpoint_seconds: float = _field(60.0, "Least time between checkpoints; 0 writes one after every epoch", ge=0)
+
+
+class Metrics(_Section):
+    representation: Literal["confirm", "always", "never"] = _field("confirm", "When CAS and OIS are computed")
+    samples: int = _field(
+        256, "Samples that CAS is computed on; OIS takes four times as many. 0 is the whole split", ge=0
+    )
+    heatmaps: int = _field(0, "Validation images that get concept heat maps in `confirm`", ge=0, le=16)
+
+
+class Settings(_Section):
+    data: Data = Data()
+    backbone: Backbone = Backbone()
+    model: Model = Model()
+    loss: Loss = Loss()
+    beta: Beta = Beta()
+    realigner: Realigner = Realigner()
+    intervention: Intervention = Intervention()
+    train: Train = Train()
+    metrics: Metrics = Metrics()
+    custom: dict[str, Value] = Field(default_factory=dict)
+    """The settings that a user's model, realigner or policy declares, as ``custom.NAME``."""
+
+    def flat(self) -> dict[str, Value]:
+        return {f"{s}.{key}": value for s, part in self.model_dump().items() for key, value in part.items()}
+
+
+DEFAULTS = Settings().flat()
+
+
+def parse(values: Values, own: Values | None = None) -> Settings:
+    """Settings from dotted names; text is converted. ``own`` has the ``custom.*`` names and defaults."""
+    known = {**DEFAULTS, **(own or {})}
+    nested: dict[str, dict[str, Value]] = {}
+    for name, value in {**(own or {}), **values}.items():
+        if name not in known:
+            raise unknown("setting", name, known)
+        section, _, key = name.partition(".")
+        nested.setdefault(section, {})[key] = _own(name, value, known) if section == "custom" else value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        problem = error.errors()[-1]
+        name = ".".join(map(str, problem["loc"][:2]))
+        raise InputError(f"{name}={problem['input']!r} is not allowed: {problem['msg']}.") from None
+
+
+def with_implied(chosen: Values) -> Point:
+    """Whoever asks for some blocks to be trained asks for fine-tuning, unless they say otherwise."""
+    if "backbone.blocks" in chosen and parse({"backbone.blocks": chosen["backbone.blocks"]}).backbone.blocks:
+        return {"backbone.finetune": True, **chosen}
+    return dict(chosen)
+
+
+def parse_complete(values: Values) -> Settings:
+    """The inverse of ``Settings.flat``. It needs none of the user's declarations."""
+    return parse(values, {name: value for name, value in values.items() if name.startswith("custom.")})
+
+
+def _own(name: str, value: Value, known: Values) -> Value:
+    try:
+        return TypeAdapter(type(known[name]), config=_Section.model_config).validate_python(value)
+    except ValidationError as error:
+        raise InputError(f"{name}={value!r} is not allowed: {error.errors()[0]['msg']}.") from None
+
+
+def check_own_settings(owner: str, defaults: Values) -> None:
+    for name, value in defaults.items():
+        if not name.startswith("custom.") or not isinstance(value, Value):
+            raise InputError(f"{owner} declares {name}={value!r}. Its settings are custom.NAME, of a number or text.")
+
+
+def paper_preset(dataset: str, variant: str = "") -> dict[str, Value]:
+    """The papers' training settings, as their authors' configurations give them. ``variant`` is CelebA's."""
+    preset: dict[str, Value] = {
+        "backbone.name": "resnet34.tv_in1k",
+        "backbone.finetune": True,
+        "backbone.image_size": 299,
+        "backbone.transform": "paper",
+        "backbone.augment": True,
+        "model.embedding": 16,
+        "model.adversary": "shared",
+        "model.adversary_loss": "reversed",
+        # Eq. 13 is written as a sum over features. That is hundreds of times the other losses, and trains a
+        # fine-tuned backbone to chance. Table 4 is nearly flat in this weight, which fits a mean.
+        "model.reconstruction": "mean",
+        "model.draws": 50,
+        "train.optimizer": "sgd",
+        "train.lr": 0.01,
+        "train.batch_size": 128,
+        "train.epochs": 300,
+        "train.patience": 75,
+        "train.decay_patience": 10,
+        "train.head_epochs": 50,
+        "train.head_lr": 0.01,
+        "realigner.epochs": 500,
+        "realigner.patience": 70,
+        "realigner.batch_size": 128,
+        "realigner.dropout": 0.2,
+        "realigner.states": 0,
+        "realigner.window": 0,
+        "realigner.steps": 0,
+        "metrics.samples": 0,
+    }
+    if dataset == "celeba":
+        preset |= {"backbone.image_size": 64, "backbone.transform": "paper_celeba", "backbone.augment": False}
+        preset |= {"train.lr": 0.005, "train.head_lr": 0.005, "train.epochs": 200}
+        preset |= {"train.batch_size": 512, "realigner.batch_size": 512, "loss.rollout": 5.0}
+        if variant == _REALIGNMENT_VARIANT:
+            preset |= {"train.epochs": 500, "model.imbalance": True}
+    return preset
+
+
+def paper_preset_by_model(dataset: str, variant: str = "") -> dict[str, dict[str, Value]]:
+    """Where the authors train one kind of model otherwise than ``paper_preset`` says."""
+    if dataset == "awa2":
+        return {"intcem": {"train.lr": 0.0001}}
+    if dataset == "celeba" and variant == _REALIGNMENT_VARIANT:
+        return {"intcem": {"train.epochs": 200, "model.imbalance": False}}
+    return {}

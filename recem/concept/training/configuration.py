@@ -1,0 +1,183 @@
+"""From what a user chose to full settings, and which of those have any effect."""
+
+from recem.concept.interventions.policies import POLICIES
+from recem.concept.interventions.realigners import ARCHITECTURE, REALIGNERS
+from recem.concept.models.registry import MODELS
+from recem.concept.settings import DEFAULTS, Settings, paper_preset, paper_preset_by_model, parse, with_implied
+from recem.config.space import Value, Values
+from recem.errors import InputError, unknown
+
+_MODEL_SECTIONS = ("model.", "loss.", "beta.")
+
+
+def custom_defaults() -> dict[str, Value]:
+    """The settings that users' models, realigners and policies declare."""
+    found: dict[str, Value] = {}
+    for registry in (POLICIES, REALIGNERS, MODELS):
+        for entry in registry.own.values():
+            found |= _custom(entry.defaults)
+    return found
+
+
+def _custom(values: Values) -> dict[str, Value]:
+    return {name: value for name, value in values.items() if name.startswith("custom.")}
+
+
+def typed(values: Values) -> dict[str, Value]:
+    """The same settings, checked, with text turned into each one's type."""
+    flat = parse(values, custom_defaults()).flat()
+    return {name: flat[name] for name in values}
+
+
+def chosen_values(dataset: str, preset: str | None, values: Values, for_model: bool = True) -> dict[str, Value]:
+    """A preset's settings, under those given by name. Without ``for_model``, only those for every kind of model."""
+    if preset is None:
+        return dict(values)
+    if preset != "paper":
+        raise unknown("preset", preset, ["paper"])
+    variant = str(values.get("data.variant", ""))
+    by_model = paper_preset_by_model(dataset, variant) if for_model else {}
+    return {**paper_preset(dataset, variant), **by_model.get(str(values.get("model.kind")), {}), **values}
+
+
+def model_defaults(kind: str, suited: Values) -> dict[str, Value]:
+    """What a kind of model puts in place of the defaults that are ``suited`` to the data."""
+    own = dict(MODELS.require(kind).defaults)
+    if "train.epochs" in suited and "train.epochs" in own:  # small data and a slow model each ask for more epochs
+        own["train.epochs"] = max(int(suited["train.epochs"]), int(own["train.epochs"]))
+    return own
+
+
+def resolve(chosen: Values, suited: Values | None = None) -> Settings:
+    """General defaults, then those ``suited`` to the data, then the model's, then what was ``chosen``."""
+    suited = suited or {}
+    chosen = with_implied(chosen)
+
+    def choice(name: str) -> str:
+        return str(chosen.get(name, suited.get(name, DEFAULTS[name])))
+
+    own: dict[str, Value] = {}
+    for policy in (choice("realigner.policy"), choice("intervention.policy")):
+        if policy != "same":
+            own |= POLICIES.require(policy).defaults
+    if choice("realigner.kind") != "none":
+        own |= REALIGNERS.require(choice("realigner.kind")).defaults
+    return parse({**suited, **own, **model_defaults(choice("model.kind"), suited), **chosen}, custom_defaults())
+
+
+def check_combination(settings: Settings) -> None:
+    """Refuse a policy or a way of training that this kind of model cannot serve."""
+    model = MODELS.require(settings.model.kind)
+    for name in (settings.intervention.policy, training_policy(settings)):
+        method = POLICIES.require(name).needs_method
+        if method and not hasattr(model, method):
+            able = " or ".join(kind for kind, other in MODELS.items() if hasattr(other, method))
+            wanted = f"model.kind={able}" if able else f"a model with a method {method}"
+            raise InputError(f"The {name} policy needs {wanted}, not {settings.model.kind}.")
+    if trains_jointly(settings):
+        rehearses = hasattr(model, "policy_scores")
+        if not rehearses or REALIGNERS[settings.realigner.kind].recurrent:
+            raise InputError("realigner.fit_on=joint needs model.kind=intcem, and a realigner that is not recurrent.")
+
+
+def trains_jointly(settings: Settings) -> bool:
+    return settings.realigner.kind != "none" and settings.realigner.fit_on == "joint"
+
+
+def active(settings: Settings) -> dict[str, Value]:
+    """The settings that bear on a trial. The others are null in the store, and cannot be searched."""
+    model = MODELS[settings.model.kind]
+    flat = settings.flat()
+    read_by_model = model.uses(settings) | {"model.kind", "model.class_weights"}
+    idle = {name for name in flat if name.startswith(_MODEL_SECTIONS) and name not in read_by_model}
+    idle |= _idle_realigner_settings(settings, flat)
+    declared = model_settings(settings) | _realigner_settings(settings) | _policy_settings(settings)
+    idle |= _custom(flat).keys() - declared
+    if settings.train.optimizer != "sgd":
+        idle.add("train.momentum")
+    if "beta.warmup" not in read_by_model:
+        idle.add("train.keep")
+    if settings.train.engine == "torch":
+        idle.add("train.zero")
+    if len(model.stages) == 1:
+        idle |= {"train.head_epochs", "train.head_lr"}
+    if not settings.backbone.finetune:
+        idle |= {"backbone.augment", "backbone.lr", "train.accumulation"}
+    if not (settings.backbone.finetune and settings.backbone.augment):
+        idle.add("backbone.augment_from")
+    if settings.backbone.blocks and not settings.backbone.finetune:  # at 0 it is what makes the backbone frozen
+        idle.add("backbone.blocks")
+    return {name: value for name, value in flat.items() if name not in idle and not name.startswith("data.")}
+
+
+def _idle_realigner_settings(settings: Settings, flat: Values) -> set[str]:
+    options = settings.realigner
+    every = {name for name in flat if name.startswith("realigner.")} - {"realigner.kind"}
+    if options.kind == "none":
+        return every
+    kind = REALIGNERS[options.kind]
+    idle = ARCHITECTURE - set(kind.uses)
+    if options.fit_on == "joint":
+        idle |= every - ARCHITECTURE - {"realigner.fit_on", "realigner.input"}
+    if options.fit_on != "folds":
+        idle.add("realigner.folds")
+    if kind.recurrent:
+        idle.add("realigner.states")
+    if not kind.windowed:
+        idle.add("realigner.window")
+    return idle
+
+
+def model_settings(settings: Settings) -> set[str]:
+    """The model's own ``custom.*`` settings."""
+    model = MODELS[settings.model.kind]
+    return {name for name in (*model.defaults, *model.uses(settings)) if name.startswith("custom.")}
+
+
+def _policy_settings(settings: Settings) -> set[str]:
+    return set(POLICIES[settings.intervention.policy].defaults)
+
+
+def _realigner_settings(settings: Settings) -> set[str]:
+    """The ``custom.*`` settings of the realigner, and of the policy that it is trained under."""
+    if settings.realigner.kind == "none":
+        return set()
+    own = set(REALIGNERS[settings.realigner.kind].defaults)
+    return own if trains_jointly(settings) else own | set(POLICIES[training_policy(settings)].defaults)
+
+
+def base_values(settings: Settings) -> dict[str, Value]:
+    """The active settings that bear on the base model."""
+    extra = MODELS[settings.model.kind].uses(settings) | model_settings(settings)
+    if trains_jointly(settings):
+        extra |= ARCHITECTURE | {"realigner.kind", "realigner.fit_on"} | _realigner_settings(settings)
+    sections = (*_MODEL_SECTIONS, "train.", "backbone.")
+    values = active(settings)
+    del values["train.checkpoint_seconds"]
+    return {name: value for name, value in values.items() if name.startswith(sections) or name in extra}
+
+
+def policy_values(settings: Settings) -> dict[str, Value]:
+    """The active settings that bear on the corrections, beyond the base model and without a realigner."""
+    own = _policy_settings(settings)
+    return {name: value for name, value in active(settings).items() if name.startswith("intervention.") or name in own}
+
+
+def training_policy(settings: Settings) -> str:
+    return settings.intervention.policy if settings.realigner.policy == "same" else settings.realigner.policy
+
+
+def realigner_values(settings: Settings) -> dict[str, Value]:
+    """What bears on a post-hoc realigner, beyond its base model."""
+    own = _realigner_settings(settings)
+    values = {name: value for name, value in active(settings).items() if name.startswith("realigner.") or name in own}
+    return values | {"realigner.policy": training_policy(settings), "unit": settings.intervention.unit}
+
+
+def engine_name(settings: Settings, workers: int) -> str:
+    engine = settings.train.engine
+    if engine == "torch" and workers > 1:
+        raise InputError("Several workers per trial need train.engine=deepspeed or auto.")
+    if engine == "auto":
+        return "deepspeed" if settings.backbone.finetune or workers > 1 else "torch"
+    return engine

@@ -1,0 +1,162 @@
+"""What takes an optimizer step: plain torch, or DeepSpeed."""
+
+import copy
+import logging
+import os
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.optimizers import FusedOptimizer, Group
+
+_TESTED_DEEPSPEED = "0.20"
+
+
+@dataclass(frozen=True)
+class Optimization:
+    optimizer: str
+    lr: float
+    weight_decay: float
+    momentum: float = 0.0
+    clip: float = 0.0
+    engine: str = "torch"
+    zero: int = 0
+    backbone_lr: float = 0.0
+    """Of the module's ``backbone``; 0 is ``lr``. The two decay together."""
+
+    def groups(self, module: nn.Module) -> list[Group]:
+        """The trained parameters, by the ``factor`` that their rate has on ``lr``."""
+        groups: dict[float, list[nn.Parameter]] = {}
+        for name, parameter in module.named_parameters():
+            if parameter.requires_grad:
+                own = self.backbone_lr if name.startswith("backbone.") else 0.0
+                groups.setdefault(own / self.lr or 1.0, []).append(parameter)
+        return [{"params": group, "factor": factor, "lr": factor * self.lr} for factor, group in groups.items()]
+
+
+class TorchEngine:
+    """Trains a module whose ``forward`` returns named losses, ``total`` among them."""
+
+    def __init__(self, module: nn.Module, options: Optimization, dist: DistContext) -> None:
+        self.module = module
+        self.options = options
+        self.dist = dist
+        self.optimizer = self._optimizer(options.groups(module))
+
+    def _optimizer(self, groups: list[Group]) -> Any:
+        return FusedOptimizer(self.options.optimizer, groups, self.options.weight_decay, self.options.momentum)
+
+    def step(self, *batch: Any) -> dict[str, Tensor]:
+        losses = self.module(*batch)
+        losses["total"].backward()
+        if self.options.clip:
+            nn.utils.clip_grad_norm_(self._slots(), self.options.clip)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return losses
+
+    def set_rate(self, lr: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group["factor"]
+
+    def publish(self) -> None:
+        """Bring the module that was handed in up to date."""
+
+    def close(self) -> None:
+        pass
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        """Plain tensors, this worker's shard under ZeRO."""
+        states = [self.optimizer.state[slot] for slot in self._slots()]
+        return {f"{index}.{k}": v.cpu() for index, state in enumerate(states) for k, v in state.items()}
+
+    def restore_optimizer(self, stored: dict[str, Tensor]) -> None:
+        slots = self._slots()
+        for name, tensor in stored.items():
+            index, key = name.split(".")
+            slot = slots[int(index)]
+            # Fused optimizers read raw memory, so a state must be laid out as its parameter is.
+            like = torch.empty_like(slot) if tensor.shape == slot.shape else tensor.to(slot.device)
+            self.optimizer.state[slot][key] = like.copy_(tensor)
+
+    def _slots(self) -> list[Tensor]:
+        return [slot for group in self.optimizer.param_groups for slot in group["params"]]
+
+
+class DeepSpeedEngine(TorchEngine):
+    """Trains a copy, because ZeRO takes over a module's parameters. The original stays plain."""
+
+    def __init__(self, module: nn.Module, options: Optimization, dist: DistContext) -> None:
+        deepspeed = _import_deepspeed(dist)
+        self.original = module
+        # ZeRO flattens parameters, and would mix up gradients that are laid out channels last.
+        trained = copy.deepcopy(module).train().to(memory_format=torch.contiguous_format)
+        super().__init__(trained, options, dist)
+        config = {
+            "train_micro_batch_size_per_gpu": 1,  # only used for its throughput log
+            "gradient_clipping": options.clip,  # its default of 1 would confound a study of loss weights
+            "zero_optimization": {"stage": options.zero, "reduce_bucket_size": 2**24, "allgather_bucket_size": 2**24},
+            "zero_allow_untested_optimizer": True,
+            "steps_per_print": 2**62,
+            "timers": {"throughput": {"enabled": False}},  # it would wait for the device twice in each step
+        }
+        self.engine = deepspeed.initialize(model=trained, optimizer=self.optimizer, config=config)[0]
+        if not options.zero and (backbone := getattr(trained, "backbone", None)):
+            backbone.to(memory_format=torch.channels_last)  # only now, since its first broadcast cannot take that
+        self._gathered = deepspeed.zero.GatheredParameters
+
+    def _optimizer(self, groups: list[Group]) -> Any:
+        """DeepSpeed takes only torch's classes."""
+        options = self.options
+        if options.optimizer == "sgd":
+            return torch.optim.SGD(groups, options.lr, options.momentum, weight_decay=options.weight_decay, fused=True)
+        kind = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
+        return kind(groups, options.lr, weight_decay=options.weight_decay, fused=True)
+
+    def step(self, *batch: Any) -> dict[str, Tensor]:
+        losses = self.engine(*batch)
+        self.engine.backward(losses["total"])
+        self.engine.step()
+        return losses
+
+    def publish(self) -> None:
+        with self._gathered(list(self.module.parameters())):
+            self.original.load_state_dict(self.module.state_dict())
+
+    def close(self) -> None:
+        self.engine.destroy()
+
+    def _slots(self) -> list[Tensor]:
+        if self.options.zero < 3:
+            return super()._slots()
+        # ZeRO 3 takes its parameters out of the optimizer, and has no public way to list them.
+        if (slots := getattr(self.engine.optimizer, "fp32_partitioned_groups_flat", None)) is None:
+            raise RuntimeError(
+                f"recem cannot checkpoint train.zero=3 with DeepSpeed {version('deepspeed')}. "
+                f"It is tested with DeepSpeed {_TESTED_DEEPSPEED}: install that, or set train.zero=2."
+            )
+        return slots
+
+
+def _import_deepspeed(dist: DistContext) -> Any:
+    os.environ["DS_ACCELERATOR"] = dist.device.type
+    os.environ["LOCAL_RANK"] = str(dist.device.index or 0)  # DeepSpeed takes it for the GPU's index
+    if not distributed.is_initialized():
+        dist.join(distributed.HashStore())
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        import deepspeed
+    finally:
+        logging.disable(disabled)
+    logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    # This operation would compile for over a minute, and DeepSpeed has no public switch for it.
+    getattr(deepspeed.ops, "__compatible_ops__", {})["deepspeed_shm_comm"] = False
+    return deepspeed
+
+
+ENGINES = {"torch": TorchEngine, "deepspeed": DeepSpeedEngine}

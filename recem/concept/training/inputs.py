@@ -1,0 +1,126 @@
+"""What a trial trains on: standardised features, or images and a backbone to fine-tune."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from recem.cache.disk import OptionalCache
+from recem.cache.hashing import digest
+from recem.concept.data.backbones.loading import Backbone, load_backbone
+from recem.concept.data.concepts import Concepts
+from recem.concept.data.dataset import Dataset, Split
+from recem.concept.data.images.features import Extractor, cached_features, extract, usable_cpus
+from recem.concept.data.images.pixels import Pixels
+from recem.concept.data.images.row_files import RowFiles
+from recem.concept.data.registry import load_dataset
+from recem.concept.models.base import Batch
+from recem.concept.settings import Backbone as BackboneSettings
+from recem.concept.settings import Settings, parse
+from recem.concept.training import heatmaps
+from recem.concept.training.configuration import custom_defaults
+from recem.concept.training.finetuning import pixels_of
+from recem.config.space import Values
+from recem.errors import InputError
+
+
+@dataclass(frozen=True)
+class Inputs:
+    key: str
+    concepts: Concepts
+    splits: dict[str, Split]
+    paired: bool
+    description: dict[str, Any]
+    """What a stored model needs to know of its input: names, backbone and preprocessing."""
+    backbone: Backbone | None = None
+    """Present only for fine-tuning."""
+    scaling: dict[str, np.ndarray] = field(default_factory=dict)
+    probes: heatmaps.Probes | None = None
+
+    def for_search(self) -> "Inputs":
+        """Without the test splits, so that a search trial cannot see them."""
+        return replace(self, splits={k: v for k, v in self.splits.items() if not k.startswith("test")}, probes=None)
+
+
+def read_data(name: str, path: str | Path | None, chosen: Values) -> Dataset:
+    """The data set, under the ``data.*`` settings among those chosen. All of them are checked first."""
+    return load_dataset(name, Path(path).expanduser() if path else None, parse(chosen, custom_defaults()).data)
+
+
+def targets(split: Split, device: torch.device) -> Batch:
+    concepts = torch.tensor(split.concepts, device=device)
+    return Batch(concepts.nan_to_num(), (~concepts.isnan()).float(), torch.tensor(split.labels, device=device))
+
+
+def inputs_key(settings: Settings) -> str:
+    """Trials of one study with the same key can share their inputs."""
+    unread = {"blocks", "lr"} if settings.backbone.finetune else {"blocks", "lr", "augment", "augment_from"}
+    return digest(settings.backbone.model_dump(exclude=unread), settings.metrics.heatmaps)
+
+
+def pixels_needed(splits: dict[str, Split], options: BackboneSettings) -> dict[str, Pixels]:
+    """What fine-tuning decodes, by a name for each."""
+    needed = {name: pixels_of(split, options) for name, split in splits.items()}
+    if options.augment and options.augment_from == "cache":
+        needed["train for augmentation"] = pixels_of(splits["train"], options, augmented=True)
+    return needed
+
+
+def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract, download: bool = True) -> Inputs:
+    """Without ``download`` a pretrained backbone keeps random weights, which is enough to time it."""
+    description: dict[str, Any] = {
+        "concepts": list(dataset.concepts.names),
+        "exclusive": list(dataset.concepts.exclusive),
+        "soft": list(dataset.concepts.soft),
+        "classes": list(dataset.classes),
+        "feature_names": list(dataset.features),
+        "backbone": None,
+    }
+    splits = dict(dataset.splits)
+    backbone = None
+    probes = None
+    if splits["train"].has_images:
+        backbone = load_backbone(settings.backbone, download)
+        description["backbone"] = {"name": backbone.name, "weights": backbone.weights_digest()}
+        description["architecture"] = backbone.architecture
+        description["preprocessing"] = asdict(backbone.preprocessing)
+        if settings.metrics.heatmaps:
+            probes = heatmaps.occlude(splits["val"], settings.metrics.heatmaps, backbone.preprocessing)
+    elif settings.backbone.finetune:
+        raise InputError("backbone.finetune needs images, and this data set holds features.")
+    key = digest(dataset.fingerprint, description["backbone"], description.get("preprocessing"))
+    inputs = Inputs(key, dataset.concepts, splits, dataset.paired, description, backbone, probes=probes)
+    if not settings.backbone.finetune:
+        return _frozen(inputs, extractor)
+    files = RowFiles()
+    for name, pixels in pixels_needed(splits, settings.backbone).items():
+        pixels.cached(files, usable_cpus(), name)
+    return inputs
+
+
+def _frozen(inputs: Inputs, extractor: Extractor) -> Inputs:
+    backbone = inputs.backbone
+    probes = inputs.probes
+    cache = OptionalCache.of("features")
+    features = {
+        name: cached_features(backbone, split, name, extractor, cache)
+        if backbone
+        else np.asarray(split.inputs, np.float32)
+        for name, split in inputs.splits.items()
+    }
+    mean = features["train"].mean(0, dtype=np.float64)
+    spread = features["train"].std(0, dtype=np.float64)
+    # A feature that is constant in training would blow up wherever it does vary.
+    spread = np.where(spread > 1e-6 * np.abs(mean) + 1e-30, spread, 1)
+    scaling = {"mean": mean.astype(np.float32), "spread": spread.astype(np.float32)}
+    splits = {n: Split(standardise(features[n], scaling), s.concepts, s.labels) for n, s in inputs.splits.items()}
+    if backbone and probes:
+        probed = np.concatenate(list(extractor(backbone, probes.inputs)))
+        probes = replace(probes, inputs=standardise(probed, scaling))
+    return replace(inputs, splits=splits, backbone=None, scaling=scaling, probes=probes)
+
+
+def standardise(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
+    return (features - scaling["mean"]) / scaling["spread"] if scaling else features

@@ -1,0 +1,78 @@
+"""A concept model with its backbone, and the weighted loss that trains them."""
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from recem.concept.interventions.realigners import build_realigner
+from recem.concept.models.base import Batch, ConceptModel, Progress, Shape
+from recem.concept.models.registry import MODELS
+from recem.concept.settings import Settings
+from recem.concept.training.blocks import Cut
+from recem.concept.training.configuration import active, model_settings, trains_jointly
+from recem.concept.training.distributed import DistContext, SynchronisedNorm
+from recem.concept.training.finetuning import Images
+from recem.concept.training.hardware import autocast
+
+
+def build_model(shape: Shape, settings: Settings) -> ConceptModel:
+    model = MODELS.require(settings.model.kind)(shape, settings)
+    if trains_jointly(settings):
+        model.realigner = build_realigner(len(shape.concepts), settings)
+    return model
+
+
+def for_inference(model: ConceptModel) -> ConceptModel:
+    """Without RECEM's encoder, decoder and adversary, which are most of its weights and serve only training."""
+    if hasattr(model, "mechanisms"):
+        model.mechanisms = None  # type: ignore[assignment]
+    return model.eval()
+
+
+class Objective(nn.Module):
+    def __init__(
+        self, model: ConceptModel, backbone: nn.Module | None, dist: DistContext, cut: Cut | None = None
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.model = model
+        self.dist = dist
+        self.cut = cut
+        self.precision = model.settings.train.precision
+        own = model_settings(model.settings)
+        self.weights = {
+            name.partition(".")[2]: value
+            for name, value in active(model.settings).items()
+            if name.startswith("loss.") or name in own
+        }
+
+    def train(self, mode: bool = True) -> "Objective":
+        super().train(mode)
+        if self.backbone is not None and self.cut:
+            self.cut.set_mode(self.backbone, mode)
+        return self
+
+    def forward(self, inputs: Tensor | Images, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+        with autocast(self.dist.device, self.precision):
+            features = inputs if isinstance(inputs, Tensor) else self._features(inputs, len(batch.labels))
+            losses = self.model(features, batch, progress)
+        return {**losses, "total": sum(self.weights.get(name, 1.0) * loss for name, loss in losses.items())}
+
+    def _features(self, images: Images, count: int) -> Tensor:
+        """With several parts, each is encoded again in the backward pass, and its gradients accumulate.
+
+        Memory is then one part's, while the loss still sees the whole batch.
+        """
+        parts = images.parts
+        if len(parts) == 1:
+            own = self._encode(parts[0], images.at_cut)
+        else:
+            own = torch.cat([checkpoint(self._encode, part, images.at_cut, use_reentrant=False) for part in parts])
+        return self.dist.gather(own.float(), images.positions, count)
+
+    def _encode(self, part: Tensor, at_cut: bool) -> Tensor:
+        assert self.backbone is not None
+        with SynchronisedNorm() if self.dist.size > 1 else nullcontext():
+            return self.cut.after(self.backbone, part) if self.cut and at_cut else self.backbone(part)

@@ -1,0 +1,225 @@
+"""Training a realigner after its base model (the realignment paper's Algorithm 2)."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from recem.cache.hashing import digest
+from recem.concept.interventions.policies import POLICIES, Case
+from recem.concept.interventions.realigners import Memory, Realigner, build_realigner
+from recem.concept.interventions.rollout import Trajectory, rollout
+from recem.concept.metrics.curves import concept_losses
+from recem.concept.models.base import Batch, ConceptModel, Encoding
+from recem.concept.settings import Realigner as RealignerSettings
+from recem.concept.settings import Settings
+from recem.concept.training.base_stage import Base, train_base
+from recem.concept.training.checkpoints import TensorFile
+from recem.concept.training.configuration import realigner_values, training_policy, trains_jointly
+from recem.concept.training.engines import Optimization
+from recem.concept.training.hardware import autocast
+from recem.concept.training.inputs import targets
+from recem.concept.training.loop import Record, Task, batch_rows, drop_checkpoint, fit, to_end
+
+_FEWEST_AT_ONCE = 8
+_MOST_AT_ONCE = 512
+_BLOCK_VALUES = 2**21
+_WINDOWS = 3
+"""Of each trajectory in an epoch. A rollout costs about as much as training on that many, and each is a step."""
+
+
+@dataclass
+class Samples:
+    """A split as the base model sees it."""
+
+    model: ConceptModel
+    features: Tensor
+    probabilities: Tensor
+    truth: Batch
+    membership: Tensor
+
+    @staticmethod
+    def of(base: Base, split: str) -> "Samples":
+        features = base.features(split)
+        device = base.context.dist.device
+        membership = torch.tensor(base.inputs.concepts.membership(base.model.settings.intervention.unit), device=device)
+        truth = targets(base.inputs.splits[split], device)
+        return Samples(base.model, features, base.probabilities_of(split, features), truth, membership)
+
+    def case(self, rows: Tensor | slice) -> Case:
+        def encode() -> Encoding:
+            return self.model.encode(self.features[rows])
+
+        return Case(self.probabilities[rows], self.truth.take(rows), self.membership, self.model, encode)
+
+    def at_once(self, per_concept: int = 0) -> int:
+        """``samples_at_once`` for trajectories that correct one group a step."""
+        groups, concepts = self.membership.shape
+        return samples_at_once(concepts, max(groups + 1, per_concept))
+
+
+def samples_at_once(concepts: int, per_concept: int) -> int:
+    """How many samples to roll out together: enough for fast products, few enough to stay in cache.
+
+    ``per_concept`` is the most values that a sample needs for each concept, such as one for each state.
+    """
+    return min(max(_BLOCK_VALUES // (concepts * per_concept), _FEWEST_AT_ONCE), _MOST_AT_ONCE)
+
+
+class RealignmentLoss(nn.Module):
+    """Mean weighted cross-entropy over states and concepts. Corrected concepts add 0 but stay in the divisor."""
+
+    def __init__(self, realigner: Realigner, precision: str) -> None:
+        super().__init__()
+        self.realigner = realigner
+        self.precision = precision
+
+    def forward(self, inputs: Tensor, concepts: Tensor, weights: Tensor, *memory: Tensor) -> dict[str, Tensor]:
+        with autocast(inputs.device, self.precision):
+            logits, _ = self.realigner(inputs, memory)
+        return {
+            "total": F.binary_cross_entropy_with_logits(logits.float(), concepts[:, None].expand_as(logits), weights)
+        }
+
+
+def train_realigner(base: Base) -> Realigner | None:
+    settings = base.model.settings
+    context = base.context
+    if settings.realigner.kind == "none":
+        return None
+    if trains_jointly(settings):
+        return base.model.realigner  # type: ignore[return-value]
+    key = digest(base.key, realigner_values(settings))
+    context.reseed("initial realigner")
+    realigner = build_realigner(len(base.inputs.concepts), settings).to(context.dist.device)
+    if stored := context.reserve(f"realigner-{key}"):
+        realigner.load_state_dict(stored.parts["realigner"])
+        context.history += stored.notes["history"]
+        context.cached.append("realigner")
+        return realigner.eval()
+
+    train = Samples.of(base, "train")
+    if settings.realigner.fit_on == "folds":
+        train.probabilities = _out_of_fold(base)
+    start = len(context.history)
+    to_end(fit(realigner_task(key, realigner, train, Samples.of(base, "val"), settings), context))
+    trained = TensorFile({"realigner": realigner.state_dict()}, {"history": context.history[start:]})
+    context.keep(f"realigner-{key}", trained)
+    drop_checkpoint(key, context)
+    return realigner
+
+
+def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples, settings: Settings) -> Task:
+    """Only a rollout's choices are sequential, and they need no gradients.
+
+    So a few batches are rolled out together, and each batch's states then pass through the network in one call.
+    A trajectory's length is bounded, or an epoch would cost the number of groups times that of the network's weights.
+    """
+    options = settings.realigner
+    policy = POLICIES[training_policy(settings)]
+    weights = train.model.concept_weights
+    device = weights.device
+    groups, concepts = train.membership.shape
+    steps = min(groups, options.steps or groups)
+    at_once = samples_at_once(concepts, steps + 1)
+    is_soft = bool(train.model.shape.concepts.soft)
+    windowed = realigner.windowed and 0 < options.window <= steps
+
+    def roll(samples: Samples, rows: Tensor | slice, memories: list[Memory] | None = None) -> Trajectory:
+        with autocast(device, settings.train.precision):
+            return rollout(samples.case(rows), policy, realigner.eval(), most_steps=steps, memories=memories)
+
+    def batches(epoch: int) -> Iterator[tuple[Tensor, ...]]:
+        order = batch_rows(len(train.features), options.batch_size)
+        together = max(at_once // options.batch_size, 1)
+        for start in range(0, len(order), together):
+            block = order[start : start + together]
+            rows = torch.cat(block).to(device, non_blocking=True)
+            memories: list[Memory] = []
+            inputs, _, corrected, _ = roll(train, rows, memories if windowed else None)
+            truth = train.truth.take(rows)
+            sizes = [len(part) for part in block]
+            realigner.train()
+            for given, done, memory in _trained_states(realigner, options, inputs, corrected, memories):
+                scaled = (1 - done).mul_((truth.known * weights)[:, None])
+                parts = [part.split(sizes) for part in (given, truth.concepts, scaled)]
+                parts += [tuple(own.contiguous() for own in part.split(sizes, dim=1)) for part in memory]
+                yield from zip(*parts, strict=True)
+
+    def validate(epoch: int) -> Record:
+        total = 0.0
+        for start in range(0, len(val.features), at_once):
+            truth = val.truth.take(rows := slice(start, start + at_once))
+            losses = concept_losses(roll(val, rows).values, truth.concepts, truth.known, weights, is_soft)
+            total += float(losses[..., 1].mean(1).sum())
+        return {"monitor": total / float(val.truth.known.sum())}
+
+    loss = RealignmentLoss(realigner, settings.train.precision)
+    optimization = Optimization("adam", options.lr, options.weight_decay)
+    return Task(
+        stage="realigner",
+        key=key,
+        module=loss,
+        batches=batches,
+        validate=validate,
+        optimization=optimization,
+        epochs=options.epochs,
+        patience=options.patience,
+        decay_patience=max(options.patience // 2, 1),
+    )
+
+
+def _trained_states(
+    realigner: Realigner, options: RealignerSettings, inputs: Tensor, corrected: Tensor, memories: list[Memory]
+) -> list[tuple[Tensor, Tensor, Memory]]:
+    """For each pass over some trajectories, the states that get gradients and the memory before them."""
+    if memories:
+        return [_sample_windows(options.window, inputs, corrected, memories) for _ in range(_WINDOWS)]
+    if not realigner.recurrent and 0 < options.states < inputs.shape[1]:
+        inputs, corrected = _sample_states(options.states, inputs, corrected)
+    return [(inputs, corrected, ())]
+
+
+def _sample_states(count: int, inputs: Tensor, corrected: Tensor) -> tuple[Tensor, Tensor]:
+    """Evenly spaced states from a random start: neighbours differ by one group, so this loses little."""
+    samples, states, _ = inputs.shape
+    offsets = torch.rand(samples, 1, device=inputs.device) + torch.arange(count, device=inputs.device)
+    chosen = (offsets * (states / count)).long().clamp_(max=states - 1)
+    rows = torch.arange(samples, device=inputs.device)[:, None]
+    return inputs[rows, chosen], corrected[rows, chosen]
+
+
+def _sample_windows(
+    length: int, inputs: Tensor, corrected: Tensor, memories: list[Memory]
+) -> tuple[Tensor, Tensor, Memory]:
+    """One of the windows that tile each trajectory, with the memory that the rollout had at its start."""
+    samples, states, _ = inputs.shape
+    device = inputs.device
+    tiles = math.ceil(states / length)
+    starts = [tile * (states - length) // (tiles - 1) for tile in range(tiles)]
+    tile = torch.randint(tiles, (samples,), device=device)
+    chosen = (tile * (states - length) // (tiles - 1))[:, None] + torch.arange(length, device=device)
+    rows = torch.arange(samples, device=device)
+    blank = tuple(map(torch.zeros_like, memories[0]))
+    at_starts = zip(blank, *(memories[start - 1] for start in starts[1:]), strict=True)
+    memory = tuple(torch.stack(part)[tile, :, rows].transpose(0, 1) for part in at_starts)
+    return inputs[rows[:, None], chosen], corrected[rows[:, None], chosen], memory
+
+
+def _out_of_fold(base: Base) -> Tensor:
+    """Each training sample's concepts, as predicted by a base model that did not train on it."""
+    settings = base.model.settings
+    train = base.inputs.splits["train"]
+    order = np.lexsort((np.random.default_rng(base.context.seed).random(len(train)), train.labels))
+    fold_of = np.argsort(order) % settings.realigner.folds
+    probabilities = torch.empty(train.concepts.shape, device=base.context.dist.device)
+    for fold in np.unique(fold_of):
+        context = replace(base.context, history=[], cached=[])
+        other = to_end(train_base(settings, base.inputs, context, np.flatnonzero(fold_of != fold)))
+        held = np.flatnonzero(fold_of == fold)
+        probabilities[held] = other.probabilities(other.encode(train, held))
+    return probabilities

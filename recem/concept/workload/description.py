@@ -1,0 +1,187 @@
+"""From a study of concept models, its flags and its data to the manifest that the store keeps."""
+
+import csv
+from dataclasses import fields, replace
+from pathlib import Path
+
+from recem.concept.data.dataset import Dataset
+from recem.concept.evaluation.registry import METRICS, metric_names
+from recem.concept.metrics.declarations import (
+    MOST_CLASSES_FOR_AUC,
+    MOST_CLASSES_FOR_AUC_CURVE,
+    RULED_BY_THE_MAJORITY,
+    for_data,
+)
+from recem.concept.settings import Data, Settings
+from recem.concept.training.configuration import typed
+from recem.concept.workload.space import Basis, SpaceCheck, affects
+from recem.config.metrics import Metric
+from recem.config.options import RunOptions
+from recem.config.requirements import Requirement
+from recem.config.space import Point, Range, to_json
+from recem.config.study import Study, is_comparison
+from recem.errors import InputError, Notify, some, unknown
+from recem.search.planning.declaration import (
+    check_assignments,
+    common_fields,
+    declared_metrics,
+    flags,
+    objective_names,
+    repeated,
+    requirements,
+)
+from recem.store.manifest import DataFacts, StudyManifest
+from recem.store.schemas import CONCEPT_EPOCHS, CONCEPT_FACTS, TRIAL_FACTS, floats, setting_columns
+from recem.user_code.fingerprint import package_versions
+
+_ALL_CLASSES = {"cub": 200, "awa2": 50}
+_CHOOSE_SAMPLES = ("classes", "missing_images", "share", "partition")
+
+
+def describe(
+    study: Study,
+    options: RunOptions,
+    *,
+    basis: Basis,
+    dataset: Dataset,
+    stored: StudyManifest | None,
+    packages: list[str],
+    notify: Notify,
+) -> StudyManifest:
+    compare = {label: typed(values) for label, values in study.compare.items()}
+    check_assignments(study, options)
+    metrics = [name for split in dataset.splits if split != "train" for name in metric_names(split)]
+    objectives = objective_names(study, options)
+    required = [Requirement.parse(text).metric for text in requirements(study, options)]
+    _check_metrics(study, objectives, required, metrics)
+    _check_aucs([*objectives, *required, *(claim.metric for claim in study.claims)], len(dataset.classes))
+    if absent := sorted({claim.metric for claim in study.claims} - set(metrics)):
+        notify(f"Warning: this data has no split that gives {some(absent)}. Claims about those cannot be judged.")
+    if dataset.balance.is_unequal and any(_bare(name) in RULED_BY_THE_MAJORITY for name in objectives):
+        notify(f"Warning: {dataset.balance.warning}")
+    if any(METRICS[_bare(name)].costly for name in objectives + required):
+        basis = replace(basis, fixed=basis.fixed | {"metrics.representation": "always"})
+
+    check = SpaceCheck(study, options, basis, dataset, stored)
+    tune_each, space = _space(check, list(compare.values()), notify)
+    trials = list(basis.probes(space, [{}, *compare.values()]))
+    used = check.read_by(trials)
+    if idle := [name for name in options.fixed if name not in used and not name.startswith("data.")]:
+        notify(f"No trial of this study reads {some(idle)}.")
+
+    defaults = basis.settings({})
+    data = _data_facts(study, options, dataset)
+    data_flags = ["--dataset", data.name, *repeated("--data", [data.path] if data.path else [])]
+    # The data settings get no columns: they hold paths, and the fingerprint stands for them.
+    with_column = {name: value for name, value in defaults.flat().items() if not name.startswith("data.")}
+    manifest = StudyManifest(
+        **common_fields(study, options, tune_each),
+        data=data,
+        fixed=basis.fixed,
+        fixed_by_model=basis.fixed_by_model,
+        inherited=basis.inherited,
+        defaults=defaults.flat(),
+        space={name: to_json(span) for name, span in space.items()},
+        compare=compare,
+        objectives=objectives,
+        affects=affects(space, trials),
+        published=_published(study, data.name, defaults, dataset),
+        columns=TRIAL_FACTS | CONCEPT_FACTS | setting_columns(with_column) | floats(*metrics),
+        epoch_columns=CONCEPT_EPOCHS,
+        command=[*options.command, *data_flags, *flags(options, options.fixed, options.vary)],
+        train_command=["recem", "train", *repeated("--import", options.imports), *data_flags],
+        versions=package_versions(packages),
+    )
+    declarations = [*map(_refined, declared_metrics(study, options)), *(m.declaration for m in METRICS.values())]
+    manifest.metrics = for_data(declarations, manifest.most_corrections)
+    return manifest
+
+
+def _space(check: SpaceCheck, compared: list[Point], notify: Notify) -> tuple[bool, dict[str, Range]]:
+    """Whether each compared configuration is tuned, and over which space.
+
+    With counts in its file, a study searches its defaults and lists the compared configurations beside them. If the
+    space fits only the compared ones, the counts are meant for those.
+    """
+    stored = check.stored
+    if compared and (stored.tune_each if stored else is_comparison(check.study)):
+        return True, check.searched(compared, notify)
+    try:
+        space = check.searched([{}], notify)
+    except InputError:
+        if stored or not compared:
+            raise
+        return True, check.searched(compared, notify)
+    searched_kind = check.basis.inherited.kind(check.basis.fixed)
+    kinds = {str(values.get("model.kind", searched_kind)) for values in compared}
+    if space and len(kinds) > 1 and searched_kind not in kinds and "model.kind" not in space:
+        notify(
+            f"The search runs on model.kind={searched_kind}, which no compared configuration has. To tune each of "
+            "those instead, leave explore and optimize out of the study, and give --explore N."
+        )
+    return False, space
+
+
+def _bare(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def _check_metrics(study: Study, objectives: list[str], required: list[str], metrics: list[str]) -> None:
+    for name in objectives + required:
+        if name not in metrics:
+            kind = "objective" if name in objectives else "metric in a requirement"
+            raise unknown(kind, name, [other for other in metrics if other.startswith("val")])
+    for name in (*study.show, *(claim.metric for claim in study.claims)):
+        METRICS.require(_bare(name))
+
+
+def _check_aucs(names: list[str], classes: int) -> None:
+    limits = {"task_auc": MOST_CLASSES_FOR_AUC, "intervention_task_auc": MOST_CLASSES_FOR_AUC_CURVE}
+    for name in names:
+        if classes > (most := limits.get(_bare(name), classes)):
+            raise InputError(
+                f"{name} is computed for at most {most:,} classes, and the data has {classes:,}. "
+                "Balanced accuracy and macro-F1 have no such limit."
+            )
+
+
+def _refined(declared: Metric) -> Metric:
+    """A registered metric's declaration, with what the study says otherwise."""
+    plain = Metric(declared.name)
+    names = [field.name for field in fields(Metric)]
+    given = {name: getattr(declared, name) for name in names if getattr(declared, name) != getattr(plain, name)}
+    return replace(METRICS.require(_bare(declared.name)).declaration, name=declared.name, **given)
+
+
+def _data_facts(study: Study, options: RunOptions, dataset: Dataset) -> DataFacts:
+    path = options.data or study.data
+    return DataFacts(
+        name=options.dataset or study.dataset,
+        path=str(path) if path else None,
+        fingerprint=dataset.fingerprint,
+        splits={split: len(samples) for split, samples in dataset.splits.items()},
+        concepts=len(dataset.concepts),
+        groups=len(dataset.concepts.groups),
+        classes=len(dataset.classes),
+        warnings=dataset.warnings,
+        balance=dataset.balance,
+        notes=dataset.notes,
+        soft_concepts=len(dataset.concepts.soft),
+    )
+
+
+def _published(study: Study, name: str, settings: Settings, dataset: Dataset) -> list[dict[str, object]]:
+    """The published figures for this very data set: a part of it, or another split, has none."""
+    is_whole = len(dataset.classes) == _ALL_CLASSES.get(name, len(dataset.classes))
+    is_whole &= all(getattr(settings.data, key) == getattr(Data(), key) for key in _CHOOSE_SAMPLES)
+    if study.published is None or not is_whole:
+        return []
+    key = f"celeba:{settings.data.variant}" if name == "celeba" else name
+    with Path(study.published).open(encoding="utf-8-sig", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row.pop("data") == key]
+    return [
+        {"configuration": row["configuration"], "source": row["source"], "metric": column, "value": float(value)}
+        for row in rows
+        for column, value in row.items()
+        if "." in column and value and METRICS.require(_bare(column))
+    ]

@@ -1,0 +1,73 @@
+"""Runs a concept model's trial on a worker, with whatever the user has registered."""
+
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from recem.concept.evaluation.registry import METRICS
+from recem.concept.interventions.policies import POLICIES
+from recem.concept.interventions.realigners import REALIGNERS
+from recem.concept.models.registry import MODELS
+from recem.concept.registry import Registry
+from recem.concept.settings import parse_complete
+from recem.concept.training.inputs import Inputs
+from recem.concept.workload.custom_settings import CustomSettingsCheck, WatchedSettings
+from recem.concept.workload.trial import ConceptTrial
+from recem.records import Outcome
+from recem.search.planning.pruning import Ladder
+from recem.search.protocols import TrialContext
+from recem.search.trials import TrialSpec
+from recem.workloads.facts import Provenance
+
+REGISTRIES: list[Registry[Any]] = [MODELS, REALIGNERS, POLICIES, METRICS]
+
+
+def registered_code() -> dict[str, object]:
+    """The user's classes and functions that trials may run, by what they are."""
+    found: dict[str, object] = {}
+    found |= {f"the model {name!r}": model for name, model in MODELS.own.items()}
+    found |= {f"the realigner {name!r}": realigner for name, realigner in REALIGNERS.own.items()}
+    found |= {f"the policy {name!r}": policy for name, policy in POLICIES.own.items()}
+    found |= {f"the metric {name!r}": metric.definition for name, metric in METRICS.own.items()}
+    return found
+
+
+class ConceptRunner:
+    def __init__(self, provenance: Provenance, user_code: str, custom_check: CustomSettingsCheck) -> None:
+        self.provenance = provenance
+        self.user_code = user_code
+        self.custom_check = custom_check
+        self.registered = [dict(registry.own) for registry in REGISTRIES]
+
+    def run(self, spec: TrialSpec, inputs: Inputs, context: TrialContext) -> Outcome:
+        for registry, own in zip(REGISTRIES, self.registered, strict=True):
+            registry.own = dict(own)
+        settings = parse_complete(spec.configuration.values)
+        custom = WatchedSettings(settings.custom)
+        trial = ConceptTrial(
+            settings=settings.model_copy(update={"custom": custom}),
+            seed=spec.seed,
+            inputs=inputs,
+            dist=context.dist,
+            cache=context.cache,
+            final=spec.final,
+            user_code=self.user_code,
+        )
+        trial.context.on_report = context.on_report
+        trial.context.on_step = context.on_step
+        trial.context.copy_images = context.copy_images
+        ladder = Ladder(spec.bars)
+        pruned = False
+        with closing(trial.steps()) as epochs:
+            for epoch in epochs:
+                if epoch.stage != "labels" and spec.bars is not None:
+                    pruned = context.dist.run_on_rank0(partial(ladder.stops_at, epoch.progress, epoch.monitor))
+                if pruned:
+                    break
+        outcome = trial.outcome()
+        outcome.facts |= self.provenance.facts()
+        outcome.rungs = ladder.monitors
+        if pruned:
+            outcome.status = "pruned"
+        outcome.refusal = self.custom_check.complaint(list(spec.configuration.active), custom, outcome)
+        return outcome

@@ -1,0 +1,208 @@
+"""For a dry run: how many stages a study of concept models trains, and about how long they take."""
+
+import math
+import tempfile
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from recem.cache.disk import DiskCache
+from recem.cache.hashing import digest
+from recem.concept.data.backbones.loading import load_backbone
+from recem.concept.data.dataset import Dataset, Split
+from recem.concept.data.images.features import extract, usable_cpus
+from recem.concept.settings import Settings, parse_complete
+from recem.concept.training.configuration import base_values, realigner_values, resolve
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.hardware import fast_precision
+from recem.concept.training.inputs import Inputs, pixels_needed, prepare
+from recem.concept.workload.trial import ConceptTrial
+from recem.config.space import Point
+from recem.runtime.devices import CPU, local_device
+from recem.search.planning.plan import Plan
+from recem.search.protocols import Workload
+from recem.store.manifest import StudyManifest
+
+if TYPE_CHECKING:
+    from recem.execution.placement import Placement
+
+_TIMED_CONFIGURATIONS = 6
+_DISTINCT_IMAGES = 16
+_MOST_FEATURE_ROWS = 4096
+_MOST_SMALL_IMAGES = 512
+_MOST_LARGE_IMAGES = 8
+_SHORT_ENOUGH_TO_RUN = 4.0
+"""Seconds."""
+
+
+class _Costs(NamedTuple):
+    """In seconds."""
+
+    base: float
+    realigner: float
+    rest: float
+    """Setting up, and scoring the validation split."""
+
+
+def estimate(
+    study: StudyManifest,
+    workload: Workload,
+    dataset: Dataset,
+    known: list[Settings],
+    placement: "Placement",
+    trials: int,
+) -> dict[str, Any]:
+    planned = study.planned()
+    share = trials / max(sum(planned.values()), 1)
+    bases, realigners = (math.ceil(share * count) for count in _stage_counts(study, workload))
+    timed = known[:1] if _heavy(known[0]) else known[:: math.ceil(len(known) / _TIMED_CONFIGURATIONS)]
+    with tempfile.TemporaryDirectory() as scratch:
+        timers = [_Timer(settings, dataset, placement, Path(scratch)) for settings in timed]
+        warm_up = timers[0].warm_up()
+        base, realigner, rest = np.mean([timer.costs(may_train=len(known) > 1) for timer in timers], axis=0)
+        finals = min(trials, planned["confirm"])
+        final = _final_seconds(timers) if finals else 0.0
+    return {
+        "stages": {"base_models": bases, "realigners": realigners},
+        "feature_seconds": _feature_seconds(known[0], dataset, placement),
+        "warm_up_seconds": warm_up,
+        "seconds": float(bases * base + realigners * realigner + (trials - finals) * rest + finals * final),
+    }
+
+
+def _final_seconds(timers: list["_Timer"]) -> float:
+    """CAS takes several times as long for some kinds of model, so one of each is timed."""
+    kinds = {timer.settings.model.kind: timer for timer in reversed(timers)}
+    return float(np.mean([timer.final_seconds() for timer in kinds.values()]))
+
+
+def _stage_counts(study: StudyManifest, workload: Workload) -> tuple[int, int]:
+    """Distinct base models and realigners. A trial that the search has yet to choose counts as new in both."""
+    plan = Plan(study, workload, [])
+    trials = [(spec.configuration, spec.seed) for spec in plan.explore]
+    if study.counts.confirm:
+        points = list(study.compare.values()) if study.tune_each else [{}, *study.compare.values()]
+        fresh_seeds = range(-study.counts.confirm_seeds, 0)
+        trials += [(plan.configure(point), seed) for point in points for seed in fresh_seeds]
+    bases = set()
+    realigners = set()
+    for configuration, seed in trials:
+        settings = parse_complete(configuration.values)
+        base = digest(base_values(settings), seed)
+        bases.add(base)
+        if settings.realigner.kind != "none":
+            realigners.add(digest(base, realigner_values(settings)))
+    unchosen = max(sum(study.planned().values()) - len(trials), 0)
+    new_bases = 0 if study.shares_base else unchosen
+    new_realigners = unchosen if realigners else 0
+    return len(bases) + new_bases, len(realigners) + new_realigners
+
+
+def _heavy(settings: Settings) -> bool:
+    return settings.backbone.finetune and settings.backbone.name not in ("pixels", "cnn")
+
+
+class _Timer:
+    """Times one configuration here: two epochs on part of the data, scaled up as if nothing stopped early."""
+
+    def __init__(self, settings: Settings, dataset: Dataset, placement: "Placement", scratch: Path) -> None:
+        self.dataset = dataset
+        self.dist = DistContext(local_device() if placement.gpus else CPU, placement.cpus)
+        self.scratch = scratch
+        self.workers = placement.workers if settings.backbone.finetune else 1
+        precision: str = settings.train.precision
+        if precision == "auto":
+            precision = fast_precision(self.dist.device.type == "cuda")
+        self.settings = resolve(settings.flat() | {"train.precision": precision, "train.engine": "torch"})
+        self.folds = settings.realigner.folds - 1 if settings.realigner.fit_on == "folds" else 0
+        short: Point = dict.fromkeys(("train.epochs", "train.head_epochs", "realigner.epochs"), 2)
+        short |= {"train.accumulation": 1} | ({"realigner.fit_on": "train"} if self.folds else {})
+        short |= {"metrics.representation": "never"} if _heavy(settings) else {}
+        self.brief = resolve(self.settings.flat() | short)
+        self.inputs = self._stand_in()
+
+    def warm_up(self) -> float:
+        """What a process's first trial takes beyond the others."""
+        few = {name: split.take(np.arange(min(len(split), 8))) for name, split in self.inputs.splits.items()}
+        return self._run(self.brief, replace(self.inputs, splits=few).for_search(), cache="warm-up")[0]
+
+    def costs(self, may_train: bool) -> _Costs:
+        """A short trial on features that cost nothing is run whole, which also shows where it stops early."""
+        settings = self.settings
+        seconds, history = self._run(self.brief, self.inputs.for_search())
+        epoch = {record["stage"]: record["seconds"] * self._scale("train") for record in history}
+        realigner = epoch.pop("realigner", 0) * settings.realigner.epochs
+        base = epoch.pop("labels", 0) * settings.train.head_epochs + sum(epoch.values()) * settings.train.epochs
+        rest = (seconds - sum(record["seconds"] for record in history)) * self._scale("val")
+        found = _Costs(base * (1 + self.folds) / self.workers, realigner, rest)
+        is_free = not self.dataset.splits["train"].has_images or settings.backbone.name == "pixels"
+        if not (may_train and is_free and sum(found) < _SHORT_ENOUGH_TO_RUN):
+            return found
+        seconds, history = self._run(settings, prepare(self.dataset, settings).for_search(), cache="whole")
+        realigner = sum(record["seconds"] for record in history if record["stage"] == "realigner")
+        return _Costs(max(seconds - realigner - rest, 0), realigner, rest) if history else found
+
+    def final_seconds(self) -> float:
+        """To score every split as a confirm trial does, with CAS and OIS. The stages come from the cache."""
+        return self._run(self.brief, self.inputs, final=True)[0] * self._scale("test")
+
+    def _scale(self, split: str) -> float:
+        return len(self.dataset.splits[split]) / len(self.inputs.splits[split])
+
+    def _run(self, settings: Settings, inputs: Inputs, final: bool = False, cache: str = "") -> tuple[float, list]:
+        folder = self.scratch / (cache or digest(settings.flat()))
+        trial = ConceptTrial(settings, 0, inputs, self.dist, DiskCache(folder), final)
+        return trial.run().facts["seconds"], trial.context.history
+
+    def _stand_in(self) -> Inputs:
+        """A few images, repeated. Frozen features are random numbers instead, since copies would make CAS easy."""
+        most = _MOST_FEATURE_ROWS
+        if self.settings.backbone.finetune:
+            most = _MOST_LARGE_IMAGES if _heavy(self.settings) else _MOST_SMALL_IMAGES
+        share = min(most / len(self.dataset.splits["train"]), 1)
+        sizes = {name: max(round(share * len(split)), 2) for name, split in self.dataset.splits.items()}
+        few = {
+            name: split.take(np.arange(sizes[name]) % min(_DISTINCT_IMAGES, len(split)))
+            for name, split in self.dataset.splits.items()
+        }
+        extractor = partial(extract, device=self.dist.device)
+        brief = resolve(self.brief.flat() | {"metrics.heatmaps": 0})
+        inputs = prepare(replace(self.dataset, splits=few), brief, extractor, download=False)
+        if self.settings.backbone.finetune:
+            return inputs
+        rng = np.random.default_rng(0)
+        splits = {}
+        for name, split in self.dataset.splits.items():
+            rows = rng.integers(len(split), size=sizes[name])
+            features = rng.standard_normal(np.asarray(inputs.splits[name].inputs).shape, np.float32)
+            splits[name] = Split(features, split.concepts[rows], split.labels[rows])
+        return replace(inputs, splits=splits)
+
+
+def _feature_seconds(settings: Settings, dataset: Dataset, placement: "Placement") -> float:
+    train = dataset.splits["train"]
+    if train.has_images and settings.backbone.finetune:
+        return _decoding_seconds(settings, dataset)
+    if not train.has_images or settings.backbone.name == "pixels":
+        return 0.0
+    backbone = load_backbone(settings.backbone, download=False)
+    pictures = train.inputs[: _DISTINCT_IMAGES * usable_cpus()]
+    device = local_device() if placement.gpus else CPU
+    started = time.monotonic()
+    list(extract(backbone, pictures, device=device))
+    return (time.monotonic() - started) / len(pictures) * sum(map(len, dataset.splits.values()))
+
+
+def _decoding_seconds(settings: Settings, dataset: Dataset) -> float:
+    """To fill the image cache for fine-tuning, on all of this machine's cores."""
+    seconds = 0.0
+    for pixels in pixels_needed(dataset.splits, settings.backbone).values():
+        rows = range(min(len(pixels.pictures), _DISTINCT_IMAGES))
+        started = time.monotonic()
+        pixels.decode(rows)
+        seconds += (time.monotonic() - started) / len(rows) * len(pixels.pictures)
+    return seconds / usable_cpus()

@@ -1,0 +1,143 @@
+"""One configuration and one seed, from features to metrics."""
+
+import math
+import time
+from bdb import BdbQuit
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+import torch
+
+from recem.cache.disk import Cache, OptionalCache
+from recem.concept.data.backbones.loading import check_blocks
+from recem.concept.data.dataset import Dataset
+from recem.concept.data.images.features import usable_cpus
+from recem.concept.evaluation.scoring import evaluate
+from recem.concept.interventions.realigners import Realigner
+from recem.concept.settings import Settings
+from recem.concept.training import hardware
+from recem.concept.training.base_stage import Base, train_base
+from recem.concept.training.checkpoints import TensorFile
+from recem.concept.training.configuration import active, check_combination, engine_name, resolve, trains_jointly
+from recem.concept.training.distributed import DistContext
+from recem.concept.training.inputs import Inputs, prepare
+from recem.concept.training.loop import Context, Diverged, Epoch, to_end
+from recem.concept.training.realigner_stage import train_realigner
+from recem.config.space import Values
+from recem.errors import InputError, Notify, some
+from recem.records import Outcome, Report
+from recem.runtime.devices import local_device, unseen_gpu_warning
+from recem.workloads.facts import machine_facts
+from recem.workloads.failures import failure
+
+Steps = Generator[Epoch, None, None]
+
+
+@dataclass
+class ConceptTrial:
+    """``settings.train.precision`` must be resolved. A ``final`` trial keeps its model and per-sample outcomes."""
+
+    settings: Settings
+    seed: int
+    inputs: Inputs
+    dist: DistContext
+    cache: Cache
+    final: bool = False
+    user_code: str = ""
+    """A hash of the user's code, which keys the cached stages."""
+
+    def __post_init__(self) -> None:
+        self.context = Context(self.seed, self.dist, self.cache, self.settings.train.checkpoint_seconds, self.user_code)
+        self._outcome = Outcome()
+        self._started = time.monotonic()
+
+    def run(self) -> Outcome:
+        to_end(self.steps())
+        return self.outcome()
+
+    def steps(self) -> Steps:
+        """Yields after each epoch of the base model, where a search may prune it.
+
+        Divergence and errors end up in the outcome; they are not raised.
+        """
+        try:
+            with hardware.tuned(self.dist.threads):
+                yield from self._stages()
+        except Diverged as error:
+            self._outcome = Outcome("diverged", str(error))
+        except BdbQuit:  # leaving a debugger is no result of the trial
+            raise
+        except Exception as error:
+            self._outcome = failure(error)
+
+    def _stages(self) -> Steps:
+        base = yield from train_base(self.settings, self.inputs, self.context)
+        realigner = train_realigner(base)
+        self.context.on_report(Report("evaluation"))
+        evaluate(base, realigner, self.final, self._outcome)
+        if math.isnan(self._outcome.metrics["val.intervention_loss"]):
+            raise Diverged("the predictions are not finite")
+        if self.final:
+            self._outcome.model = _stored_model(base, realigner).pack()
+
+    def outcome(self) -> Outcome:
+        """The outcome so far."""
+        outcome = replace(self._outcome, tables=dict(self._outcome.tables))
+        history = self.context.history
+        for record in history:
+            outcome.add("epochs", 1, **record)
+        outcome.facts = outcome.facts | machine_facts(self.dist, self._started)
+        outcome.facts |= {
+            "engine": engine_name(self.settings, self.dist.size),
+            "epochs_run": sum(record["stage"] != "realigner" for record in history),
+            "resumed_epochs": self.context.resumed,
+            "cached_stages": len(self.context.cached),
+        }
+        return outcome
+
+
+def local_trial(
+    dataset: Dataset, chosen: Values, seed: int, threads: int | None, notify: Notify, user_code: str = ""
+) -> ConceptTrial:
+    """A final trial on this machine, on its GPU if it has one."""
+    device = local_device()
+    if warning := unseen_gpu_warning():
+        notify(f"Warning: {warning}")
+    settings = resolve(chosen, dataset.defaults)
+    if settings.train.precision == "auto":
+        precision = hardware.fast_precision(device.type == "cuda")
+        settings = resolve({**chosen, "train.precision": precision}, dataset.defaults)
+    check_fits(settings, len(dataset.splits["train"]), 1)
+    read = active(settings).keys() - ({"train.zero"} if engine_name(settings, 1) == "torch" else set())
+    if idle := [name for name in chosen if name not in read and not name.startswith("data.")]:
+        notify(f"These settings have no effect here: {some(idle)}.")
+    # The thread count changes the last bits of sums, so the default is a study's wherever that costs little.
+    dist = DistContext(device, threads or (usable_cpus() if settings.backbone.finetune else 1))
+    cache = OptionalCache.of("stages", notify)
+    return ConceptTrial(settings, seed, prepare(dataset, settings), dist, cache, final=True, user_code=user_code)
+
+
+def check_fits(settings: Settings, samples: int, workers: int) -> None:
+    """Refuse what would fail only once training is under way."""
+    check_combination(settings)
+    engine_name(settings, workers)
+    if settings.backbone.finetune and settings.backbone.blocks:
+        check_blocks(settings.backbone)
+    if settings.realigner.fit_on == "folds":
+        samples -= math.ceil(samples / settings.realigner.folds)
+    smallest = samples // math.ceil(samples / settings.train.batch_size)
+    parts = workers * settings.train.accumulation if settings.backbone.finetune else 1
+    if smallest < 2 * parts:
+        raise InputError(
+            f"A batch of {smallest} samples is too small for {workers} workers and train.accumulation="
+            f"{settings.train.accumulation}: each part needs 2. Raise train.batch_size."
+        )
+
+
+def _stored_model(base: Base, realigner: Realigner | None) -> TensorFile:
+    settings = base.model.settings
+    parts = base.weights() | {"scaling": {k: torch.tensor(v) for k, v in base.inputs.scaling.items()}}
+    if realigner is not None and not trains_jointly(settings):
+        parts["realigner"] = realigner.state_dict()
+    notes = {**base.inputs.description, "features": base.model.shape.features, "settings": settings.flat()}
+    return TensorFile(parts, notes)

@@ -1,0 +1,155 @@
+"""The workload of concept models: features, a base model, a realigner and their evaluation."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from recem.concept.data.images.features import Extractor, extract
+from recem.concept.data.images.row_files import fits
+from recem.concept.settings import Settings, parse_complete
+from recem.concept.training.configuration import active, resolve
+from recem.concept.training.inputs import Inputs, inputs_key, pixels_needed, prepare, read_data
+from recem.concept.workload import timing
+from recem.concept.workload.custom_settings import CustomSettingsCheck
+from recem.concept.workload.description import describe
+from recem.concept.workload.inheritance import as_first_declared, fixed_values, inherited_defaults, kept_defaults
+from recem.concept.workload.runner import ConceptRunner, registered_code
+from recem.concept.workload.space import Basis
+from recem.concept.workload.trial import check_fits
+from recem.config.options import RunOptions
+from recem.config.space import Point, spell
+from recem.config.study import Study
+from recem.errors import InputError, Notify
+from recem.search.protocols import Machines, Needs
+from recem.search.trials import Configuration, TrialSpec
+from recem.store.manifest import StudyManifest
+from recem.user_code.fingerprint import UserCode
+from recem.workloads.facts import Provenance
+
+if TYPE_CHECKING:
+    from recem.execution.placement import Placement
+
+_PACKAGES = ("torch", "timm", "deepspeed", "ray", "optuna", "numpy", "pyarrow")
+
+
+class ConceptWorkload:
+    def __init__(self, study: Study, options: RunOptions, stored: StudyManifest | None, notify: Notify) -> None:
+        self._options = options
+        self._notify = notify
+        self._extractor: Extractor = extract
+        self._latest: tuple[str, Inputs] | None = None
+        study = as_first_declared(study, stored)
+        name = options.dataset or study.dataset
+        fixed, by_model = fixed_values(name, options.preset, {**study.fixed, **options.fixed}, stored)
+        self.dataset = read_data(name, options.data or study.data, fixed)
+        for warning in self.dataset.warnings:
+            notify(f"Warning: {warning}")
+        for note in self.dataset.notes:
+            notify(note)
+        self.subjects = self.dataset.held_out_subjects
+        self.code = UserCode(registered_code())
+        self._packages = sorted({*_PACKAGES, *self.code.libraries()})
+        basis = Basis(inherited_defaults(self.dataset.defaults, stored), fixed, by_model)
+        self.asked = describe(
+            study,
+            options,
+            basis=basis,
+            dataset=self.dataset,
+            stored=stored,
+            packages=self._packages,
+            notify=notify,
+        )
+        if stored is not None and stored.defaults["train.precision"] != "auto":
+            _settle_precision(self.asked, str(stored.defaults["train.precision"]))
+
+    def configure(self, study: StudyManifest, point: Point) -> Configuration:
+        settings = resolve(study.values(point), self.dataset.defaults)
+        return Configuration(settings.flat(), active(settings))
+
+    def as_given(self, point: Point) -> dict[str, Any]:
+        return dict(point)
+
+    def check(self, known: Sequence[Configuration]) -> Needs:
+        for configuration in known:
+            check_fits(_settings(configuration), len(self.dataset.splits["train"]), self._options.workers)
+        if not _finetunes(known):
+            return Needs(whole_gpu=False)
+        options = {settings.backbone for settings in map(_settings, known) if settings.backbone.finetune}
+        needed = [pixels for own in options for pixels in pixels_needed(self.dataset.splits, own).values()]
+        reads_files = any(own.augment and own.augment_from == "files" for own in options)
+        if not reads_files and all(fits(*pixels.shape) for pixels in needed):  # nodes copy the driver's cache
+            return Needs(whole_gpu=True)
+        listed = [split.inputs for split in self.dataset.splits.values() if isinstance(split.inputs, list)]
+        return Needs(whole_gpu=True, files=[file for inputs in listed for file in inputs if isinstance(file, Path)])
+
+    def settle(self, study: StudyManifest, known: Sequence[Configuration], machines: Machines) -> None:
+        """Fix the precision and the backbone's weights, and extract the features."""
+        if self._options.workers > 1 and not _finetunes(known):
+            self._notify("Workers divide the backbone's work. With frozen features, more than one brings no speed.")
+        _settle_precision(study, machines.fast_precision)
+        self._extractor = machines.extractor
+        reference = _settings(self.configure(study, {}))
+        used = {inputs_key(settings): settings for settings in map(_settings, known)}
+        backbones = {key: self._prepared(settings).description["backbone"] for key, settings in used.items()}
+        data = study.dataset
+        if data.backbone is None:  # a comparison of backbones may never use the defaults' one
+            data.backbone = backbones.get(inputs_key(reference), next(iter(backbones.values())))
+        found: dict[str, set[str]] = {}
+        for backbone in filter(None, backbones.values()):
+            found.setdefault(backbone["name"], set()).add(backbone["weights"])
+        if changed := [name for name, then in data.weights.items() if then not in found.get(name, {then})]:
+            raise InputError(f"The weights of {changed[0]} have changed since this study began. Choose another --out.")
+        data.backbones = {name: min(hashes) for name, hashes in found.items()} | data.weights
+
+    def inputs_key(self, spec: TrialSpec) -> str:
+        return f"{inputs_key(_settings(spec.configuration))}-{'final' if spec.final else 'search'}"
+
+    def inputs(self, spec: TrialSpec) -> Inputs:
+        inputs = self._prepared(_settings(spec.configuration))
+        return inputs if spec.final else inputs.for_search()
+
+    def _prepared(self, settings: Settings) -> Inputs:
+        """Only the latest is kept. Executors hold those in use, and the features are cached on disk."""
+        key = inputs_key(settings)
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, prepare(self.dataset, settings, self._extractor)
+        return self._latest[1]
+
+    def runner(self, study: StudyManifest) -> ConceptRunner:
+        chosen = dict.fromkeys(chain(study.fixed, study.space, *study.compare.values()))
+        custom_check = CustomSettingsCheck(self.code, chosen)
+        return ConceptRunner(Provenance(study.code_id, self._packages), self.code.digest, custom_check)
+
+    def notes_on_resuming(self, study: StudyManifest) -> list[str]:
+        kept = kept_defaults(study, self.dataset.defaults)
+        values = ", ".join(f"{name}={spell(value)}" for name, value in kept.items())
+        return [f"It keeps the defaults that it began with: {values}. A new --out gets today's."] if kept else []
+
+    def final_cost(self, study: StudyManifest) -> float:
+        """It scores the test splits too, and may add CAS and OIS."""
+        return 2.5 if study.defaults["metrics.representation"] == "confirm" else 1.3
+
+    def idle_settings(self) -> tuple[str, ...]:
+        """The data's fingerprint stands for the first."""
+        return ("data.", "train.checkpoint_seconds", "metrics.representation")
+
+    def estimate(
+        self, study: StudyManifest, known: Sequence[Configuration], placement: "Placement", trials: int
+    ) -> dict[str, Any]:
+        return timing.estimate(study, self, self.dataset, list(map(_settings, known)), placement, trials)
+
+
+def _settings(configuration: Configuration) -> Settings:
+    return parse_complete(configuration.values)
+
+
+def _finetunes(known: Sequence[Configuration]) -> bool:
+    return any(configuration.values["backbone.finetune"] for configuration in known)
+
+
+def _settle_precision(study: StudyManifest, precision: str) -> None:
+    """``auto`` is decided once for a study, so that all its trials can be compared."""
+    if study.defaults["train.precision"] == "auto":
+        study.fixed["train.precision"] = precision
+        study.defaults["train.precision"] = precision

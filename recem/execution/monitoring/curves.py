@@ -1,0 +1,116 @@
+"""Learning curves while they grow: who is told of them, and the TensorBoard files."""
+
+import struct
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
+
+from recem.errors import Notify
+from recem.files.folder import Folder
+from recem.records import Outcome, Report
+from recem.search.trials import TrialSpec
+
+_EVENTS = "events.out.tfevents.recem"
+
+
+class CurveListener(Protocol):
+    def start(self, spec: TrialSpec) -> None:
+        """Before each attempt."""
+
+    def report(self, spec: TrialSpec, reports: list[Report]) -> None:
+        """Of epochs that have ended."""
+
+    def end(self, spec: TrialSpec, outcome: Outcome) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Listeners:
+    """Several behind the interface of one. A listener that raises is dropped, since no result depends on it."""
+
+    def __init__(self, listeners: dict[str, CurveListener], notify: Notify) -> None:
+        self._listeners = listeners
+        self._notify = notify
+
+    def start(self, spec: TrialSpec) -> None:
+        self._tell(lambda listener: listener.start(spec))
+
+    def report(self, spec: TrialSpec, reports: list[Report]) -> None:
+        if epochs := [report for report in reports if report.epoch is not None]:
+            self._tell(lambda listener: listener.report(spec, epochs))
+
+    def end(self, spec: TrialSpec, outcome: Outcome) -> None:
+        self._tell(lambda listener: listener.end(spec, outcome))
+
+    def close(self) -> None:
+        self._tell(lambda listener: listener.close())
+
+    def _tell(self, call: Callable[[CurveListener], None]) -> None:
+        for name, listener in list(self._listeners.items()):
+            try:
+                call(listener)
+            except Exception as error:
+                del self._listeners[name]
+                self._notify(f"Warning: the study goes on without {name}: {type(error).__name__}: {error}")
+                with suppress(Exception):
+                    listener.close()
+
+
+class TensorBoardFiles:
+    """``tensorboard/TRIAL/`` in the store. A remote store gets a trial's file when the trial ends.
+
+    tensorboardX's own writer would keep a thread and a file open for each running trial, and sync at each flush.
+    """
+
+    def __init__(self, store: Folder) -> None:
+        self._store = store
+        self._scratch = tempfile.TemporaryDirectory(prefix="recem-")
+        self._begun: set[str] = set()
+
+    def start(self, spec: TrialSpec) -> None:
+        """A new attempt begins the file anew, and reports the epochs of its checkpoint again."""
+        self._begun.discard(spec.trial_id)
+
+    def report(self, spec: TrialSpec, reports: list[Report]) -> None:
+        records = [_record(report) for report in reports]
+        if spec.trial_id not in self._begun:
+            self._begun.add(spec.trial_id)
+            self._file(spec).parent.mkdir(parents=True, exist_ok=True)
+            self._file(spec).write_bytes(_record(None))
+        with self._file(spec).open("ab") as file:
+            file.writelines(records)
+
+    def end(self, spec: TrialSpec, outcome: Outcome) -> None:
+        if spec.trial_id in self._begun and not self._store.local:
+            self._store.write(_name(spec), self._file(spec).read_bytes())
+            self._file(spec).unlink()
+        self._begun.discard(spec.trial_id)
+
+    def close(self) -> None:
+        self._scratch.cleanup()
+
+    def _file(self, spec: TrialSpec) -> Path:
+        return (self._store.local or Path(self._scratch.name)) / _name(spec)
+
+
+def _name(spec: TrialSpec) -> str:
+    return f"tensorboard/{spec.trial_id}/{_EVENTS}"
+
+
+def _record(report: Report | None) -> bytes:
+    """An event in TFRecord's frame. Without a report, the one that opens a file."""
+    if report is None:
+        event = Event(wall_time=time.time(), file_version="brain.Event:2")
+    else:
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in report.named_values.items()]
+        event = Event(wall_time=time.time(), step=report.epoch, summary=Summary(value=values))
+    content = event.SerializeToString()
+    length = struct.pack("<Q", len(content))
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, content))

@@ -1,0 +1,30 @@
+"""What a node says of itself before its first trial. It loads no torch, which would keep the study waiting."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import recem
+from recem.cache.hashing import trial_code_digest
+from recem.runtime import processor
+
+
+class Facts(NamedTuple):
+    version: str
+    missing: list[str]
+    cpu_precision: str
+
+
+def size_of(file: Path) -> int | None:
+    try:
+        return file.stat().st_size
+    except OSError:
+        return None
+
+
+def inspect(sizes: dict[str, int | None]) -> Facts:
+    """``sizes`` are those of the files that the node must have."""
+    return Facts(
+        version=f"{recem.__version__} (code {trial_code_digest()[:8]})",
+        missing=[file for file, size in sizes.items() if size_of(Path(file)) != size],
+        cpu_precision=processor.fast_precision(),
+    )

@@ -1,0 +1,140 @@
+"""Which of the cluster's nodes a study may use. Each is checked before its first trial, whenever it joins."""
+
+import re
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+
+from recem.errors import InputError, Notify
+from recem.execution.placement import Placement, Resources
+from recem.execution.ray.cluster import nodes
+from recem.execution.ray.cluster.causes import summary_of
+from recem.execution.ray.cluster.inspection import inspect, size_of
+
+_CHECK_SECONDS = 600
+_MOST_CHECKS = 3
+"""Of a node that fails to answer. One that has just died is listed as alive for a while."""
+
+
+class _Check(NamedTuple):
+    answer: Any
+    due: float
+    number: int
+
+
+class Roster:
+    """Nodes go by their ids, so one that is mended and joins again is a new one."""
+
+    def __init__(self, placement: Placement, files: Sequence[Path], notify: Notify) -> None:
+        self.placement = placement
+        self.alive: dict[str, Resources] = {}
+        """The nodes that can take a worker."""
+        self.cpu_precisions: dict[str, str] = {}
+        """Of each node that has passed its check."""
+        self.excluded: dict[str, str] = {}
+        """With the reason."""
+        self._seen: dict[str, nodes.Node] = {}
+        self._checks: dict[str, _Check] = {}
+        self._files = ray.put({str(file): size_of(file) for file in files})
+        self._inspect = ray.remote(num_cpus=0, max_retries=0)(inspect)  # it reserves nothing, so a busy node answers
+        self._own = inspect({})
+        self._notify = notify
+
+    @property
+    def usable(self) -> list[str]:
+        return [node for node in self.alive if node in self.cpu_precisions and node not in self.excluded]
+
+    @property
+    def verdicts(self) -> dict[str, bool]:
+        return dict.fromkeys(self.cpu_precisions, True) | dict.fromkeys(self.excluded, False)
+
+    @property
+    def is_checking(self) -> bool:
+        return bool(self._checks)
+
+    def name(self, node: str) -> str:
+        if node not in self._seen:
+            return f"node {node[:6]}"
+        return f"{self._seen[node]['NodeManagerHostname']} ({self._seen[node]['NodeManagerAddress']})"
+
+    def column(self, node: str) -> str:
+        """As the trials table names it."""
+        return f"{self._seen.get(node, {}).get('NodeManagerHostname', '')}/{node[:6]}"
+
+    def named_in(self, error: str) -> list[str]:
+        """The nodes whose address Ray's error gives."""
+        addresses = re.findall(r"\b(?:ip|IP address)[=:] ?([\w.:]+\w)", error)
+        return [node for node in self.alive if self._seen[node]["NodeManagerAddress"] in addresses]
+
+    def slots(self, without: Collection[str] = ()) -> int:
+        """How many trials can run at once."""
+        left = [own for node, own in self.alive.items() if node not in self.excluded and node not in without]
+        return self.placement.slots(left)
+
+    def refresh(self) -> None:
+        """Begin to check the new nodes, and take the answers that have come. It does not wait."""
+        listed = [node for node in ray.nodes() if node["Alive"] and self.placement.workers_on(node["Resources"])]
+        self.alive = {node["NodeID"]: node["Resources"] for node in listed}
+        for node in listed:
+            if node["NodeID"] not in self._seen:
+                self._seen[node["NodeID"]] = node
+                self._begin_check(node["NodeID"], number=1)
+        for node, check in list(self._checks.items()):
+            if node not in self.alive:
+                del self._checks[node]
+                del self._seen[node]
+            elif ray.wait([check.answer], timeout=0)[0]:
+                self._judge(node, self._checks.pop(node))
+            elif time.monotonic() > check.due:
+                del self._checks[node]
+                self.exclude(node, f"It has not answered its check in {_CHECK_SECONDS} s.")
+
+    def exclude(self, node: str, reason: str) -> None:
+        if node not in self.excluded:
+            self.excluded[node] = reason
+            if not self._is_hopeless():
+                self._notify(f"Warning: node {self.name(node)} is not used. {reason}")
+
+    def refuse_if_hopeless(self, addition: str = "") -> None:
+        if self._is_hopeless():
+            node, reason = list(self.excluded.items())[-1]
+            raise InputError(
+                f"No trial can run on node {self.name(node)}, and too few others are left. {reason}{addition}"
+            )
+
+    def _is_hopeless(self) -> bool:
+        """Sound nodes that have died may come back, so they count."""
+        others = [node["Resources"] for name, node in self._seen.items() if name not in self.excluded]
+        return bool(self.excluded) and not self.placement.slots(others)
+
+    def _begin_check(self, node: str, number: int) -> None:
+        if node == ray.get_runtime_context().get_node_id():
+            self.cpu_precisions[node] = self._own.cpu_precision
+            return
+        answer = nodes.on(node, self._inspect).remote(self._files)
+        self._checks[node] = _Check(answer, time.monotonic() + _CHECK_SECONDS, number)
+
+    def _judge(self, node: str, check: _Check) -> None:
+        try:
+            found = ray.get(check.answer)
+        except ray.exceptions.RayError as error:
+            if isinstance(error, ray.exceptions.NodeDiedError):
+                self._begin_check(node, check.number)
+            elif check.number < _MOST_CHECKS and not isinstance(error, ray.exceptions.RayTaskError):
+                self._begin_check(node, check.number + 1)
+            else:
+                self.exclude(node, f"It cannot run recem: {summary_of(str(error))}.")
+            return
+        if found.version != self._own.version:
+            self.exclude(node, f"It has recem {found.version}, and this machine has {self._own.version}.")
+        elif found.missing:
+            self.exclude(
+                node,
+                "This study reads its images from their files, so every node needs them at the same path. "
+                f"{len(found.missing)} are missing there or have another size, such as {found.missing[0]}.",
+            )
+        else:
+            self.cpu_precisions[node] = found.cpu_precision

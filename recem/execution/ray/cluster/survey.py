@@ -1,0 +1,84 @@
+"""The checks of a cluster's nodes before the first trial."""
+
+import time
+
+import ray
+
+from recem.concept.training.hardware import fast_precision
+from recem.errors import Notify, UnusableGpu, some
+from recem.execution.ray.cluster import nodes
+from recem.execution.ray.cluster.causes import summary_of
+from recem.execution.ray.cluster.roster import Roster
+from recem.runtime.devices import checked_gpu
+
+BUSY_SECONDS = 30
+"""How long a node's check may take before the study goes on without it. A new process needs about 10."""
+_SLIVER = 0.01  # of a GPU: enough for Ray to show it to a task
+_PAUSE_SECONDS = 0.1
+
+
+def survey(roster: Roster, notify: Notify) -> str:
+    """Check that the nodes have this recem, the study's files and, if it needs one, a GPU that works.
+
+    Returns the precision that is fast on all that have.
+    """
+    precisions: set[str] = set()
+    while not precisions:
+        _check_installations(roster, notify)
+        if roster.placement.gpus:
+            precisions = _check_gpus(roster, notify)
+        else:
+            precisions = {roster.cpu_precisions[node] for node in roster.usable}
+        roster.refuse_if_hopeless()
+    return "bf16" if precisions == {"bf16"} else "fp32"
+
+
+def _check_installations(roster: Roster, notify: Notify) -> None:
+    """Returns once a node has passed. Those that are slow to answer get no trial until they have."""
+    until = time.monotonic() + BUSY_SECONDS
+    roster.refresh()
+    while not roster.usable or (roster.is_checking and time.monotonic() < until):
+        if not roster.is_checking:
+            roster.refuse_if_hopeless()
+            _wait_for_a_node(roster, notify)
+        time.sleep(_PAUSE_SECONDS)
+        roster.refresh()
+
+
+def _wait_for_a_node(roster: Roster, notify: Notify) -> None:
+    """A task with a worker's needs makes the autoscaler start one."""
+    placement = roster.placement
+    notify(f"No node that can take {placement} is up yet. Waiting for one, to check it and choose the precision.")
+    options = {"label_selector": nodes.none_of(roster.excluded)} if roster.excluded else {}
+    ray.wait([ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, **options)(lambda: None).remote()])
+
+
+def _check_gpus(roster: Roster, notify: Notify) -> set[str]:
+    """Returns the fast precisions of the GPUs that were free to be checked, and work."""
+    task = ray.remote(num_cpus=0, num_gpus=_SLIVER, max_calls=1)(_gpu_precision)  # its process ends, and frees the GPU
+    asked = {nodes.on(node, task).remote(): node for node in roster.usable}
+    answered, waiting = ray.wait(list(asked), num_returns=len(asked), timeout=BUSY_SECONDS)
+    if waiting:
+        busy = some([roster.name(asked[answer]) for answer in waiting])
+        plan = "Workers there will check their GPU before their first trial." if answered else "Waiting for a free one."
+        notify(f"No GPU of {busy} could be checked in {BUSY_SECONDS} s; they are probably all busy. {plan}")
+    if not answered:
+        answered, waiting = ray.wait(waiting)
+    for answer in waiting:
+        ray.cancel(answer)
+    precisions = set()
+    for answer in answered:
+        try:
+            precisions.add(nodes.result(answer))
+        except UnusableGpu as error:
+            roster.exclude(asked[answer], f"Ray grants a GPU there, but {error}")
+        except ray.exceptions.RayError as error:
+            roster.refresh()
+            if asked[answer] in roster.alive:
+                roster.exclude(asked[answer], f"The check of its GPU failed: {summary_of(str(error))}.")
+    return precisions
+
+
+def _gpu_precision() -> str:
+    checked_gpu()
+    return fast_precision(gpu=True)

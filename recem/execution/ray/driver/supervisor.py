@@ -1,0 +1,250 @@
+"""The driver's side of a study on Ray: it hands out attempts, follows them, and runs again those that go wrong."""
+
+import math
+import re
+import time
+import uuid
+from collections import deque
+from contextlib import ExitStack
+from typing import Any
+
+import ray
+
+from recem.config.options import RunOptions
+from recem.execution.holds import User
+from recem.execution.monitoring.activity import Activity
+from recem.execution.monitoring.curves import CurveListener, Listeners, TensorBoardFiles
+from recem.execution.ray.cluster import nodes
+from recem.execution.ray.cluster.causes import is_node_death, summary_of
+from recem.execution.ray.cluster.roster import Roster
+from recem.execution.ray.cluster.services import Service
+from recem.execution.ray.driver.attempts import Attempt, Inquest
+from recem.execution.ray.driver.loggers import RayMetrics, TuneLogger
+from recem.execution.ray.driver.monitor import MonitorActor
+from recem.execution.ray.driver.shared_inputs import SharedInputs
+from recem.execution.ray.messages import Assignment, Ending, Finished, Interrupted, Lost, TurnedAway
+from recem.execution.ray.worker.shipping import Shipment
+from recem.execution.retries import Retries, Setback, timeout_error
+from recem.records import Outcome
+from recem.search.coordinator import Coordinator
+from recem.search.protocols import Watcher, Workload
+from recem.search.trials import TrialResult, TrialSpec
+
+_LOOK_SECONDS = 1
+_STUCK_SECONDS = 300
+
+
+class Supervisor:
+    def __init__(
+        self, coordinator: Coordinator, workload: Workload, roster: Roster, options: RunOptions, watcher: Watcher
+    ) -> None:
+        store = coordinator.store
+        self.coordinator = coordinator
+        self.attempts: dict[str, Attempt] = {}
+        """Those that have been handed out and have not ended."""
+        self._workload = workload
+        self._roster = roster
+        self._watcher = watcher
+        self._name = f"recem-{re.sub(r'[^A-Za-z0-9_]+', '-', store.study.name)}-{uuid.uuid4().hex[:6]}"
+        self._again: deque[TrialSpec] = deque()
+        self._inquests: list[Inquest] = []
+        self._retries = Retries(lambda avoided: roster.slots(without=avoided) > 0)
+        self._activity = Activity(options.timeout, watcher.notify)
+        self._metrics = RayMetrics(store.study.name)
+        self._looked = -math.inf
+        self._idle_since = time.monotonic()
+        self._overdue = time.monotonic() + nodes.START_SECONDS
+        """When to say that no trial has started; never, once one has."""
+        self._said: set[str] = set()
+        shipment = Shipment.pack(workload.runner(store.study), workload.code)
+        with ExitStack() as stack:
+            self._listeners = self._open_listeners(options)
+            stack.callback(self._listeners.close)
+            self._shared = SharedInputs(self._name, store.folder, watcher.notify, self._activity.forgive)
+            stack.callback(self._shared.close)
+            self._monitor = Service(f"{self._name}-monitor", MonitorActor, (), watcher.notify, self._activity.forgive)
+            stack.callback(self._monitor.close)
+            self._shared.share("shipment", shipment)
+            self._shared.share_routes()
+            self.close = stack.pop_all().close
+
+    def _open_listeners(self, options: RunOptions) -> Listeners:
+        store = self.coordinator.store
+        listeners: dict[str, CurveListener] = {
+            "TensorBoard files": TensorBoardFiles(store.folder),
+            "Ray's metrics": self._metrics,
+        }
+        for number, callback in enumerate(options.callbacks, start=1):
+            listeners[f"callback {number}, {type(callback).__name__}"] = TuneLogger(callback, store, self._workload)
+        return Listeners(listeners, self._watcher.notify)
+
+    @property
+    def is_done(self) -> bool:
+        return self.coordinator.exhausted and not (self.attempts or self._again or self._inquests)
+
+    def assign(self) -> Assignment | None:
+        """The next attempt, or None if there is none for now."""
+        spec = self._again.popleft() if self._again else self.coordinator.ask()
+        if spec is None:
+            return None
+        key = self._workload.inputs_key(spec)
+        if key not in self._shared:
+            self._shared.share(key, self._workload.inputs(spec))
+        avoid = self._retries.nodes_to_avoid(spec.trial_id, self._roster.alive) | self._roster.excluded.keys()
+        assignment = Assignment(uuid.uuid4().hex, spec, self._roster.placement, self._name, key, frozenset(avoid))
+        self.attempts[assignment.attempt] = Attempt(assignment)
+        return assignment
+
+    def started(self, attempt_id: str, actor: Any) -> None:
+        attempt = self.attempts[attempt_id]
+        attempt.actor = actor
+        self._overdue = math.inf
+        self._activity.start(attempt.trial_id)
+        self._listeners.start(attempt.assignment.spec)
+
+    def ended(self, attempt_id: str, ending: Ending | None) -> None:
+        """A node with other code may answer with anything, which comes as None."""
+        self._listen()
+        attempt = self.attempts.pop(attempt_id)
+        is_complete = isinstance(ending, Finished) and ending.outcome.status == "complete"
+        attempt.seconds = self._activity.end(attempt.trial_id, is_complete)
+        if isinstance(ending, Finished) and ending.outcome.status != "failed":
+            self._succeed(attempt, ending)
+            return
+        self._shared.abandon(self._user(attempt.assignment.spec))
+        if isinstance(ending, Finished) and (ending.outcome.misused or ending.outcome.refusal):
+            self._store(attempt.assignment.spec, ending.outcome, attempts=1)
+        elif isinstance(ending, Finished):
+            self._fail(attempt, Setback(ending.outcome.fault or "error", ending.outcome, ending.nodes))
+        elif isinstance(ending, TurnedAway):
+            if ending.unfit_node:
+                self._roster.exclude(ending.unfit_node, ending.reason)
+            self._again.append(attempt.assignment.spec)
+        elif isinstance(ending, Interrupted):
+            self._fail(attempt, attempt.setback("cluster", ending.error, self._roster))
+        else:
+            self._lose(attempt, ending or Lost("its answer could not be understood"))
+
+    def is_stuck(self) -> bool:
+        """Whether nothing runs, and an attempt that has been handed out waits for what it may never get.
+
+        It may avoid every node that is left. Or Tune may keep an idle worker on the only node that it could use.
+        """
+        if self._activity.running or not self._roster.slots():
+            self._idle_since = time.monotonic()
+            return False
+        avoided = [attempt.assignment.avoid for attempt in self.attempts.values()]
+        if any(avoided) and time.monotonic() - self._idle_since > _STUCK_SECONDS:
+            return True
+        return any(not self._roster.slots(without=avoid) for avoid in avoided)
+
+    def take_back(self) -> None:
+        """The attempts that have not started are handed out anew."""
+        self._again.extend(attempt.assignment.spec for attempt in self.attempts.values())
+        self.attempts.clear()
+        self._idle_since = time.monotonic()
+
+    def look(self) -> None:
+        """Call it often. Once a second it checks on the nodes, the actors and the running trials."""
+        if time.monotonic() - self._looked < _LOOK_SECONDS:
+            return
+        self._looked = time.monotonic()
+        self._look_at_nodes()
+        self._pass_on_cache_warnings()
+        self._listen()
+        self._end_silent_attempts()
+        for inquest in list(self._inquests):
+            if setback := inquest.verdict():
+                self._inquests.remove(inquest)
+                self._fail(inquest.attempt, setback)
+        self.coordinator.publish(self._activity.snapshot())
+        progress = self.coordinator.progress()
+        self._metrics.progress(progress)
+        self._watcher.progress(progress)
+
+    def _look_at_nodes(self) -> None:
+        roster = self._roster
+        roster.refresh()
+        roster.refuse_if_hopeless("\nFinished trials are stored, and the same command resumes.")
+        self.coordinator.slots = max(roster.slots(), 1)
+        if not roster.slots():
+            usable = [roster.alive[node] for node in roster.usable]
+            self._say_once(f"Waiting for nodes. {roster.placement.shortfall(usable)}")
+        elif self._looked > self._overdue:
+            self._overdue = math.inf
+            self._watcher.notify(nodes.why_idle())
+
+    def _listen(self) -> None:
+        for update in self._monitor.call("exchange", self._roster.verdicts):
+            attempt = self.attempts.get(update.attempt)
+            if attempt is None or attempt.actor is None:
+                continue
+            attempt.processes = update.processes
+            running = self._activity.running[attempt.trial_id]
+            running.node = attempt.where(self._roster)
+            running.log = update.processes[0].log
+            self._activity.advance(attempt.trial_id, update.reports[-1] if update.reports else None)
+            self._listeners.report(attempt.assignment.spec, update.reports)
+
+    def _end_silent_attempts(self) -> None:
+        """Its ranks end with the actor that made them."""
+        silent = self._activity.check()
+        for attempt in self.attempts.values():
+            if attempt.trial_id in silent and not attempt.has_timed_out:
+                attempt.has_timed_out = True
+                ray.kill(attempt.actor)
+
+    def _succeed(self, attempt: Attempt, ending: Finished) -> None:
+        attempts = self._retries.attempts(attempt.trial_id) + 1
+        for node, reason in self._retries.succeeded(attempt.trial_id, ending.nodes).items():
+            self._roster.exclude(node, reason)
+        self._store(attempt.assignment.spec, ending.outcome, attempts)
+
+    def _lose(self, attempt: Attempt, lost: Lost) -> None:
+        roster = self._roster
+        if attempt.has_timed_out:
+            error = timeout_error(self._activity.timeout or 0, attempt.where(roster))
+            self._fail(attempt, attempt.setback("timeout", error, roster, attempt.nodes))
+        elif attempt.processes:
+            self._inquests.append(Inquest(attempt, lost, roster))
+        else:  # the trial has not begun, so it is not to blame
+            roster.refresh()
+            may_be_unfit = roster.is_checking or not roster.excluded.keys() <= attempt.assignment.avoid
+            if may_be_unfit or is_node_death(lost.error):
+                self._again.append(attempt.assignment.spec)
+            else:
+                error = f"Its worker could not start: {summary_of(lost.error)}"
+                self._fail(attempt, attempt.setback("cluster", error, roster, roster.named_in(lost.error)))
+
+    def _fail(self, attempt: Attempt, setback: Setback) -> None:
+        spec = attempt.assignment.spec
+        if setback.nodes & self._roster.excluded.keys():
+            setback = Setback("cluster", setback.outcome)
+        attempts = self._retries.attempts(spec.trial_id) + 1
+        if outcome := self._retries.failed(spec.trial_id, setback):
+            self._watcher.notify(f"Trial {spec.trial_id} failed: {outcome.error}")
+            self._store(spec, outcome, attempts)
+            return
+        where = f"It failed on {', '.join(map(self._roster.name, setback.nodes))}: " if setback.kind == "error" else ""
+        self._watcher.notify(f"Trial {spec.trial_id} runs again. {where}{setback.outcome.error}")
+        self._again.append(spec)
+
+    def _store(self, spec: TrialSpec, outcome: Outcome, attempts: int) -> None:
+        outcome.facts.setdefault("world_size", self._roster.placement.workers)
+        self.coordinator.publish(self._activity.snapshot())
+        self._listeners.end(spec, outcome)
+        self.coordinator.tell(TrialResult(spec, outcome, attempts))
+        self._shared.end(self._user(spec), self.coordinator.plan.seeds_in_use())
+        self._pass_on_cache_warnings()  # after the last trial there is no further look
+
+    def _pass_on_cache_warnings(self) -> None:
+        for warning in self._shared.warnings():
+            self._say_once(warning)
+
+    def _user(self, spec: TrialSpec) -> User:
+        return User(spec.trial_id, spec.seed, self._name)
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._watcher.notify(text)

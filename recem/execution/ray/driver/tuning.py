@@ -1,0 +1,164 @@
+"""Runs a supervisor's attempts as Tune's trials. Tune retries none: the supervisor decides whether, and where."""
+
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from recem.execution.ray.cluster.connection import environment, silenced
+from recem.execution.ray.driver.supervisor import Supervisor
+from recem.execution.ray.messages import Assignment, Ending, Lost
+from recem.execution.ray.worker.trainable import RecemTrial
+
+_LEAST_WAVE = 500
+_WAVE_PER_SLOT = 50
+_PAUSE_SECONDS = 0.1
+_TUNE = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # the store is what a study resumes from
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class _Stuck(Exception):
+    """Ends a wave whose attempts wait for nodes that have gone. Tune cannot change what a trial has asked for."""
+
+
+def run_on_tune(supervisor: Supervisor) -> None:
+    """Tune's cost per trial grows with the trials it has seen, so a long study runs in waves."""
+    supervisor.look()
+    while not supervisor.is_done:
+        if first := supervisor.assign():
+            slots = supervisor.coordinator.slots
+            pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}
+            with environment(_TUNE | pending), silenced("ray.tune"), _orderly_interrupt() as interrupted:
+                searcher = _Searcher(supervisor, first, most=max(_LEAST_WAVE, _WAVE_PER_SLOT * slots))
+                _run_wave(searcher, _Recorder(supervisor, interrupted))
+            supervisor.take_back()
+        else:
+            time.sleep(_PAUSE_SECONDS)
+        supervisor.look()
+
+
+@contextmanager
+def _orderly_interrupt() -> Iterator[threading.Event]:
+    """Tune frees its workers after an Exception, but not after Ctrl-C. In a user's own session they would stay."""
+    interrupted = threading.Event()
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield interrupted
+        return
+
+    def note(number: int, frame: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if interrupted.is_set():
+            raise KeyboardInterrupt from None
+
+
+def _run_wave(searcher: "_Searcher", recorder: "_Recorder") -> None:
+    with tempfile.TemporaryDirectory(prefix="recem-") as scratch, suppress(_Stuck):
+        tune.run(
+            RecemTrial,
+            name="recem",
+            search_alg=searcher,
+            scheduler=_Queue(),
+            callbacks=[recorder],
+            num_samples=-1,
+            reuse_actors=True,
+            max_failures=0,
+            raise_on_failed_trial=False,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            storage_path=scratch,
+            verbose=0,
+        )
+
+
+class _Searcher(Searcher):
+    def __init__(self, supervisor: Supervisor, first: Assignment, most: int) -> None:
+        super().__init__()
+        self.supervisor = supervisor
+        self.first: Assignment | None = first
+        self.left = most
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        """While any attempt runs, it may still have to be run again."""
+        if not self.left:
+            return Searcher.FINISHED
+        assignment = self.first or self.supervisor.assign()
+        self.first = None
+        if assignment is None:
+            return None if self.supervisor.attempts else Searcher.FINISHED
+        self.left -= 1
+        return {"assignment": assignment}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+
+class _Recorder(tune.Callback):
+    """Ended attempts are passed on at the end of Tune's step, where it lets an error through as it is."""
+
+    def __init__(self, supervisor: Supervisor, interrupted: threading.Event) -> None:
+        self.supervisor = supervisor
+        self.interrupted = interrupted
+        self.ended: dict[str, Ending | None] = {}
+
+    def __reduce__(self) -> tuple[Callable[[], Any], tuple[()]]:
+        return tune.Callback, ()  # Tune pickles its callbacks, and never needs this one back
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.supervisor.started(_attempt(trial), trial.temporary_state.ray_actor)
+
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        self.ended[_attempt(trial)] = result.pop("ending", None)  # or Tune would hold every trial's tables in memory
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        # `trial.get_error()` looks in Tune's storage, which has the file only once Tune has synced it.
+        error = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
+        if _attempt(trial) in self.supervisor.attempts:
+            self.ended.setdefault(_attempt(trial), Lost(error))
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        while self.ended:
+            self.supervisor.ended(*self.ended.popitem())
+        if self.interrupted.is_set():
+            raise InterruptedError
+        self.supervisor.look()
+        if self.supervisor.is_stuck():
+            raise _Stuck
+
+
+def _attempt(trial: Any) -> str:
+    return trial.config["assignment"].attempt
+
+
+class _Queue(FIFOScheduler):
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """A free worker goes to the newest trial, which is the least likely to have one of its own starting.
+
+        Tune would kill that one, and with trials shorter than a worker's start, some would never get to work.
+        """
+        newest = tune_controller.get_trials()[-1:]
+        return next((trial for trial in newest if trial.status == trial.PENDING), None)

@@ -1,0 +1,140 @@
+"""One process of a trial: the trainable itself, or one of its DeepSpeed ranks."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import ray
+import torch
+from torch import distributed
+
+from recem.concept.training.distributed import DistContext
+from recem.errors import ClusterFault, UnusableGpu
+from recem.execution.holds import User
+from recem.execution.ray.cluster.causes import Process, summary_of
+from recem.execution.ray.cluster.services import ServiceClient
+from recem.execution.ray.driver.monitor import Reporter
+from recem.execution.ray.messages import Assignment, Ending, Finished, Interrupted, TurnedAway
+from recem.execution.ray.worker.interfaces import choose_interface
+from recem.execution.ray.worker.remote_cache import RemoteCache, Routes
+from recem.execution.ray.worker.shipping import Shipment
+from recem.records import Outcome, Report
+from recem.runtime.devices import CPU, checked_gpu
+from recem.search.protocols import TrialContext, TrialRunner
+
+
+class Grant(NamedTuple):
+    """What Ray has given a worker."""
+
+    node: str
+    gpus: list[str]
+
+
+class _Loaded(NamedTuple):
+    shipment: Shipment
+    runner: TrialRunner
+    routes: Routes
+
+
+class TrialWorker:
+    """It makes no CUDA call before ``attach``, since CUDA reads its list of visible GPUs only once."""
+
+    def __init__(self, first: Assignment, rank: int = 0) -> None:
+        self.dist = DistContext(CPU, first.placement.cpus, rank, first.placement.workers)
+        self._node = ray.get_runtime_context().get_node_id()
+        self._cache = ServiceClient(f"{first.study}-cache")
+        self._monitor = ServiceClient(f"{first.study}-monitor")
+        self._on_gpu = bool(first.placement.gpus)
+        self._loaded: _Loaded | None = None
+        self._inputs_key = ""
+        self._inputs: Any = None
+
+    def __repr__(self) -> str:
+        return f"recem rank {self.dist.rank} of {self.dist.size}"
+
+    def processes(self) -> list[Process]:
+        return [Process.this(self._node)]
+
+    def grant(self) -> Grant:
+        return Grant(self._node, ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
+
+    def attach(self, grants: list[Grant]) -> TurnedAway | Interrupted | None:
+        """Take this worker's device, and load the user's code. ``grants`` are those of all the trial's workers."""
+        try:
+            if self._on_gpu:
+                self._take_gpu(grants)
+            shipment: Shipment = self._fetch("shipment")
+            routes: Routes = self._fetch("routes")
+        except UnusableGpu as error:
+            return TurnedAway(self._node, f"Ray grants a GPU there, but {error}")
+        except ClusterFault as fault:
+            return Interrupted(str(fault))
+        try:
+            self._loaded = _Loaded(shipment, shipment.unpack(), routes)
+        except Exception as error:
+            return TurnedAway(self._node, f"It cannot load your code: {type(error).__name__}: {error}")
+        return None
+
+    def _take_gpu(self, grants: list[Grant]) -> None:
+        """As in Ray Train, the ranks on one node see each other's GPUs, so that NCCL can connect them directly."""
+        own = self.grant()
+        visible = sorted({gpu for grant in grants if grant.node == own.node for gpu in grant.gpus})
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
+        device = checked_gpu(visible.index(own.gpus[0]))
+        torch.cuda.set_device(device)
+        self.dist = replace(self.dist, device=device)
+
+    def host(self) -> tuple[str, int]:
+        """Open the store in which the ranks meet, on this node's own address only."""
+        address = ray.util.get_node_ip_address()
+        listener = socket.create_server((address, 0))
+        port = listener.getsockname()[1]
+        self._store = distributed.TCPStore(
+            address, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+        )
+        return address, port
+
+    def join(self, address: str, port: int) -> None:
+        choose_interface(ray.util.get_node_ip_address())
+        self.dist.join(self._store if self.dist.rank == 0 else distributed.TCPStore(address, port))
+
+    def run(self, assignment: Assignment, processes: Sequence[Process]) -> Ending:
+        """``processes`` are all the trial's."""
+        if self._loaded is None and (refusal := self.attach([self.grant()])):
+            return refusal
+        for stream in (sys.stdout, sys.stderr):  # one log holds the prints of many trials
+            print(f"--- recem trial {assignment.spec.trial_id} ---", file=stream, flush=True)
+        try:
+            if self.dist.rank > 0:  # its curves, tables and model are the first rank's again
+                whole = self._train(assignment, lambda report: None, lambda: None)
+                outcome = Outcome(whole.status, whole.error, facts=whole.facts)
+            else:
+                with closing(Reporter(self._monitor, assignment.attempt, processes)) as reporter:
+                    outcome = self._train(assignment, reporter.report, reporter.step)
+        except ClusterFault as fault:
+            return Interrupted(str(fault))
+        outcome.facts["node"] = f"{outcome.facts['node']}/{self._node[:6]}"
+        return Finished(outcome, frozenset([self._node]))
+
+    def _train(self, assignment: Assignment, on_report: Callable[[Report], None], on_step: Callable) -> Outcome:
+        assert self._loaded is not None
+        spec = assignment.spec
+        if self._inputs_key != assignment.inputs_key:
+            self._inputs = self._fetch(assignment.inputs_key)
+            self._inputs_key = assignment.inputs_key
+        self._loaded.shipment.enter_folder()  # Tune, or the last trial, may have left it
+        user = User(spec.trial_id, spec.seed, assignment.study)
+        cache = RemoteCache(self._cache, self._loaded.routes, user, on_report)
+        context = TrialContext(self.dist, cache, on_report, on_step, cache.copy_images)
+        return self._loaded.runner.run(spec, self._inputs, context)
+
+    def _fetch(self, key: str) -> Any:
+        (reference,) = self._cache.call("fetch", key)
+        try:
+            return ray.get(reference)
+        except ray.exceptions.RayError as error:
+            raise ClusterFault(f"Its inputs did not arrive: {summary_of(str(error))}") from None

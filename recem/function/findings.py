@@ -1,0 +1,103 @@
+"""What a study of a training function has to say beyond any other: its learning curves, and their checks."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from recem.analysis.confirmation.paired import is_constant
+from recem.analysis.findings import Findings
+from recem.analysis.health import checks, learning
+from recem.config.metrics import is_on_test, lower_is_better, monitored
+from recem.config.space import Point
+from recem.errors import listed
+
+_MOST_WATCHED = 3
+_MOST_SHOWN = 4
+_MOST_CURVES = 6
+
+
+class FunctionFindings(Findings):
+    def watched_metrics(self) -> list[str]:
+        """Those that the study declares or shows come first. One whose direction is unclear is not analysed."""
+        named = [*(metric.name for metric in self.study.metrics), *self.study.show]
+        returned = [name for name in self.metric_columns if name not in self.study.objectives and not is_on_test(name)]
+        usable = [name for name in returned if lower_is_better(self.study.metric(name)) is not None]
+        usable = [name for name in usable if self.explored[name].notna().any()]
+        return [name for name in usable if name in named] or usable[:_MOST_WATCHED]
+
+    def usually_shown(self) -> list[str]:
+        return sorted(self.metric_columns, key=lambda name: not is_on_test(name))[:_MOST_SHOWN]
+
+    @property
+    def setting(self) -> str:
+        return "the given training function and its data"
+
+    def limits(self) -> list[str]:
+        limits = []
+        if by_seed := [measure.name for measure in self.confirmed_measures if not measure.samples]:
+            limits.append(
+                f"For {listed(by_seed)}, intervals reflect only the variation between seeds, and not that between "
+                "samples of data."
+            )
+        if absent := [name for name in (*self.study.show, *self.study.margins) if name not in self.study.columns]:
+            limits.append(f"No trial has returned {listed(absent)}.")
+        return limits
+
+    def recommended_settings(self) -> Point:
+        return self.study.values(self.recommended_point)
+
+    def command(self, point: Point, trial: Mapping[str, Any] | None = None) -> str:
+        assert self.study.function is not None
+        config = f"config = {self.study.function.as_given(self.study.values(point))!r}"
+        return config if trial is None else f"{config}  # with trial.seed = {trial['seed']}"
+
+    def own_checks(self) -> Iterator[checks.Check]:
+        yield from self._seed_check()
+        if self.explored.empty or self.study.tune_each:
+            return
+        sampled = self.sampled
+        epochs = self.store.details("epochs", sampled.index)
+        monitor, sign = self.monitor
+        if monitor is None or epochs.empty:
+            if self.study.prune:
+                text = "No trial can be pruned: give trial.report the objective, or a value named like a loss."
+                yield checks.Check("pruning", False, text)
+            return
+        position = epochs.groupby("trial_id").cumcount() + 1
+        first_rung = math.ceil(sampled["epochs_run"].median() / 4)
+        early = epochs[position == first_rung].set_index("trial_id")[monitor]
+        yield from checks.of_pruning(-sign * early, sampled[self.objective.name], self.objective, monitor)
+
+    def _seed_check(self) -> Iterator[checks.Check]:
+        by_configuration = self.complete.groupby("config_id")[self.objective.name]
+        repeated = [is_constant(scores.to_numpy()) for _, scores in by_configuration if len(scores) > 1]
+        if len(repeated) > 1 and all(repeated):
+            text = (
+                f"Every seed gave the same {self.objective.name}, so further seeds add no evidence. If training is "
+                "random, pass trial.seed to it."
+            )
+            if not self.objective.samples:
+                text += " For an interval, return one score per sample, or declare an accuracy's samples."
+            yield checks.Check("seeds", False, text, urgent=not self.objective.samples)
+
+    @property
+    def _logged(self) -> list[str]:
+        return self.store.schemas["epochs"].names[2:]
+
+    @property
+    def monitor(self) -> tuple[str | None, int]:
+        return monitored(self._logged, self.objective.declaration)
+
+    def learning_curves(self, trials: Iterable[str]) -> pd.DataFrame:
+        """recem does not know which epoch a function keeps, so the monitor's best is marked as kept."""
+        epochs = self.store.details("epochs", trials)
+        monitor, sign = self.monitor
+        names = [name for name in self._logged if not is_on_test(name)]
+        names = [name for place, name in enumerate(names) if place < _MOST_CURVES or name == monitor]
+        best = (sign * epochs[monitor]).dropna().groupby(epochs["trial_id"]).idxmax() if monitor else []
+        # The function's own names may be those of the added columns.
+        values = epochs[names].set_axis([f"value{place}" for place in range(len(names))], axis=1)
+        table = epochs[["trial_id", "epoch"]].assign(stage="", kept=epochs.index.isin(best)).join(values)
+        return learning.long_form(table, dict(zip(values, names, strict=True)))

@@ -1,0 +1,81 @@
+"""A training function's settings: which are searched and which are fixed, once the flags are laid over the study."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from recem.config.options import RunOptions
+from recem.config.space import MOST_SETTINGS, Choice, Point, Range, corners
+from recem.config.study import Study, set_by_all
+from recem.errors import InputError, some, unknown
+from recem.function.settings import Setting, read_text
+from recem.search.planning.declaration import check_assignments
+
+
+class FunctionSpace:
+    """Its dicts are by the function's own names, and hold the function's own values."""
+
+    def __init__(self, study: Study, options: RunOptions, tune_each: bool) -> None:
+        declared = _declared_values(study)
+        self.assigned = {name: read_text(name, text, _require(declared, name)) for name, text in options.fixed.items()}
+        self.varied = {name: _read_range(name, span, _require(declared, name)) for name, span in options.vary.items()}
+        self.searched = {name: span for name, span in study.space.items() if name not in self.assigned} | self.varied
+        self.defaults = {**study.defaults, **study.fixed, **self.assigned}
+        if tune_each:  # it has no trial of the defaults, so a setting that each configuration gives needs none
+            first = next(iter(study.compare.values()))
+            self.defaults = {name: first[name] for name in first if set_by_all(study, name)} | self.defaults
+        self._check(declared)
+        check_assignments(study, options)
+
+        self.settings: dict[str, Setting] = {}
+        for name, default in self.defaults.items():
+            compared = [values[name] for values in study.compare.values() if name in values]
+            ends = corners(self.searched[name]) if name in self.searched else ()
+            is_overridden = tune_each and set_by_all(study, name) and isinstance(default, Real) and default in compared
+            values = [*ends, *compared] if is_overridden else [default, *ends, *compared]
+            self.settings[name] = Setting(name, values, self.searched.get(name))
+
+    def _check(self, declared: Mapping[str, Any]) -> None:
+        if missing := [name for name in declared if name not in self.defaults]:
+            raise InputError(f"defaults has no value for {some(missing)}. It is the configuration to beat.")
+        if len(self.searched) > MOST_SETTINGS:
+            raise InputError(f"A study searches at most {MOST_SETTINGS} settings; this one has {len(self.searched)}.")
+
+    def stored(self, values: Mapping[str, Any]) -> Point:
+        """By column."""
+        return {self.settings[name].column: self.settings[name].stored(value) for name, value in values.items()}
+
+    def stored_ranges(self) -> dict[str, Range]:
+        """By column."""
+        return {
+            self.settings[name].column: self.settings[name].stored_range(span) for name, span in self.searched.items()
+        }
+
+
+def _declared_values(study: Study) -> dict[str, list[Any]]:
+    """Every value that the study names, by setting."""
+    declared: dict[str, list[Any]] = {}
+    for values in (study.defaults, study.fixed, *study.compare.values()):
+        for name, value in values.items():
+            declared.setdefault(name, []).append(value)
+    for name, span in study.space.items():
+        declared.setdefault(name, []).extend(corners(span))
+    return declared
+
+
+def _require(declared: dict[str, list[Any]], name: str) -> list[Any]:
+    if name not in declared:
+        raise unknown("setting", name, declared)
+    return declared[name]
+
+
+def _read_range(name: str, span: Range, declared: list[Any]) -> Range:
+    """A range from the command line has texts for its choices, and floats for its ends."""
+    if isinstance(span, Choice):
+        return Choice(*(read_text(name, value, declared) for value in span.values))
+    numbers = [value for value in declared if type(value) in (int, float)]
+    is_whole = bool(numbers) and all(isinstance(value, int) for value in numbers)
+    if is_whole and span.low == int(span.low) and span.high == int(span.high):
+        return replace(span, low=int(span.low), high=int(span.high))
+    return span

@@ -1,0 +1,159 @@
+"""The workload of a user's ``train(config, trial)`` function."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+
+from recem.config.metrics import Metric, Stage, sign
+from recem.config.options import RunOptions
+from recem.config.requirements import Requirement
+from recem.config.space import Choice, Point, to_json
+from recem.config.study import Study, is_comparison, names_an_objective
+from recem.errors import InputError, Notify, some
+from recem.function.returns import metric_column
+from recem.function.runner import TRAIN, FunctionRunner
+from recem.function.settings import taken_columns
+from recem.function.space import FunctionSpace
+from recem.search.planning.declaration import common_fields, declared_metrics, flags, objective_names
+from recem.search.protocols import Machines, Needs
+from recem.search.trials import Configuration, TrialSpec
+from recem.store.manifest import FunctionFacts, StudyManifest
+from recem.store.schemas import FUNCTION_EPOCHS, TRIAL_FACTS, floats
+from recem.user_code.fingerprint import UserCode, package_versions
+from recem.user_code.reads.places import Surroundings, absolute
+from recem.workloads.facts import Provenance
+
+if TYPE_CHECKING:
+    from recem.execution.placement import Placement
+
+_PACKAGES = ("numpy", "optuna", "pyarrow", "ray")
+
+
+class FunctionWorkload:
+    def __init__(
+        self, study: Study, options: RunOptions, stored: StudyManifest | None, out: Path | None, notify: Notify
+    ) -> None:
+        """``out`` is the study's folder, if that is local."""
+        assert study.train is not None
+        _check_usable(study, options)
+        self._train = study.train
+        self._out = out
+        self.subjects: dict[str, np.ndarray] = {}
+        tune_each = stored.tune_each if stored and study.compare else is_comparison(study)
+        space = FunctionSpace(study, options, tune_each)
+        self._settings = space.settings
+        objects = {
+            f"the value of {name}": setting.objects for name, setting in space.settings.items() if setting.objects
+        }
+        self.code = UserCode({TRAIN: study.train} | objects)
+        self._packages = sorted({*_PACKAGES, *self.code.libraries()})
+        self.asked = self._describe(study, options, space, tune_each)
+        for name in (*self.asked.objectives, *(claim["metric"] for claim in self.asked.claims)):
+            sign(self.asked.metric(name))  # refuses an unclear direction
+        if whole := [name for name, span in self.asked.ranges.items() if not isinstance(span, Choice) and span.whole]:
+            notify(f"Searched in whole numbers, since the range and the default are integers: {some(whole)}.")
+
+    def _describe(self, study: Study, options: RunOptions, space: FunctionSpace, tune_each: bool) -> StudyManifest:
+        settings = space.settings
+        ranges = space.stored_ranges()
+        objectives = [self._metric_column(name) for name in objective_names(study, options)]
+        setting_columns = {setting.column: setting.column_type for setting in settings.values()}
+        assigned = {name: settings[name].stored(value) for name, value in space.assigned.items()}
+        varied = {name: settings[name].stored_range(span) for name, span in space.varied.items()}
+        fields = common_fields(study, options, tune_each)
+        requirements = map(Requirement.parse, fields["require"])
+        fields["require"] = [str(replace(one, metric=self._metric_column(one.metric))) for one in requirements]
+        fields["show"] = [self._metric_column(name) for name in study.show]
+        fields["claims"] = [claim | {"metric": self._metric_column(claim["metric"])} for claim in fields["claims"]]
+        return StudyManifest(
+            **fields,
+            workload="function",
+            function=FunctionFacts(
+                names={setting.column: name for name, setting in settings.items()},
+                literals={setting.column: setting.literals for setting in settings.values() if setting.literals},
+            ),
+            fixed=space.stored({name: value for name, value in space.defaults.items() if name not in space.searched}),
+            defaults=space.stored(space.defaults),
+            space={column: to_json(span) for column, span in ranges.items()},
+            compare={label: space.stored(values) for label, values in study.compare.items()},
+            objectives=objectives,
+            metrics=[self._declaration(metric) for metric in declared_metrics(study, options)],
+            affects={stage: list(ranges) for stage in get_args(Stage)},
+            columns=TRIAL_FACTS | setting_columns | floats(*objectives),
+            epoch_columns=FUNCTION_EPOCHS,
+            command=[*options.command, *flags(options, assigned, varied)],
+            versions=package_versions(self._packages),
+        )
+
+    def _metric_column(self, name: str) -> str:
+        return metric_column(name, taken_columns(self._settings.values()))
+
+    def _declaration(self, metric: Metric) -> Metric:
+        if metric.undefined == "unreached":
+            raise InputError(f"{metric.name}: a train function's metric needs a number for undefined, or 'missing'.")
+        return replace(metric, name=self._metric_column(metric.name))
+
+    def configure(self, study: StudyManifest, point: Point) -> Configuration:
+        values = study.values(point)
+        columns = [setting.column for setting in self._settings.values() if setting.fits_column(values[setting.column])]
+        return Configuration(values, {column: values[column] for column in columns})
+
+    def as_given(self, point: Point) -> dict[str, Any]:
+        return {name: s.given(point[s.column]) for name, s in self._settings.items() if s.column in point}
+
+    def check(self, known: Sequence[Configuration]) -> Needs:
+        return Needs(whole_gpu=True)  # its use of memory is unknown
+
+    def settle(self, study: StudyManifest, known: Sequence[Configuration], machines: Machines) -> None:
+        """The function chooses its own precision, and loads its own data."""
+
+    def inputs_key(self, spec: TrialSpec) -> str:
+        return "none"
+
+    def inputs(self, spec: TrialSpec) -> None:
+        return None
+
+    def runner(self, study: StudyManifest) -> FunctionRunner:
+        objectives = [study.metric(name) for name in study.objectives]
+        provenance = Provenance(study.code_id, self._packages)
+        surroundings = Surroundings(
+            modules={name: file.label for name, file in self.code.files.items()},
+            sources=frozenset(file.path for file in self.code.files.values()),
+            out=absolute(self._out) if self._out else None,
+            since=self.code.recorded_at,
+        )
+        return FunctionRunner(self._train, list(self._settings.values()), objectives, provenance, surroundings)
+
+    def notes_on_resuming(self, study: StudyManifest) -> list[str]:
+        return []
+
+    def final_cost(self, study: StudyManifest) -> float:
+        return 1.0
+
+    def idle_settings(self) -> tuple[str, ...]:
+        return ()
+
+    def estimate(
+        self, study: StudyManifest, known: Sequence[Configuration], placement: "Placement", trials: int
+    ) -> dict[str, Any]:
+        """Timing the function would mean running a whole trial."""
+        return {"seconds": None}
+
+
+def _check_usable(study: Study, options: RunOptions) -> None:
+    assert study.train is not None
+    unusable = {"--dataset": options.dataset, "--data": options.data, "--preset": options.preset}
+    if given := [flag for flag, value in unusable.items() if value is not None]:
+        raise InputError(f"{' and '.join(given)} cannot be used with a train function, which loads its own data.")
+    if options.workers > 1:
+        raise InputError("A train function runs in one process, so leave out --workers-per-trial.")
+    if not (options.objectives or names_an_objective(study)):
+        raise InputError("A study of a train function needs an objective: the name of a metric that it returns.")
+    try:
+        inspect.signature(study.train).bind("config", "trial")
+    except TypeError as error:
+        raise InputError(f"The train function must take (config, trial): {error}.") from None

@@ -1,0 +1,189 @@
+"""The report on anyone's table of trials."""
+
+import numpy as np
+import pandas as pd
+
+import recem
+from recem.analysis.external.findings import TableFindings
+from recem.analysis.health import checks
+from recem.analysis.search_progress import best_so_far
+from recem.analysis.sensitivity.ranking import Sensitivity
+from recem.analysis.sensitivity.tables import matters
+from recem.analysis.summary import summarize
+from recem.analysis.surrogate.factors import switch_off
+from recem.config.space import Point
+from recem.errors import counted, listed
+from recem.report.document import (
+    ANSWER,
+    EFFECTS,
+    FAILURES,
+    FINDINGS,
+    HEALTH,
+    SEARCH,
+    TRIALS,
+    Bullets,
+    Command,
+    Document,
+    Notice,
+    Table,
+    Text,
+    Verdict,
+)
+from recem.report.sections import checks as check_sections
+from recem.report.sections import listings
+from recem.report.sections.course import progress_figure
+from recem.report.sections.sensitivity import add_effects, chief_evidence, fit_blocks, heading_of
+from recem.report.text import methods
+from recem.report.text import sensitivity_sentences as sentences
+from recem.report.text.glossary import explain_terms
+from recem.report.text.labels import Labels
+from recem.report.text.wording import Scale, exact_text, safe_text, significant
+
+_MOST_IN_A_HEADLINE = 2
+
+
+def table_report(findings: TableFindings) -> Document:
+    table = findings.table
+    labels = Labels.of_table(findings)
+    document = Document(
+        f"Sensitivity of {table.name}", "Which settings matter, and how sure is that?", codes=labels.codes
+    )
+    results = findings.sensitivities
+    scales = [Scale.of(labels, name) for name in results]
+    found = results[scales[0].name]
+    values = _values_to_set(findings, found)
+    marks = {"recommended": values} if values else {}
+    _add_answer(document, findings, scales[0], values)
+    _add_findings(document, findings, scales, values)
+    add_effects(document, results, labels, marks, has_answer=bool(values), hidden=table.hidden_settings)
+    document.add(EFFECTS, *map(Text, sentences.margin_sentences(scales)))
+    check_sections.add_failures(document, results, labels, marks)
+    _add_search(document, findings, scales)
+    check_sections.add_checks(document, findings.checks, labels)
+    document.add(TRIALS, listings.of_table(findings, labels))
+    facts = {
+        "Table": f"{table.name}, {len(findings.trials):,} rows",
+        "Fingerprint": table.fingerprint,
+        "Ranges": "From the smallest to the largest value in the table; a column with few values is a grid",
+        "Margin": ", ".join(f"{scale.margin_text} for {scale.words}" for scale in scales),
+        "Version": f"recem {recem.__version__}",
+    }
+    document.add_methods(methods.of_table(findings, labels), facts)
+    document.summary = summarize(findings) | {"files": document.files()}
+    explain_terms(document)
+    return document
+
+
+def _values_to_set(findings: TableFindings, found: Sensitivity) -> Point:
+    """The best values of the settings that matter, less those that the others' values switch off."""
+    if not (best := findings.recommendation):
+        return {}
+    ranked = [part for part in (found.advised, found) if part.verdict == "ranked"]
+    names = [name for name, index in ranked[0].indices.items() if matters(index)] or sentences.leading(ranked[0])
+    names += [name for name, effect in found.effects.items() if effect.advised != effect.best]
+    names += [factor.name for factor in found.failures.restricted] if found.failures else []
+    levels = switch_off(found.factors, np.array([[found.effects[factor.name].advised for factor in found.factors]]))[0]
+    active = [factor.name for factor, level in zip(found.factors, levels, strict=True) if level < len(factor.values)]
+    return {name: best[name] for name in names if name in active}
+
+
+def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Verdict:
+    if not values:
+        if found.verdict != "no_effect":
+            return Verdict("No answer yet", "The trials cannot tell", "none")
+        where = "where training works" if found.failures else "in these ranges"
+        return Verdict(f"Any values will do {where}", "No setting matters", "sure")
+    action = f"Set the {len(values)} settings that matter"
+    if len(values) <= _MOST_IN_A_HEADLINE:
+        texts = [
+            f"{labels[name]} to about {significant(float(value), 2)}"
+            if found.effects[name].factor.continuous
+            else f"{labels[name]} to {exact_text(value)}"
+            for name, value in values.items()
+        ]
+        action = f"Set {listed(texts)}"
+    return Verdict(
+        action, "Rough estimate, not tested" if sentences.roughness(found) else "Estimated, not tested", "unsure"
+    )
+
+
+def _add_answer(document: Document, findings: TableFindings, scale: Scale, values: Point) -> None:
+    found = findings.sensitivities[scale.name]
+    hidden = findings.table.hidden_settings
+    verdict = _verdict(found, values, scale.labels)
+    parts = [sentences.direction_sentence(scale)]
+    if values:
+        parts.append(
+            f"These values are estimated from {counted(found.rows, 'trial')}. Train them before you rely on them."
+        )
+    parts.append(sentences.verdict_sentence(found, scale, hidden))
+    if found.verdict == "inconclusive" and found.needed and not (values or found.seeds_needed or hidden):
+        parts.append("Draw new configurations at random or from a Sobol sequence, two seeds each, and run this again.")
+    text = Text(" ".join(parts + sentences.roughness(found)), see=heading_of(scale))
+    document.add(ANSWER, verdict, *(Notice(f"Warning: {doubt}") for doubt in findings.doubts), text)
+    document.headline += [f"{verdict.text} ({verdict.aside}).", text.text]
+    if values:
+        document.add(ANSWER, _answer_table(found, scale, values))
+    document.add(ANSWER, *(Notice(f"Warning: {warning}") for warning in findings.table.warnings))
+    if failures := found.failures:
+        count = f"{failures.failed.sum():,} of the {counted(failures.trials, 'trial')}"
+        document.add(ANSWER, Notice(f"{count} ended without a score, or collapsed.", see=FAILURES))
+    for check in checks.of_edges(scale.name, found):
+        if not (check.ok or check.undecided):
+            document.add(ANSWER, Notice(scale.labels.reword(check.text), see=HEALTH))
+    if values:
+        document.add(ANSWER, Command("To copy them", f"config = {values!r}"))
+        document.headline.append(f"  config = {values!r}")
+
+
+def _answer_table(found: Sensitivity, scale: Scale, values: Point) -> Table:
+    effects = {name: found.advised.effects[name] for name in values}
+    shown = pd.DataFrame(
+        {
+            "Setting": scale.labels.say(name, title=True),
+            "Set to": exact_text(values[name]),
+            "Safe values": safe_text(effect),
+            f"Gain over its worst value{scale.gap_unit} [90% interval]": scale.effect_size(effect),
+        }
+        for name, effect in effects.items()
+    )
+    records = [[name, values[name], safe_text(e), e.size, e.at_least, e.at_most] for name, e in effects.items()]
+    data = pd.DataFrame(records, columns=["setting", "recommended", "safe", "gain", "low", "high"], dtype=object)
+    among = " Gains are among the runs that work." if found.advised is not found else ""
+    strong = {(row, 1) for row in range(len(shown))}
+    caption = f"What to set. The margin is {scale.margin_text}.{among}"
+    return Table("answer_settings", caption, scale.in_units(data, gaps=["gain", "low", "high"]), shown, strong)
+
+
+def _add_findings(document: Document, findings: TableFindings, scales: list[Scale], values: Point) -> None:
+    scale, *others = scales
+    hidden = findings.table.hidden_settings
+    found = findings.sensitivities[scale.name]
+    if found.effects:
+        document.add(FINDINGS, chief_evidence(found, scale, {"recommended": values} if values else {}).picture())
+    points = []
+    if failures := " ".join(sentences.failure_sentences(found, scale)):
+        points.append(Text(failures, see=FAILURES))
+        document.headline.append(failures)
+    about_effects = sentences.working_sentences(found, scale) + sentences.leave_alone(found, scale, values)
+    points += [Text(text, see=heading_of(scale)) for text in about_effects]
+    for other in others:
+        its = findings.sensitivities[other.name]
+        text = f"{sentences.direction_sentence(other)} {sentences.verdict_sentence(its, other, hidden)}"
+        points.append(Text(text, see=heading_of(other)))
+        document.headline += [text, *sentences.failure_sentences(its, other)]
+    if points:
+        document.add(FINDINGS, Bullets(points))
+
+
+def _add_search(document: Document, findings: TableFindings, scales: list[Scale]) -> None:
+    table = findings.table
+    main = scales[0]
+    scores = findings.trials[main.name].where(np.isfinite(findings.trials[main.name])).reset_index(drop=True)
+    if scores.count() > 1:
+        progress = pd.DataFrame({"spent": scores.index + 1, "score": scores, "best": best_so_far(scores, main.sign)})
+        document.add(SEARCH, progress_figure(progress, main, "Trials, in the table's order", {}))
+    if not table.hidden_settings:
+        cause = "The choice of fold" if main.name in table.folds else "The seed alone"
+        document.add(SEARCH, *map(Text, sentences.noise_sentences(findings.sensitivities[main.name], main, cause)))
+    document.add(SEARCH, *fit_blocks(findings.sensitivities, main.labels))

@@ -1,0 +1,168 @@
+"""A study's answer: what to set, what that gains and costs, how sure that is, and the command."""
+
+import math
+from dataclasses import asdict
+
+import pandas as pd
+
+from recem.analysis.advice.attribution import Change, changes_of
+from recem.analysis.confirmation.comparison import Confirmation
+from recem.analysis.confirmation.gains import Result, results_against_reference
+from recem.analysis.confirmation.recommendation import Recommendation
+from recem.analysis.findings import Findings
+from recem.config.study import DEFAULTS_LABEL
+from recem.errors import listed
+from recem.report.document import (
+    ANSWER,
+    CLAIMS,
+    CONFIRMATION,
+    HEALTH,
+    TRIALS,
+    Block,
+    Command,
+    Document,
+    Marks,
+    Table,
+    Text,
+)
+from recem.report.sections import claims
+from recem.report.sections.sensitivity import heading_of
+from recem.report.text import answer_sentences as sentences
+from recem.report.text import cautions
+from recem.report.text.labels import Labels
+from recem.report.text.sensitivity_sentences import direction_sentence, roughness, verdict_sentence
+from recem.report.text.wording import Scale, exact_text, in_percent, share_text, with_unit_column
+
+_MOST_ROWS = 6
+
+
+def marks_of(findings: Findings) -> Marks:
+    return {"default": findings.values_of(findings.reference), "recommended": findings.values_of(findings.recommended)}
+
+
+def add_answer(document: Document, findings: Findings, labels: Labels) -> None:
+    verdict = sentences.verdict(findings, labels)
+    document.add(ANSWER, verdict)
+    document.headline.append(f"{verdict.text} ({verdict.aside}).")
+    for notice in cautions.of_state(findings):
+        document.add(ANSWER, notice)
+        document.headline.append(notice.text)
+    if findings.complete.empty:
+        return
+    _add_sureness(document, findings, labels)
+    table, rest = _settings(findings, labels)
+    document.add(ANSWER, *table)
+    if findings.confirmation and findings.recommendation:
+        document.add(ANSWER, *_gains(findings, findings.confirmation, findings.recommendation, labels))
+    document.add(ANSWER, *rest)
+    notices = cautions.of_answer(findings, labels)
+    document.add(ANSWER, *notices)
+    document.headline += [notice.text for notice in notices]
+    command = findings.train_command()
+    purpose = "To train it, give your function this" if findings.study.function else "To train it"
+    if any(notice.see == HEALTH for notice in notices):
+        purpose = "To train it as this study did, without the warnings' untested remedies"
+    document.add(ANSWER, Command(purpose, command))
+    document.headline.append(f"  {command}")
+
+
+def _add_sureness(document: Document, findings: Findings, labels: Labels) -> None:
+    scale = Scale.of(labels, findings.objective.name)
+    parts = [direction_sentence(scale), *sentences.sureness(findings, labels), *sentences.time_cost(findings)]
+    texts = [Text(" ".join(parts), see=CONFIRMATION if findings.confirmation else TRIALS)]
+    if requirements := sentences.requirements(findings, labels):
+        texts.append(Text(" ".join(requirements)))
+    if found := findings.sensitivities.get(scale.name):
+        texts.append(Text(" ".join([verdict_sentence(found, scale), *roughness(found)]), see=heading_of(scale)))
+    if findings.confirmation and findings.confirmation.verdicts:
+        texts.append(Text(claims.tally(findings, findings.confirmation.verdicts), see=CLAIMS))
+    document.add(ANSWER, *texts)
+    document.headline += [text.text for text in texts]
+
+
+def _settings(findings: Findings, labels: Labels) -> tuple[list[Block], list[Block]]:
+    """The table of what to set, and a line for what does not fit into it."""
+    if changes := changes_of(findings):
+        return _changes(findings, changes, labels)
+    values = _kept_values(findings)
+    if not values or (findings.confirmation and findings.confirmation.reference_lacks_score):
+        return [], []
+    data = pd.DataFrame({"setting": map(labels.code, values), "recommended": pd.Series(values.values(), dtype=object)})
+    names = list(values)
+    rows = [
+        {"Setting": labels.say(name, title=True), "Keep at": exact_text(values[name])} for name in names[:_MOST_ROWS]
+    ]
+    caption = "What to keep." if len(rows) == len(names) else f"{len(rows)} of the {len(names)} values to keep."
+    return [Table("answer_settings", caption, data, pd.DataFrame(rows), {(row, 1) for row in range(len(rows))})], []
+
+
+def _kept_values(findings: Findings) -> dict[str, object]:
+    """What the study searches or compares, as the reference has it. What matters most comes first."""
+    study = findings.study
+    confirmation = findings.confirmation
+    compared = [name for point in study.compare.values() for name in point]
+    own = study.every_value(findings.recommended_point)
+    rows = confirmation.of(findings.recommended) if confirmation and not study.function else pd.DataFrame()
+    values = {name: own[name] for name in compared if rows.empty or rows[name].notna().any()}
+    values |= findings.values_of(findings.recommended)
+    found = findings.sensitivities.get(findings.objective.name)
+    order = list(found.indices) if found and found.verdict == "ranked" else []
+    return {name: values[name] for name in [*order, *values] if name in values}
+
+
+def _changes(findings: Findings, changes: list[Change], labels: Labels) -> tuple[list[Block], list[Block]]:
+    assert findings.recommendation is not None
+    is_gain = findings.recommendation.reason == "better"
+    with_shares = is_gain and len(changes) > 1 and changes[0].share is not None
+    rows = []
+    for change in changes[:_MOST_ROWS]:
+        row = [labels.say(change.setting, title=True), exact_text(change.default), exact_text(change.recommended)]
+        rows.append([*row, share_text(change.share)] if with_shares else row)
+    titles = ["Setting", "From", "Set to", "% of gain"][: len(rows[0])]
+    data = pd.DataFrame([asdict(change) | {"setting": labels.code(change.setting)} for change in changes], dtype=object)
+    data = in_percent(data, ["share"]) if with_shares else data.drop(columns="share")
+    strong = {(row, 2) for row in range(len(rows))}
+    caption = "What to set. Shares of the gain are estimates." if with_shares else "What to set."
+    table = Table("answer_settings", caption, data, pd.DataFrame(rows, columns=titles), strong)
+    rest = [
+        f"{labels.say(change.setting)} from {exact_text(change.default)} to {exact_text(change.recommended)}"
+        for change in changes[_MOST_ROWS:]
+    ]
+    return [table], [Text(f"Also change {listed(rest)}.")] if rest else []
+
+
+def _gains(findings: Findings, confirmation: Confirmation, found: Recommendation, labels: Labels) -> list[Block]:
+    is_change = found.label != confirmation.reference
+    label = found.label if is_change else sentences.nearest_rival(findings, found)
+    results = results_against_reference(findings, label) if label else []
+    if not results:
+        return []
+    # Whatever gets worse has its row, however many there are.
+    results = [one for place, one in enumerate(results) if place < _MOST_ROWS - 1 or one.is_cost or one.is_shown_worse]
+    rows = []
+    records = []
+    for one in results:
+        scale = Scale(one.measure, labels)
+        levels = scale.level(one.before), scale.level(one.after)
+        rows.append([scale.label, *levels, scale.interval(one.gap), _judgement(one)])
+        gap = {"change": one.gap.mean, "low": one.gap.low, "high": one.gap.high}
+        records.append({"metric": scale.name, "reference": one.before, "rival": one.after} | gap)
+    names = ["Defaults" if confirmation.reference == DEFAULTS_LABEL else confirmation.reference]
+    names.append("New" if is_change else "Rival")
+    shown = pd.DataFrame(rows, columns=["Score", *names, "Change [95% interval]", "Verdict"])
+    data = with_unit_column(pd.DataFrame(records), labels, ["reference", "rival", "change", "low", "high"], "%")
+    caption = "What it gains and costs." if is_change else "What the nearest rival would gain and cost."
+    return [Table("answer_scores", caption, data.assign(verdict=list(map(_judgement, results))), shown)]
+
+
+def _judgement(result: Result) -> str:
+    gap = result.gap
+    if not gap.mean or math.isnan(gap.mean):
+        return "same"
+    if result.sign:
+        word = "better" if result.sign * gap.mean > 0 else "worse"
+    else:
+        word = "higher" if gap.mean > 0 else "lower"
+    if gap.shown:
+        return word
+    return f"likely {word}" if result.excludes_zero else "unclear"

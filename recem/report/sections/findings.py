@@ -1,0 +1,125 @@
+"""What follows a study's answer: one picture of what matters, what can be left alone, and how to go on."""
+
+from recem.analysis.advice.attribution import changes_of
+from recem.analysis.advice.commands import further_command, rerun_command
+from recem.analysis.findings import Findings
+from recem.analysis.health.checks import Check
+from recem.analysis.sensitivity.ranking import Sensitivity
+from recem.analysis.sensitivity.tables import matters
+from recem.concept.analysis.findings import ConceptFindings
+from recem.concept.report import sections
+from recem.config.space import holds
+from recem.errors import listed
+from recem.report.document import (
+    CLAIMS,
+    CONFIRMATION,
+    FAILURES,
+    FINDINGS,
+    HEALTH,
+    INTERVENTIONS,
+    Bullets,
+    Command,
+    Document,
+    Text,
+)
+from recem.report.sections import claims, confirmation
+from recem.report.sections.answer import marks_of
+from recem.report.sections.sensitivity import chief_evidence, heading_of
+from recem.report.text import sensitivity_sentences as sentences
+from recem.report.text.labels import Labels, said
+from recem.report.text.wording import Scale
+
+
+def add_findings(document: Document, findings: Findings, labels: Labels) -> None:
+    scale = Scale.of(labels, findings.objective.name)
+    found = findings.sensitivities.get(scale.name)
+    points = []
+    if found:
+        points += _sensitivity_points(document, findings, found, scale)
+    if found and found.effects:
+        document.add(FINDINGS, chief_evidence(found, scale, marks_of(findings)).picture())
+    elif findings.confirmation and findings.study.compare:
+        document.add(FINDINGS, *confirmation.differences_figure(findings, findings.confirmation, labels))
+    if isinstance(findings, ConceptFindings):
+        points += [Text(text, see=INTERVENTIONS) for text in sections.realignment_sentences(findings, labels)]
+    if findings.confirmation:
+        points += [Text(text, see=CLAIMS) for text in claims.decided(findings.confirmation.verdicts, labels)]
+    points += [Text(labels.reword(check.text), see=HEALTH) for check in _bearing_checks(findings)]
+    if points:
+        document.add(FINDINGS, Bullets(points))
+    _add_next_steps(document, findings)
+    if limits := _search_sentences(findings) + findings.limits():
+        document.add(FINDINGS, Text(" ".join(limits)))
+
+
+def _sensitivity_points(document: Document, findings: Findings, found: Sensitivity, scale: Scale) -> list[Text]:
+    points = []
+    if failures := " ".join(sentences.failure_sentences(found, scale)):
+        points.append(Text(failures, see=FAILURES))
+        document.headline.append(failures)
+    changed = [change.setting for change in changes_of(findings)]
+    about_effects = sentences.working_sentences(found, scale) + sentences.leave_alone(found, scale, changed)
+    points += [Text(text, see=heading_of(scale)) for text in about_effects]
+    return points + [Text(text, see=CONFIRMATION) for text in _reconciling(findings, found, scale)]
+
+
+def _reconciling(findings: Findings, found: Sensitivity, scale: Scale) -> list[str]:
+    """Where the surrogate's view and the answer may seem to differ, which of them to go by."""
+    labels = scale.labels
+    values = findings.values_of(findings.recommended)
+    is_change = findings.recommended != findings.reference
+    if found.verdict == "no_effect" and is_change:
+        defaults = findings.values_of(findings.reference)
+        outside = [name for name, value in defaults.items() if not holds(findings.study.ranges[name], value)]
+        if outside:
+            return [f"The default {listed(said(labels, outside))} lies outside those ranges, so a change still helps."]
+        return ["That is an estimate from the search. The answer's figures were measured afterwards, so go by those."]
+    part = found.advised
+    if part.verdict != "ranked":
+        return []
+    effects = {name: found.effects[name] for name in values if name in found.effects and matters(part.indices[name])}
+    unsafe = [name for name, effect in effects.items() if effect.safe.any() and not effect.is_safe(values[name])]
+    if not unsafe:
+        return []
+    opening = (
+        f"The answer's {listed(said(labels, unsafe))} {'is' if len(unsafe) == 1 else 'are'} not among the safe values"
+    )
+    if findings.confirmation is None:
+        return [f"{opening}, so a confirmation may well find something better."]
+    tested = "was tested as a whole" if is_change else "stands because no rival beat it"
+    return [f"{opening}. Those are estimates for one setting at a time, while the answer {tested} on fresh seeds."]
+
+
+def _bearing_checks(findings: Findings) -> list[Check]:
+    """Not urgent enough for the answer, but they limit what the study can say."""
+    checks = [check for check in findings.checks if not (check.ok or check.urgent or check.undecided)]
+    return [check for check in checks if check.name in ("edge", "convergence")]
+
+
+def _add_next_steps(document: Document, findings: Findings) -> None:
+    if findings.counts_needed:
+        command = rerun_command(findings.study, findings.counts_needed)
+        document.add(FINDINGS, Command("To add the trials that are needed (those already run are kept)", command))
+        document.headline.append(f"To settle it: {command}")
+    if further := further_command(findings):
+        document.add(FINDINGS, Command("To search further out, starting from these trials", further))
+        document.headline.append(f"To search further out: {further}")
+
+
+def _search_sentences(findings: Findings) -> list[str]:
+    """How the trials were spent, where that bears on the findings."""
+    study = findings.study
+    parts = []
+    if study.goal == "tune":
+        parts.append(
+            "The goal was to tune, so the trials crowd near the best values. They can say which values do well there, "
+            "and which settings have large effects. They say little about the importance of a setting over its whole "
+            "range, and a small index may only mean that the search moved on. For that, run --goal understand."
+        )
+    if study.settled:
+        parts.append(f"Exploring stopped after {study.looked_at} configurations, when the verdict was settled.")
+    elif study.until_settled and findings.state == "finished":
+        parts.append(f"Exploring went on to its limit of {study.counts.explore} configurations.")
+    if study.origin and study.origin.complete:
+        parts.append(study.origin.sentence())
+    return parts

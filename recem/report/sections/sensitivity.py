@@ -1,0 +1,268 @@
+"""The tables and figures that say which settings matter. Studies and outside tables share them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from recem.analysis.sensitivity import tables
+from recem.analysis.sensitivity.interaction import interaction_map
+from recem.analysis.sensitivity.ranking import Sensitivity
+from recem.analysis.sensitivity.tables import matters
+from recem.analysis.surrogate.fit import MOST_CONFIGURATIONS
+from recem.errors import listed
+from recem.report.document import EFFECTS, MISSING, Block, Bullets, Document, Figure, Heading, Marks, Table, Text
+from recem.report.text import sensitivity_sentences as sentences
+from recem.report.text.labels import Labels
+from recem.report.text.wording import (
+    Scale,
+    exact_text,
+    in_percent,
+    range_text,
+    safe_text,
+    share_text,
+    value_text,
+    with_unit_column,
+)
+
+MOST_PANELS = 16
+SHARES = ["first_order", "first_order_low", "first_order_high", "total", "total_low", "total_high"]
+_VERDICTS = {"no_effect": "no setting matters", "inconclusive": "cannot tell yet"}
+
+
+def heading_of(scale: Scale) -> str:
+    return f"Effects on {scale.words}"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The blocks about one metric, over all runs or among those that work."""
+
+    found: Sensitivity
+    scale: Scale
+    marks: Marks
+    number: int
+    """The metric's place in the report, from 1."""
+    working: bool = False
+
+    @property
+    def _ranked(self) -> bool:
+        return self.found.verdict == "ranked"
+
+    @property
+    def _order(self) -> list[str]:
+        return list(self.found.indices if self._ranked else self.found.effects)  # else no order may suggest a ranking
+
+    @property
+    def _subject(self) -> str:
+        return self.scale.words + (", among the runs that work" if self.working else "")
+
+    def _name(self, kind: str, stem: str = "") -> str:
+        stem = stem or self.scale.labels.slug(self.scale.name)
+        return f"{stem}_working_{kind}" if self.working else f"{stem}_{kind}"
+
+    def _figure(
+        self, kind: str, title: str, caption: str, data: pd.DataFrame, drawn: pd.DataFrame, **options: Any
+    ) -> Figure:
+        alias = self._name(kind, f"metric{self.number}")
+        return Figure(self._name(kind), caption, data, kind, options, drawn, f"{title} {self._subject}", alias)
+
+    def picture(self) -> Figure:
+        """Of what matters."""
+        rows = self._rows()
+        data = self._in_units(rows)
+        if not self._ranked:
+            caption = "How far each setting may move the score, beside the margin. The order is no ranking."
+            return self._figure("sizes", "Possible effects on", caption, data, rows, scale=self.scale)
+        caption = (
+            "Each setting's total index, and within it its first-order index. They hold for the ranges searched, and "
+            "need not sum to 100%."
+        )
+        if self.scale.measure.log:
+            caption += " They are of the score's logarithm."
+        return self._figure("indices", "What matters to", caption, data, rows, labels=self.scale.labels)
+
+    def _rows(self) -> pd.DataFrame:
+        rows = []
+        for name in self._order:
+            effect = self.found.effects[name]
+            row: dict[str, Any] = {"setting": name, "range": range_text(effect.factor.span)}
+            row |= {kind: point.get(name) for kind, point in self.marks.items()}
+            if self._ranked:
+                row |= {key: value for key, value in asdict(self.found.indices[name]).items() if key in SHARES}
+            sizes = {"effect": effect.size, "effect_at_least": effect.at_least, "effect_at_most": effect.at_most}
+            rows.append(row | sizes | {"best": effect.factor.values[effect.advised], "safe": safe_text(effect)})
+        table = pd.DataFrame(rows, dtype=object)  # or a whole number among fractions would become one
+        return table.astype({name: float for name in table if name in SHARES or name.startswith("effect")})
+
+    def _in_units(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return self.scale.in_units(in_percent(rows, SHARES), gaps=["effect", "effect_at_least", "effect_at_most"])
+
+    def table(self, with_best: bool) -> Table:
+        shown = []
+        for name in self._order:
+            effect = self.found.effects[name]
+            index = self.found.indices[name]
+            row = {"Setting": self.scale.labels.say(name, title=True), "Searched": range_text(effect.factor.span)}
+            row |= {kind.capitalize(): exact_text(point.get(name)) for kind, point in self.marks.items()}
+            row["Safe values"] = safe_text(effect)
+            if self._ranked and with_best:
+                best = effect.factor.values[effect.advised] if matters(self.found.advised.indices[name]) else None
+                row["Best for this score alone"] = value_text(best)
+            row[f"Worst to best{self.scale.gap_unit}"] = self.scale.effect_size(effect)
+            if self._ranked:
+                low, high = share_text(index.total_low), share_text(index.total_high)
+                row["Total index (%)"] = f"{share_text(index.total)} [{low}, {high}]"
+            shown.append(row)
+        caption = (
+            f"Effects on {self._subject}, averaged over the other settings, with 90% intervals. The margin is "
+            f"{self.scale.margin_text}. A value outside the safe ones is not thereby shown to be worse."
+        )
+        if self.found.working:
+            caption += " More values may be safe among the runs that work; their own table has them."
+        return Table(self._name("settings"), caption, self._in_units(self._rows()), pd.DataFrame(shown))
+
+    def effects(self) -> Figure:
+        factors = {name: self.found.effects[name].factor for name in self._order[:MOST_PANELS]}
+        curves = tables.effects_with_trials(self.found, self._order, self.scale.measure.criterion)
+        caption = (
+            "The score as one setting varies, averaged over the others, with its 90% band. Dots are configurations, "
+            "less the other settings' effects; the outermost 4% may lie off the scale."
+        )
+        if len(self._order) > MOST_PANELS:
+            caption += f" The first {MOST_PANELS} settings are drawn, and the CSV file has all."
+        data = self.scale.in_units(curves, levels=["mean", "low", "high"])
+        return self._figure(
+            "effects", "Effects on", caption, data, curves, factors=factors, scale=self.scale, marks=self.marks
+        )
+
+    def interactions(self, with_map: bool) -> list[Block]:
+        found = self.found
+        labels = self.scale.labels
+        if not (self._ranked and found.fits_well and len(found.indices) > 1):
+            return []
+        if not found.pairs:
+            return [Text("No interaction between two settings is estimated at 1% of the variation or more.")]
+        pairs = [
+            f"{labels.say(first)} with {labels.say(second)}, at {share:.0%}" for first, second, share in found.pairs
+        ]
+        text = Text(f"The strongest interactions, as shares of the variation: {'; '.join(pairs)}.")
+        if not with_map:
+            return [text]
+        pair = [factor for name in found.pairs[0][:2] for factor in found.factors if factor.name == name]
+        grid = interaction_map(found, self.scale.measure.criterion)
+        data = self.scale.in_units(grid.assign(first_setting=pair[0].name, second_setting=pair[1].name), ["mean"])
+        caption = "The surrogate's score over the two settings that interact most, averaged over the others."
+        options = {"pair": pair, "scale": self.scale, "marks": self.marks}
+        return [text, self._figure("interaction", "The strongest interaction in", caption, data, grid, **options)]
+
+
+def chief_evidence(found: Sensitivity, scale: Scale, marks: Marks) -> Evidence:
+    """The part of the main metric whose picture stands with the findings."""
+    use_working = found.verdict != "ranked" and found.advised is not found and found.advised.verdict == "ranked"
+    return Evidence(found.advised if use_working else found, scale, marks, 1, use_working)
+
+
+def add_effects(
+    document: Document,
+    results: Mapping[str, Sensitivity],
+    labels: Labels,
+    marks: Marks,
+    *,
+    has_answer: bool,
+    hidden: Sequence[str] = (),
+) -> None:
+    """The first metric is the main one. If it ``has_answer``, its own best values would be a second one."""
+    if len(results) > 1:
+        document.add(EFFECTS, _overview(results, labels))
+    drawn = {block.name for block in document.blocks() if isinstance(block, Figure)}
+    for number, (name, found) in enumerate(results.items(), start=1):
+        if not found.effects:
+            continue
+        scale = Scale.of(labels, name)
+        document.add(EFFECTS, Heading(heading_of(scale)), _introduction(found, scale, number, hidden))
+        if number == 1:
+            others = {other: its for other, its in results.items() if other != name}
+            if points := sentences.effect_sentences(found, scale, others):
+                document.add(EFFECTS, Bullets(list(map(Text, points))))
+        parts = [Evidence(found, scale, marks, number)]
+        if found.advised is not found:
+            parts.append(Evidence(found.advised, scale, marks, number, working=True))
+        mapped = next((part for part in reversed(parts) if part.found.verdict == "ranked" and part.found.pairs), None)
+        for part in parts:
+            if part.working:
+                document.add(EFFECTS, Heading(f"{heading_of(scale)}, among the runs that work"))
+            if part.found.verdict == "ranked" and (picture := part.picture()).name not in drawn:
+                document.add(EFFECTS, picture)
+            document.add(EFFECTS, part.table(with_best=number > 1 or not has_answer), part.effects())
+            document.add(EFFECTS, *part.interactions(with_map=number == 1 and part is mapped))
+
+
+def _introduction(found: Sensitivity, scale: Scale, number: int, hidden: Sequence[str]) -> Text:
+    parts = [f"This is the {scale.definition}."] if scale.definition else []
+    if number == 1:
+        parts.append("These estimates come from a surrogate, and vary one setting at a time.")
+    else:
+        parts += [sentences.direction_sentence(scale), sentences.verdict_sentence(found, scale, hidden)]
+        parts += sentences.working_sentences(found, scale) + sentences.roughness(found)
+    return Text(" ".join(parts))
+
+
+def _overview(results: Mapping[str, Sensitivity], labels: Labels) -> Table:
+    rows = []
+    for name, found in results.items():
+        scale = Scale.of(labels, name)
+        leading = listed([labels[setting] for setting in sentences.leading(found)]) if found.indices else MISSING
+        better = "higher" if scale.sign > 0 else "lower"
+        rows.append([scale.say(title=True), better, _VERDICTS.get(found.verdict, leading)])
+    data = pd.DataFrame([[name, *row[1:]] for name, row in zip(results, rows, strict=True)])
+    shown = pd.DataFrame(rows, columns=["Score", "Better is", "Depends most on"])
+    caption = "What matters to each score. A setting that cannot affect a score is left out of it."
+    return Table("overview", caption, data.set_axis(["metric", "better", "depends_most_on"], axis=1), shown)
+
+
+def fit_blocks(results: Mapping[str, Sensitivity], labels: Labels) -> list[Block]:
+    """How far the surrogates can be trusted."""
+    fitted = {name: found for name, found in results.items() if found.fit}
+    if not results:
+        return []
+    overview = tables.overview(results)
+    shown = pd.DataFrame(
+        {
+            "Score": labels.say(name, title=True),
+            "Verdict": _VERDICTS.get(found.verdict, found.verdict),
+            "Configurations": found.configurations,
+            "Trials": found.rows,
+            "Seed noise (%)": share_text(found.noise_share),
+            "Held-out R²": MISSING if found.fit_r2 is None else f"{found.fit_r2:.2f}",
+            "R² that noise allows": MISSING if found.fit_ceiling is None else f"{found.fit_ceiling:.2f}",
+        }
+        for name, found in results.items()
+    )
+    caption = "How well the surrogate of each score predicts."
+    if overview["configurations"].max() > MOST_CONFIGURATIONS:
+        caption += f" It is fitted to a random {MOST_CONFIGURATIONS:,} of the configurations."
+    blocks: list[Block] = [Table("verdicts", caption, in_percent(overview, ["noise_share"]), shown)]
+    if not fitted:
+        return blocks
+    return [*blocks, _held_out(fitted, labels), _variance(fitted, labels)]
+
+
+def _held_out(results: Mapping[str, Sensitivity], labels: Labels) -> Figure:
+    scales = [Scale.of(labels, name) for name in results]
+    parts = [tables.held_out(results[own.name], own.measure.criterion).assign(metric=own.name) for own in scales]
+    table = pd.concat(parts, ignore_index=True)
+    caption = "Each configuration's score, against what the surrogate predicts for it without having seen it."
+    data = with_unit_column(table, labels, ["measured", "predicted"], "%")
+    return Figure("held_out", caption, data, "held_out", {"scales": scales}, table, "Predicted and held-out scores")
+
+
+def _variance(results: Mapping[str, Sensitivity], labels: Labels) -> Figure:
+    shares = tables.variance_shares(results)
+    caption = (
+        "Main effects are those of single settings, and interactions those of several together. Without repeated "
+        "trials, seed noise counts as unexplained."
+    )
+    data = in_percent(shares, list(shares.columns[1:]))
+    return Figure("variance", caption, data, "shares", {"labels": labels}, shares, "Why trials differ in their scores")

@@ -1,0 +1,240 @@
+"""What is recommended, and how sure that is."""
+
+from dataclasses import replace
+
+from recem.analysis.advice.attribution import changes_of
+from recem.analysis.confirmation.cost import is_notably_slower
+from recem.analysis.confirmation.gains import Result, results_against_reference, trial_seconds
+from recem.analysis.confirmation.recommendation import Recommendation
+from recem.analysis.findings import Findings
+from recem.config.metrics import on_test
+from recem.config.space import searched_point
+from recem.config.study import DEFAULTS_LABEL
+from recem.errors import counted, duration, listed
+from recem.report.document import Verdict
+from recem.report.text.labels import Labels, said
+from recem.report.text.wording import Scale, exact_text, significant
+
+_MOST_IN_A_HEADLINE = 2
+
+
+def verdict(findings: Findings, labels: Labels) -> Verdict:
+    if findings.state == "empty":
+        return Verdict("No answer yet", "No trials", "none")
+    if findings.state == "failed":
+        return Verdict("No answer", "No trial worked", "none")
+    found = _verdict(findings, labels)
+    if findings.state == "unfinished" and findings.recommendation:
+        return replace(found, standing=f"Provisional: {found.aside}", tone="unsure")
+    return found
+
+
+def _verdict(findings: Findings, labels: Labels) -> Verdict:
+    found = findings.recommendation
+    if found is None:
+        return Verdict("Keep the defaults for now", "Nothing is confirmed yet", "none")
+    if found.label == findings.reference:
+        if found.reason == "reference lacks score":
+            return Verdict("Nothing can be recommended", "No configuration works", "none")
+        if found.label in found.breaches:
+            return Verdict(f"Keep {_base(findings)} for now", "Requirements not met", "none")
+        nearest = nearest_rival(findings, found)
+        result = _result(findings, nearest, findings.objective.name) if nearest else None
+        if nearest and result and _may_be_better(findings, nearest, result):
+            return Verdict(f"Keep {_base(findings)} for now", f"Undecided: {nearest} may be better", "unsure")
+        return Verdict(f"Keep {_base(findings)}", "Nothing better was found", "unsure")
+    action = _action(findings, found, labels)
+    if found.reason == "reference lacks score":
+        return Verdict(action, "Needed for training to work", "unsure")
+    if found.reason == "reference breaks requirement":
+        return Verdict(action, "Needed to meet the requirements", "unsure")
+    if (test := _on_test(findings, found.label)) and test.is_shown_worse:
+        return Verdict(action, "Doubtful: worse on test data", "none")
+    if found.gaps[found.label].shown:
+        return Verdict(action, "The gain is confirmed", "sure")
+    return Verdict(action, "Best bet: the gain is not certain", "unsure")
+
+
+def _may_be_better(findings: Findings, label: str, result: Result) -> bool:
+    """Where the search saw no effect, the luckiest of a few finalists is often ahead by the margin."""
+    assert findings.confirmation is not None
+    expected = findings.confirmation.round.expected.get(label)
+    is_plausible = expected is None or expected.gain is None or expected.gain > 0
+    return is_plausible and result.in_margins > 1 and not _is_unreliable(findings, label)
+
+
+def _base(findings: Findings) -> str:
+    return "the defaults" if findings.reference == DEFAULTS_LABEL else findings.reference
+
+
+def _action(findings: Findings, found: Recommendation, labels: Labels) -> str:
+    changes = changes_of(findings)
+    if found.label in findings.study.compare or not changes:
+        return f"Use {found.label} in place of {_base(findings)}"
+    if len(changes) > _MOST_IN_A_HEADLINE:
+        return f"Change {len(changes)} settings from {_base(findings)}"
+    return f"Set {listed([f'{labels[change.setting]} to {exact_text(change.recommended)}' for change in changes])}"
+
+
+def _result(findings: Findings, label: str, name: str) -> Result | None:
+    return next((one for one in results_against_reference(findings, label) if one.measure.name == name), None)
+
+
+def _on_test(findings: Findings, label: str) -> Result | None:
+    return _result(findings, label, on_test(findings.objective.name))
+
+
+def sureness(findings: Findings, labels: Labels) -> list[str]:
+    found = findings.recommendation
+    scale = Scale.of(labels, findings.objective.name)
+    if findings.confirmation is None or found is None:
+        return _unconfirmed(findings, scale)
+    if problem := findings.confirmation.reference_lacks_score:
+        reason = "The score is undefined" if problem == "undefined" else f"Training {problem}"
+        other = "no other configuration did better"
+        if found.label != findings.reference:
+            other = f"these settings score {scale.score(findings.confirmation.of(found.label)[scale.name].mean())}"
+        return [f"{reason} with {_base(findings)} on every seed, and {other}."]
+    if found.label == findings.reference:
+        return _why_not(findings, found, scale)
+    sentences = []
+    if found.reason == "reference breaks requirement":
+        sentences.append(f"This is the best that meets the requirements, which {_base(findings)} cannot.")
+    if result := _result(findings, found.label, scale.name):
+        sentences.append(f"On {counted(result.gap.seeds, 'fresh seed')}, this choice {_differs(result, scale)}.")
+        if found.reason == "better":
+            sentences += _certainty(result, scale)
+    if found.passed_over:
+        sentences.append(f"It is preferred to {found.passed_over}, which needs more changes or time for no clear gain.")
+    if test := _on_test(findings, found.label):
+        sentences.append(
+            f"On test data, which had no part in the choice, it {_differs(test, Scale(test.measure, labels))}."
+        )
+    return sentences + _costs(findings, found, labels)
+
+
+def _differs(result: Result, scale: Scale) -> str:
+    gain = result.sign * result.gap.mean
+    if not gain:
+        return "scores the same"
+    return f"scores {scale.amount(abs(gain))} {'better' if gain > 0 else 'worse'}"
+
+
+def _certainty(result: Result, scale: Scale) -> list[str]:
+    gap = result.gap
+    if gap.shown:
+        sentences = ["That is more than chance explains."]
+    elif gap.seedless:
+        sample = "this sample cannot tell it from chance" if gap.over_samples else "nothing says how sure it is"
+        sentences = [f"Every seed gave the same scores, so that is one measurement, and {sample}."]
+    elif gap.seeds == 1:
+        sentences = ["One seed cannot tell that from chance."]
+    elif result.excludes_zero:
+        sentences = ["Since several configurations were tested, that could still be chance."]
+    else:
+        evidence = "seeds and samples" if gap.over_samples else "seeds"
+        sentences = [f"That makes it the best bet, but these {evidence} cannot tell the gain from chance."]
+    if result.in_margins < 1:
+        sentences.append(f"The gain is small: less than the margin of {scale.margin_text}.")
+    return sentences
+
+
+def _costs(findings: Findings, found: Recommendation, labels: Labels) -> list[str]:
+    """The other metrics that get worse by more than their margins."""
+    said = (findings.objective.name, on_test(findings.objective.name))
+    results = results_against_reference(findings, found.label)
+    results = [one for one in results if one.is_cost and one.measure.name not in said]
+    costs = [
+        f"{labels.say(one.measure.name)} gets worse by {Scale(one.measure, labels).amount(abs(one.gap.mean))}"
+        for one in results
+    ]
+    verb = "has" if any(one.gap.shown for one in results) else "may have"
+    return [f"That {verb} a cost: {listed(costs)}."] if costs else []
+
+
+def time_cost(findings: Findings) -> list[str]:
+    """Of the recommended configuration. Short times are not given in figures, since those are mostly noise."""
+    if findings.confirmation is None:
+        return []
+    ours, theirs = trial_seconds(findings)
+    if ours is None:
+        return []
+    text = f"A trial takes {duration(ours) if ours >= 1 else 'under a second'}"
+    if theirs is None or findings.recommended == findings.reference:
+        return [f"{text}."]
+    if is_notably_slower(ours, theirs) or is_notably_slower(theirs, ours):
+        return [f"{text}, {significant(ours / theirs, 2)} times as long as with {_base(findings)}."]
+    return [f"{text}, about as long as with {_base(findings)}."]
+
+
+def requirements(findings: Findings, labels: Labels) -> list[str]:
+    """Each requirement that the answer meets, and the changes that it needs. One that is missed gets a warning."""
+    found = findings.recommendation
+    if findings.confirmation is None or found is None:
+        return [f"The study requires {listed(findings.study.require)}."] if findings.study.require else []
+    missed = [breach.requirement for breach in found.breaches.get(found.label, [])]
+    missed_before = [breach.requirement for breach in found.breaches.get(findings.reference, [])]
+    expected = findings.confirmation.round.expected.get(found.label)
+    changed = findings.confirmation.changed(found.label)
+    sentences = []
+    unserved = []
+    for requirement in (one for one in findings.study.requirements if one not in missed):
+        settings = expected.serves.get(str(requirement), []) if expected else []
+        if needed := settings or (changed if requirement in missed_before else []):
+            sentences.append(f"It meets {requirement} by the change to {listed(said(labels, needed))}.")
+        else:
+            unserved.append(str(requirement))
+    return [f"It meets {listed(unserved)}.", *sentences] if unserved else sentences
+
+
+def nearest_rival(findings: Findings, found: Recommendation) -> str | None:
+    """The best of those that meet the requirements."""
+    gains = {label: findings.objective.sign * gap.mean for label, gap in found.gaps.items() if gap.seeds}
+    return max((label for label in gains if label not in found.breaches), key=gains.__getitem__, default=None)
+
+
+def _is_unreliable(findings: Findings, label: str) -> bool:
+    """Such a configuration is never recommended, whatever it scores on its other seeds."""
+    confirmation = findings.confirmation
+    assert confirmation is not None
+    statuses = confirmation.as_measured["status"][confirmation.as_measured["label"] == label]
+    return bool((statuses == "diverged").any() or confirmation.of(label)[findings.objective.name].isna().any())
+
+
+def _why_not(findings: Findings, found: Recommendation, scale: Scale) -> list[str]:
+    compared = [label for label, gap in found.gaps.items() if gap.seeds]
+    if not found.gaps and findings.study.space:
+        return [f"The search found no change to {_base(findings)} that is worth confirming."]
+    if not compared:
+        return [f"No other configuration has results to set against {_base(findings)}."]
+    nearest = nearest_rival(findings, found)
+    if nearest is None or (result := _result(findings, nearest, scale.name)) is None:
+        return ["No other configuration meets the requirements."]
+    gap = result.gap
+    among = " that meets the requirements" if found.breaches.keys() & compared else ""
+    text = f"The nearest rival{among}, {nearest}, {_differs(result, scale)} on {counted(gap.seeds, 'fresh seed')}"
+    is_ahead = result.sign * gap.mean > 0
+    if is_ahead and _is_unreliable(findings, nearest):
+        return [f"{text}, but on other seeds it diverged or had no score."]
+    sentences = [f"{text}, which could well be chance." if is_ahead else f"{text}."]
+    assert findings.confirmation is not None
+    seeds = findings.confirmation.seeds_to_decide(gap, abs(gap.mean), len(compared))
+    if seeds and _may_be_better(findings, nearest, result):
+        sentences.append(f"With --confirm-seeds {seeds}, a gain of that size should show.")
+    elif (most := max(result.sign * gap.low, result.sign * gap.high)) > 0:
+        sentences.append(f"It is unlikely to gain more than {scale.amount(most)}.")
+    if (test := _on_test(findings, nearest)) and test.gap.shown and test.sign * test.gap.mean > 0:
+        sentences.append("It does better on test data, but choosing it for that would spoil the test.")
+    return sentences
+
+
+def _unconfirmed(findings: Findings, scale: Scale) -> list[str]:
+    study = findings.study
+    sentences = ["Nothing has been trained again on fresh seeds, so nothing is shown to beat the defaults."]
+    if len(findings.searched) and not study.tune_each:
+        best = findings.searched.iloc[0]
+        point = searched_point(best, study.ranges)
+        values = [f"{scale.labels[name]} {exact_text(value)}" for name, value in point.items()] or ["the defaults"]
+        score = scale.score(best[scale.name])
+        sentences.append(f"The best configuration searched scores {score}, perhaps by luck, with {listed(values)}.")
+    return sentences

@@ -1,0 +1,277 @@
+"""Which trial comes next: explore, then optimize, then confirm, less what the store already holds.
+
+It reads the study's counts each time, so they may change while it runs. What it hands out never depends on the order
+in which trials finish: each suggestion rests on a fixed set of earlier ones, and waits for them.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from statistics import median_low
+from typing import Any, Protocol
+
+from recem.cache.hashing import digest
+from recem.config.space import Point
+from recem.search.planning.design import sobol_points
+from recem.search.planning.pruning import median_bars
+from recem.search.protocols import Workload
+from recem.search.trials import Configuration, TrialSpec
+from recem.store.editions import GRIDS_IN_TURNS
+from recem.store.manifest import Round, StudyManifest, Suggestion
+
+# Seeds come in blocks. Block 0 is shared, confirmation round r has block r, and each searched point has one of
+# its own, the explored ones even and the optimized ones odd. On shared seeds, what one initialisation does
+# differently across the space would pass for an effect, so they are used only where they save a base model.
+_BLOCK = 1000
+_OWN_BLOCKS = 1000
+
+Row = dict[str, Any]
+
+
+class Chooser(Protocol):
+    """Decides what depends on results."""
+
+    def suggest(self, number: int) -> Point: ...
+
+    def open_round(self) -> Round: ...
+
+    def choose_again(self) -> bool:
+        """Whether that has opened a new round."""
+
+    def save(self) -> None: ...
+
+
+def search_basis(rows: Iterable[Row]) -> str:
+    """A hash of which search trials have a result."""
+    searched = [row for row in rows if row["phase"] != "confirm" and row["status"] != "failed"]
+    return digest(sorted([row["trial_id"], row["config_id"], row["status"]] for row in searched))
+
+
+class Plan:
+    def __init__(
+        self, study: StudyManifest, workload: Workload, rows: list[Row], again: Sequence[TrialSpec] = ()
+    ) -> None:
+        """The trials in ``again`` come first. They are stored, but their files are damaged."""
+        self.study = study
+        self.workload = workload
+        self.finished: set[str] = {spec.trial_id for spec in again}
+        self.running: dict[str, TrialSpec] = {}
+        self._again = deque(again)
+        self._is_round_in_doubt = study.open_round is not None
+        """Whether the search may have changed since the finalists were chosen, as by a retried trial."""
+        self._results: list[Row] = []
+        self._epochs: dict[str, int] = {}
+        self._most_slots = 1
+        for row in rows:
+            self.record(row)
+        self._arms: list[tuple[Any, Point]] = list(study.compare.items()) if study.tune_each else [(None, {})]
+        self._points: list[Point] = []
+        self._design: list[tuple[Configuration, str, int]] = []
+        """For each explored point and arm so far: its configuration, its id and its first seed."""
+        self._on_shared_seeds: set[str] = set()
+        self._stored_on_shared_seeds = {row["config_id"] for row in rows if row["seed"] == 0}
+        self.passed = {"explore": 0, "optimize": 0, "confirm": 0}
+        """How many of each phase's trials, from its first, have been handed out or found in the store."""
+
+    def configure(self, point: Point) -> Configuration:
+        return self.workload.configure(self.study, point)
+
+    def config_id(self, configuration: Configuration) -> str:
+        """A hash of the active settings. One that was added after the study began is no part of it."""
+        known = self.study.defaults.keys() - {"train.checkpoint_seconds"}
+        return digest({name: value for name, value in configuration.active.items() if name in known})[:12]
+
+    @property
+    def phase(self) -> str | None:
+        """Of the next trial. None if all have been handed out."""
+        if self._again:
+            return self._again[0].phase
+        counts = self.study.counts
+        confirmation = self.study.open_round
+        sizes = {"explore": counts.explore * len(self._arms) * counts.seeds, "optimize": counts.optimize}
+        if confirmation and counts.confirm:
+            sizes["confirm"] = counts.confirm_seeds * len(confirmation.configurations)
+        for phase, size in sizes.items():
+            while self.passed[phase] < size and self._trial_id(phase, self.passed[phase]) in self.finished:
+                self.passed[phase] += 1
+            if self.passed[phase] < size:
+                return phase
+        return "confirm" if counts.confirm and (confirmation is None or self._is_round_in_doubt) else None
+
+    @property
+    def basis(self) -> str:
+        return search_basis(self._results)
+
+    @property
+    def explored_points(self) -> int:
+        """Those whose trials have all been handed out."""
+        return self.passed["explore"] // (len(self._arms) * self.study.counts.seeds)
+
+    @property
+    def explore(self) -> Iterator[TrialSpec]:
+        """Every trial of that phase."""
+        counts = self.study.counts
+        return map(self._explore_trial, range(counts.explore * len(self._arms) * counts.seeds))
+
+    def unknown_to(self, number: int) -> list[str]:
+        """The earlier trials that a suggestion does not wait for, and so is not told of even if they have ended.
+
+        Two for each other worker keep them all busy while trials' lengths vary twofold. At least half of the explore
+        trials are known.
+        """
+        counts = self.study.counts
+        explore = counts.explore * len(self._arms) * counts.seeds
+        first = max(explore + number - 2 * (self._most_slots - 1), (explore + 1) // 2)
+        explored = [self._trial_id("explore", position) for position in range(first, explore)]
+        return explored + [self._trial_id("optimize", index) for index in range(max(first - explore, 0), number)]
+
+    def known_to(self, number: int) -> list[str]:
+        """The trials that a suggestion rests on, in a fixed order."""
+        unknown = set(self.unknown_to(number))
+        own = self._trial_id("optimize", number)
+        return sorted(trial for row in self._results if (trial := row["trial_id"]) < own and trial not in unknown)
+
+    @property
+    def needs_all_explored(self) -> bool:
+        """Whether the next trial waits for every explore trial."""
+        if self.phase == "optimize":
+            return not any(trial.startswith("explore") for trial in self.unknown_to(self.passed["optimize"]))
+        return self.phase == "confirm"
+
+    def make_room_for(self, slots: int) -> None:
+        """The most slots so far count, so that losing a node changes no suggestion."""
+        self._most_slots = max(self._most_slots, slots)
+
+    def next(self, chooser: Chooser) -> TrialSpec | None:
+        """The next trial, or None if there is none or it depends on trials still running."""
+        if self._is_round_in_doubt and self.phase == "confirm" and not (self._again or self.running):
+            self._is_round_in_doubt = False
+            if chooser.choose_again():
+                self.passed["confirm"] = 0
+        phase = self.phase
+        if self._again:
+            spec = self._again.popleft()
+            self.running[spec.trial_id] = spec
+            return spec
+        if phase is None or self._must_wait(phase):
+            return None
+        if phase == "explore":
+            spec = self._explore_trial(self.passed[phase])
+        elif phase == "optimize":
+            spec = self._optimize_trial(self.passed[phase], chooser)
+        else:
+            spec = self._confirm_trial(self.passed[phase], chooser)
+        self.passed[phase] += 1
+        self.running[spec.trial_id] = spec
+        return spec
+
+    def record(self, row: Row) -> None:
+        self.finished.add(row["trial_id"])
+        self.running.pop(row["trial_id"], None)
+        self.study.suggested.pop(row["trial_id"], None)
+        if row["phase"] != "confirm":
+            self._results.append({name: row[name] for name in ("trial_id", "config_id", "phase", "status")})
+            if row["status"] == "complete" and row.get("epochs_run", 0) > 0:
+                self._epochs[row["trial_id"]] = int(row["epochs_run"])
+
+    def seeds_in_use(self) -> set[int]:
+        """Those of the running trials, and of the planned ones that may share a base model with an earlier trial."""
+        study = self.study
+        phase = self.phase
+        seeds = {spec.seed for spec in (*self.running.values(), *self._again)}
+        if phase in ("explore", "optimize") and study.shares_base:
+            seeds.update(range(study.counts.seeds))
+        if phase == "explore" and study.tune_each:
+            first = _BLOCK * (_OWN_BLOCKS + 2 * self.explored_points)
+            seeds.update(range(first, first + study.counts.seeds))
+        if phase == "confirm" and (latest := study.open_round):
+            seeds.add(_BLOCK * latest.number + self.passed["confirm"] // len(latest.configurations))
+        return seeds
+
+    def _must_wait(self, phase: str) -> bool:
+        if phase == "optimize":
+            return not self.running.keys() <= set(self.unknown_to(self.passed[phase]))
+        has_finalists = self.study.open_round is not None and not self._is_round_in_doubt
+        return phase == "confirm" and not has_finalists and bool(self.running)
+
+    def _trial_id(self, phase: str, position: int) -> str:
+        if phase == "optimize":
+            return f"optimize-{position:05d}"
+        if phase == "confirm":  # seed by seed, so that a round stopped halfway is still paired
+            latest = self.study.rounds[-1]
+            seed, index = divmod(position, len(latest.configurations))
+            return _confirm_id(latest, index, seed)
+        place, seed = divmod(position, self.study.counts.seeds)
+        index, arm = divmod(place, len(self._arms))
+        return f"explore-{index:05d}-c{arm}-s{seed}" if self.study.tune_each else f"explore-{index:05d}-s{seed}"
+
+    def _explore_trial(self, position: int) -> TrialSpec:
+        place, seed = divmod(position, self.study.counts.seeds)
+        while len(self._design) <= place:
+            self._extend_design()
+        configuration, config_id, first_seed = self._design[place]
+        label = self._arms[place % len(self._arms)][0]
+        trial_id = self._trial_id("explore", position)
+        return TrialSpec(trial_id, config_id, "explore", configuration, first_seed + seed, label)
+
+    def _extend_design(self) -> None:
+        index, arm = divmod(len(self._design), len(self._arms))
+        if index >= len(self._points):
+            study = self.study
+            count = max(study.counts.explore, 2 * index)
+            self._points = sobol_points(study.ranges, count, study.seed, may_repeat=study.edition < GRIDS_IN_TURNS)
+        configuration = self.configure(self._points[index] | self._arms[arm][1])
+        config_id = self.config_id(configuration)
+        self._design.append((configuration, config_id, self._first_seed(config_id, _OWN_BLOCKS + 2 * index)))
+
+    def _first_seed(self, config_id: str, own_block: int) -> int:
+        """A configuration that comes up again gets new seeds: a copy would pass for a replicate without noise."""
+        if not self.study.shares_base or config_id in self._on_shared_seeds:
+            return _BLOCK * own_block
+        self._on_shared_seeds.add(config_id)
+        return 0
+
+    def _optimize_trial(self, index: int, chooser: Chooser) -> TrialSpec:
+        self._on_shared_seeds |= self._stored_on_shared_seeds
+        self._stored_on_shared_seeds.clear()
+        trial_id = self._trial_id("optimize", index)
+        if trial_id not in self.study.suggested:
+            point = chooser.suggest(index)
+            seed = self._first_seed(self.config_id(self.configure(point)), _OWN_BLOCKS + 2 * index + 1)
+            self.study.suggested[trial_id] = Suggestion(point=point, seed=seed)
+            chooser.save()
+        suggestion = self.study.suggested[trial_id]
+        configuration = self.configure(suggestion.point)
+        spec = TrialSpec(trial_id, self.config_id(configuration), "optimize", configuration, suggestion.seed)
+        return self._prunable(spec, self.known_to(index)) if self.study.prune else spec
+
+    def _prunable(self, spec: TrialSpec, known: list[str]) -> TrialSpec:
+        epochs = [self._epochs[trial] for trial in known if trial in self._epochs]
+        bars = median_bars(self.study.rungs[trial] for trial in known if trial in self.study.rungs)
+        return replace(spec, bars=bars, usual_epochs=median_low(epochs) if epochs else None)
+
+    def _confirm_trial(self, position: int, chooser: Chooser) -> TrialSpec:
+        latest = self.study.open_round or chooser.open_round()
+        if latest.seeds != self.study.counts.confirm_seeds:
+            latest.seeds = self.study.counts.confirm_seeds
+            chooser.save()
+        seed, index = divmod(position, len(latest.configurations))
+        return self.trial_of_round(latest, index, seed)
+
+    def trial_of_round(self, confirmation: Round, index: int, seed: int) -> TrialSpec:
+        """Of its configuration at ``index``, on its ``seed``-th seed."""
+        label, point = list(confirmation.configurations.items())[index]
+        configuration = self.configure(point)
+        return TrialSpec(
+            trial_id=_confirm_id(confirmation, index, seed),
+            config_id=self.config_id(configuration),
+            phase="confirm",
+            configuration=configuration,
+            seed=_BLOCK * confirmation.number + seed,
+            label=label,
+            round=confirmation.number,
+        )
+
+
+def _confirm_id(confirmation: Round, index: int, seed: int) -> str:
+    return f"confirm{confirmation.number}-{index:03d}-s{seed}"
