@@ -19,9 +19,9 @@ from xml.etree import ElementTree
 import torch
 
 import recem
-from recem.concept.training.hardware import fast_precision
 from recem.errors import UnusableGpu
 from recem.runtime import devices
+from recem.runtime.devices import fast_precision
 
 ROOT = Path(__file__).resolve().parents[1]
 TEST_SECONDS = 330

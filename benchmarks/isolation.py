@@ -17,10 +17,10 @@ import torch
 from whole_studies import Silent
 
 import recem
+from recem.api.workloads import resolve_study
 from recem.config.options import RunOptions
 from recem.execution.choice import open_executor
 from recem.search.driver import run_study
-from recem.workloads.choice import resolve_study
 
 SPACE = {"lr": recem.Log(1e-4, 1), "dropout": recem.Uniform(0.0, 0.9)}
 

@@ -23,13 +23,12 @@ from grids import Grid
 from problems import FLAT, IDLE_SETTINGS, MOSTLY_IDLE, SYNTHETIC, of_grid
 
 import recem
-from recem.analysis.summary import findings_of
+from recem.api.workloads import findings_of, resolve_study
 from recem.config.options import RunOptions
 from recem.records import Outcome
 from recem.search.driver import run_study
 from recem.search.sampler import distribution
 from recem.search.trials import TrialResult
-from recem.workloads.choice import resolve_study
 
 OBJECTIVE = "val.value"
 TUNING_TRIALS = 80

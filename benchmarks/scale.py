@@ -19,6 +19,7 @@ from steps import CONCEPTS, seconds
 from whole_studies import Silent, ours
 
 import recem
+from recem.api.workloads import resolve_study
 from recem.cache.disk import DiskCache
 from recem.concept.metrics.representation import cas, ois
 from recem.concept.settings import Metrics
@@ -31,7 +32,6 @@ from recem.config.options import RunOptions
 from recem.search.planning.plan import Plan
 from recem.store.store import Store
 from recem.user_code.scripts import load_study
-from recem.workloads.choice import resolve_study
 
 
 @recem.register_dataset("random")

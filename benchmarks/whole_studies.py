@@ -11,6 +11,7 @@ import plain
 import torch
 from steps import seconds
 
+from recem.api.workloads import resolve_study
 from recem.cache.disk import cache_root
 from recem.concept.models.base import imbalance_weights
 from recem.concept.training.configuration import resolve
@@ -22,7 +23,6 @@ from recem.execution.ray.cluster.connection import connected, environment
 from recem.search.driver import run_study
 from recem.search.planning.design import sobol_points
 from recem.user_code.scripts import load_study
-from recem.workloads.choice import resolve_study
 
 
 class Silent:

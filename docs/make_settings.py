@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from recem.concept.metrics.declarations import CONCEPT_METRICS
-from recem.concept.settings import DEFAULTS, Settings, paper_preset
+from recem.concept.presets import paper_preset
+from recem.concept.settings import DEFAULTS, Settings
 from recem.config.space import spell
 
 INTRO = """# Settings and metrics

@@ -9,10 +9,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from recem.runtime.isolation import process_preserved
+from recem.version import __version__ as __version__
 
 if TYPE_CHECKING:  # for editors and type checkers
     from recem.api.results import Results
     from recem.api.studies import open_study
+    from recem.api.study import Study
     from recem.api.tables import analyze
     from recem.cli.run import run
     from recem.concept.api import TrainResult, train
@@ -29,11 +31,9 @@ if TYPE_CHECKING:  # for editors and type checkers
     from recem.concept.models.registry import register_model
     from recem.config.metrics import Metric
     from recem.config.space import Choice, Log, Uniform
-    from recem.config.study import Claim, Study
+    from recem.config.study import Claim
     from recem.errors import InputError, StudyFailed, TrainingFailed
     from recem.function.trial import Trial
-
-__version__ = "0.1.0"
 
 __all__ = [
     "CEM",
@@ -72,13 +72,14 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "api.results": ["Results"],
     "api.studies": ["open_study"],
+    "api.study": ["Study"],
     "api.tables": ["analyze"],
     "concept.api": ["TrainResult", "train"],
     "cli.run": ["run"],
     "concept.data.concepts": ["Concepts"],
     "config.metrics": ["Metric"],
     "config.space": ["Choice", "Log", "Uniform"],
-    "config.study": ["Claim", "Study"],
+    "config.study": ["Claim"],
     "concept.data.dataset": ["Dataset", "Split"],
     "concept.data.registry": ["register_dataset"],
     "errors": ["InputError", "StudyFailed", "TrainingFailed"],

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -40,6 +40,36 @@ class Report:
         epoch = [] if self.epoch is None else [f"epoch {self.epoch}"]
         values = [f"{name} {value:.4g}" for name, value in self.chief_values.items()]
         return ", ".join([self.stage, *epoch, *values])
+
+
+class RunningTrial(TypedDict):
+    """What a running trial is doing, as ``recem status --json`` gives it."""
+
+    trial_id: str
+    node: str | None
+    stage: str
+    epoch: int | None
+    values: dict[str, float]
+    seconds: float
+    silent_seconds: float
+    may_hang: bool
+    log: str | None
+
+
+class Progress(TypedDict):
+    """How far a study has come, in the same form."""
+
+    study: str
+    phase: str
+    done: int
+    total: int
+    phases: dict[str, dict[str, int]]
+    statuses: dict[str, int]
+    best: dict[str, Any] | None
+    seconds_left: float | None
+    timed_from_cache: bool
+    failures: list[dict[str, Any]]
+    running_trials: list[RunningTrial]
 
 
 @dataclass(frozen=True)

@@ -106,12 +106,11 @@ def _every_figure(request, monkeypatch):
 @pytest.fixture
 def cli(capsys):
     """Runs `recem` in this process, and returns its exit code, stdout and stderr."""
-    from recem.cli import terminal
-    from recem.cli.app import app
+    from recem.cli import main
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:
-            terminal.invoke(app, "recem", [str(argument) for argument in arguments])
+            main([str(argument) for argument in arguments])
         return (stop.value.code or 0, *capsys.readouterr())
 
     return run

@@ -4,10 +4,11 @@ import numpy as np
 
 from recem import Choice, Log, Study
 from recem.api.progress import LineWatcher
+from recem.api.workloads import resolve_study
 from recem.config.options import RunOptions
 from recem.execution.choice import open_executor
 from recem.search.driver import run_study
-from recem.workloads.choice import resolve_study
+from recem.store.rows import TrialRow
 
 FEW = {"explore": 3, "seeds": 1, "optimize": 0, "confirm": 0}
 
@@ -37,3 +38,9 @@ def run_here(study, out, **keywords):
     return run_study(
         resolve_study(study, options, print), watcher, lambda: open_executor(options, "", watcher)
     ).trials()
+
+
+def row_of(**columns):
+    """A row of the trials table, with something in each column that every trial has."""
+    usual = {"trial_id": "explore-00000-s0", "config_id": "a", "seed": 0, "phase": "explore", "status": "complete"}
+    return TrialRow.of(usual | columns)

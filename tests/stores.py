@@ -7,14 +7,13 @@ import numpy as np
 
 from recem import Choice, Log, Study
 from recem.api.progress import LineWatcher
+from recem.api.workloads import open_store, resolve_study
 from recem.concept.settings import parse_complete
 from recem.config.options import RunOptions
 from recem.errors import StudyFailed
 from recem.execution.local import LocalExecutor
 from recem.records import Outcome
 from recem.search.driver import run_study
-from recem.store.store import Store
-from recem.workloads.choice import resolve_study
 
 WATCHER = LineWatcher()
 SPACE = {"loss.mixup": Log(0.01, 1), "realigner.kind": Choice("none", "mlp"), "realigner.lr": Log(1e-4, 0.1)}
@@ -53,9 +52,9 @@ def run_scripted(out, outcome, study=SEARCH, most=None, **options):
         done.append(spec)
         return outcome(spec)
 
-    def settle(manifest, known, machines):
-        if manifest.defaults["train.precision"] == "auto":
-            manifest.fixed["train.precision"] = manifest.defaults["train.precision"] = "fp32"
+    def settle(study, known, machines):
+        decided = {"train.precision": "fp32"} if study.defaults["train.precision"] == "auto" else {}
+        return study.replace(fixed=study.fixed | decided, defaults=study.defaults | decided)
 
     options = RunOptions(["recem", "run", study.name], out=str(out), gpus=0, **options)
     resolved = resolve_study(study, options, print)
@@ -67,4 +66,4 @@ def run_scripted(out, outcome, study=SEARCH, most=None, **options):
 def fill(out, *arguments, **options):
     with suppress(Interrupted, StudyFailed):
         run_scripted(out, *arguments, **options)
-    return Store.open(out)
+    return open_store(out)

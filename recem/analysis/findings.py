@@ -12,13 +12,15 @@ import pandas as pd
 from recem.analysis.confirmation.comparison import Confirmation
 from recem.analysis.confirmation.recommendation import Recommendation, recommend
 from recem.analysis.health import checks as health
+from recem.analysis.health import learning
 from recem.analysis.metrics.measures import Measure, measure_of
 from recem.analysis.sensitivity.ranking import Sensitivity, analyse
-from recem.config.metrics import Margins, MarginsGiven, on_test
+from recem.analysis.vocabulary import Vocabulary
+from recem.config.metrics import Margins, MarginsGiven, monitored, on_test
 from recem.config.space import Point, Range, searched_point
 from recem.config.study import DEFAULTS_LABEL
 from recem.records import pareto_front
-from recem.store.schemas import CONCEPT_FACTS, TRIAL_FACTS
+from recem.store.manifest import Manifest
 from recem.store.store import Store
 
 HEALTH_TRIALS = 400
@@ -26,17 +28,22 @@ HEALTH_TRIALS = 400
 
 
 class Findings:
-    """What holds for any study. Each workload has a subclass that adds its own."""
+    """What holds for any study. A kind of workload may add its own in a subclass."""
+
+    vocabulary = Vocabulary()
+    repeated_with: tuple[str, ...] = ()
+    """The columns that ``command`` reads from a row, beside its seed and threads."""
 
     def __init__(self, store: Store, margin: MarginsGiven = None, among: Collection[str] | None = None) -> None:
         """With ``among``, only the trials with those ids count."""
         margins = Margins.of(margin)
-        margins.check_names(store.study.columns)
+        self.columns = store.manifest.columns
+        margins.check_names(self.columns)
         self.store = store
-        self.study = store.study.model_copy(update={"margins": store.study.margins | margins.by_metric})
+        self.history = store.history
+        self.study = store.study.replace(margins=store.study.margins | margins.by_metric)
         if margins.general is not None:
-            self.study.margin = margins.general
-            self.study.margin_given = True
+            self.study = self.study.replace(margin=margins.general, margin_given=True)
         self.trials = store.trials()
         if among is not None:
             self.trials = self.trials[self.trials["trial_id"].isin(among)].reset_index(drop=True)
@@ -66,22 +73,43 @@ class Findings:
         """What the findings do not cover."""
         return []
 
+    def data_warnings(self) -> list[str]:
+        return []
+
+    def own_facts(self) -> dict[str, str]:
+        """Return the first rows of the table of what the report rests on."""
+        return {}
+
+    def own_summary(self) -> dict[str, Any]:
+        """Return more entries for ``summary.json``. Those under ``provenance`` join the general ones."""
+        return {}
+
+    @property
+    def title(self) -> str:
+        return self.study.name
+
     @property
     def setting(self) -> str:
         """What the findings hold for."""
         return self.study.name
 
+    @property
+    def subject(self) -> str:
+        """What a paper would say was studied."""
+        return self.study.subject
+
     def command(self, point: Point, trial: Mapping[str, Any] | None = None) -> str:
-        """What trains a configuration. With a row of the trials table, it repeats that trial."""
-        raise NotImplementedError
+        """Return what trains a configuration. With a row of the trials table, it repeats that trial."""
+        config = f"config = {self.study.as_given(self.study.values(point))!r}"
+        return config if trial is None else f"{config}  # with trial.seed = {trial['seed']}"
 
     def train_command(self) -> str:
         """What trains the recommended configuration."""
         return self.command(self.recommended_point)
 
     def learning_curves(self, trials: Iterable[str]) -> pd.DataFrame:
-        """In the form that ``learning`` describes."""
-        raise NotImplementedError
+        """Return the trials' curves, in the form that ``learning`` describes."""
+        return learning.of_reported(self.store.details("epochs", trials), *self.monitor)
 
     def trial_curves(self, trials: list[str]) -> pd.DataFrame:
         """Every curve that a trial has, in the same form."""
@@ -90,12 +118,12 @@ class Findings:
     @property
     def monitor(self) -> tuple[str | None, int]:
         """The learning curve that shows how a trial is doing, and 1 if higher is better there."""
-        raise NotImplementedError
+        return monitored(self.store.schemas["epochs"].names[2:], self.objective.declaration)
 
     def point_of(self, trial: Mapping[str, Any]) -> Point:
         """The configuration of a row of the trials table."""
         study = self.study
-        for candidate in study.rounds:
+        for candidate in self.history.rounds:
             if candidate.number == trial["round"] and trial["label"] in candidate.configurations:
                 return candidate.configurations[trial["label"]]
         return study.compare.get(trial["label"], {}) | searched_point(trial, self._ranges)
@@ -104,13 +132,12 @@ class Findings:
     def _ranges(self) -> dict[str, Range]:
         return self.study.ranges
 
-    def values_of(self, label: str) -> Point:
-        """The searched settings of a confirmed configuration, or of the defaults, less those without effect there."""
+    def values_of(self, label: str, names: Iterable[str] | None = None) -> Point:
+        """Return a confirmed configuration's searched settings, or those ``names``, less any without effect there."""
         confirmation = self.confirmation
-        point = confirmation.round.configurations[label] if confirmation else {}
-        values = self.study.every_value(point)
-        rows = confirmation.of(label) if confirmation and self.study.workload == "concept" else pd.DataFrame()
-        return {name: values[name] for name in self.study.space if rows.empty or rows[name].notna().any()}
+        values = self.study.values(confirmation.round.configurations[label] if confirmation else {})
+        rows = confirmation.of(label) if confirmation and self.study.null_means_idle else pd.DataFrame()
+        return {name: values[name] for name in names or self.study.space if rows.empty or rows[name].notna().any()}
 
     @property
     def reference(self) -> str:
@@ -118,17 +145,16 @@ class Findings:
         return self.confirmation.reference if self.confirmation else DEFAULTS_LABEL
 
     def recommended_settings(self) -> Point:
-        return self.study.chosen(self.recommended_point)
+        return self.study.values(self.recommended_point)
 
     @property
     def metric_columns(self) -> list[str]:
-        facts = TRIAL_FACTS | (CONCEPT_FACTS if self.study.workload == "concept" else {})
-        return [name for name in self.study.columns if name not in facts and name not in self.study.defaults]
+        return [name for name in self.columns if name not in self.study.facts and name not in self.study.defaults]
 
     def measure(self, name: str) -> Measure:
         if name not in self._measures:
             values = self.trials.get(name, pd.Series(dtype=float))
-            self._measures[name] = measure_of(self.study, name, values, self.store.subjects)
+            self._measures[name] = measure_of(Manifest(self.study, self.history), name, values, self.store.subjects)
         return self._measures[name]
 
     def _with_stand_ins(self, complete: pd.DataFrame) -> pd.DataFrame:
@@ -142,7 +168,7 @@ class Findings:
         return complete
 
     def _latest_confirmation(self) -> Confirmation | None:
-        for candidate in reversed(self.study.rounds):
+        for candidate in reversed(self.history.rounds):
             complete = self.complete[self.complete["round"] == candidate.number]
             if len(complete):
                 as_measured = self.trials[self.trials["round"] == candidate.number]
@@ -153,7 +179,7 @@ class Findings:
     @cached_property
     def trials_left(self) -> int:
         done = Counter(self.trials["phase"])
-        return sum(max(count - done[phase], 0) for phase, count in self.study.planned().items())
+        return sum(max(count - done[phase], 0) for phase, count in self.store.manifest.planned().items())
 
     @property
     def state(self) -> str:
@@ -191,7 +217,7 @@ class Findings:
         study = self.study
         names = [*study.objectives, *map(on_test, study.objectives), *self.always_shown()]
         names += study.show or self.usually_shown()
-        return [name for name in dict.fromkeys(names) if name in study.columns]
+        return [name for name in dict.fromkeys(names) if name in self.columns]
 
     @cached_property
     def confirmed_measures(self) -> list[Measure]:
@@ -203,7 +229,7 @@ class Findings:
     def sensitivities(self) -> dict[str, Sensitivity]:
         """The objectives first. A metric that no searched setting can affect is left out."""
         study = self.study
-        if study.tune_each or not study.space:
+        if not study.searches:
             return {}
         names = dict.fromkeys([*study.objectives, *self.watched_metrics()])
         affected = [name for name in names if study.affects[study.metric(name).stage]]
@@ -228,7 +254,7 @@ class Findings:
         values = values[rows.index].to_numpy(float)
         seeds = rows["seed"].to_numpy()
         criterion = self.measure(name).criterion
-        at = self.study.every_value(self.recommended_point) if self.confirmation else None
+        at = self.study.values(self.recommended_point) if self.confirmation else None
         return analyse(rows.set_index("trial_id"), values, space, criterion, seeds=seeds, brief=brief, recommended=at)
 
     def space_of(self, name: str) -> dict[str, Range]:
@@ -256,7 +282,7 @@ class Findings:
     def counts_needed(self) -> dict[str, int] | None:
         """The counts that should settle an inconclusive verdict on the objective, unless they are already planned."""
         found = self.sensitivities.get(self.objective.name)
-        counts = self.study.counts
+        counts = self.history.counts
         if self.complete.empty or not (found and found.verdict == "inconclusive" and found.needed):
             return None
         if found.seeds_needed:  # the space is a small grid, and further points only repeat its cells
@@ -289,7 +315,7 @@ class Findings:
                 "Run the study's command again: it adds that, and trains nothing."
             )
             found.append(health.Check("subjects", False, text, urgent=True))
-        found += health.of_provenance(ran, self.study)
+        found += health.of_provenance(ran, self.history)
         return found
 
     def _undefined_checks(self) -> Iterator[health.Check]:

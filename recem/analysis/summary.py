@@ -14,19 +14,9 @@ from recem.analysis.failures.regions import Failures
 from recem.analysis.findings import Findings
 from recem.analysis.metrics.measures import Measure
 from recem.analysis.sensitivity.ranking import Sensitivity
-from recem.concept.analysis.findings import ConceptFindings
-from recem.config.metrics import MarginsGiven
-from recem.function.findings import FunctionFindings
 from recem.records import strict_json
-from recem.store.redaction import RedactedStore
-from recem.store.store import Store
 
 SUMMARY_VERSION = 1
-
-
-def findings_of(store: Store, margin: MarginsGiven = None) -> Findings:
-    kind = ConceptFindings if store.study.workload == "concept" else FunctionFindings
-    return kind(RedactedStore(store), margin)
 
 
 def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
@@ -39,17 +29,17 @@ def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
         name: metric_summary(found, findings.measure(name)) for name, found in findings.sensitivities.items()
     }
     summary["health"] = [{"name": check.name, "ok": check.ok, "text": check.text} for check in findings.checks]
-    if isinstance(findings, ConceptFindings):
-        summary["along_curve"] = findings.along_curve_rows
-    if isinstance(findings, Findings):  # last, since damage shows only as files are read
-        summary["damaged"] = findings.damaged
+    if isinstance(findings, Findings):
+        own = findings.own_summary()
+        summary |= own | {"provenance": own.get("provenance", {}) | summary["provenance"]}
+        summary["damaged"] = findings.damaged  # last, since damage shows only as files are read
     return strict_json(summary)
 
 
 def _study(findings: Findings) -> dict[str, Any]:
     study = findings.study
     trials = findings.trials
-    provenance = {"versions": study.versions, "core_hours": findings.core_hours}
+    planned = findings.store.manifest.planned()
     summary: dict[str, Any] = {
         "study": study.name,
         "objectives": study.objectives,
@@ -57,9 +47,9 @@ def _study(findings: Findings) -> dict[str, Any]:
         "budget": study.budget and str(study.budget),
         "require": study.require,
         "state": findings.state,
-        "trials": {"planned": study.planned(), "done": Counter(trials["phase"]), "statuses": Counter(trials["status"])},
+        "trials": {"planned": planned, "done": Counter(trials["phase"]), "statuses": Counter(trials["status"])},
         "recommendation": None,
-        "provenance": ({"data": study.data.model_dump(exclude_unset=True)} if study.data else {}) | provenance,
+        "provenance": {"versions": study.versions, "core_hours": findings.core_hours},
     }
     if len(findings.complete):
         verdicts = findings.confirmation.verdicts if findings.confirmation else []
@@ -72,8 +62,8 @@ def _study(findings: Findings) -> dict[str, Any]:
         }
     if findings.recommendation:
         summary["gain"] = _gain(findings, findings.recommendation)
-    if study.origin:
-        summary["from"] = {"study": study.origin.location, "kept": len(study.origin.kept), "left": study.origin.left}
+    if origin := findings.history.origin:
+        summary["from"] = {"study": origin.location, "kept": len(origin.kept), "left": origin.left}
     if further := further_command(findings):
         summary["further_command"] = further
     if findings.counts_needed:
@@ -102,7 +92,7 @@ def _confirmation(findings: Findings, confirmation: Confirmation) -> dict[str, A
     breaches = findings.recommendation.breaches if findings.recommendation else {}
     return {
         "round": confirmation.round.number,
-        "rounds": len(findings.study.rounds),
+        "rounds": len(findings.history.rounds),
         "scores": scores[names].to_dict("index"),
         "reference": confirmation.reference,
         "misses": {label: [str(one.requirement) for one in own] for label, own in breaches.items()},

@@ -1,15 +1,17 @@
 """A study's progress in words."""
 
-import sys
 import time
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from recem.errors import Notify, duration
+from recem.runtime.terminal import to_stderr
 from recem.runtime.throttle import SILENT_SECONDS
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from recem.records import Progress, RunningTrial
 
 MANY_FAILED = 1 / 3
 """If more than this share of a study's trials have failed, its results are not to be taken as they are."""
@@ -17,11 +19,7 @@ TRIALS_SHOWN = 8
 _SHOWN_AFTER_SECONDS = 5
 
 
-def to_stderr(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
-def progress_line(summary: dict[str, Any]) -> str:
+def progress_line(summary: "Progress") -> str:
     parts = [f"{summary['phase']}: {summary['done']}/{summary['total']} trials"]
     parts += [f"{count} {status}" for status, count in summary["statuses"].items() if count and status != "complete"]
     if best := summary["best"]:
@@ -35,7 +33,7 @@ def progress_line(summary: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def trial_lines(trials: list[dict[str, Any]], most: int | None = TRIALS_SHOWN) -> list[str]:
+def trial_lines(trials: list["RunningTrial"], most: int | None = TRIALS_SHOWN) -> list[str]:
     """A line for each running trial, and one for where its prints go."""
     from recem.records import Report  # it loads NumPy, which `recem --help` must not wait for
 
@@ -81,7 +79,7 @@ class LineWatcher:
     def notify(self, text: str) -> None:
         self._write(text)
 
-    def progress(self, summary: dict[str, Any]) -> None:
+    def progress(self, summary: "Progress") -> None:
         long_running = [trial for trial in summary["running_trials"] if trial["seconds"] > _SHOWN_AFTER_SECONDS]
         line = "\n".join([progress_line(summary), *trial_lines(long_running)])
         is_due = summary["phase"] != self._phase or time.monotonic() - self._written_at > SILENT_SECONDS

@@ -13,15 +13,14 @@ from recem.analysis.sensitivity import tables
 from recem.config.space import Point
 from recem.errors import InputError
 from recem.files.folder import Folder
-from recem.report.document import ANSWER, FINDINGS, Document, Figure
+from recem.kinds import kind_named
+from recem.report.document import ANSWER, EFFECTS, FINDINGS, Document, Figure
 from recem.report.pages.study import study_report
 from recem.report.pages.table import table_report
 from recem.store.redaction import RedactedStore
 
 if TYPE_CHECKING:
     import matplotlib.figure
-
-_ALSO_IN_A_NOTEBOOK = "metric1_effects"
 
 
 class Results:
@@ -64,13 +63,13 @@ class Results:
         if findings.complete.empty:
             return {}
         study = findings.study
-        values = study.every_value(findings.recommended_point)
+        values = study.values(findings.recommended_point)
         names = [*study.space, *(name for compared in study.compare.values() for name in compared)]
         point = {name: values[name] for name in names}
         if isinstance(findings.store, RedactedStore):  # a program needs the true values
             point = findings.store.redaction.revealed(point)
             study = findings.store.original
-        as_given = self._as_given or (study.function.as_given if study.function else dict)
+        as_given = self._as_given or study.as_given
         return as_given(point)
 
     @cached_property
@@ -96,15 +95,10 @@ class Results:
 
     @cached_property
     def figures(self) -> "dict[str, matplotlib.figure.Figure]":
-        """The report's figures, by the names of their files.
-
-        A figure of one metric also has a key with the metric's place for its name, such as ``metric1_effects``.
-        """
+        """The report's figures, by the names of their files."""
         from recem.report.figures.drawing import draw
 
-        blocks = [block for block in self._document.blocks() if isinstance(block, Figure)]
-        figures = {block.name: draw(block) for block in blocks}
-        return {block.alias: figures[block.name] for block in blocks if block.alias} | figures
+        return {block.name: draw(block) for block in self._document.blocks() if isinstance(block, Figure)}
 
     def write_report(self, out: str | Path | None = None) -> str:
         """Write the report, and return the path of its page.
@@ -137,8 +131,10 @@ class Results:
         document = self._document
         blocks = [*document.sections[ANSWER], *document.sections.get(FINDINGS, [])]
         blocks += [
-            block for block in document.blocks() if isinstance(block, Figure) and block.alias == _ALSO_IN_A_NOTEBOOK
-        ]
+            block
+            for block in document.sections.get(EFFECTS, [])
+            if isinstance(block, Figure) and block.name.endswith("_effects")
+        ][:1]
         figures = [block for block in blocks if isinstance(block, Figure)]
         files = {name: content for figure in figures for name, content in drawn(figure, kinds=("svg",)).items()}
         return render("notebook.html", document, files, blocks=blocks)
@@ -146,7 +142,9 @@ class Results:
     @cached_property
     def _document(self) -> Document:
         findings = self._findings
-        return table_report(findings) if isinstance(findings, TableFindings) else study_report(findings)
+        if isinstance(findings, TableFindings):
+            return table_report(findings)
+        return study_report(findings, kind_named(findings.study.workload).sections)
 
     def _details(self, table: str) -> pd.DataFrame:
         if isinstance(self._findings, TableFindings):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from recem.analysis.side_by_side import MOST_STUDIES, SideBySide
-from recem.analysis.summary import findings_of
+from recem.api.workloads import findings_of, open_store
 from recem.config.metrics import MarginsGiven
 from recem.errors import InputError
 from recem.files.credentials import without_credentials
@@ -22,7 +22,7 @@ def compare(locations: Sequence[str], out: str, metric: str | None, margin: Marg
     folder = Folder(out)
     if folder.read("study.json") is not None:
         raise InputError(f"{out} holds a study. Choose another --out.")
-    stores = [Store.open(location) for location in locations]
+    stores = [open_store(location) for location in locations]
     studies = {label: findings_of(store, margin) for label, store in zip(_labels(stores), stores, strict=True)}
     document = side_by_side_report(SideBySide(studies, metric))
     write(document, folder, "")

@@ -8,9 +8,9 @@ import pandas as pd
 from recem.analysis.external.findings import TableFindings
 from recem.analysis.external.metrics import Named, declarations
 from recem.analysis.external.table import read_trials
-from recem.api.progress import to_stderr
 from recem.api.results import Results
 from recem.config.metrics import Margins, MarginsGiven, Metric
+from recem.runtime.terminal import to_stderr
 
 
 def analyze(

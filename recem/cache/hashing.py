@@ -35,7 +35,7 @@ def code_digest(*paths: str) -> str:
 
 def trial_code_digest() -> str:
     """Return a hash of all of recem that a trial runs."""
-    concept = ("data", "models", "interventions", "metrics", "training", "evaluation", "workload")
+    concept: tuple[str, ...] = ("data", "models", "interventions", "metrics", "training", "evaluation", "workload")
     general = ("cache", "config", "execution", "files", "runtime", "search", "store", "user_code", "workloads")
-    modules = ("__init__.py", "errors.py", "records.py", "concept/registry.py", "concept/settings.py")
-    return code_digest(*general, *modules, "function", *(f"concept/{package}" for package in concept))
+    concept += ("declaration.py", "optimizers.py", "presets.py", "registry.py", "settings.py")
+    return code_digest(*general, "errors.py", "records.py", "function", *(f"concept/{package}" for package in concept))

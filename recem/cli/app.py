@@ -4,30 +4,23 @@ import sys
 
 import typer
 
-from recem.cli import reports, run, terminal
-from recem.concept.cli import models, trials
-
-app = typer.Typer(
-    help="Hyperparameter studies for concept models.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command("run")(run.run_command)
-for command in (
-    trials.train,
-    trials.data,
-    reports.status,
-    reports.report,
-    reports.pack,
-    reports.compare,
-    reports.analyze,
-    models.export,
-    models.predict,
-):
-    app.command(cls=reports.AnalyzeCommand if command is reports.analyze else None)(command)
+from recem import kinds
+from recem.cli import process, reports, run
 
 
-def main() -> None:
-    terminal.invoke(app, "recem", sys.argv[1:])
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    app = typer.Typer(
+        help="Hyperparameter studies for concept models.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.command("run")(run.run_command)
+    commands = [] if arguments[:1] == ["run"] else kinds.commands()  # a study loads no kind but its own
+    commands += [reports.status, reports.report, reports.pack, reports.compare]
+    for command in commands:
+        app.command()(command)
+    app.command(cls=reports.AnalyzeCommand)(reports.analyze)
+    process.invoke(app, "recem", arguments)

@@ -9,14 +9,15 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from recem.api.progress import progress_line, trial_lines
-from recem.cli import options, terminal
+from recem.config import flags
 from recem.errors import InputError
+from recem.runtime import terminal
 
 if TYPE_CHECKING:
     from recem.api.results import Results
 
 
-def status(out: options.Out, as_json: options.Json = False) -> None:
+def status(out: flags.Out, as_json: flags.Json = False) -> None:
     """Show a study's phase, counts, best score, running trials, failures and damaged files."""
     from recem.store import progress
     from recem.store.redaction import RedactedStore
@@ -36,9 +37,9 @@ def status(out: options.Out, as_json: options.Json = False) -> None:
 
 
 def report(
-    out: options.Out,
-    margin: options.Margin = None,
-    as_json: options.Json = False,
+    out: flags.Out,
+    margin: flags.Margin = None,
+    as_json: flags.Json = False,
     to: Annotated[str | None, Option(metavar="DIR", help="Write it there, and leave the study as it is.")] = None,
 ) -> None:
     """Build a study's report again from its store."""
@@ -53,17 +54,17 @@ def report(
 
 
 def pack(
-    out: options.Out,
+    out: flags.Out,
     to: Annotated[str, Option(metavar="PATH_OR_URI", help="The folder to write.")],
-    as_json: options.Json = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Copy a study and its report for publishing: small, and without weights, images or host names."""
     from recem.api.studies import open_study
+    from recem.api.workloads import open_store
     from recem.files.folder import Folder
     from recem.store import packing
-    from recem.store.store import Store
 
-    packing.pack(Store.open(out), Folder(to))
+    packing.pack(open_store(out), Folder(to))
     _write_and_show(open_study(to), None, as_json)
 
 
@@ -71,8 +72,8 @@ def compare(
     studies: Annotated[list[str], Argument(metavar="OUT...", help="The folders or URIs of two or more studies.")],
     out: Annotated[str, Option(metavar="DIR", help="The folder for the report.")],
     metric: Annotated[str | None, Option(help="By default the first study's objective.")] = None,
-    margin: options.Margin = None,
-    as_json: options.Json = False,
+    margin: flags.Margin = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Set studies side by side: what matters in each, the values safe in all, and their scores."""
     from recem.api import side_by_side
@@ -117,11 +118,11 @@ def analyze(
     ] = None,
     minimize: Annotated[list[str] | None, Option(metavar="[METRIC]", help="Lower is better. Repeatable.")] = None,
     maximize: Annotated[list[str] | None, Option(metavar="[METRIC]", help="Higher is better. Repeatable.")] = None,
-    margin: options.Margin = None,
+    margin: flags.Margin = None,
     keep_stopped: Annotated[
         bool, Option("--keep-stopped", help="Rows with fewer epochs than the rest had converged, and count.")
     ] = False,
-    as_json: options.Json = False,
+    as_json: flags.Json = False,
 ) -> None:
     """The same analysis and report for any table of trials."""
     from recem.api import tables

@@ -12,16 +12,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from recem.api.progress import failure_warning, many_failed, to_stderr
-from recem.cli import options, terminal
-from recem.concept.registry import own_entries
+from recem.api.progress import failure_warning, many_failed
+from recem.cli import process
+from recem.config import flags
 from recem.errors import duration
 from recem.files.credentials import command_without_secrets
+from recem.runtime import terminal
+from recem.runtime.terminal import to_stderr
 
 if TYPE_CHECKING:
     from recem.api.results import Results
+    from recem.api.study import Study
     from recem.config.options import RunKeywords
-    from recem.config.study import Study
 
 
 _MANY_FAILED = 3
@@ -39,8 +41,8 @@ def run_command(
         str | None,
         Option(help="`auto` or HOST:PORT of a Ray cluster, or `none` for this process. By default a local cluster."),
     ] = None,
-    dataset: options.Dataset = None,
-    data: options.Data = None,
+    dataset: flags.Dataset = None,
+    data: flags.Data = None,
     out: Annotated[str | None, Option(metavar="PATH_OR_URI", help="By default runs/STUDY-DATASET.")] = None,
     explore: Annotated[int | None, _count("Configurations in the Sobol design; 0 skips it.")] = None,
     optimize: Annotated[int | None, _count("Configurations that Optuna suggests; 0 skips it.")] = None,
@@ -62,13 +64,13 @@ def run_command(
     ] = None,
     source: Annotated[str | None, Option("--from", metavar="OUT", help="Start from another study's trials.")] = None,
     seed: Annotated[int | None, _count("Of the design and the sampler. By default 0.")] = None,
-    fixed: options.Set = None,
+    fixed: flags.Set = None,
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=RANGE", help="Search LOW..HIGH, log:LOW..HIGH or A,B,C. Repeatable.")
     ] = None,
-    preset: options.Preset = None,
+    preset: flags.Preset = None,
     objective: Annotated[list[str] | None, Option(metavar="METRIC", help="What to optimize. Repeatable.")] = None,
-    margin: options.Margin = None,
+    margin: flags.Margin = None,
     prune: Annotated[bool | None, Option(help="Stop optimize trials that fall behind the median.")] = None,
     workers_per_trial: Annotated[int, Option(min=1, metavar="N", help="DeepSpeed workers in one trial.")] = 1,
     cpus_per_worker: Annotated[
@@ -86,7 +88,7 @@ def run_command(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print trials, stages, placement and time; run nothing.")
     ] = False,
-    as_json: options.Json = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Run a study, then write its report. The same command on the same --out resumes or extends it."""
     from recem.config.options import RunOptions
@@ -126,11 +128,11 @@ def run_command(
     with terminal.quiet_stdout():
         declared, file = (context.obj, Path(study)) if from_script else load_study(study)
     command = ["python", study] if from_script else ["recem", "run", study]
-    run_options = RunOptions.from_keywords(keywords, command, imports=[str(file)] if own_entries() else [])
-    signals = terminal.stop_on_signals()
+    run_options = RunOptions.from_keywords(keywords, command, script=str(file))
+    signals = process.stop_on_signals()
     with_bar = not run_options.in_process  # it would draw over a trial's prints and a debugger's prompt
     try:
-        with terminal.quiet_stdout() if as_json else nullcontext(), closing(terminal.Screen(with_bar)) as screen:
+        with terminal.quiet_stdout() if as_json else nullcontext(), closing(process.Screen(with_bar)) as screen:
             from recem.api.studies import plan_of, run_and_report
             from recem.cli.reports import report_lines
 
@@ -202,7 +204,7 @@ def run(study: "Study") -> "Results | None":
         return study.run()
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command(help=study.question or None, context_settings={"obj": study})(run_command)
-    terminal.invoke(app, "python", sys.argv)  # the script's own path stands where `recem run` takes a name
+    process.invoke(app, "python", sys.argv)  # the script's own path stands where `recem run` takes a name
     return None
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import torch
 
-from recem.api.progress import to_stderr
 from recem.cache.disk import cache_root
 from recem.concept.analysis.symptoms import warnings_of_trial
 from recem.concept.data.dataset import Dataset
@@ -24,6 +23,7 @@ from recem.config.space import Point
 from recem.errors import InputError, TrainingFailed, listed
 from recem.records import Outcome
 from recem.runtime.isolation import process_preserved
+from recem.runtime.terminal import to_stderr
 from recem.runtime.throttle import occasionally
 from recem.user_code.fingerprint import UserCode
 
@@ -76,7 +76,7 @@ class TrainResult:
 
         curves = self.curves[self.curves["split"] == "test"]
         labelled = curves.assign(configuration=curves["realigned"].map({False: "not realigned", True: "realigned"}))
-        return {"curves": draw(Figure("curves", "", labelled, chart="overlaid_curves"))}
+        return {"curves": draw(Figure("curves", "", labelled, chart="recem.concept.report.figures:overlaid_curves"))}
 
     def export(self, out: str | Path) -> None:
         """Write the model for ``recem.load`` and ``recem predict``.

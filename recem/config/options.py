@@ -61,8 +61,8 @@ class RunOptions:
 
     command: list[str]
     """How the study was started, without flags. Empty if it was started from Python."""
-    imports: list[str] = field(default_factory=list)
-    """The files that another command must import to know what the user registered."""
+    script: str | None = None
+    """The file that declares the study, if it was started by a command."""
     address: str | None = None
     dashboard_host: str = "127.0.0.1"
     dataset: str | None = None
@@ -114,7 +114,7 @@ class RunOptions:
                 raise InputError(f"{flag} takes a whole number from 1; got {count!r}.")
 
     @staticmethod
-    def from_keywords(keywords: RunKeywords, command: list[str], imports: Sequence[str] = ()) -> "RunOptions":
+    def from_keywords(keywords: RunKeywords, command: list[str], script: str | None = None) -> "RunOptions":
         named: dict[str, Any] = {"from_" if name == "from" else name: value for name, value in keywords.items()}
         for name in named:
             if name not in RunKeywords.__annotations__:
@@ -124,7 +124,7 @@ class RunOptions:
         callbacks = given.get("callbacks", [])
         return RunOptions(
             command=command,
-            imports=list(imports),
+            script=script,
             address=given.get("address"),
             dashboard_host=given.get("dashboard_host", "127.0.0.1"),
             dataset=given.get("dataset"),

@@ -13,11 +13,11 @@ from recem.execution.local import local_placement
 from recem.execution.placement import Placement, Resources, this_machine
 from recem.execution.ray.cluster.connection import connected
 from recem.execution.ray.cluster.discovery import find_cluster
-from recem.search.budget.allocation import fitted, searches, shape_of
+from recem.search.budget.allocation import fitted, shape_of
 from recem.search.protocols import Needs
 from recem.search.resolved import ResolvedStudy
 from recem.store.clock import seconds_spent
-from recem.store.manifest import StudyManifest
+from recem.store.manifest import Manifest
 from recem.store.store import Store
 
 _RAY_START_SECONDS = 12.0
@@ -34,19 +34,21 @@ _MOST_OVERESTIMATE = 2.0
 def dry_run(resolved: ResolvedStudy, notify: Notify) -> dict[str, Any]:
     options = resolved.options
     start = resolved.start(notify)
-    study = start.study
-    known = resolved.known(study)
+    manifest = start.manifest
+    study = manifest.study
+    known = resolved.known(manifest)
     loading = time.monotonic() - options.started
     placement, at_once, nodes = _placed(options, resolved.workload.check(known), notify)
 
-    store = Store(resolved.folder, study)
+    store = Store(resolved.folder, manifest)
     stored = store.trials(["phase", "seconds"]) if start.resumes else pd.DataFrame(columns=["phase", "seconds"])
-    left = _left(study, stored)
-    estimate = resolved.workload.estimate(study, known, placement, sum(left.values()))
+    left = _left(manifest, stored)
+    estimate = resolved.workload.estimate(manifest, known, placement.slot, sum(left.values()))
     usual = stored.groupby("phase")["seconds"].mean()
     if len(stored) and (estimate["seconds"] is None or all(phase in usual for phase in left if left[phase])):
         estimate["seconds"] = sum(count * usual.get(phase, stored["seconds"].mean()) for phase, count in left.items())
     estimate["trial_seconds"] = estimate["seconds"]
+    analyses = estimate.pop("analyses", 2)
     starting = loading + estimate.pop("warm_up_seconds", 0)
     if not options.in_process:  # the workers load what this process has
         starting += loading + _RAY_START_SECONDS
@@ -54,21 +56,22 @@ def dry_run(resolved: ResolvedStudy, notify: Notify) -> dict[str, Any]:
         estimate["seconds"] = _wall_seconds(estimate["seconds"], left, at_once, options.in_process)
     if study.budget and study.budget.seconds and any(left.values()):
         seconds = study.budget.seconds - (seconds_spent(store) if start.resumes else 0)
-        if estimate["seconds"] and not study.rounds:
+        if estimate["seconds"] and not manifest.history.rounds:
             trials = len(stored) + sum(left.values()) * (seconds - starting) / estimate["seconds"]
-            study.counts = fitted(study, shape_of(study), set(study.pinned), trials)
-            left = _left(study, stored)
+            manifest.record_counts(fitted(manifest.study, shape_of(manifest), manifest.history.pinned, trials))
+            left = _left(manifest, stored)
             estimate.pop("stages", None)
         estimate["seconds"] = max(seconds, 0)
     elif estimate["seconds"]:
-        estimate["seconds"] += starting + _ANALYSIS_SECONDS * _analyses(study)
+        ranks = study.searches and manifest.counts.explore >= _LEAST_TO_RANK
+        estimate["seconds"] += starting + _ANALYSIS_SECONDS * (1 + ranks * analyses)  # the report alone counts as one
     return {
         "study": study.name,
         "out": resolved.folder.location,
-        "trials": study.planned(),
+        "trials": manifest.planned(),
         "trials_left": sum(left.values()),
         "budget": study.budget and str(study.budget),
-        "until_settled": study.until_settled and not study.settled,
+        "until_settled": study.until_settled and not manifest.history.settled,
         "placement": vars(placement) | {"trials_at_once": at_once, "nodes": nodes},
         **estimate,
     }
@@ -80,16 +83,17 @@ def check_time_budget(resolved: ResolvedStudy) -> None:
     if not (options.budget and options.budget.seconds) or options.address not in (None, "none"):
         return
     start = resolved.start()
-    study = start.study
-    if start.resumes or study.workload != "concept" or (not options.in_process and find_cluster(None, print)):
+    manifest = start.manifest
+    if start.resumes or (not options.in_process and find_cluster(None, print)):
         return
-    study.counts = fitted(study, shape_of(study), set(study.pinned), 0)
-    known = resolved.known(study)[:1]
+    manifest.record_counts(fitted(manifest.study, shape_of(manifest), manifest.history.pinned, 0))
+    known = resolved.known(manifest)[:1]
     placement, at_once, _ = _placed(options, resolved.workload.check(known), print)
-    trials = sum(study.planned().values())
-    work = resolved.workload.estimate(study, known, placement, trials)["seconds"] / min(at_once, trials)
+    trials = sum(manifest.planned().values())
+    seconds = resolved.workload.estimate(manifest, known, placement.slot, trials)["seconds"]
+    work = (seconds or 0) / min(at_once, trials)
     spent = time.monotonic() - options.started
-    if spent + work / _MOST_OVERESTIMATE > options.budget.seconds:
+    if work and spent + work / _MOST_OVERESTIMATE > options.budget.seconds:
         raise InputError(
             f"--budget {options.budget} is too small for even {trials} trials. "
             f"The least that would do is about {at_least(1.2 * (2 * spent + work))}."
@@ -100,13 +104,13 @@ def _placed(options: RunOptions, needs: Needs, notify: Notify) -> tuple[Placemen
     """And how many trials run at once, on how many nodes."""
     if options.in_process:
         return local_placement(options, needs), 1, 1
-    nodes = _nodes(options, notify)
+    nodes = _nodes(options, needs, notify)
     placement = Placement.that_fits(options, nodes, needs.whole_gpu)
     return placement, placement.slots(nodes), len(nodes)
 
 
-def _left(study: StudyManifest, stored: pd.DataFrame) -> dict[str, int]:
-    return {phase: max(count - int((stored["phase"] == phase).sum()), 0) for phase, count in study.planned().items()}
+def _left(manifest: Manifest, stored: pd.DataFrame) -> dict[str, int]:
+    return {phase: max(count - int((stored["phase"] == phase).sum()), 0) for phase, count in manifest.planned().items()}
 
 
 def _wall_seconds(work: float, left: dict[str, int], at_once: int, in_process: bool) -> float:
@@ -117,16 +121,10 @@ def _wall_seconds(work: float, left: dict[str, int], at_once: int, in_process: b
     return turns * each + _SUGGESTION_SECONDS * left["optimize"]
 
 
-def _analyses(study: StudyManifest) -> int:
-    """The report alone counts as one."""
-    ranks = searches(study) and study.counts.explore >= _LEAST_TO_RANK
-    return 1 + ranks * (6 if study.workload == "concept" else 2)
-
-
-def _nodes(options: RunOptions, notify: Notify) -> list[Resources]:
+def _nodes(options: RunOptions, needs: Needs, notify: Notify) -> list[Resources]:
     address = find_cluster(options.address, notify)
     if address is None:
-        return this_machine()
+        return this_machine(needs.uses_torch)
     with connected(address, "dry run", options.dashboard_host):
         from recem.execution.ray.cluster import nodes
 

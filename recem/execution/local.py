@@ -7,9 +7,6 @@ from functools import partial
 from typing import Any
 
 from recem.cache.disk import OptionalCache
-from recem.concept.data.images.features import extract
-from recem.concept.training.distributed import DistContext
-from recem.concept.training.hardware import fast_precision
 from recem.config.options import RunOptions
 from recem.errors import InputError, Notify
 from recem.execution.holds import HeldCache, Holds, User
@@ -18,12 +15,12 @@ from recem.execution.monitoring.curves import Listeners, TensorBoardFiles
 from recem.execution.monitoring.interrupts import noting_interrupts
 from recem.execution.monitoring.watchdog import TimedOut, Watchdog, check_can_interrupt
 from recem.execution.placement import Placement, this_machine
-from recem.execution.retries import Retries, Setback, timeout_error
+from recem.execution.retries import AttemptFailure, Retries, timeout_error
 from recem.records import Outcome, Report
-from recem.runtime.devices import CPU, checked_gpu, unseen_gpu_warning
+from recem.runtime.machine import cpu_precision
 from recem.runtime.throttle import occasionally
 from recem.search.coordinator import Coordinator
-from recem.search.protocols import Machines, Needs, TrialContext, Watcher, Workload
+from recem.search.protocols import Machines, Needs, Slot, TrialContext, Watcher, Workload
 from recem.search.trials import TrialResult, TrialSpec
 
 
@@ -31,27 +28,35 @@ def local_placement(options: RunOptions, needs: Needs) -> Placement:
     """What Ray would give a trial on this machine, so that both compute the same numbers."""
     if options.workers > 1:
         raise InputError("--address none runs one process. Leave out either it or --workers-per-trial.")
-    return Placement.that_fits(options, this_machine(), needs.whole_gpu)
+    return Placement.that_fits(options, this_machine(needs.uses_torch), needs.whole_gpu)
 
 
 class LocalExecutor:
     def __init__(self, options: RunOptions, watcher: Watcher) -> None:
         self.options = options
         self.watcher = watcher
-        self.dist = DistContext(CPU)
 
     def prepare(self, needs: Needs) -> Machines:
         placement = local_placement(self.options, needs)
         if self.options.timeout is not None:
             check_can_interrupt()
-        if self.options.gpus is None and (warning := unseen_gpu_warning()):
+        precision = self._check_torch(placement) if needs.uses_torch else cpu_precision()
+        self.slot = placement.slot
+        self.watcher.notify(f"Trials run one at a time in this process, on {self.slot.device}.")
+        return Machines(precision, on_gpu=bool(placement.gpus))
+
+    def _check_torch(self, placement: Placement) -> str:
+        """Refuse a GPU that torch cannot use, and return the precision that is fast."""
+        from recem.runtime import devices
+
+        if self.options.gpus is None and (warning := devices.unseen_gpu_warning()):
             self.watcher.notify(f"Warning: {warning}")
-        self.dist = DistContext(checked_gpu() if placement.gpus else CPU, placement.cpus)
-        self.watcher.notify(f"Trials run one at a time in this process, on {self.dist.device}.")
-        return Machines(fast_precision(gpu=bool(placement.gpus)), partial(extract, device=self.dist.device))
+        if placement.gpus:
+            devices.checked_gpu()
+        return devices.fast_precision(gpu=bool(placement.gpus))
 
     def run(self, coordinator: Coordinator, workload: Workload) -> None:
-        trials = _LocalTrials(coordinator, workload, self.dist, self.options.timeout, self.watcher.notify)
+        trials = _LocalTrials(coordinator, workload, self.slot, self.options.timeout, self.watcher.notify)
         self.watcher.progress(coordinator.progress())
         with closing(trials.listeners), trials.watchdog.watching():
             while spec := coordinator.ask():
@@ -61,11 +66,11 @@ class LocalExecutor:
 
 class _LocalTrials:
     def __init__(
-        self, coordinator: Coordinator, workload: Workload, dist: DistContext, timeout: float | None, notify: Notify
+        self, coordinator: Coordinator, workload: Workload, slot: Slot, timeout: float | None, notify: Notify
     ) -> None:
         self._workload = workload
-        self._runner = workload.runner(coordinator.store.study)
-        self._dist = dist
+        self._runner = workload.runner(coordinator.store.manifest)
+        self._slot = slot
         self._notify = notify
         self._inputs: dict[str, Any] = {}
         self._retries = Retries()
@@ -101,11 +106,11 @@ class _LocalTrials:
         except TimedOut:
             facts = {"node": node, "seconds": self._activity.end(spec.trial_id, is_complete=False)}
             outcome = Outcome("failed", timeout_error(self._activity.timeout or 0, node), facts=facts)
-            return self._after(spec, Setback("timeout", outcome))
+            return self._after(spec, AttemptFailure("timeout", outcome))
         self._activity.end(spec.trial_id, outcome.status == "complete")
-        return self._after(spec, Setback(outcome.fault, outcome)) if outcome.fault else outcome
+        return self._after(spec, AttemptFailure(outcome.fault, outcome)) if outcome.fault else outcome
 
-    def _after(self, spec: TrialSpec, setback: Setback) -> Outcome | None:
+    def _after(self, spec: TrialSpec, setback: AttemptFailure) -> Outcome | None:
         final = self._retries.failed(spec.trial_id, setback)
         if final is None:
             self._notify(f"Trial {spec.trial_id} runs again. {setback.outcome.error}")
@@ -123,4 +128,4 @@ class _LocalTrials:
 
         cache = HeldCache(self.holds, User(spec.trial_id, spec.seed))
         on_step = partial(self._activity.advance, spec.trial_id)
-        return TrialContext(self._dist, cache, on_report, on_step)
+        return TrialContext(self._slot, cache, on_report, on_step)

@@ -3,19 +3,18 @@
 import math
 from dataclasses import dataclass
 
-import torch
-
-from recem.concept.data.images.features import usable_cpus
 from recem.config.options import RunOptions
 from recem.errors import InputError, counted
+from recem.runtime.machine import usable_cpus, visible_gpus
+from recem.search.protocols import Slot
 
 Resources = dict[str, float]
 _SHARED_GPU = 0.25
 _MOST_LOADER_CPUS = 8
 
 
-def this_machine() -> list[Resources]:
-    return [{"CPU": usable_cpus(), "GPU": torch.cuda.device_count()}]
+def this_machine(by_torch: bool) -> list[Resources]:
+    return [{"CPU": usable_cpus(), "GPU": visible_gpus(by_torch)}]
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,11 @@ class Placement:
     @property
     def bundle(self) -> Resources:
         return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
+    @property
+    def slot(self) -> Slot:
+        """What the first worker gets."""
+        return Slot("cuda:0" if self.gpus else "cpu", self.cpus, size=self.workers)
 
     def workers_on(self, node: Resources) -> int:
         by_gpu = node.get("GPU", 0) * math.floor(1 / self.gpus + 1e-9) if self.gpus else math.inf

@@ -15,7 +15,7 @@ STRIKES = 3
 
 
 @dataclass(frozen=True)
-class Setback:
+class AttemptFailure:
     """An attempt without a result: the trial raised, a process died, it hung, or a disk or the cluster failed it."""
 
     kind: Kind
@@ -38,7 +38,7 @@ class Retries:
 
     def __init__(self, has_room_without: Callable[[Collection[str]], bool] = lambda nodes: False) -> None:
         self._has_room_without = has_room_without
-        self._setbacks: dict[str, list[Setback]] = defaultdict(list)
+        self._setbacks: dict[str, list[AttemptFailure]] = defaultdict(list)
         self._sound: set[str] = set()
         self._strikes: Counter[str] = Counter()
 
@@ -46,7 +46,7 @@ class Retries:
         """Those that have gone wrong so far."""
         return len(self._setbacks.get(trial_id, ()))
 
-    def failed(self, trial_id: str, setback: Setback) -> Outcome | None:
+    def failed(self, trial_id: str, setback: AttemptFailure) -> Outcome | None:
         """The row to store, or None if the trial runs again."""
         setback = replace(setback, on_sound_node=bool(setback.nodes) and setback.nodes <= self._sound)
         self._sound -= setback.nodes
@@ -92,5 +92,5 @@ class Retries:
         return next((nodes for nodes in choices if self._has_room_without(nodes)), frozenset())
 
 
-def _nodes_of(setbacks: list[Setback]) -> frozenset[str]:
+def _nodes_of(setbacks: list[AttemptFailure]) -> frozenset[str]:
     return frozenset(node for setback in setbacks for node in setback.nodes)

@@ -23,11 +23,18 @@ MOST_BYTES = 4 * 2**30
 MOST_CELLS = 300_000_000
 _HEADER_WITHIN = 50
 _ROWS_FOR_MARKS = 100
-_THOUSANDS_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+"
+_WITH_POINT = r"(?i)[+-]?\d*\.\d+(e[+-]?\d+)?%?"
+_WITH_COMMA = r"(?i)[+-]?[\d.]+,\d+(e[+-]?\d+)?%?"
+_BELOW_ONE_WITH_COMMA = r"[+-]?0,\d+%?"
+_GROUPED = r"[+-]?[1-9]\d{0,2}(\%s\d{3})+"
 _BLOCK_CELLS = 500_000
 _TEXT = pd.StringDtype("pyarrow")
 _SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"]
+
+
+class AmbiguousCell(InputError):
+    """A cell could be a number, or another number, or a list."""
 
 
 def fold(name: str) -> str:
@@ -45,8 +52,7 @@ class Table:
 
     name: str
     cells: pd.DataFrame
-    decimal_comma: bool = False
-    """Whether a comma in a number can only be the decimal mark, as in a file with semicolons."""
+    separator: str = ""
     numeric: frozenset[str] = frozenset()
     """The columns that the file itself types as numbers. Nothing is guessed about their decimal marks."""
 
@@ -82,57 +88,52 @@ class Table:
         cells = self.cells[column]
         if pd.api.types.is_numeric_dtype(cells):
             return pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index)
-        may_be_grouped = column not in self.numeric and self._may_have_thousands_points(cells)
-        if not may_be_grouped:
+        if column in self.numeric or self._decimal_mark == ".":
             with suppress(pa.ArrowInvalid):  # most columns need no mending
                 return _floats(cells)
         text = cells.str.replace("−", "-").str.replace("[ \u00a0\u202f']", "", regex=True)
         text = text.mask(text.str.lower().isin(_MISSING), "nan")
         percent = text.str.endswith("%").to_numpy(bool)
         text = text.str.removesuffix("%")
-        if text.str.contains(",", regex=False).any():
-            text = self._without_commas(column, text)
-        elif may_be_grouped:
-            text = self._without_points(column, text)
+        text = self._with_points(column, text)
         number = text.str.fullmatch(r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)")
         if not number.all():
             raise self.error(column, number.index[~number][0], f"is not a number. {advice}".strip(". "))
         return _floats(text.str.removeprefix("+")) / np.where(percent, 100, 1)
 
     @cached_property
-    def _decimal_marks(self) -> set[str]:
-        """Those that the first rows show beyond doubt."""
-        cells = self.cells.head(_ROWS_FOR_MARKS).drop(columns=list(self.numeric)).stack()
-        numbers = cells[cells.str.fullmatch(r"[+-]?\d+[.,]\d+(e[+-]?\d+)?%?", case=False)]
-        is_grouped = numbers.str.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-        has_comma = numbers.str.contains(",", regex=False)
-        marks = {",": has_comma & (~is_grouped | self.decimal_comma), ".": ~has_comma & ~is_grouped}
-        return {mark for mark, shown in marks.items() if shown.any()}
+    def _decimal_mark(self) -> str:
+        """The comma beside semicolons, and else the point, unless the file writes the other throughout.
 
-    def _may_have_thousands_points(self, cells: pd.Series) -> bool:
-        if "," not in self._decimal_marks and not (self.decimal_comma and not self._decimal_marks):
-            return False
-        dotted = cells[cells.str.contains(".", regex=False)]
-        return len(dotted) > 0 and bool(dotted.str.fullmatch(_THOUSANDS_POINTS).all())
+        It is empty for a file with semicolons that writes both or neither.
+        """
+        cells = self.cells.head(_ROWS_FOR_MARKS).drop(columns=list(self.numeric)).stack().astype(_TEXT).str
+        has_points = (cells.fullmatch(_WITH_POINT) & ~cells.fullmatch(_GROUPED % ".")).any()
+        has_commas = cells.fullmatch(_WITH_COMMA if self.separator == ";" else _BELOW_ONE_WITH_COMMA).any()
+        if self.separator == ";" and has_points == has_commas:
+            return ""
+        return "," if has_commas and not has_points else "."
 
-    def _without_points(self, column: str, text: pd.Series) -> pd.Series:
-        """``1.250`` is 1250 in a file that writes decimal commas."""
-        dotted = text.str.contains(".", regex=False)
-        if self._decimal_marks == {","} or text.str.count(r"\.").max() > 1:
-            return text.str.replace(".", "", regex=False)
-        if self._decimal_marks or text.str.fullmatch(r"[+-]?\d{2,3}").any():
-            raise self.error(column, dotted.idxmax(), "may hold a decimal or a thousands point")
-        return text
+    def _with_points(self, column: str, text: pd.Series) -> pd.Series:
+        """Return the cells with decimal points and without thousands marks, or refuse one that leaves a doubt."""
+        mark = self._decimal_mark or ("," if text.str.fullmatch(_BELOW_ONE_WITH_COMMA).any() else "")
+        other = "," if mark == "." else "."
+        whole = text.str.fullmatch(_GROUPED % other)
+        fraction = text.str.fullmatch(_GROUPED % other + rf"\{mark or ','}\d*")
+        if not mark and (commas := text.str.fullmatch(_WITH_COMMA)).any():
+            raise self._doubt(column, commas, "has a decimal comma in a file that also writes decimal points")
+        is_other = text.str.contains(other, regex=False) & ~whole & ~fraction  # such as "64,32"
+        if whole.any() and not (is_other.any() or fraction.any() or (mark, self.separator) == (",", ";")):
+            raise self._doubt(column, whole, "may hold a decimal or a thousands mark")
+        return (
+            text
+            if is_other.any() and mark != ","
+            else text.mask(whole | fraction, text.str.replace(other, "")).str.replace(",", ".")
+        )
 
-    def _without_commas(self, column: str, text: pd.Series) -> pd.Series:
-        commas = text[text.str.contains(",", regex=False)]
-        if commas.str.fullmatch(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
-            if commas.str.contains(r"\.|,.*,").any():
-                return text.str.replace(",", "")
-            if not self.decimal_comma or text.str.contains(".", regex=False).any():
-                raise self.error(column, commas.index[0], "may hold a decimal or a thousands comma")
-        grouped = text.str.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?")
-        return text.mask(grouped, text.str.replace(".", "", regex=False)).str.replace(",", ".")
+    def _doubt(self, column: str, rows: pd.Series, problem: str) -> AmbiguousCell:
+        advice = "Write numbers with one decimal mark and no thousands marks, and a list as [64,32]"
+        return AmbiguousCell(*self.error(column, rows.idxmax(), f"{problem}. {advice}").args)
 
     def error(self, column: str, row: int, problem: str) -> InputError:
         return InputError(f"{self.name}, row {row}, column {column!r}: {self.text(column)[row]!r} {problem}.")
@@ -184,7 +185,7 @@ def from_frame(frame: pd.DataFrame, name: str = "the DataFrame") -> Table:
     _check_size(name, frame.size)
     texts = [column.astype(object).map(str).mask(column.isna(), "") for _, column in frame.items()]
     columns = [pa.chunked_array([pa.array(text, pa.string())]) for text in texts]
-    return _assemble(name, [_title(title) for title in frame.columns], columns, range(1, len(frame) + 1), False)
+    return _assemble(name, [_title(title) for title in frame.columns], columns, range(1, len(frame) + 1))
 
 
 def _title(title: object) -> str:
@@ -207,7 +208,7 @@ def _parquet(path: Path, typed: bool) -> Table:
     kept = [f.name for f in stored.schema if not f.name.startswith("__index_level_")]
     numeric = {name for name in kept if _is_numeric(stored[name])}
     columns = [stored[name] if typed and name in numeric else _text(stored[name]) for name in kept]
-    table = _assemble(path.name, kept, columns, range(1, len(stored) + 1), False)
+    table = _assemble(path.name, kept, columns, range(1, len(stored) + 1))
     return replace(table, numeric=frozenset(map(_trimmed, numeric)).intersection(table.cells))
 
 
@@ -255,7 +256,7 @@ def _workbook(path: Path, expect: Sequence[str], sheet: str) -> Table:
         fitting = [sheet] if sheet else [name for name in names if _header(rows(name), expect)[0][0]]
         if len(fitting) > 1:
             raise InputError(f"{path.name}: the sheets {some(fitting)} all fit. Choose one (data.sheet).")
-        return _from_rows(path.name, rows((fitting or names)[0]), expect, False)
+        return _from_rows(path.name, rows((fitting or names)[0]), expect)
 
 
 def _delimited(path: Path, expect: Sequence[str]) -> Table:
@@ -263,7 +264,7 @@ def _delimited(path: Path, expect: Sequence[str]) -> Table:
         top = list(islice(file, _HEADER_WITHIN))
         separator = max(",;\t|", key=lambda s: _header(csv.reader(top, delimiter=s), expect)[0])
         rows = csv.reader(chain(top, file), delimiter=separator, skipinitialspace=True)
-        return _from_rows(path.name, rows, expect, separator == ";")
+        return _from_rows(path.name, rows, expect, separator)
 
 
 def _header(rows: Iterable[list[str]], expect: Sequence[str]) -> tuple[tuple[int, int], int]:
@@ -279,7 +280,7 @@ def _header(rows: Iterable[list[str]], expect: Sequence[str]) -> tuple[tuple[int
     return best, scores.index(best) if scores else 0
 
 
-def _from_rows(name: str, rows: Iterator[list[str]], expect: Sequence[str], decimal_comma: bool) -> Table:
+def _from_rows(name: str, rows: Iterator[list[str]], expect: Sequence[str], separator: str = "") -> Table:
     top = list(islice(rows, _HEADER_WITHIN))
     (_, filled), position = _header(top, expect)
     if not filled:
@@ -300,7 +301,7 @@ def _from_rows(name: str, rows: Iterator[list[str]], expect: Sequence[str], deci
         for chunk, cells in zip(chunks, zip(*padded, strict=False), strict=False):
             chunk.append(pa.array(cells, pa.string()))
     columns = [pa.chunked_array(chunk, pa.string()) for chunk in chunks]
-    return _assemble(name, header, columns, numbers, decimal_comma)
+    return _assemble(name, header, columns, numbers, separator)
 
 
 def _check_size(name: str, cells: int) -> None:
@@ -309,7 +310,7 @@ def _check_size(name: str, cells: int) -> None:
 
 
 def _assemble(
-    name: str, header: Sequence[str], columns: Sequence[pa.ChunkedArray], rows: Sequence[int], comma: bool
+    name: str, header: Sequence[str], columns: Sequence[pa.ChunkedArray], rows: Sequence[int], separator: str = ""
 ) -> Table:
     named: dict[str, pd.Series] = {}
     for position, (title, column) in enumerate(zip(header, columns, strict=True), start=1):
@@ -333,4 +334,4 @@ def _assemble(
     first = next(cells for _, cells in frame.items() if _is_filled(cells.tail(1)).all())
     if fold(str(first.iloc[-1])).rstrip(":") in _SUMMARIES and (first == first.iloc[-1]).sum() == 1:
         raise InputError(f"{name}, row {frame.index[-1]}: {first.iloc[-1]!r} looks like a summary row. Remove it.")
-    return Table(name, frame, comma)
+    return Table(name, frame, separator)

@@ -1,24 +1,24 @@
-"""What a study of a training function has to say beyond any other: its learning curves, and their checks."""
+"""What a study of a training function has to say beyond any other: which metrics to watch, and checks."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
-
-import pandas as pd
+from collections.abc import Iterator
 
 from recem.analysis.confirmation.paired import is_constant
 from recem.analysis.findings import Findings
-from recem.analysis.health import checks, learning
-from recem.config.metrics import is_on_test, lower_is_better, monitored
-from recem.config.space import Point
+from recem.analysis.health import checks
+from recem.analysis.vocabulary import Vocabulary
+from recem.config.metrics import is_on_test, lower_is_better
 from recem.errors import listed
 
 _MOST_WATCHED = 3
 _MOST_SHOWN = 4
-_MOST_CURVES = 6
 
 
 class FunctionFindings(Findings):
+    vocabulary = Vocabulary(
+        curves_source="What the function gave to trial.report.", to_train="To train it, give your function this"
+    )
+
     def watched_metrics(self) -> list[str]:
         """Those that the study declares or shows come first. One whose direction is unclear is not analysed."""
         named = [*(metric.name for metric in self.study.metrics), *self.study.show]
@@ -41,17 +41,9 @@ class FunctionFindings(Findings):
                 f"For {listed(by_seed)}, intervals reflect only the variation between seeds, and not that between "
                 "samples of data."
             )
-        if absent := [name for name in (*self.study.show, *self.study.margins) if name not in self.study.columns]:
+        if absent := [name for name in (*self.study.show, *self.study.margins) if name not in self.columns]:
             limits.append(f"No trial has returned {listed(absent)}.")
         return limits
-
-    def recommended_settings(self) -> Point:
-        return self.study.values(self.recommended_point)
-
-    def command(self, point: Point, trial: Mapping[str, Any] | None = None) -> str:
-        assert self.study.function is not None
-        config = f"config = {self.study.function.as_given(self.study.values(point))!r}"
-        return config if trial is None else f"{config}  # with trial.seed = {trial['seed']}"
 
     def own_checks(self) -> Iterator[checks.Check]:
         yield from self._seed_check()
@@ -81,23 +73,3 @@ class FunctionFindings(Findings):
             if not self.objective.samples:
                 text += " For an interval, return one score per sample, or declare an accuracy's samples."
             yield checks.Check("seeds", False, text, urgent=not self.objective.samples)
-
-    @property
-    def _logged(self) -> list[str]:
-        return self.store.schemas["epochs"].names[2:]
-
-    @property
-    def monitor(self) -> tuple[str | None, int]:
-        return monitored(self._logged, self.objective.declaration)
-
-    def learning_curves(self, trials: Iterable[str]) -> pd.DataFrame:
-        """recem does not know which epoch a function keeps, so the monitor's best is marked as kept."""
-        epochs = self.store.details("epochs", trials)
-        monitor, sign = self.monitor
-        names = [name for name in self._logged if not is_on_test(name)]
-        names = [name for place, name in enumerate(names) if place < _MOST_CURVES or name == monitor]
-        best = (sign * epochs[monitor]).dropna().groupby(epochs["trial_id"]).idxmax() if monitor else []
-        # The function's own names may be those of the added columns.
-        values = epochs[names].set_axis([f"value{place}" for place in range(len(names))], axis=1)
-        table = epochs[["trial_id", "epoch"]].assign(stage="", kept=epochs.index.isin(best)).join(values)
-        return learning.long_form(table, dict(zip(values, names, strict=True)))

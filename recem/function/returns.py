@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from recem.config.metrics import is_on_test
 from recem.config.storable import storage_problem
@@ -38,7 +37,7 @@ def measured(returned: Mapping[Any, Any], final: bool, taken: Collection[str]) -
 
 def _scores(name: str, value: Any) -> np.ndarray | None:
     """(N,), or None if the value is no sequence of several."""
-    if isinstance(value, torch.Tensor):
+    if _is_tensor(value):
         value = value.detach().cpu().double().numpy()
     if not isinstance(value, list | tuple) and math.prod(getattr(value, "shape", ())) == 1:
         return None
@@ -72,10 +71,14 @@ def numbers_in(values: Mapping[Any, Any], source: str, final: bool, taken: Colle
 
 def _number(value: Any, what: str) -> float:
     """NaN for what is undefined or infinite."""
-    if isinstance(value, torch.Tensor | np.ndarray) and math.prod(value.shape) == 1:
+    if (_is_tensor(value) or isinstance(value, np.ndarray)) and math.prod(value.shape) == 1:
         value = value.item()
     if value is None:
         return math.nan
     if not isinstance(value, int | float | np.integer | np.floating | np.bool_):
         raise Misuse(f"{what}. A metric is one number.")
     return float(value) if math.isfinite(value) else math.nan
+
+
+def _is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)

@@ -54,7 +54,7 @@ class FunctionRunner:
             while outcome is None:
                 outcome = self._attempt(spec, context, self._watch)
         except InputError as error:
-            facts = machine_facts(context.dist, time.monotonic())
+            facts = machine_facts(context.slot, time.monotonic())
             return Outcome("failed", str(error), refusal=str(error), facts=facts)
         return outcome
 
@@ -71,10 +71,10 @@ class FunctionRunner:
 
         ended = used_random = False
         try:
-            with isolated(context.dist), seeded(spec.seed, trial.device) as has_drawn:
+            with isolated(context.slot.threads), seeded(spec.seed, context.slot.device) as has_drawn:
                 outcome = outcome_of(call, trial, self.objectives, taken_columns(self.settings), watch.secrets)
                 ended, used_random = outcome.status != "failed", has_drawn()
-            outcome.facts |= machine_facts(context.dist, started) | self.provenance.facts()
+            outcome.facts |= machine_facts(context.slot, started) | self.provenance.facts()
         finally:  # also after an interrupt, since a notebook goes on with the same variables
             varied = {setting.name: values[setting.column] for setting in self.settings if len(setting.declared) > 1}
             seconds = time.monotonic() - started
@@ -90,7 +90,7 @@ class FunctionRunner:
         declared = {setting.name: setting.declared for setting in self.settings}
         recorder = Recorder(self.surroundings)
         # This imports the modules that the function would, and they may read files and draw numbers as they load.
-        with seeded(0, context.dist.device), recorder.trace.noting():
+        with seeded(0, context.slot.device), recorder.trace.noting():
             variables = Variables(roots, list(declared.values()), self.surroundings.modules)
         named = list(variables.texts())
         texts = [*(text for _, text in named), *_texts_in(declared)]

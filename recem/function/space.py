@@ -7,16 +7,16 @@ from typing import Any
 
 from recem.config.options import RunOptions
 from recem.config.space import MOST_SETTINGS, Choice, Point, Range, corners
-from recem.config.study import Study, set_by_all
+from recem.config.study import StudySpec, set_by_all
 from recem.errors import InputError, some, unknown
 from recem.function.settings import Setting, read_text
-from recem.search.planning.declaration import check_assignments
+from recem.workloads.description import check_assignments
 
 
 class FunctionSpace:
     """Its dicts are by the function's own names, and hold the function's own values."""
 
-    def __init__(self, study: Study, options: RunOptions, tune_each: bool) -> None:
+    def __init__(self, study: StudySpec, options: RunOptions, tune_each: bool) -> None:
         declared = _declared_values(study)
         self.assigned = {name: read_text(name, text, _require(declared, name)) for name, text in options.fixed.items()}
         self.varied = {name: _read_range(name, span, _require(declared, name)) for name, span in options.vary.items()}
@@ -53,7 +53,7 @@ class FunctionSpace:
         }
 
 
-def _declared_values(study: Study) -> dict[str, list[Any]]:
+def _declared_values(study: StudySpec) -> dict[str, list[Any]]:
     """Every value that the study names, by setting."""
     declared: dict[str, list[Any]] = {}
     for values in (study.defaults, study.fixed, *study.compare.values()):

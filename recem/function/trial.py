@@ -4,9 +4,7 @@ import math
 from bdb import BdbQuit
 from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from recem.config.metrics import Metric, counted_as, monitored
 from recem.config.storable import storage_problem
@@ -18,6 +16,9 @@ from recem.search.planning.pruning import Ladder
 from recem.search.protocols import TrialContext
 from recem.search.trials import TrialSpec
 from recem.workloads.failures import failure
+
+if TYPE_CHECKING:
+    import torch
 
 _MOST_REPORTS = 1_000_000
 
@@ -31,7 +32,6 @@ class Trial:
 
     Attributes:
         seed: For everything random in training. Python's, NumPy's and torch's global generators start from it.
-        device: The ``torch.device`` that the trial has been given.
         final: Whether it is a confirm trial. Only those keep their ``test.*`` metrics.
 
     Example:
@@ -44,7 +44,6 @@ class Trial:
 
     def __init__(self, spec: TrialSpec, context: TrialContext, objective: Metric) -> None:
         self.seed: int = spec.seed
-        self.device: torch.device = context.dist.device
         self.final: bool = spec.final
         self._spec = spec
         self._context = context
@@ -53,6 +52,13 @@ class Trial:
         self._epochs: dict[int, dict[str, float]] = {}
         self._monitor = 0.0
         self._pruned = False
+
+    @property
+    def device(self) -> "torch.device":
+        """The ``torch.device`` that the trial has been given. Reading it imports torch."""
+        import torch
+
+        return torch.device(self._context.slot.device)
 
     def report(self, epoch: int, **values: float) -> None:
         """Record a point of the learning curves. If the trial is pruned, this call does not return.

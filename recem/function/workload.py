@@ -1,48 +1,42 @@
 """The workload of a user's ``train(config, trial)`` function."""
 
 import inspect
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
-
-import numpy as np
+from typing import Any, get_args
 
 from recem.config.metrics import Metric, Stage, sign
 from recem.config.options import RunOptions
 from recem.config.requirements import Requirement
 from recem.config.space import Choice, Point, to_json
-from recem.config.study import Study, is_comparison, names_an_objective
-from recem.errors import InputError, Notify, some
+from recem.config.study import StudySpec, is_comparison, names_an_objective
+from recem.errors import InputError, some
+from recem.function.declaration import FunctionDeclaration
 from recem.function.returns import metric_column
 from recem.function.runner import TRAIN, FunctionRunner
 from recem.function.settings import taken_columns
 from recem.function.space import FunctionSpace
-from recem.search.planning.declaration import common_fields, declared_metrics, flags, objective_names
-from recem.search.protocols import Machines, Needs
-from recem.search.trials import Configuration, TrialSpec
-from recem.store.manifest import FunctionFacts, StudyManifest
-from recem.store.schemas import FUNCTION_EPOCHS, TRIAL_FACTS, floats
+from recem.search.protocols import Needs, Request, Workload
+from recem.search.trials import Configuration
+from recem.store.manifest import Manifest
+from recem.store.schemas import TRIAL_FACTS, floats
+from recem.user_code.bytecode import names_in
 from recem.user_code.fingerprint import UserCode, package_versions
 from recem.user_code.reads.places import Surroundings, absolute
+from recem.workloads.description import common_fields, declared_metrics, flags, objective_names
 from recem.workloads.facts import Provenance
 
-if TYPE_CHECKING:
-    from recem.execution.placement import Placement
-
 _PACKAGES = ("numpy", "optuna", "pyarrow", "ray")
+_DETAILS = {"epochs": {"epoch": "int64"}, "samples": {"metric": "string", "scores": "doubles"}}
 
 
-class FunctionWorkload:
-    def __init__(
-        self, study: Study, options: RunOptions, stored: StudyManifest | None, out: Path | None, notify: Notify
-    ) -> None:
-        """``out`` is the study's folder, if that is local."""
+class FunctionWorkload(Workload[FunctionDeclaration]):
+    def __init__(self, request: Request[FunctionDeclaration]) -> None:
+        study, options, stored, self._out, notify = request
         assert study.train is not None
         _check_usable(study, options)
         self._train = study.train
-        self._out = out
-        self.subjects: dict[str, np.ndarray] = {}
         tune_each = stored.tune_each if stored and study.compare else is_comparison(study)
         space = FunctionSpace(study, options, tune_each)
         self._settings = space.settings
@@ -57,7 +51,9 @@ class FunctionWorkload:
         if whole := [name for name, span in self.asked.ranges.items() if not isinstance(span, Choice) and span.whole]:
             notify(f"Searched in whole numbers, since the range and the default are integers: {some(whole)}.")
 
-    def _describe(self, study: Study, options: RunOptions, space: FunctionSpace, tune_each: bool) -> StudyManifest:
+    def _describe(
+        self, study: StudySpec, options: RunOptions, space: FunctionSpace, tune_each: bool
+    ) -> FunctionDeclaration:
         settings = space.settings
         ranges = space.stored_ranges()
         objectives = [self._metric_column(name) for name in objective_names(study, options)]
@@ -69,13 +65,10 @@ class FunctionWorkload:
         fields["require"] = [str(replace(one, metric=self._metric_column(one.metric))) for one in requirements]
         fields["show"] = [self._metric_column(name) for name in study.show]
         fields["claims"] = [claim | {"metric": self._metric_column(claim["metric"])} for claim in fields["claims"]]
-        return StudyManifest(
+        return FunctionDeclaration(
             **fields,
-            workload="function",
-            function=FunctionFacts(
-                names={setting.column: name for name, setting in settings.items()},
-                literals={setting.column: setting.literals for setting in settings.values() if setting.literals},
-            ),
+            names={setting.column: name for name, setting in settings.items()},
+            literals={setting.column: setting.literals for setting in settings.values() if setting.literals},
             fixed=space.stored({name: value for name, value in space.defaults.items() if name not in space.searched}),
             defaults=space.stored(space.defaults),
             space={column: to_json(span) for column, span in ranges.items()},
@@ -83,8 +76,7 @@ class FunctionWorkload:
             objectives=objectives,
             metrics=[self._declaration(metric) for metric in declared_metrics(study, options)],
             affects={stage: list(ranges) for stage in get_args(Stage)},
-            columns=TRIAL_FACTS | setting_columns | floats(*objectives),
-            epoch_columns=FUNCTION_EPOCHS,
+            tables={"trials": TRIAL_FACTS | setting_columns | floats(*objectives)} | _DETAILS,
             command=[*options.command, *flags(options, assigned, varied)],
             versions=package_versions(self._packages),
         )
@@ -97,7 +89,7 @@ class FunctionWorkload:
             raise InputError(f"{metric.name}: a train function's metric needs a number for undefined, or 'missing'.")
         return replace(metric, name=self._metric_column(metric.name))
 
-    def configure(self, study: StudyManifest, point: Point) -> Configuration:
+    def configure(self, study: FunctionDeclaration, point: Point) -> Configuration:
         values = study.values(point)
         columns = [setting.column for setting in self._settings.values() if setting.fits_column(values[setting.column])]
         return Configuration(values, {column: values[column] for column in columns})
@@ -106,20 +98,14 @@ class FunctionWorkload:
         return {name: s.given(point[s.column]) for name, s in self._settings.items() if s.column in point}
 
     def check(self, known: Sequence[Configuration]) -> Needs:
-        return Needs(whole_gpu=True)  # its use of memory is unknown
+        asks_for_device = any("device" in names_in(function.__code__) for function in self.code.functions)
+        uses_torch = asks_for_device or "torch" in self._packages or "torch" in sys.modules
+        return Needs(whole_gpu=True, uses_torch=uses_torch)  # its use of memory is unknown
 
-    def settle(self, study: StudyManifest, known: Sequence[Configuration], machines: Machines) -> None:
-        """The function chooses its own precision, and loads its own data."""
-
-    def inputs_key(self, spec: TrialSpec) -> str:
-        return "none"
-
-    def inputs(self, spec: TrialSpec) -> None:
-        return None
-
-    def runner(self, study: StudyManifest) -> FunctionRunner:
+    def runner(self, manifest: Manifest) -> FunctionRunner:
+        study = manifest.study
         objectives = [study.metric(name) for name in study.objectives]
-        provenance = Provenance(study.code_id, self._packages)
+        provenance = Provenance(manifest.history.code_id, self._packages)
         surroundings = Surroundings(
             modules={name: file.label for name, file in self.code.files.items()},
             sources=frozenset(file.path for file in self.code.files.values()),
@@ -128,23 +114,8 @@ class FunctionWorkload:
         )
         return FunctionRunner(self._train, list(self._settings.values()), objectives, provenance, surroundings)
 
-    def notes_on_resuming(self, study: StudyManifest) -> list[str]:
-        return []
 
-    def final_cost(self, study: StudyManifest) -> float:
-        return 1.0
-
-    def idle_settings(self) -> tuple[str, ...]:
-        return ()
-
-    def estimate(
-        self, study: StudyManifest, known: Sequence[Configuration], placement: "Placement", trials: int
-    ) -> dict[str, Any]:
-        """Timing the function would mean running a whole trial."""
-        return {"seconds": None}
-
-
-def _check_usable(study: Study, options: RunOptions) -> None:
+def _check_usable(study: StudySpec, options: RunOptions) -> None:
     assert study.train is not None
     unusable = {"--dataset": options.dataset, "--data": options.data, "--preset": options.preset}
     if given := [flag for flag, value in unusable.items() if value is not None]:

@@ -19,9 +19,6 @@ EFFECTS = "Each setting"
 FAILURES = "Where trials fail"
 TRADE_OFFS = "Trade-offs"
 LEARNING = "Learning curves"
-INTERVENTIONS = "Corrections"
-CLASSES = "Classes"
-CONCEPTS = "Concepts"
 SEARCH = "How the search went"
 HEALTH = "Health checks"
 TRIALS = "Trials"
@@ -150,13 +147,11 @@ class Figure(Block):
     data: pd.DataFrame
     """For the CSV file, in the page's units."""
     chart: str
-    """The kind of drawing; see ``drawing``."""
+    """The function that draws it, as ``module:name``. A module that begins with a dot is in ``report.figures``."""
     options: dict[str, Any] = field(default_factory=dict)
     drawn: pd.DataFrame | None = None
     """What is drawn, where that is not ``data``."""
     title: str = ""
-    alias: str = ""
-    """Another key in ``Results.figures``, which does not depend on the metric's name."""
     kind = "figure"
 
     def words(self) -> str:

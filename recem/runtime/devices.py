@@ -1,18 +1,21 @@
 """CUDA devices: whether torch can use one, and what fp32 means on it."""
 
 import os
-import shutil
 import socket
-import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from typing import Any
 
 import torch
+from torch import distributed
 
 from recem.errors import UnusableGpu
+from recem.runtime import machine
+from recem.runtime.machine import installed_gpus
 
 CPU = torch.device("cpu")
+_PATIENCE = timedelta(days=7)  # followers wait while another trial trains a shared stage
 
 
 def checked_gpu(index: int = 0) -> torch.device:
@@ -41,6 +44,13 @@ def local_device() -> torch.device:
     return checked_gpu() if torch.cuda.is_available() else CPU
 
 
+def fast_precision(gpu: bool) -> str:
+    """Return bf16 where the processor has instructions for it. Emulated, it is slower than fp32."""
+    if gpu:
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return machine.cpu_precision()
+
+
 def unseen_gpu_warning() -> str | None:
     """For a machine with a GPU that torch does not see, and that nobody has hidden from it."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
@@ -52,17 +62,8 @@ def unseen_gpu_warning() -> str | None:
     )
 
 
-def installed_gpus() -> list[str]:
-    """Each kind of GPU on this machine with its driver's version, whether or not torch can use it."""
-    if not (program := shutil.which("nvidia-smi")):
-        return []
-    query = [program, "--query-gpu=driver_version,name", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    return sorted(set(answer.stdout.splitlines())) if answer.returncode == 0 else []
-
-
 def describe_driver() -> str:
-    return "; ".join(installed_gpus()) or "no NVIDIA driver answers nvidia-smi"
+    return "; ".join(sorted(set(installed_gpus()))) or "no NVIDIA driver answers nvidia-smi"
 
 
 def describe_wheel() -> str:
@@ -70,6 +71,14 @@ def describe_wheel() -> str:
         return f"torch {torch.__version__}, built without CUDA"
     architectures = ", ".join(torch.cuda.get_arch_list()) or "unknown architectures"
     return f"torch {torch.__version__}, built with CUDA {torch.version.cuda} for {architectures}"
+
+
+def join_group(store: distributed.Store, device: str, rank: int = 0, size: int = 1) -> None:
+    """Join the process group of a trial's workers, which meet in ``store``."""
+    # NCCL's workers meet in the store at their first collective, and a store keeps a timeout of its own.
+    store.set_timeout(_PATIENCE)
+    backend = "gloo" if device == "cpu" else "nccl"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
 
 
 @contextmanager

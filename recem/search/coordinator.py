@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from recem.errors import InputError, StudyFailed, unknown
-from recem.search.budget.controller import Steering
+from recem.records import Progress, RunningTrial
+from recem.search.budget.controller import BudgetController
 from recem.search.journal import Journal
 from recem.search.planning.choices import Choices
 from recem.search.planning.plan import Plan
@@ -15,7 +16,7 @@ from recem.search.sampler import Sampler
 from recem.search.trials import TrialResult, TrialSpec
 from recem.store.lock import Heartbeat
 from recem.store.progress import Tally
-from recem.store.schemas import used_cache
+from recem.store.rows import TrialRow
 from recem.store.store import Store
 
 MOST_COLUMNS = 500
@@ -30,7 +31,7 @@ class Coordinator:
     tally: Tally
     sampler: Sampler
     journal: Journal
-    steering: Steering
+    controller: BudgetController
     heartbeat: Heartbeat
     watcher: Watcher
     allow_change: bool = False
@@ -48,7 +49,7 @@ class Coordinator:
     @property
     def exhausted(self) -> bool:
         """Whether every trial has been handed out. Some may still be running."""
-        return self._has_ended if self.steering.pace else self.plan.phase is None
+        return self._has_ended if self.controller.pace else self.plan.phase is None
 
     @property
     def slots(self) -> int:
@@ -62,11 +63,11 @@ class Coordinator:
     def ask(self) -> TrialSpec | None:
         """The next trial, or None if there is none or it depends on trials still running."""
         self.plan.make_room_for(self.slots)
-        if self._has_ended or not self.steering.adjust(self.slots):
+        if self._has_ended or not self.controller.adjust(self.slots):
             return None
         spec = self.plan.next(self._choices)
         # Under a time budget the counts are a guess until a trial has been timed.
-        is_timed = self.steering.pace is None or self.steering.pace.measured > 0 or not self.plan.running
+        is_timed = self.controller.pace is None or self.controller.pace.measured > 0 or not self.plan.running
         self._has_ended = spec is None and self.plan.phase is None and is_timed
         return spec
 
@@ -79,35 +80,36 @@ class Coordinator:
             raise InputError(str(outcome.error))
         if outcome.refusal:
             raise InputError(outcome.refusal)
-        if record_inputs(self.store.study, outcome.reads, self.allow_change):
+        if record_inputs(self.store.manifest, outcome.reads, self.allow_change):
             self.store.save_study()
         for note in (note for note in outcome.notes if note not in self._said):
             self._said.add(note)
             self.watcher.notify(note)
         self._check_width(result)
         self._check_required(result)
-        row = _row(result)
-        self.store.add(row, outcome)
-        self.publish([trial for trial in self.heartbeat.running if trial["trial_id"] != row["trial_id"]])
+        columns = _columns(result)
+        self.store.add(columns, outcome)
+        row = TrialRow.of(columns)
+        self.publish([trial for trial in self.heartbeat.running if trial["trial_id"] != row.trial_id])
         self.plan.record(row)
         self.tally.add(row)
         self.sampler.tell(row)
         self.journal.add(row)
-        if self.steering.pace:
-            self.steering.pace.add(row)
+        if self.controller.pace:
+            self.controller.pace.add(row)
         self._told += 1
         self._configurations.add(result.spec.config_id)
-        self._from_cache += used_cache(row)
+        self._from_cache += row.used_cache
         if self._told % _INDEX_EVERY == 0:
             self.store.index()
         self.watcher.progress(self.progress())
         if self._told >= _HOPELESS_AFTER and len(self._configurations) > 1:  # one alone may just be a bad one
             self._stop_if_all_failed()
 
-    def progress(self) -> dict[str, Any]:
+    def progress(self) -> Progress:
         return self.tally.summary(self.slots, self.heartbeat.running)
 
-    def publish(self, running: list[dict[str, Any]]) -> None:
+    def publish(self, running: list[RunningTrial]) -> None:
         """What the running trials are doing, for the terminal and for ``recem status``."""
         self.heartbeat.running = running
 
@@ -130,7 +132,7 @@ class Coordinator:
         """A function's metrics are known only once it has run."""
         metrics = result.outcome.metrics
         for requirement in self._requirements if result.outcome.status == "complete" else []:
-            if requirement.metric not in metrics and requirement.metric not in self.store.study.columns:
+            if requirement.metric not in metrics and requirement.metric not in self.store.manifest.columns:
                 raise unknown("metric in a requirement", requirement.metric, metrics)
 
     def _stop_if_all_failed(self) -> None:
@@ -142,7 +144,7 @@ class Coordinator:
             )
 
 
-def _row(result: TrialResult) -> dict[str, Any]:
+def _columns(result: TrialResult) -> dict[str, Any]:
     outcome = result.outcome
     return {
         **result.spec.row(),

@@ -4,21 +4,22 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 
 from recem.errors import InputError
-from recem.search.budget.controller import Steering
+from recem.search.budget.controller import BudgetController
 from recem.search.budget.timing import Pace
 from recem.search.coordinator import Coordinator
 from recem.search.journal import Journal
-from recem.search.planning.plan import Plan, search_basis
+from recem.search.planning.plan import Plan
 from recem.search.protocols import Executor, Watcher
 from recem.search.resolved import ResolvedStudy
 from recem.search.resume.inputs import forget_outputs
-from recem.search.resume.repair import Stored, mend
+from recem.search.resume.repair import Stored, repair
 from recem.search.resume.warm_start import carry_over
 from recem.search.sampler import Sampler
 from recem.store.clock import Clock, seconds_spent
 from recem.store.lock import Heartbeat, locked
-from recem.store.manifest import StudyManifest
+from recem.store.manifest import Manifest
 from recem.store.progress import Tally
+from recem.store.rows import search_basis
 from recem.store.store import Store
 from recem.user_code.fingerprint import CHANGES_ITSELF, UserCode, versions_text
 
@@ -26,57 +27,71 @@ OpenExecutor = Callable[[], AbstractContextManager[Executor]]
 
 
 def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExecutor) -> Store:
-    """The executor is opened only if there is a trial to run."""
-    workload = resolved.workload
-    workload.check(resolved.known(resolved.start().study))  # refuse before anything is written
-    with locked(resolved.folder) as heartbeat:
+    """Run the trials that the store lacks. The executor is opened only if there are any."""
+    workload, options, folder = resolved.workload, resolved.options, resolved.folder
+    workload.check(resolved.known(resolved.start().manifest))  # refuse before anything is written
+    with locked(folder) as heartbeat:
         start = resolved.start(watcher.notify)  # again, since another driver may have extended it until now
-        study = start.study
-        if not start.resumes and resolved.folder.list("trials"):
-            raise InputError(f"{resolved.folder.location} holds trials but no study.json. Choose another --out.")
-        store = Store(resolved.folder, study)
+        manifest = start.manifest
+        if not start.resumes and folder.list("trials"):
+            raise InputError(f"{folder.location} holds trials but no study.json. Choose another --out.")
+        store = Store(folder, manifest)
         if start.resumes:
             store.save_subjects(workload.subjects)
-        mended = start.code_changed and not resolved.options.allow_code_change  # so no trial has succeeded yet
-        stored = mend(store, workload, resolved.options.retry_failed or mended, watcher.notify)
-        rows = stored.rows
-        tally = _tally(store, stored)
-        progress = tally.summary(slots=1)
+        mended = start.code_changed and not options.allow_code_change  # so no trial has succeeded yet
+        retry_failed = (options.retry_failed or mended) and not store.study.cannot_grow
+        stored = repair(store, workload, retry_failed, watcher.notify)
+        progress = Tally(manifest, stored.rows).summary(slots=1)
         if start.resumes:
-            watcher.notify(f"Resuming {resolved.folder.location}: {len(rows)} of {progress['total']} trials are done.")
-            for note in workload.notes_on_resuming(study):
+            watcher.notify(f"Resuming {folder.location}: {progress['done']} of {progress['total']} trials are done.")
+            for note in workload.notes_on_resuming(store.study):
                 watcher.notify(note)
-        if progress["phase"] == "finished" and _is_settled(study, stored):
-            store.save_study()
+        if progress["phase"] == "finished" and _is_settled(manifest, stored):
+            if not store.study.cannot_grow:  # or the release that can extend it could no longer open it
+                store.save_study()
             return store
-        if "versions" not in study.columns:
-            now = versions_text(study.versions.keys() - {"recem"})
-            study.resumed_with = list(dict.fromkeys([*study.resumed_with, now]))
+        _check_can_grow(store)
         clock = _clock(store, resolved, heartbeat)
-        known = resolved.known(study)
+        known = resolved.known(manifest)
         with open_executor() as executor:
-            workload.settle(study, known, executor.prepare(workload.check(known)))
+            manifest.study = workload.settle(store.study, known, executor.prepare(workload.check(known)))
             store.save_study()
             store.save_subjects(workload.subjects)
-            own = [row for row in rows if not study.origin or row["trial_id"] not in study.origin.kept]
-            pace = Pace(clock, own, workload.final_cost(study)) if clock else None
-            if study.origin and not study.origin.complete:
-                source = Store.open(resolved.options.source or study.origin.location)
-                carry_over(store, source, workload, resolved.options.allow_code_change, watcher.notify)
-                stored = mend(store, workload, False, watcher.notify)
-                rows = stored.rows
-                tally = _tally(store, stored)
-            with closing(Journal(store, rows)) as journal, _noting_own_changes(store, workload.code, heartbeat):
-                plan = Plan(study, workload, rows, stored.again)
-                steering = Steering(store, plan, pace, watcher.notify)
-                sampler = Sampler(study, rows)
-                allow_change = resolved.options.allow_code_change
+            carried = store.history.carried
+            own = [row for row in stored.rows if row.trial_id not in carried]
+            pace = Pace(clock, own, workload.final_cost(store.study)) if clock else None
+            if (origin := store.history.origin) and not origin.complete:
+                carry_over(store, origin, options, workload, watcher.notify)
+                stored = repair(store, workload, False, watcher.notify)
+            with closing(Journal(store, stored.rows)) as journal, _noting_own_changes(store, workload.code, heartbeat):
+                plan = Plan(manifest, workload, stored.rows, stored.again)
                 coordinator = Coordinator(
-                    store, plan, tally, sampler, journal, steering, heartbeat, watcher, allow_change
+                    store=store,
+                    plan=plan,
+                    tally=Tally(manifest, stored.rows),
+                    sampler=Sampler(store.study, stored.rows),
+                    journal=journal,
+                    controller=BudgetController(store, plan, pace, watcher.notify),
+                    heartbeat=heartbeat,
+                    watcher=watcher,
+                    allow_change=options.allow_code_change,
                 )
                 executor.run(coordinator, workload)
             coordinator.finish()
     return store
+
+
+def _check_can_grow(store: Store) -> None:
+    """Refuse new trials that could not be like the stored ones. Note their versions if their rows cannot."""
+    study = store.study
+    if study.cannot_grow:
+        raise InputError(
+            f"{store.folder.location} can take no more trials. {study.cannot_grow} Its report and its models still "
+            f"open. Choose another --out, or go on with recem {study.versions['recem']}, which began it."
+        )
+    if "versions" not in store.manifest.columns:
+        now = versions_text(study.versions.keys() - {"recem"})
+        store.manifest.record(resumed_with=list(dict.fromkeys([*store.history.resumed_with, now])))
 
 
 def _clock(store: Store, resolved: ResolvedStudy, heartbeat: Heartbeat) -> Clock | None:
@@ -89,23 +104,11 @@ def _clock(store: Store, resolved: ResolvedStudy, heartbeat: Heartbeat) -> Clock
     return clock
 
 
-def _is_settled(study: StudyManifest, stored: Stored) -> bool:
-    """Whether a study that has all its trials has nothing to copy, mend or choose again."""
-    is_copied = study.origin is None or study.origin.complete
-    is_chosen = study.open_round is None or study.open_round.basis == search_basis(stored.rows)
+def _is_settled(manifest: Manifest, stored: Stored) -> bool:
+    """Tell whether a study that has all its trials has nothing to copy, repair or choose again."""
+    is_copied = manifest.history.origin is None or manifest.history.origin.complete
+    is_chosen = manifest.open_round is None or manifest.open_round.basis == search_basis(stored.rows)
     return is_copied and is_chosen and not stored.again
-
-
-def _tally(store: Store, stored: Stored) -> Tally:
-    study = store.study
-    rounds = [row["round"] for row in stored.rows] + [spec.round for spec in stored.again]
-    for confirmation in study.rounds:
-        if confirmation is not study.open_round:
-            confirmation.closed_with = rounds.count(confirmation.number)
-    tally = Tally(study)
-    for row in stored.rows:
-        tally.add(row)
-    return tally
 
 
 @contextmanager
@@ -115,6 +118,6 @@ def _noting_own_changes(store: Store, code: UserCode, heartbeat: Heartbeat) -> I
         yield
     finally:
         changed = code.changed_since_recorded()
-        store.study.code = (store.study.code or {}) | dict.fromkeys(changed, CHANGES_ITSELF)
-        if (forget_outputs(store.study, code.recorded_at) or changed) and not heartbeat.usurped:
+        store.manifest.record(code={**(store.history.code or {}), **dict.fromkeys(changed, CHANGES_ITSELF)})
+        if (forget_outputs(store.manifest, code.recorded_at) or changed) and not heartbeat.usurped:
             store.save_study()

@@ -2,9 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
@@ -13,6 +11,7 @@ from optuna.trial import TrialState
 from recem.config.metrics import counted_as, sign
 from recem.config.space import holds, searched_point
 from recem.search.sampler import distribution, quietly
+from recem.store.rows import TrialRow
 from recem.store.store import Store
 
 JOURNAL = "optuna.log"
@@ -21,7 +20,7 @@ _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 class Journal:
     @quietly()
-    def __init__(self, store: Store, rows: list[dict[str, Any]]) -> None:
+    def __init__(self, store: Store, rows: list[TrialRow]) -> None:
         self.store = store
         self.objectives = [store.study.metric(name) for name in store.study.objectives]
         self.ranges = store.study.ranges
@@ -39,22 +38,22 @@ class Journal:
             self.add(row)
 
     @quietly()
-    def add(self, row: Mapping[str, Any]) -> None:
+    def add(self, row: TrialRow) -> None:
         """Optuna has no state for a diverged trial, so it is FAIL there, with ``status`` among its attributes."""
-        if row["phase"] == "confirm":
+        if row.phase == "confirm":
             return
-        values = [counted_as(objective, row.get(objective.name)) for objective in self.objectives]
-        state = _STATES.get(row["status"], TrialState.FAIL)
+        values = [counted_as(objective, row.values.get(objective.name)) for objective in self.objectives]
+        state = _STATES.get(row.status, TrialState.FAIL)
         if state == TrialState.COMPLETE and not all(map(math.isfinite, values)):
             state = TrialState.FAIL
-        point = searched_point(row, self.ranges)
+        point = searched_point(row.values, self.ranges)
         params = {name: value for name, value in point.items() if holds(self.ranges[name], value)}
         frozen = optuna.trial.create_trial(
             state=state,
             values=values if state == TrialState.COMPLETE else None,
             params=params,
             distributions={name: distribution(self.ranges[name]) for name in params},
-            user_attrs={name: row[name] for name in ("trial_id", "phase", "status", "seed")},
+            user_attrs={name: getattr(row, name) for name in ("trial_id", "phase", "status", "seed")},
         )
         self.study.add_trial(frozen)
 

@@ -1,30 +1,35 @@
 """The seams of a study: what its trials train, where they run, and who is told of its progress."""
 
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from recem.cache.disk import Cache
+from recem.config.options import RunOptions
 from recem.config.space import Point
-from recem.records import Outcome, Report
+from recem.config.study import StudySpec
+from recem.errors import Notify
+from recem.records import Outcome, Progress, Report
 from recem.search.trials import Configuration, TrialSpec
-from recem.store.manifest import StudyManifest
+from recem.store.declaration import Declaration
+from recem.store.manifest import Manifest
 from recem.user_code.fingerprint import UserCode
 
 if TYPE_CHECKING:
-    from recem.cache.disk import Cache
-    from recem.concept.data.images.features import Extractor
-    from recem.concept.training.distributed import DistContext
-    from recem.execution.placement import Placement
     from recem.search.coordinator import Coordinator
+
+
+D = TypeVar("D", bound=Declaration)
 
 
 class Watcher(Protocol):
     def notify(self, text: str) -> None: ...
 
-    def progress(self, summary: dict[str, Any]) -> None: ...
+    def progress(self, summary: Progress) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,20 @@ class Needs:
 
     whole_gpu: bool
     """Whether a trial should have a GPU to itself, where there are GPUs."""
+    uses_torch: bool = False
+    """Whether the trials compute with torch, so that a GPU must be one that torch can use."""
     files: Sequence[Path] = ()
     """What every node must have at the same path."""
+
+
+class Pool(Protocol):
+    """Several nodes, for work that all of a study's trials share."""
+
+    def slots(self, on_gpu: bool) -> int:
+        """Return how many calls run at once."""
+
+    def map(self, function: Callable[[Any, Any], Any], shared: Any, parts: Iterable, on_gpu: bool) -> Iterator:
+        """Yield ``function(shared, part)`` for each part, in order."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +59,27 @@ class Machines:
     """What an executor has found out about its machines, and can do on them."""
 
     fast_precision: str
-    extractor: "Extractor"
+    on_gpu: bool
+    pool: Pool | None = None
+
+
+@dataclass(frozen=True)
+class Slot:
+    """What one of a trial's workers computes on."""
+
+    device: str = "cpu"
+    threads: int = 1
+    rank: int = 0
+    size: int = 1
+    """The number of the trial's workers."""
 
 
 @dataclass(frozen=True)
 class TrialContext:
     """What an executor gives a running trial."""
 
-    dist: "DistContext"
-    cache: "Cache"
+    slot: Slot
+    cache: Cache
     on_report: Callable[[Report], None]
     on_step: Callable[[], None] = lambda: None
     """A sign of progress within an epoch. It must cost next to nothing."""
@@ -65,46 +94,65 @@ class TrialRunner(Protocol):
         """Errors and divergence end up in the outcome; they are not raised."""
 
 
-class Workload(Protocol):
+class Request(NamedTuple, Generic[D]):
+    """What a workload is made from."""
+
+    study: StudySpec
+    options: RunOptions
+    stored: D | None
+    """The study in its folder, if that is of the same kind."""
+    out: Path | None
+    """That folder, if it is local."""
+    notify: Notify
+
+
+class Workload(ABC, Generic[D]):
     """What a study trains. ``known`` are the defaults, and every configuration that no search result decides."""
 
-    asked: StudyManifest
-    """The study as it is declared now, with its metrics."""
+    asked: D
+    """The study as it is declared now."""
     code: UserCode
-    subjects: dict[str, np.ndarray]
+    subjects: Mapping[str, np.ndarray] = {}
     """For each held-out split, a number for each sample's subject. Empty if the data names none."""
+    declares_metrics = False
+    """Whether its metrics are known before a trial has run."""
 
-    def configure(self, study: StudyManifest, point: Point) -> Configuration: ...
+    @abstractmethod
+    def runner(self, manifest: Manifest) -> TrialRunner: ...
+
+    def configure(self, study: D, point: Point) -> Configuration:
+        return Configuration(study.values(point), study.values(point))
 
     def as_given(self, point: Point) -> dict[str, Any]:
-        """Stored settings under the user's own names and values."""
+        """Return stored settings under the user's own names, and as the user's own objects."""
+        return self.asked.as_given(point)
 
     def check(self, known: Sequence[Configuration]) -> Needs:
         """Refuse what would fail only once training is under way."""
+        return Needs(whole_gpu=True)
 
-    def settle(self, study: StudyManifest, known: Sequence[Configuration], machines: Machines) -> None:
-        """Write into the study what only the machines can tell, and do the work that all trials share."""
+    def settle(self, study: D, known: Sequence[Configuration], machines: Machines) -> D:
+        """Do the work that all trials share. Return the study with what only the machines could tell."""
+        return study
 
     def inputs_key(self, spec: TrialSpec) -> str:
-        """Trials with the same key have the same inputs."""
+        """Return a key that trials with the same inputs share."""
+        return "none"
 
     def inputs(self, spec: TrialSpec) -> Any:
-        """Only a final trial's hold test data."""
+        """Return what the trial trains on. Only a final trial gets test data."""
+        return None
 
-    def runner(self, study: StudyManifest) -> TrialRunner: ...
+    def notes_on_resuming(self, study: D) -> list[str]:
+        return []
 
-    def notes_on_resuming(self, study: StudyManifest) -> list[str]: ...
+    def final_cost(self, study: D) -> float:
+        """Return about what a confirm trial costs, in search trials, until one has been timed."""
+        return 1.0
 
-    def final_cost(self, study: StudyManifest) -> float:
-        """About what a confirm trial costs, in search trials, until one has been timed."""
-
-    def idle_settings(self) -> tuple[str, ...]:
-        """How the names begin of the settings that cannot change a trial's score."""
-
-    def estimate(
-        self, study: StudyManifest, known: Sequence[Configuration], placement: "Placement", trials: int
-    ) -> dict[str, Any]:
-        """For a dry run: the ``seconds`` that so many trials take one after another, if they can be told."""
+    def estimate(self, manifest: Manifest, known: Sequence[Configuration], slot: Slot, trials: int) -> dict[str, Any]:
+        """Return, for a dry run, the ``seconds`` that so many trials take one after another, or None for them."""
+        return {"seconds": None}
 
 
 class Executor(Protocol):

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,8 @@ from threadpoolctl import threadpool_limits
 
 from recem.config.metrics import counted_as, sign
 from recem.config.space import Choice, Log, Point, Range, corners, holds, searched_point
-from recem.store.manifest import StudyManifest
+from recem.store.declaration import Declaration
+from recem.store.rows import TrialRow
 
 _LEAST_FOR_GP = 8
 _MOST_FOR_GP = 200
@@ -53,7 +54,7 @@ class _Result:
 class Sampler:
     """It never hears of confirm trials."""
 
-    def __init__(self, study: StudyManifest, rows: list[dict[str, Any]]) -> None:
+    def __init__(self, study: Declaration, rows: list[TrialRow]) -> None:
         self.study = study
         self.ranges = study.ranges
         self.of_defaults: dict[str, float] = {}
@@ -68,26 +69,26 @@ class Sampler:
         for row in rows:
             self.tell(row)
 
-    def tell(self, row: Mapping[str, Any]) -> None:
-        if row["phase"] == "confirm":
+    def tell(self, row: TrialRow) -> None:
+        if row.phase == "confirm":
             return
-        scores = [sign(metric) * counted_as(metric, row.get(metric.name)) for metric in self._objectives]
-        if row["status"] != "complete":
+        scores = [sign(metric) * counted_as(metric, row.values.get(metric.name)) for metric in self._objectives]
+        if row.status != "complete":
             scores = [math.nan] * len(scores)
-        required = {name: row.get(name, math.nan) for name in self._required}
-        self.results[row["trial_id"]] = _Result(self.point_of(row), scores, required)
+        required = {name: row.values.get(name, math.nan) for name in self._required}
+        self.results[row.trial_id] = _Result(self.point_of(row.trial_id, row.values), scores, required)
 
-    def point_of(self, row: Mapping[str, Any]) -> Point:
+    def point_of(self, trial_id: str, values: Mapping[str, Any]) -> Point:
         """An inactive setting gets a value at random, so that a model learns that it has no effect there."""
-        known = searched_point(row, self.ranges)
-        rng = np.random.default_rng(list(row["trial_id"].encode()))
+        known = searched_point(values, self.ranges)
+        rng = np.random.default_rng(list(trial_id.encode()))
         return {
             name: known[name] if holds(span, known.get(name)) else span.at(rng.random())
             for name, span in self.ranges.items()
         }
 
     @quietly()
-    def ask(self, number: int, known: list[str], running: list[Point]) -> Point:
+    def ask(self, number: int, known: Sequence[str], running: list[Point]) -> Point:
         """``number`` counts the study's suggestions. Only the results of the ``known`` trials are used."""
         results = [self.results[trial] for trial in known]
         wasted = _not_worth_repeating(results) | {tuple(point.values()) for point in running}

@@ -5,6 +5,7 @@ from typing import Any
 
 from recem.config.space import Point
 from recem.records import Outcome
+from recem.store.rows import TrialId
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Configuration:
 
 @dataclass(frozen=True)
 class TrialSpec:
-    trial_id: str
+    trial_id: TrialId
     config_id: str
     phase: str
     configuration: Configuration

@@ -30,7 +30,7 @@ class Clock:
 def own_rows(store: Store) -> pd.DataFrame:
     """The phases and times of the trials that this study ran itself."""
     rows = store.trials(["phase", "seconds", "finished"])
-    return rows[~rows["trial_id"].isin(store.study.origin.kept if store.study.origin else [])]
+    return rows[~rows["trial_id"].isin(store.history.carried)]
 
 
 def seconds_spent(store: Store) -> float:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from recem.errors import InputError
 from recem.files.folder import Folder
+from recem.records import RunningTrial
 
 _FILE = "driver.json"
 _BEAT_SECONDS = 2.0
@@ -25,7 +26,7 @@ class Heartbeat:
         self.folder = folder
         self.owner = uuid.uuid4().hex
         self.slots = 1
-        self.running: list[dict[str, Any]] = []
+        self.running: list[RunningTrial] = []
         self.usurped = False
         self.stopped = threading.Event()
         self.also: Callable[[], None] = lambda: None
@@ -37,11 +38,13 @@ class Heartbeat:
         self.also()
 
     def keep_beating(self) -> None:
-        while not self.stopped.wait(_BEAT_SECONDS):
-            with suppress(OSError):  # a failed write of a trial is what stops the study
-                self.usurped = _read(self.folder).get("owner", self.owner) != self.owner
-                if self.usurped:
-                    return
+        while not (self.usurped or self.stopped.wait(_BEAT_SECONDS)):
+            self.beat_unless_usurped()
+
+    def beat_unless_usurped(self) -> None:
+        with suppress(OSError):  # a failed write of a trial is what stops the study
+            self.usurped = _read(self.folder).get("owner", self.owner) != self.owner
+            if not self.usurped:
                 self.beat()
 
 

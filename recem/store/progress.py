@@ -2,17 +2,23 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from recem.config.metrics import sign
+from recem.records import Progress, RunningTrial
 from recem.store.lock import driver
-from recem.store.manifest import StudyManifest
-from recem.store.schemas import used_cache
+from recem.store.manifest import Manifest
+from recem.store.rows import TrialRow, rows_of
 from recem.store.store import Store
 
 _FAILURES_SHOWN = 5
+
+
+class Status(Progress):
+    running: bool
+    damaged: list[str]
 
 
 @dataclass
@@ -27,48 +33,51 @@ class _Cost:
     trials: int = 0
     only_cached: bool = True
 
-    def add(self, row: Mapping[str, Any]) -> None:
-        if self.only_cached and not used_cache(row):
+    def add(self, row: TrialRow) -> None:
+        if self.only_cached and not row.used_cache:
             self.only_cached = False
             self.seconds, self.trials = 0.0, 0
-        self.seconds += row["seconds"]
+        self.seconds += row.seconds
         self.trials += 1
 
 
 class Tally:
     """Counts kept up to date a row at a time, at a cost that does not grow with the study."""
 
-    def __init__(self, study: StudyManifest) -> None:
-        self.study = study
-        self.sign = sign(study.metric(study.objectives[0]))
+    def __init__(self, manifest: Manifest, rows: Iterable[TrialRow]) -> None:
+        self.manifest = manifest
+        self.objective = manifest.study.metric(manifest.study.objectives[0])
+        self.sign = sign(self.objective)
         self.phases: Counter[str] = Counter()
         self.statuses: Counter[str] = Counter()
         self.costs: dict[str, _Cost] = defaultdict(_Cost)
         self.best: dict[str, Any] | None = None
-        self.failures: Counter[str] = Counter()
+        self.failures: Counter[str | None] = Counter()
+        for row in rows:
+            self.add(row)
 
-    def add(self, row: Mapping[str, Any]) -> None:
-        self.phases[row["phase"]] += 1
-        self.statuses[row["status"]] += 1
-        self.costs[row["phase"]].add(row)
-        objective = self.study.objectives[0]
-        if row["status"] == "failed":
-            self.failures[row["error"]] += 1
-        value = row.get(objective, math.nan)
-        if row["status"] != "complete" or math.isnan(value):
+    def add(self, row: TrialRow) -> None:
+        self.phases[row.phase] += 1
+        self.statuses[row.status] += 1
+        self.costs[row.phase].add(row)
+        objective = self.objective.name
+        if row.status == "failed":
+            self.failures[row.error] += 1
+        value = row.values.get(objective, math.nan)
+        if row.status != "complete" or math.isnan(value):
             return
         if self.best is None or self.sign * value > self.sign * self.best["value"]:
-            self.best = {"metric": objective, "value": value, "trial_id": row["trial_id"]}
+            self.best = {"metric": objective, "value": value, "trial_id": row.trial_id}
 
-    def summary(self, slots: int, running: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
-        planned = self.study.planned()
+    def summary(self, slots: int, running: Sequence[RunningTrial] = ()) -> Progress:
+        planned = self.manifest.planned()
         done = self.statuses.total()
         left = {phase: max(count - self.phases[phase], 0) for phase, count in planned.items()}
         phase = next((phase for phase, count in left.items() if count), "finished")
         work = sum(count * self._usual_seconds(name) for name, count in left.items())
         is_foreseeable = done and not any(trial["may_hang"] for trial in running)
         return {
-            "study": self.study.name,
+            "study": self.manifest.study.name,
             "phase": phase,
             "done": done,
             "total": done + sum(left.values()),
@@ -90,14 +99,10 @@ class Tally:
         return sum(cost.seconds for cost in costs) / max(sum(cost.trials for cost in costs), 1)
 
 
-def status(store: Store) -> dict[str, Any]:
-    tally = Tally(store.study)
+def status(store: Store) -> Status:
     beat = driver(store.folder)
-    columns = ["phase", "status", "error", "seconds", store.study.objectives[0]]
-    if "cached_stages" in store.study.columns:
-        columns.append("cached_stages")
-    for row in store.trials(columns).to_dict("records"):
-        tally.add(row)
+    facts = [name for name in store.study.facts if name in store.manifest.columns]
+    tally = Tally(store.manifest, rows_of(store.trials([*facts, store.study.objectives[0]])))
     store.verify(quickly=True)
-    summary = tally.summary(beat.get("slots", 1), beat.get("running", ()))
-    return summary | {"running": bool(beat), "damaged": sorted(store.damaged)}
+    progress = tally.summary(beat.get("slots", 1), beat.get("running", ()))
+    return {**progress, "running": bool(beat), "damaged": sorted(store.damaged)}

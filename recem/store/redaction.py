@@ -17,15 +17,17 @@ from recem.files.credentials import (
     secrets_in,
     without_secrets,
 )
-from recem.store.manifest import StudyManifest
+from recem.store.declaration import Declaration
+from recem.store.history import History
+from recem.store.manifest import Manifest
 from recem.store.store import Store
 
-_MAY_HOLD_SECRETS = {"fixed", "fixed_by_model", "inherited", "defaults", "space", "compare", "function"}
-_MAY_HOLD_SECRETS |= {"question", "command", "train_command", "origin", "rounds", "suggested"}
+_FREE_TEXT = {"question", "fixed", "defaults", "space", "compare", "command"}
+"""The general fields that may hold secrets. Every field of a kind's own may too."""
 
 
 class Redaction:
-    def __init__(self, study: StudyManifest) -> None:
+    def __init__(self, study: Declaration) -> None:
         declared = _declared_values(study)
         # Several plain words, such as the columns to choose among, are no keys.
         hidden = {
@@ -60,15 +62,20 @@ class Redaction:
             return value
         return self._stand_ins.get(setting, {}).get(value) or without_secrets(value, self.secrets)
 
-    def of_study(self, study: StudyManifest) -> StudyManifest:
-        fields = study.model_dump(include=_MAY_HOLD_SECRETS)
-        fields |= {name: command_without_secrets(fields[name]) for name in ("command", "train_command")}
-        reads = {label: one for label, one in study.reads.items() if self.of(label) == label}
+    def of_study(self, study: Declaration) -> Declaration:
+        fields = study.model_dump(exclude_unset=True)
+        for name in fields.keys() - (Declaration.model_fields.keys() - _FREE_TEXT):
+            fields[name] = self.of(command_without_secrets(fields[name]) if name.endswith("command") else fields[name])
+        return type(study).model_validate(fields)
+
+    def of_history(self, history: History) -> History:
+        reads = {label: one for label, one in history.reads.items() if self.of(label) == label}
         reads = {label: one for label, one in reads.items() if one.kind != "variable" or not is_secret_name(one.name)}
-        return StudyManifest.model_validate(study.model_dump() | self.of(fields) | {"reads": reads})
+        shown = self.of(history.model_dump(include={"origin", "rounds", "suggested"}, mode="json"))
+        return History.model_validate(history.model_dump() | shown | {"reads": reads})
 
 
-def _declared_values(study: StudyManifest) -> dict[str, list[str]]:
+def _declared_values(study: Declaration) -> dict[str, list[str]]:
     """The texts that the study names for each setting."""
     pairs = [pair for point in (study.defaults, study.fixed, *study.compare.values()) for pair in point.items()]
     pairs += [(name, value) for name, span in study.ranges.items() for value in corners(span)]
@@ -84,14 +91,15 @@ class RedactedStore(Store):
 
     def __init__(self, store: Store) -> None:
         self.redaction = Redaction(store.study)
-        super().__init__(store.folder, self.redaction.of_study(store.study))
+        study, history = self.redaction.of_study(store.study), self.redaction.of_history(store.history)
+        super().__init__(store.folder, Manifest(study, history, store.manifest.packed))
         self.damaged = store.damaged
         self.original = store.study
 
     def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         trials = super().trials(columns)
         for name in ("error", *self.study.defaults):
-            if name in trials and self.study.columns[name] == "string":
+            if name in trials and self.manifest.columns[name] == "string":
                 shown = {text: self.redaction.of(text, name) for text in trials[name].dropna().unique()}
                 trials[name] = trials[name].map(shown).astype(trials[name].dtype)
         return trials

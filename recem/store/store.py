@@ -15,9 +15,11 @@ import pyarrow.parquet as pq
 from recem.errors import InputError
 from recem.files.folder import Folder
 from recem.records import Columns, Outcome
+from recem.store.declaration import Declaration
+from recem.store.history import History
 from recem.store.integrity import UNREADABLE, is_whole_model, open_parquet, read_checked, stamp, write_checked
-from recem.store.manifest import StudyManifest
-from recem.store.schemas import epoch_columns, floats, schemas
+from recem.store.manifest import Manifest
+from recem.store.schemas import schema_of
 from recem.store.study_file import MANIFEST, read_study, write_study
 
 PACKED = "packed.parquet"
@@ -31,45 +33,55 @@ _WORTH_COMPRESSING = 200
 
 
 class Store:
-    def __init__(self, folder: Folder, study: StudyManifest) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self.folder = folder
-        self.study = study
+        self.manifest = manifest
         self.damaged: set[str] = set()
-        """Files that could not be read. Every other row still is."""
-        self.schemas = schemas(study)
+        """The files that could not be read. Every other row still is."""
+        self.schemas = {name: schema_of(columns) for name, columns in manifest.tables.items()}
         self._suspect: dict[str, list[str]] = {}
 
+    @property
+    def study(self) -> Declaration:
+        return self.manifest.study
+
+    @property
+    def history(self) -> History:
+        return self.manifest.history
+
     @staticmethod
-    def find(folder: Folder) -> "Store | None":
-        study, is_from_copy = read_study(folder)
-        if study is None:
+    def find(folder: Folder, kind: type[Declaration] = Declaration) -> "Store | None":
+        """Open the study in a folder, if there is one. One of that ``kind`` is read with the kind's rules."""
+        manifest, is_from_copy = read_study(folder)
+        if manifest is None:
             return None
-        store = Store(folder, study)
+        manifest.read_as(kind)
+        store = Store(folder, manifest)
         if is_from_copy:
             store.damaged.add(folder.name(MANIFEST))
         return store
 
     @staticmethod
-    def open(location: str | Path) -> "Store":
-        if (store := Store.find(Folder(location))) is None:
+    def open(location: str | Path, kind: type[Declaration] = Declaration) -> "Store":
+        if (store := Store.find(Folder(location), kind)) is None:
             raise InputError(f"{location} holds no study: study.json is missing.")
         return store
 
     def save_study(self) -> None:
         if self.folder.local:  # so that it can be read before the first trial ends
             (self.folder.local / "trials").mkdir(parents=True, exist_ok=True)
-        write_study(self.folder, self.study)
+        write_study(self.folder, self.manifest)
 
-    def add(self, row: dict[str, Any], outcome: Outcome) -> None:
-        """The trials row goes last, so a trial that is there has all its details."""
+    def add(self, row: Mapping[str, Any], outcome: Outcome) -> None:
+        """Store a trial. Its row in the trials table goes last, so a trial that is there has all its details."""
         trial = row["trial_id"]
         self._make_room(outcome)
         if outcome.rungs:
-            self.study.rungs[trial] = outcome.rungs
+            self.manifest.record(rungs={**self.history.rungs, trial: outcome.rungs})
             self.save_study()
         self.set_aside(self._suspect.pop(trial, ()))  # this run of the trial may not write over each
         for table, parts in outcome.tables.items():
-            if table in self.schemas:  # a study keeps the tables of its edition
+            if table in self.schemas:
                 self._write(table, trial, parts)
         if outcome.model is not None:
             self.folder.write(f"models/{trial}.safetensors", outcome.model)
@@ -77,21 +89,18 @@ class Store:
 
     def _make_room(self, outcome: Outcome) -> None:
         """Add a column for each metric or logged value that no earlier trial had. Only a trial can tell their names."""
-        known = epoch_columns(self.study)
-        new_metrics = [
-            name for name in outcome.metrics if name not in self.study.columns and not self.study.lacks(name)
-        ]
-        new_logged = [name for name in outcome.epoch_columns if name not in known]
-        if new_metrics:
-            self._widen("trials", new_metrics)
-            self.study.columns = self.study.columns | floats(*new_metrics)
-        if new_logged:
-            self._widen("epochs", new_logged)
-            self.study.epoch_columns = known | floats(*new_logged)
-        new_samples = outcome.samples.keys() - self.study.samples.keys()
-        self.study.samples = outcome.samples | self.study.samples
-        if new_metrics or new_logged or new_samples:
-            self.schemas = schemas(self.study)
+        before = self.history
+        metrics = [name for name in outcome.metrics if not self.study.omits(name)]
+        for table, names in (("trials", metrics), ("epochs", outcome.epoch_columns)):
+            known = self.manifest.tables[table]
+            if new := [name for name in names if name not in known]:
+                self._widen(table, new)
+                added = self.history.added_columns
+                self.manifest.record(added_columns={**added, table: [*added.get(table, ()), *new]})
+                self.schemas[table] = schema_of(self.manifest.tables[table])
+        if outcome.samples.keys() - before.samples.keys():
+            self.manifest.record(samples={**outcome.samples, **before.samples})
+        if self.history is not before:
             self.save_study()
 
     def _widen(self, table: str, names: list[str]) -> None:
@@ -112,7 +121,7 @@ class Store:
             self.folder.delete(f"{table}/{trial}.parquet")
 
     def model(self, trial: str) -> bytes:
-        if self.study.packed:
+        if self.manifest.packed:
             raise InputError(f"{self.folder.location} is a packed copy, without weights. Its report says how to train.")
         if (content := self.folder.read(file := f"models/{trial}.safetensors")) is None:
             raise InputError(f"{self.folder.name(file)} is missing.")
@@ -169,7 +178,7 @@ class Store:
 
     def details(self, table: str, trials: Iterable[str]) -> pd.DataFrame:
         """The rows of some trials, in the order given."""
-        if self.study.packed:
+        if self.manifest.packed:
             rows = self._read(table, [PACKED], None).to_pandas()
             places = rows["trial_id"].map({trial: place for place, trial in enumerate(trials)})
             return rows.loc[places.dropna().sort_values(kind="stable").index].reset_index(drop=True)
@@ -179,7 +188,7 @@ class Store:
     def sample_scores(self, trials: Iterable[str]) -> dict[tuple[str, str], np.ndarray]:
         """By trial and metric, the score of each sample. Only confirm trials keep them."""
         rows = self.details("samples", trials)
-        if "scores" in rows:  # a function's table has a row per metric, since their samples may differ
+        if "scores" in rows:  # a row per metric, for metrics whose samples may differ
             return {(trial, metric): scores for trial, metric, scores in rows.itertuples(index=False)}
         return {
             (trial, f"{split}.{name}"): own[name].to_numpy()
@@ -202,8 +211,7 @@ class Store:
     @property
     def lacks_subjects(self) -> bool:
         """Whether the data has subjects, and the store does not say which samples are whose."""
-        is_table = self.study.data is not None and self.study.data.name == "table"
-        return is_table and bool(self.study.defaults.get("data.subject")) and not self.subjects
+        return self.study.has_subjects and not self.subjects
 
     def save_subjects(self, subjects: Mapping[str, np.ndarray]) -> None:
         if subjects:
@@ -227,7 +235,7 @@ class Store:
     def _trials(self, columns: Sequence[str] | None) -> tuple[pa.Table, dict[str, str]]:
         listed = self.folder.list("trials").items()
         stamps = {file: stamp(info) for file, info in listed if file.endswith(".parquet")}
-        names = list(columns or self.study.columns)
+        names = list(columns or self.manifest.columns)
         try:
             known = open_parquet(self.folder.read(_INDEX) or b"").read([*names, "stamp"])
             pairs = zip(known["trial_id"].to_pylist(), known["stamp"].to_pylist(), strict=True)

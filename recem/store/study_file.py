@@ -1,12 +1,17 @@
 """Reading and writing ``study.json``. It has a checksum, and a copy that stands in for it if it is damaged."""
 
 import json
+from typing import Any
+
+from pydantic_core import to_json
 
 from recem.errors import InputError
 from recem.files import checksums
 from recem.files.folder import Folder
-from recem.store.editions import EDITION
-from recem.store.manifest import FORMAT_VERSION, StudyManifest
+from recem.store.declaration import Declaration
+from recem.store.history import History
+from recem.store.manifest import Manifest
+from recem.store.migrations import FORMAT_VERSION, upgraded
 
 MANIFEST = "study.json"
 COPY = "study-copy.json"
@@ -16,16 +21,18 @@ class _Damaged(Exception):
     pass
 
 
-def write_study(folder: Folder, study: StudyManifest) -> None:
-    fields = study.model_dump_json(indent=1).encode().removeprefix(b"{")
+def write_study(folder: Folder, manifest: Manifest) -> None:
+    head = {"format_version": FORMAT_VERSION, "packed": manifest.packed}
+    whole = head | manifest.study.model_dump(mode="json") | manifest.history.model_dump(mode="json")
+    fields = to_json(whole, indent=1, inf_nan_mode="null").removeprefix(b"{")
     content = checksums.seal(b"{" + checksums.BLANK_ENTRY + b"," + fields)
-    if not study.packed:
+    if not manifest.packed:
         folder.write(COPY, content)
     folder.write(MANIFEST, content)
 
 
-def read_study(folder: Folder) -> tuple[StudyManifest | None, bool]:
-    """The study, if the folder holds one, and whether it had to be taken from the copy."""
+def read_study(folder: Folder) -> tuple[Manifest | None, bool]:
+    """Return the study, if the folder holds one, and whether it had to be taken from the copy."""
     try:
         study = _read(folder, MANIFEST)
         if study is not None or not folder.list("trials"):
@@ -47,18 +54,21 @@ def read_study(folder: Folder) -> tuple[StudyManifest | None, bool]:
     return study, study is not None
 
 
-def _read(folder: Folder, file: str) -> StudyManifest | None:
+def _read(folder: Folder, file: str) -> Manifest | None:
     if (content := folder.read(file)) is None:
         return None
     if checksums.is_damaged(content):
         raise _Damaged("it does not match its checksum")
     try:
-        version = json.loads(content)["format_version"]
-        study = StudyManifest.model_validate_json(content) if version <= FORMAT_VERSION else None
-    except (ValueError, KeyError, TypeError) as error:
+        fields = json.loads(content)
+        if (version := fields["format_version"]) <= FORMAT_VERSION:
+            return _parsed(upgraded(fields))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise _Damaged(str(error).splitlines()[0]) from None
-    if study is None:
-        raise InputError(f"{folder.name(file)} has format version {version}, which needs a newer recem.")
-    if study.edition > EDITION:
-        raise InputError(f"{folder.name(file)} has settings of edition {study.edition}, which needs a newer recem.")
-    return study
+    raise InputError(f"{folder.name(file)} has format version {version}, which needs a newer recem.")
+
+
+def _parsed(fields: dict[str, Any]) -> Manifest:
+    not_declared = {"checksum", "format_version", "packed", *History.model_fields}
+    study = Declaration.model_validate({name: value for name, value in fields.items() if name not in not_declared})
+    return Manifest(study, History.model_validate(fields), fields.get("packed", False))

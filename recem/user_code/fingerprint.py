@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
 
-import recem
 from recem.cache.hashing import digest, trial_code_digest
 from recem.user_code.files import user_files
 from recem.user_code.objects import ObjectHashes
 from recem.user_code.statements import file_hash
+from recem.version import __version__
 
 CHANGES_ITSELF = "changes while trials run"
 """In place of the hash of a counter, a log or a cache, whose value says nothing about an edit."""
@@ -62,7 +62,7 @@ def edited(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 
 
 def package_versions(packages: Iterable[str]) -> dict[str, str]:
-    return {"recem": recem.__version__} | {package: _version(package) for package in sorted(packages)}
+    return {"recem": __version__} | {package: _version(package) for package in sorted(packages)}
 
 
 def versions_text(packages: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from recem.cache.hashing import digest
-from recem.config.study import Study
+from recem.config.study import StudySpec
 from recem.user_code.bytecode import argument, instructions, nested_instructions
 from recem.user_code.files import SourceFile
 
@@ -215,7 +215,7 @@ def is_own_module(name: Any, modules: Container[str]) -> bool:
 
 def _chosen_fields(value: Any) -> dict[str, Any]:
     """Of one of recem's own objects. A field that an upgrade adds is at its default, and so is left out."""
-    if isinstance(value, Study):  # its counts and claims may be edited, and the rest is compared on resuming
+    if isinstance(value, StudySpec):  # its counts and claims may be edited, and the rest is compared on resuming
         return {}
     return {f.name: getattr(value, f.name) for f in fields(value) if getattr(value, f.name) is not f.default}
 

@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from recem.config.study import Study
+from recem.config.study import StudySpec
 from recem.errors import InputError, unknown
 
 _MODULE_PREFIX = "recem_script_"
@@ -44,7 +44,7 @@ def load_scripts(files: list[Path] | None) -> None:
         load_script(file)
 
 
-def load_study(name: str) -> tuple[Study, Path]:
+def load_study(name: str) -> tuple[StudySpec, Path]:
     """The study in a file, or the built-in one of that name."""
     package = Path(__file__).parents[1]
     folder = package / "_studies" if (package / "_studies").is_dir() else package.parent / "studies"
@@ -52,7 +52,7 @@ def load_study(name: str) -> tuple[Study, Path]:
     if name not in built_in and not name.endswith(".py"):
         raise unknown("study", name, built_in)
     file = built_in.get(name, Path(name))
-    studies = [value for value in vars(load_script(file)).values() if isinstance(value, Study)]
+    studies = [value for value in vars(load_script(file)).values() if isinstance(value, StudySpec)]
     if len(studies) != 1:
         raise InputError(f"{file} must declare one recem.Study at its top level; it has {len(studies)}.")
     return studies[0], file

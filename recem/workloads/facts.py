@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from recem.concept.training import hardware
-from recem.concept.training.distributed import DistContext
+from recem.runtime import machine
+from recem.search.protocols import Slot
 from recem.user_code.fingerprint import versions_text
 
 
@@ -21,11 +21,11 @@ class Provenance:
         return {"code": self.code, "versions": versions_text(self.packages)}
 
 
-def machine_facts(dist: DistContext, started: float) -> dict[str, Any]:
+def machine_facts(slot: Slot, started: float) -> dict[str, Any]:
     return {
         "seconds": time.monotonic() - started,
         "node": socket.gethostname(),
-        "hardware": hardware.describe(dist.device),
-        "world_size": dist.size,
-        "threads": dist.threads,
+        "hardware": machine.describe(slot.device),
+        "world_size": slot.size,
+        "threads": slot.threads,
     }

@@ -5,7 +5,6 @@ import csv
 import re
 import shutil
 import subprocess
-import time
 
 import numpy as np
 import pandas as pd
@@ -222,11 +221,14 @@ def test_ten_thousand_trials_open_in_seconds(visit, tmp_path):
     table = pd.DataFrame({"depth": depths, "kind": np.array(list("pqrstu"))[depths]})
     table["acc"] = 0.8 + 0.01 * depths + rng.normal(0, 0.01, 10_000)
     recem.analyze(table, "acc", "depth,kind", out=tmp_path / "report")
-    started = time.monotonic()
     page = visit(tmp_path / "report")
+    browser = page.context.new_cdp_session(page)
+    browser.send("Performance.enable", {"timeDomain": "threadTicks"})  # processor time, which other tests cannot take
+    page.reload()
     status = page.get_by_role("status")
     assert status.inner_text() == "All 10,000 trials; the first 200 are shown"
-    assert time.monotonic() - started < 10
+    metrics = {metric["name"]: metric["value"] for metric in browser.send("Performance.getMetrics")["metrics"]}
+    assert 0 < metrics["TaskDuration"] < 10
     page.get_by_label("Accuracy from").fill("0.865")
     assert status.inner_text() == f"{(table['acc'].round(5) >= 0.865).sum()} of 10,000 trials"
 

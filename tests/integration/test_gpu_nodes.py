@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import TINY, finish, start
 
-from recem.concept.training.hardware import fast_precision
+from recem.runtime.devices import fast_precision
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")]
 ONE_TRIAL = "import recem\nstudy = recem.Study('one', seeds=1, compare={'only': {}})\n"

@@ -29,8 +29,8 @@ def changes_of(findings: Findings) -> list[Change]:
     if confirmation is None or findings.recommended == confirmation.reference:
         return []
     study = findings.study
-    before = study.every_value(confirmation.round.configurations[confirmation.reference])
-    after = study.every_value(findings.recommended_point)
+    before = study.values(confirmation.round.configurations[confirmation.reference])
+    after = study.values(findings.recommended_point)
     names = confirmation.changed(findings.recommended)
     shares: dict[str, float] = {}
     if len(names) == 1:

@@ -6,15 +6,13 @@ from dataclasses import replace
 from itertools import pairwise
 
 from recem.analysis.findings import Findings
-from recem.concept.settings import DEFAULTS, parse
-from recem.config.space import Choice, Log, Range, Uniform, corners, spell
-from recem.errors import InputError
-from recem.store.manifest import StudyManifest
+from recem.config.space import Choice, Log, Range, Uniform, spell
+from recem.store.declaration import Declaration
 
 _REPEATABLE = ("set", "vary", "objective", "require")
 
 
-def rerun_command(study: StudyManifest, counts: dict[str, int]) -> str:
+def rerun_command(study: Declaration, counts: dict[str, int]) -> str:
     """What runs the study again with other counts: a command or, if it was started from Python, a call."""
     return _command(study, [(name.replace("_", "-"), count) for name, count in counts.items()])
 
@@ -28,21 +26,18 @@ def further_command(findings: Findings) -> str | None:
     flags: list[tuple[str, object]] = []
     for name, effect in found.effects.items():
         wider = [_wider(effect.factor.span, effect.best > 0, step) for step in (1, 0.5)] if effect.edge else []
-        if usable := [span for span in wider if span and _is_allowed(study, name, span)]:
-            flags.append(("vary", f"{study.function.names[name] if study.function else name}={usable[0]}"))
+        if usable := [span for span in wider if span and study.allows(name, span)]:
+            flags.append(("vary", f"{study.names.get(name, name)}={usable[0]}"))
     if not flags:
         return None
-    for name, value in study.outdated({}).items():  # with today's defaults, none of its trials would be kept
-        if name not in study.space and name not in study.fixed:
-            flags.append(("set", f"{name}={spell(value)}"))
-    usual = f"runs/{study.name}-{study.data.name}" if study.data else f"runs/{study.name}"
-    out = dict(pairwise(study.command)).get("--out", usual)
+    flags += [("set", f"{name}={spell(value)}") for name, value in study.needed_to_carry_over().items()]
+    out = dict(pairwise(study.command)).get("--out", study.default_out)
     if study.goal == "tune":
         flags.append(("goal", "tune"))
     return _command(study, [*flags, ("from", out), ("out", f"{out.rstrip('/')}-wider")], without="--out")
 
 
-def _command(study: StudyManifest, flags: list[tuple[str, object]], without: str = "") -> str:
+def _command(study: Declaration, flags: list[tuple[str, object]], without: str = "") -> str:
     first_flag = next((i for i, word in enumerate(study.command) if word.startswith("--")), len(study.command))
     program = study.command[:first_flag]
     stored = zip(study.command[first_flag::2], study.command[first_flag + 1 :: 2], strict=True)
@@ -81,13 +76,3 @@ def _moved_end(span: Uniform, upwards: bool, step: float) -> float:
         is_share = not span.whole and span.low >= 0 and span.high <= 1
         return min(span.high + reach, (span.high + 1) / 2) if is_share else span.high + reach
     return span.low - reach if span.low < 0 else max(span.low - reach, min(span.low, 1) if span.whole else 0)
-
-
-def _is_allowed(study: StudyManifest, name: str, span: Range) -> bool:
-    """Only a concept model's own settings have known limits."""
-    try:
-        for value in corners(span) if study.workload == "concept" and name in DEFAULTS else ():
-            parse({name: value})
-    except InputError:
-        return False
-    return True

@@ -15,7 +15,7 @@ from recem.analysis.findings import Findings
 from recem.analysis.surrogate.predictor import SearchSpace
 from recem.config.space import Point, searched_point
 from recem.records import pareto_front
-from recem.store.manifest import Expectation, FinalistOrigin
+from recem.store.history import Expectation, FinalistOrigin
 
 _STARTS = 3
 _EVIDENCE_TO_EXPECT = 8.0
@@ -191,6 +191,6 @@ class _Candidates:
         if not self.space.outside.any():
             lead, deviation = self.prospects.objective.lead(levels, self.space.defaults[None])
             is_trusted = self.prospects.objective.fit.evidence >= _EVIDENCE_TO_EXPECT
-            expected.gain = float(self.prospects.sign * lead[0]) if is_trusted else 0.0
-            expected.deviation = float(deviation[0])
+            gain = float(self.prospects.sign * lead[0]) if is_trusted else 0.0
+            expected = expected.replace(gain=gain, deviation=float(deviation[0]))
         return Finalist(point, expected)

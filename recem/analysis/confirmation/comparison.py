@@ -12,8 +12,7 @@ import pandas as pd
 from recem.analysis.confirmation.paired import Difference, SampleNoise, difference, holm, seeds_to_resolve
 from recem.analysis.metrics.measures import Measure
 from recem.config.metrics import is_on_test
-from recem.config.space import Point
-from recem.store.manifest import Round
+from recem.store.history import Round
 from recem.store.store import Store
 
 _SEEDS_TO_SEE_NOISE = 5
@@ -67,7 +66,7 @@ class Confirmation:
     def changed(self, label: str) -> list[str]:
         """The settings in which a configuration differs from the reference."""
         point, reference = (self.round.configurations[own] for own in (label, self.reference))
-        after, before = map(self.store.study.every_value, (point, reference))
+        after, before = map(self.store.study.values, (point, reference))
         return [name for name in point | reference if before.get(name) != after.get(name)]
 
     def between(self, first: str, second: str, name: str) -> Difference:
@@ -153,17 +152,8 @@ class Confirmation:
 
     @property
     def rivals(self) -> list[str]:
-        """A listed configuration that is scored under another intervention protocol is no rival."""
-        study = self.store.study
-
-        def protocol(label: str) -> Point:
-            values = study.defaults | study.compare.get(label, {})
-            return {name: value for name, value in values.items() if name.startswith("intervention.")}
-
         others = list(self.round.configurations)[1:]
-        if study.workload != "concept":
-            return others
-        return [label for label in others if protocol(label) == protocol(self.reference)]
+        return [label for label in others if self.store.study.are_rivals(label, self.reference)]
 
     def _per_sample(self, trial_id: str, name: str) -> np.ndarray:
         """Empty if the trial kept none."""

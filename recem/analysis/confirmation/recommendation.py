@@ -11,7 +11,7 @@ from recem.analysis.confirmation.cost import is_clearly_cheaper
 from recem.analysis.confirmation.paired import Difference
 from recem.analysis.metrics.measures import Measure
 from recem.config.requirements import Requirement
-from recem.store.manifest import Expectation
+from recem.store.history import Expectation
 
 LIKELY = 0.8
 _FALSE_ALARMS = 0.03

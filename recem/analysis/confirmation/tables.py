@@ -36,18 +36,8 @@ def differences(findings: Findings, confirmation: Confirmation) -> list[dict[str
 def differing_settings(confirmation: Confirmation) -> pd.DataFrame:
     """A row per setting and a column per configuration. They can differ in more than the study declares."""
     study = confirmation.store.study
-    names = [name for name in study.defaults if name in study.columns]
+    names = [name for name in study.defaults if name in confirmation.store.manifest.columns]
     values = pd.DataFrame({label: confirmation.of(label).iloc[0][names] for label in confirmation.labels})
     values = values.where(values.notna(), None)  # None and NaN would count as two values
     differs = values.nunique(axis=1, dropna=False) > 1
     return values[(differs | values.index.isin(study.space)) & values.notna().any(axis=1)]
-
-
-def beside_published(confirmation: Confirmation) -> pd.DataFrame:
-    study = confirmation.store.study
-    rows = [row for row in study.published if row["configuration"] in confirmation.labels]
-    return pd.DataFrame(
-        row | {"ours": confirmation.of(row["configuration"])[row["metric"]].mean()}
-        for row in rows
-        if row["metric"] in study.columns
-    )

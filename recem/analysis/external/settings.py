@@ -7,7 +7,7 @@ from scipy import stats
 from recem.analysis.surrogate.factors import CELLS, Factor, encode, with_gates
 from recem.config.space import Choice, Log, Range, Uniform
 from recem.errors import InputError, counted, some
-from recem.files.tables import Table, fold
+from recem.files.tables import AmbiguousCell, Table, fold
 
 _MOST_CATEGORIES = 64
 _FEW_VALUES = 8
@@ -21,9 +21,9 @@ def read_setting(
     cells = table.cells[column]
     try:
         values = table.numbers(column).map(lambda value: float(f"{value:.12g}"))
-    except InputError:
-        mostly_numbers = cells.nunique() > 12 and cells.str.fullmatch(r"[-+\d.,eE ]*").mean() > 0.5
-        if log or mostly_numbers or cells.str.fullmatch(r"(\d+\.?\d*)?").all():
+    except InputError as error:
+        mostly_numbers = cells.nunique() > 12 and cells.str.fullmatch(r"[-+\d.eE ]*|[-+]?0,\d+").mean() > 0.5
+        if log or mostly_numbers or isinstance(error, AmbiguousCell):
             raise
         values = None
     if values is not None and np.isinf(values).any() and values.nunique() > 12:

@@ -11,7 +11,7 @@ from scipy import stats
 from recem.analysis.metrics.measures import Measure
 from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.errors import listed, some
-from recem.store.manifest import StudyManifest
+from recem.store.history import History
 
 _SAFE_TO_PRUNE = 0.7
 _LEAST_TO_CORRELATE = 8
@@ -106,7 +106,7 @@ def of_undefined(measure: Measure, values: pd.Series, labels: pd.Series) -> Iter
     yield Check("undefined", False, text, urgent=True)
 
 
-def of_provenance(trials: pd.DataFrame, study: StudyManifest) -> Iterator[Check]:
+def of_provenance(trials: pd.DataFrame, history: History) -> Iterator[Check]:
     """Whether all trials ran the same code, of the user's and of each package."""
     if "code" in trials and len(counts := trials["code"].dropna().value_counts(sort=False)) > 1:
         text = (
@@ -122,6 +122,6 @@ def of_provenance(trials: pd.DataFrame, study: StudyManifest) -> Iterator[Check]
             yield Check(
                 "versions", False, f"The trials ran on different versions: {'; '.join(differing)}.", urgent=True
             )
-    elif study.resumed_with:
-        text = f"An earlier release began this study. Later trials ran on {'; and on '.join(study.resumed_with)}."
+    elif history.resumed_with:
+        text = f"An earlier release began this study. Later trials ran on {'; and on '.join(history.resumed_with)}."
         yield Check("versions", False, text, urgent=True)

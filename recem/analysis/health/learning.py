@@ -9,9 +9,12 @@ import math
 import numpy as np
 import pandas as pd
 
+from recem.config.metrics import is_on_test
+
 COLUMNS = ["trial_id", "stage", "name", "epoch", "value", "kept"]
 CORRECTIONS = "corrections"
 """The stage of an intervention curve, whose epochs are numbers of corrections."""
+_MOST_CURVES = 6
 _LEAST_STEP = 0.01
 _LAST_SHARE = 0.1
 
@@ -23,6 +26,17 @@ def still_improving(losses: np.ndarray) -> float:
         return math.nan
     before = losses[:-late].min()
     return float(losses[-late:].min() < before - _LEAST_STEP * abs(before))
+
+
+def of_reported(epochs: pd.DataFrame, monitor: str | None, sign: int) -> pd.DataFrame:
+    """Return the curves in an epochs table without stages. Which epoch was kept is unknown, so the best is marked."""
+    names = [name for name in epochs.columns[2:] if not is_on_test(name)]
+    names = [name for place, name in enumerate(names) if place < _MOST_CURVES or name == monitor]
+    best = (sign * epochs[monitor]).dropna().groupby(epochs["trial_id"]).idxmax() if monitor else []
+    # The reported names may be those of the added columns.
+    values = epochs[names].set_axis([f"value{place}" for place in range(len(names))], axis=1)
+    table = epochs[["trial_id", "epoch"]].assign(stage="", kept=epochs.index.isin(best)).join(values)
+    return long_form(table, dict(zip(values, names, strict=True)))
 
 
 def long_form(epochs: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:

@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from recem.analysis.confirmation.paired import effective_count
 from recem.analysis.failures.collapse import collapsed
 from recem.analysis.metrics.criterion import Criterion
-from recem.concept.metrics.declarations import CLASS_METRICS, SAMPLE_CHANGES
 from recem.config.metrics import (
     DEFAULT_MARGIN,
     Metric,
@@ -21,8 +19,10 @@ from recem.config.metrics import (
     sign,
     words,
 )
-from recem.store.manifest import StudyManifest
+from recem.store.manifest import Manifest
 
+ACCURACY_CHANGE = 0.5
+"""The variance over samples of the difference between two accuracies, per unit of its mean."""
 _SHARE_OF_TYPICAL = 0.01
 _SHARE_OF_A_LOSS = 0.05
 _SHARE_OF_SPREAD = 0.1
@@ -77,28 +77,20 @@ class Measure:
         return counted_as(self.declaration, None)
 
 
-def measure_of(study: StudyManifest, name: str, values: pd.Series, subjects: Mapping[str, np.ndarray]) -> Measure:
+def measure_of(manifest: Manifest, name: str, values: pd.Series, subjects: Mapping[str, np.ndarray]) -> Measure:
     """``values`` are those of the study's trials, and ``subjects`` has the subject of each sample, by split."""
+    study = manifest.study
     declaration = study.metric(name)
-    declaration = replace(declaration, samples=study.samples.get(name, declaration.samples))
+    declaration = replace(declaration, samples=manifest.history.samples.get(name, declaration.samples))
     is_objective = name in (study.objectives[0], on_test(study.objectives[0]))
     named = [margin for own, margin in study.margins.items() if name in (own, on_test(own))]
     if named:
         declaration = replace(declaration, margin=named[0])
     measure = completed(declaration, values, name)
-    # In a study of concept models, one margin for the study covers every metric that declares none.
-    covered = is_objective or (study.workload == "concept" and declaration.margin is None)
-    is_given = study.margin_given or study.margin != DEFAULT_MARGIN  # format versions 1 and 2 do not say
-    if is_given and covered and not named:
+    is_covered = is_objective or (study.margin_covers_all and declaration.margin is None)
+    if study.margin_given and is_covered and not named:
         measure = replace(measure, margin=study.margin, margin_is_chosen=True)
-    split, _, bare = name.partition(".")
-    if study.data and bare in SAMPLE_CHANGES and split in study.data.splits:
-        balance = study.data.balance if bare in CLASS_METRICS else None
-        samples = balance.effective_samples[split] if balance else study.data.splits[split]
-        if split in subjects:
-            samples *= effective_count(subjects[split]) / len(subjects[split])
-        measure = replace(measure, sample_noise=SAMPLE_CHANGES[bare] / samples)
-    return measure
+    return replace(measure, sample_noise=study.sample_noise(name, subjects) or measure.sample_noise)
 
 
 def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
@@ -115,7 +107,7 @@ def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
         log = is_lower and not points and not is_error_rate and _spans_decades(values)
     log = log and bool((values > 0).all()) and not counted_as(declaration, None) <= 0
     whole = 100 if in_percent else 1
-    noise = whole * SAMPLE_CHANGES["task_accuracy"] / declaration.samples if declaration.samples else 0.0
+    noise = whole * ACCURACY_CHANGE / declaration.samples if declaration.samples else 0.0
     measure = Measure(declaration, points, declaration.margin or whole * DEFAULT_MARGIN, log=log, sample_noise=noise)
     if values.between(0, whole).all():
         measure = replace(measure, whole=whole)

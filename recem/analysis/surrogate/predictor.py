@@ -15,7 +15,6 @@ from recem.analysis.surrogate.draws import Draw, Surrogate
 from recem.analysis.surrogate.factors import Factor, encode, switch_off, with_gates
 from recem.analysis.surrogate.fit import SmoothFit
 from recem.config.space import Point, holds
-from recem.store.schemas import used_cache
 
 _LEAST_CONFIGURATIONS = 10
 _MEANS = 15
@@ -76,7 +75,8 @@ class SearchSpace:
 
     def time_predictor(self) -> "Predictor | None":
         """Of a trial's seconds. None unless the settings clearly make some trials slower than others."""
-        rows = self.rows[(self.rows["status"] == "complete") & ~self.rows.apply(used_cache, axis=1)]
+        used_cache = self.rows.filter(["cached_stages"]).sum(axis=1) > 0
+        rows = self.rows[(self.rows["status"] == "complete") & ~used_cache]
         seconds = rows["seconds"].to_numpy(float)
         if len(rows.drop_duplicates(self.names)) < _LEAST_CONFIGURATIONS or not seconds.min() > 0:
             return None

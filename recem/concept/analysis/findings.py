@@ -15,7 +15,9 @@ from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.analysis.surrogate.fit import MOST_CONFIGURATIONS
 from recem.concept.analysis import health as concept_health
 from recem.concept.analysis import symptoms
+from recem.concept.declaration import ConceptDeclaration
 from recem.concept.metrics.declarations import CLASS_SCORES
+from recem.concept.report.labels import VOCABULARY
 from recem.config.space import Point, spell
 from recem.errors import counted, listed
 
@@ -25,9 +27,47 @@ _VALIDATION_LOSS = "validation loss"
 
 
 class ConceptFindings(Findings):
+    study: ConceptDeclaration
+    vocabulary = VOCABULARY
+    repeated_with = ("backbone.finetune",)
+
+    @property
+    def title(self) -> str:
+        return f"{self.study.name} on {self.study.data.name}"
+
+    @property
+    def subject(self) -> str:
+        return f"concept models on {self.setting}"
+
+    def data_warnings(self) -> list[str]:
+        return self.study.data.warnings
+
+    def own_facts(self) -> dict[str, str]:
+        data = self.study.data
+        facts = {
+            "Data": f"{data.name}: {data.classes} classes, {data.concepts} concepts in {data.groups} groups",
+            "Splits": ", ".join(f"{name} {count:,}" for name, count in data.splits.items()),
+            "Fingerprint": data.fingerprint,
+            "Setting": self.setting,
+        }
+        if data.balance:
+            facts["Majority class"] = str(data.balance)
+        if data.soft_concepts:
+            facts["Soft concepts"] = f"{data.soft_concepts} of the concepts are scores from 0 to 1"
+        if data.notes:
+            facts["Notes on the data"] = " ".join(data.notes)
+        return facts
+
+    def own_summary(self) -> dict[str, Any]:
+        data = self.study.data.model_dump(exclude_unset=True)
+        return {"provenance": {"data": data}, "along_curve": self.along_curve_rows}
+
+    def recommended_settings(self) -> Point:
+        return self.study.chosen(self.recommended_point)
+
     @property
     def has_unequal_classes(self) -> bool:
-        balance = self.study.dataset.balance
+        balance = self.study.data.balance
         return balance is not None and balance.is_unequal
 
     def watched_metrics(self) -> list[str]:
@@ -43,7 +83,7 @@ class ConceptFindings(Findings):
     @property
     def curve_score(self) -> str:
         """The column of the intervention curves that says how good the classes are."""
-        if "classes" not in self.store.schemas:  # the study is older than the other scores
+        if "classes" not in self.store.schemas:
             return "accuracy"
         for name in CLASS_SCORES:
             if self.objective.name.endswith(f"intervention_{name}"):
@@ -67,7 +107,7 @@ class ConceptFindings(Findings):
 
     @property
     def setting(self) -> str:
-        data = self.study.dataset
+        data = self.study.data
         if data.backbone is None:
             return f"{data.name} with given features and no backbone"
         if len(data.backbones) > 1:
@@ -88,8 +128,8 @@ class ConceptFindings(Findings):
             )
         if self.sensitivities and study.shares_base:
             limits.append(
-                f"The explored configurations share {counted(study.counts.seeds, 'base model')}, one per seed. The "
-                "ranking holds for those; only the confirmation is on new ones."
+                f"The explored configurations share {counted(self.history.counts.seeds, 'base model')}, one per seed. "
+                "The ranking holds for those; only the confirmation is on new ones."
             )
         return limits
 
@@ -129,12 +169,10 @@ class ConceptFindings(Findings):
         sampled = self.sampled
         epochs = self.store.details("epochs", sampled.index)
         yield from concept_health.of_training(epochs, sampled["label"])
-        if "train.keep" in sampled:
-            waited = epochs["trial_id"].map(sampled["train.keep"]) == "after_warmup"
-            yield from concept_health.of_warm_up(epochs[waited])
-            yield from concept_health.of_early_keep(epochs[~waited], sampled["beta.max"])
-        else:  # the study is older than the setting
-            yield from concept_health.of_warm_up(epochs)
+        keep = sampled.get("train.keep", pd.Series(self.study.values({})["train.keep"], sampled.index))
+        waited = epochs["trial_id"].map(keep) == "after_warmup"
+        yield from concept_health.of_warm_up(epochs[waited])
+        yield from concept_health.of_early_keep(epochs[~waited], sampled["beta.max"])
         yield from self._symptoms(epochs)
         if len(self.explored) and not self.study.tune_each:
             base = epochs[epochs["stage"].isin(concept_health.BASE_STAGES)]
@@ -147,7 +185,7 @@ class ConceptFindings(Findings):
         confirmed = self.complete["trial_id"][self.complete["phase"] == "confirm"]
         unread = confirmed[~confirmed.isin(sampled_epochs["trial_id"])].tail(HEALTH_TRIALS)
         epochs = pd.concat([sampled_epochs, self.store.details("epochs", unread)], ignore_index=True)
-        data = self.study.dataset
+        data = self.study.data
         rows = self.confirmation.complete if self.confirmation else self.complete.iloc[:0]
         claimed = [claim[side] for claim in self.study.claims for side in ("better", "worse")]
         labels = [self.recommended, *claimed, *(self.study.compare if self.study.tune_each else ())]
@@ -260,3 +298,12 @@ class ConceptFindings(Findings):
 
     def heatmaps(self) -> pd.DataFrame:
         return self._confirmed("heatmaps", one_seed=True)
+
+    def beside_published(self) -> pd.DataFrame:
+        """Return the published figures of the confirmed configurations, each with ``ours``."""
+        confirmation = self.confirmation
+        return pd.DataFrame(
+            row | {"ours": confirmation.of(row["configuration"])[row["metric"]].mean()}
+            for row in self.study.published
+            if confirmation and row["configuration"] in confirmation.labels and row["metric"] in self.columns
+        )

@@ -6,9 +6,9 @@ import pandas as pd
 
 from recem.analysis.health.checks import Check
 from recem.analysis.health.learning import still_improving
+from recem.concept.declaration import ConceptDeclaration
 from recem.concept.metrics.declarations import RULED_BY_THE_MAJORITY
 from recem.errors import some
-from recem.store.manifest import StudyManifest
 
 BASE_STAGES = ["joint", "concepts"]
 _LOSS_STEP = 0.01
@@ -20,9 +20,9 @@ _STAGES = {
 }
 
 
-def of_class_balance(study: StudyManifest) -> Iterator[Check]:
+def of_class_balance(study: ConceptDeclaration) -> Iterator[Check]:
     """Whether plain accuracy decides anything although the classes are unequal."""
-    balance = study.dataset.balance
+    balance = study.data.balance
     if balance is None or not balance.is_unequal:
         return
     required = [one.metric for one in study.requirements if _is_plain_accuracy(one.metric)]

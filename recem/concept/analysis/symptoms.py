@@ -61,7 +61,7 @@ def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> d
     found = {}
     accuracy = _number(trial, "val.task_accuracy")
     majority = _number(trial, "majority_share")
-    chance = 1 / classes if math.isnan(majority) else majority  # format versions 1 and 2 lack the column
+    chance = 1 / classes if math.isnan(majority) else majority
     as_if_equal = _as_if_equal(samples, chance, classes)
     # Under class weights or beside one large class, a good model may be no more accurate than naming that class.
     judged_by_class = _has_class_weights(trial) or chance > 0.5

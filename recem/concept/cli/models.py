@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from recem.cli import options, terminal
+from recem.config import flags
 from recem.errors import InputError
+from recem.runtime import terminal
 
 if TYPE_CHECKING:
     from recem.concept.inference.predictor import Prediction
@@ -16,17 +17,16 @@ _SHOWN = 15
 
 
 def export(
-    out: options.Out,
+    out: flags.Out,
     to: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     configuration: Annotated[str | None, Option(help="A confirmed configuration other than the recommended.")] = None,
-    as_json: options.Json = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Write a study's recommended model as safetensors and JSON."""
     with terminal.quiet_stdout():
         from recem.concept.inference.export import export_study
-        from recem.store.store import Store
 
-        scores = export_study(Store.open(out), to, configuration)
+        scores = export_study(out, to, configuration)
     accuracy = scores["trial"]["test.task_accuracy"]
     how_good = f"test accuracy {accuracy:.4f}"
     if (balanced := scores["trial"].get("test.balanced_accuracy")) is not None:
@@ -41,8 +41,8 @@ def predict(
     correct: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Correct a concept or a group. Repeatable.")
     ] = None,
-    imports: options.Imports = None,
-    as_json: options.Json = False,
+    imports: flags.Imports = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Predict the class and the concepts, and apply a person's corrections."""
     with terminal.quiet_stdout():

@@ -5,22 +5,23 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from recem.cli import options, terminal
+from recem.config import flags
 from recem.errors import TrainingFailed, some
+from recem.runtime import terminal
 
 
 def train(
-    dataset: options.Dataset = None,
-    data: options.Data = None,
-    fixed: options.Set = None,
-    preset: options.Preset = None,
+    dataset: flags.Dataset = None,
+    data: flags.Data = None,
+    fixed: flags.Set = None,
+    preset: flags.Preset = None,
     seed: Annotated[int, Option(min=0, help="The training seed.")] = 0,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write the model there, ready for `recem predict`.")] = None,
     threads: Annotated[
         int | None, Option(min=1, help="By default 1, as in a study; every core when fine-tuning.")
     ] = None,
-    imports: options.Imports = None,
-    as_json: options.Json = False,
+    imports: flags.Imports = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Train one configuration, without Ray, and print its metrics."""
     try:
@@ -44,16 +45,16 @@ def train(
 
 
 def data(
-    dataset: options.Dataset = None,
-    data: options.Data = None,
-    fixed: options.Set = None,
-    imports: options.Imports = None,
-    as_json: options.Json = False,
+    dataset: flags.Dataset = None,
+    data: flags.Data = None,
+    fixed: flags.Set = None,
+    imports: flags.Imports = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Check a data set, and show what was understood."""
     with terminal.quiet_stdout():
-        from recem.api.progress import to_stderr
         from recem.concept.api import read_dataset
+        from recem.runtime.terminal import to_stderr
         from recem.user_code.scripts import load_scripts
 
         load_scripts(imports)

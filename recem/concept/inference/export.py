@@ -3,18 +3,16 @@
 import json
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import recem
 from recem.cache.hashing import digest
 from recem.concept.data.backbones.loading import load_backbone
 from recem.concept.settings import Backbone
 from recem.concept.training.checkpoints import TensorFile
 from recem.errors import InputError, unknown
 from recem.files.folder import Folder
-
-if TYPE_CHECKING:
-    from recem.store.store import Store
+from recem.store.migrations import upgraded_settings
+from recem.version import __version__
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
@@ -30,13 +28,16 @@ def check_target(folder: Path) -> None:
         raise InputError(f"{folder} holds a model that recem did not write. Choose another folder.")
 
 
-def export_study(store: "Store", folder: Path, label: str | None = None) -> dict[str, Any]:
+def export_study(location: str, folder: Path, label: str | None = None) -> dict[str, Any]:
     """Export the first seed of a confirmed configuration: picking the best seed would flatter its score."""
     from recem.analysis.confirmation.recommendation import recommend
     from recem.analysis.findings import Findings
+    from recem.concept.declaration import ConceptDeclaration
+    from recem.store.store import Store
 
-    if store.study.workload != "concept":
-        raise InputError(f"{store.folder.location} is a study of a training function, so it holds no model.")
+    store = Store.open(location, ConceptDeclaration)
+    if not isinstance(store.study, ConceptDeclaration):
+        raise InputError(f"{store.folder.location} is no study of concept models, so it holds no model.")
     check_target(folder)
     if (confirmation := Findings(store).confirmation) is None:
         raise InputError(f"{store.folder.location} has no confirmed model yet. Run the study with --confirm 1 or more.")
@@ -61,7 +62,7 @@ def write_model(stored: bytes, scores: dict[str, Any], folder: Path) -> None:
     """From a final trial's stored model. A frozen backbone is not stored with each trial, so it is added here."""
     file = TensorFile.unpack(stored, "The stored model")
     notes = file.notes
-    settings = file.notes["settings"]
+    settings = upgraded_settings(notes["settings"])
     if notes["backbone"] and not settings["backbone.finetune"]:
         options = {
             name.removeprefix("backbone."): value for name, value in settings.items() if name.startswith("backbone.")
@@ -73,7 +74,7 @@ def write_model(stored: bytes, scores: dict[str, Any], folder: Path) -> None:
     weights = TensorFile(file.parts, {}).pack()
     description = {
         "format_version": FORMAT_VERSION,
-        "recem_version": recem.__version__,
+        "recem_version": __version__,
         "weights_digest": digest(weights),
         **notes,
     }

@@ -28,6 +28,7 @@ from recem.concept.training.configuration import trains_jointly
 from recem.concept.training.inputs import standardise
 from recem.concept.training.network import build_model, for_inference
 from recem.errors import InputError
+from recem.store.migrations import upgraded_settings
 
 _CHANGE = 0.005
 _BLOCK_VALUES = 2**22
@@ -60,7 +61,7 @@ class Model:
         self.concepts = list(self._concepts.names)
         self.groups = self._concepts.groups
         self.classes: list[str] = description["classes"]
-        self.settings: dict[str, Any] = description["settings"]
+        self.settings: dict[str, Any] = upgraded_settings(description["settings"])
         self.scores: dict[str, Any] = description["scores"]
         settings = parse_complete(self.settings)
         self._model = for_inference(

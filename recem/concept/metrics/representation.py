@@ -9,7 +9,7 @@ from scipy.special import xlogy
 from torch.nn import functional as F
 
 from recem.concept.metrics.accuracy import auc, defined_mean, ratio
-from recem.concept.training.optimizers import FusedOptimizer
+from recem.concept.optimizers import FusedOptimizer
 
 MOST_SAMPLES = 20_000
 _CLUSTERINGS = 50

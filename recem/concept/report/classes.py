@@ -3,10 +3,11 @@
 import pandas as pd
 
 from recem.concept.analysis.findings import ConceptFindings
-from recem.report.document import CLASSES, Document, Figure, Text
+from recem.report.document import Document, Figure, Text
 from recem.report.sections.listings import Column, listing
 from recem.report.text.wording import in_percent
 
+CLASSES = "Classes"
 _MOST_DRAWN = 25
 _TITLES = {"recall": "Recall (%)", "precision": "Precision (%)", "f1": "F1 (%)", "auc": "AUC (%)"}
 
@@ -14,7 +15,7 @@ _TITLES = {"recall": "Recall (%)", "precision": "Precision (%)", "f1": "F1 (%)",
 def add_classes(document: Document, findings: ConceptFindings) -> None:
     if findings.confirmation is None or (scores := findings.class_scores()).empty:
         return
-    if balance := findings.study.dataset.balance:
+    if balance := findings.study.data.balance:
         document.add(CLASSES, Text(f"The majority class is {balance}. Always naming it would score about that."))
     caption = (
         "Each class on the test split before any correction, for the recommended configuration. Recall is the share "
@@ -36,4 +37,12 @@ def _confusion_matrix(pairs: pd.DataFrame, classes: list[str]) -> Figure:
         classes = list(most_confused)[:_MOST_DRAWN]
         caption += f" It shows the {_MOST_DRAWN} classes of the commonest mistakes, and the CSV file has all."
     data = in_percent(pairs, ["share"])
-    return Figure("confusions", caption, data, "confusions", {"classes": classes}, pairs, "Confusion matrix (%)")
+    return Figure(
+        "confusions",
+        caption,
+        data,
+        "recem.concept.report.figures:confusions",
+        {"classes": classes},
+        pairs,
+        "Confusion matrix (%)",
+    )

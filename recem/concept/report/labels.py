@@ -1,70 +1,12 @@
 """What a report calls the settings and metrics of concept models."""
 
-SETTINGS = {
-    "backbone.name": "backbone",
-    "backbone.weights": "backbone weights",
-    "backbone.finetune": "fine-tuning",
-    "backbone.blocks": "trained blocks",
-    "backbone.lr": "backbone learning rate",
-    "backbone.image_size": "image size",
-    "backbone.transform": "image transform",
-    "backbone.augment": "augmentation",
-    "backbone.augment_from": "source of augmented images",
-    "model.kind": "model type",
-    "model.embedding": "embedding size",
-    "model.randint": "share corrected in training",
-    "model.imbalance": "imbalance weighting",
-    "model.class_weights": "class weights",
-    "model.mechanisms": "RECEM's losses",
-    "model.adversary": "adversary's head",
-    "model.adversary_loss": "adversary's loss",
-    "model.reversal": "gradient reversal factor",
-    "model.reconstruction": "reconstruction reduction",
-    "model.discount": "rollout discount",
-    "model.horizon": "rollout horizon",
-    "model.draws": "embedding draws",
-    "loss.concept": "concept loss weight",
-    "loss.mixup": "mixup weight",
-    "loss.disentangle": "disentanglement weight",
-    "loss.reconstruct": "reconstruction weight",
-    "loss.rollout": "policy loss weight",
-    "loss.auxiliary": "auxiliary loss weight",
-    "loss.orthogonal": "orthogonal loss weight",
-    "loss.kl": "KL weight",
-    "beta.max": "final β",
-    "beta.schedule": "schedule of β",
-    "beta.warmup": "warm-up of β",
-    "realigner.kind": "realigner type",
-    "realigner.lr": "realigner learning rate",
-    "realigner.epochs": "realigner epoch limit",
-    "realigner.fit_on": "realigner training data",
-    "realigner.window": "realigner window",
-    "realigner.states": "realigner states sampled",
-    "intervention.policy": "correction policy",
-    "intervention.updated": "policy updating",
-    "intervention.unit": "unit of correction",
-    "intervention.error": "expert's error rate",
-    "intervention.target": "target accuracy",
-    "train.epochs": "epoch limit",
-    "train.lr": "learning rate",
-    "train.optimizer": "optimizer",
-    "train.momentum": "momentum",
-    "train.weight_decay": "weight decay",
-    "train.batch_size": "batch size",
-    "train.clip": "gradient clipping",
-    "train.patience": "early-stopping patience",
-    "train.decay_patience": "rate decay patience",
-    "train.keep": "epoch to keep",
-    "train.head_epochs": "label stage epoch limit",
-    "train.head_lr": "label stage learning rate",
-    "train.engine": "training engine",
-    "train.precision": "numeric precision",
-    "train.zero": "ZeRO stage",
-    "train.accumulation": "gradient accumulation",
-}
-"""Any other is called by the words of its name."""
+from recem.analysis.vocabulary import Vocabulary
+from recem.concept.metrics.declarations import CONCEPT_METRICS
+from recem.concept.settings import LABELS
+from recem.config.metrics import Metric
+from recem.report.text.labels import in_words
 
-METRICS = {
+_METRICS = {
     "macro_f1": "macro-F1",
     "intervention_balanced_accuracy": "balanced accuracy under corrections",
     "intervention_macro_f1": "macro-F1 under corrections",
@@ -90,7 +32,7 @@ CURVE_SCORES = {
     "task_auc": "task AUC",
 }
 
-STAGES = {
+_STAGES = {
     "joint": "base model",
     "concepts": "concept predictor",
     "labels": "label predictor",
@@ -104,3 +46,26 @@ POLICIES = {
     "expected_change": "largest expected change first",
     "oracle": "most helpful first, by an oracle",
 }
+
+_TERMS = {
+    "Under corrections": (r"\bunder corrections\b", "averaged as a person corrects ever more predicted concepts."),
+    "Balanced accuracy": (r"\bbalanced accuracy\b", "the mean of the classes' accuracies, however rare each is."),
+    "Realigner": (r"\brealign(er|ment)\b", "a network that updates the other concepts after one is corrected."),
+    "Adversary": (r"\badversary\b", "a classifier that RECEM trains against, to keep the class out of its residual."),
+}
+
+
+def _setting_label(name: str) -> str:
+    return LABELS.get(name) or in_words(name.removeprefix("custom."))
+
+
+def _metric_label(metric: Metric) -> str:
+    split, _, bare = metric.name.partition(".")
+    if bare not in CONCEPT_METRICS or metric.label != CONCEPT_METRICS[bare].label:
+        return ""
+    words = _METRICS.get(bare) or in_words(bare)
+    usual, _, shift = split.partition("_")
+    return f"{words} on the {in_words(usual)} set “{shift}”" if shift else f"{in_words(split)} {words}"
+
+
+VOCABULARY = Vocabulary(_setting_label, _metric_label, _STAGES, _TERMS, kept_epoch="kept epoch")

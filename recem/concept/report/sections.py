@@ -5,18 +5,38 @@ import math
 import pandas as pd
 
 from recem.concept.analysis.findings import ConceptFindings
+from recem.concept.report.classes import add_classes
 from recem.concept.report.labels import CURVE_SCORES, POLICIES
 from recem.errors import listed
-from recem.report.document import CONCEPTS, EFFECTS, INTERVENTIONS, Document, Figure, Heading, Text
+from recem.report.document import CONFIRMATION, EFFECTS, Document, Figure, Heading, Table, Text
+from recem.report.pages.study import OwnSections
 from recem.report.sections.listings import Column, listing
 from recem.report.text.labels import Labels
-from recem.report.text.wording import Scale, in_percent
+from recem.report.text.wording import Scale, in_percent, with_unit_column
 
+INTERVENTIONS = "Corrections"
+CONCEPTS = "Concepts"
+_CHARTS = "recem.concept.report.figures"
 _MOST_CURVE_ROWS = 7
 _MOST_MAPS = 6
 
 
-def realignment_sentences(findings: ConceptFindings, labels: Labels) -> list[str]:
+class ConceptSections(OwnSections):
+    findings: ConceptFindings
+
+    def points(self) -> list[Text]:
+        return [Text(text, see=INTERVENTIONS) for text in _realignment_sentences(self.findings, self.labels)]
+
+    def add_to(self, document: Document) -> None:
+        if len(published := self.findings.beside_published()):
+            document.add(CONFIRMATION, _published(published, self.labels))
+        _add_along_curve(document, self.findings, self.labels)
+        _add_curves(document, self.findings)
+        add_classes(document, self.findings)
+        _add_concepts(document, self.findings)
+
+
+def _realignment_sentences(findings: ConceptFindings, labels: Labels) -> list[str]:
     changes = []
     for name, (before, after) in findings.realignment_gain().items():
         scale = Scale.of(labels, name)
@@ -28,24 +48,7 @@ def realignment_sentences(findings: ConceptFindings, labels: Labels) -> list[str
     return [f"In the recommended configuration, the realigner {', and '.join(changes)}."]
 
 
-def data_facts(findings: ConceptFindings) -> dict[str, str]:
-    data = findings.study.dataset
-    facts = {
-        "Data": f"{data.name}: {data.classes} classes, {data.concepts} concepts in {data.groups} groups",
-        "Splits": ", ".join(f"{name} {count:,}" for name, count in data.splits.items()),
-        "Fingerprint": data.fingerprint,
-        "Setting": findings.setting,
-    }
-    if data.balance:
-        facts["Majority class"] = str(data.balance)
-    if data.soft_concepts:
-        facts["Soft concepts"] = f"{data.soft_concepts} of the concepts are scores from 0 to 1"
-    if data.notes:
-        facts["Notes on the data"] = " ".join(data.notes)
-    return facts
-
-
-def add_along_curve(document: Document, findings: ConceptFindings, labels: Labels) -> None:
+def _add_along_curve(document: Document, findings: ConceptFindings, labels: Labels) -> None:
     if not findings.along_curve:
         return
     score = CURVE_SCORES[findings.curve_score]
@@ -58,12 +61,14 @@ def add_along_curve(document: Document, findings: ConceptFindings, labels: Label
         accuracy = Scale.of(labels, "val.task_accuracy")
         data = accuracy.in_units(in_percent(table, ["total", "total_low", "total_high"]), gaps=["deviation"])
         title = f"Effects on validation {score} (points), by the number of corrections"
-        document.add(EFFECTS, Figure("along_curve", caption, data, "along_curve", {"labels": labels}, table, title))
+        document.add(
+            EFFECTS, Figure("along_curve", caption, data, ".sensitivity:along_curve", {"labels": labels}, table, title)
+        )
     if unranked := [str(step) for step, found in findings.along_curve.items() if found.verdict != "ranked"]:
         document.add(EFFECTS, Text(f"No ranking can be given for the {score} after {listed(unranked)} corrections."))
 
 
-def add_curves(document: Document, findings: ConceptFindings) -> None:
+def _add_curves(document: Document, findings: ConceptFindings) -> None:
     table = findings.mean_curves()
     if table.empty:
         return
@@ -85,7 +90,10 @@ def add_curves(document: Document, findings: ConceptFindings) -> None:
     if findings.study.compare or not has_realigner.any():
         caption = f"{shared} A configuration with a realigner is shown with it." if has_realigner.any() else shared
         data = in_percent(table[is_final], fractions)
-        document.add(INTERVENTIONS, Figure("curves", caption, data, "overlaid_curves", options, named[is_final], title))
+        document.add(
+            INTERVENTIONS,
+            Figure("curves", caption, data, f"{_CHARTS}:overlaid_curves", options, named[is_final], title),
+        )
     if len(paired := named[has_realigner]):
         drawn = paired[paired["configuration"].isin(paired["configuration"].unique()[:_MOST_CURVE_ROWS])]
         caption = (
@@ -93,10 +101,12 @@ def add_curves(document: Document, findings: ConceptFindings) -> None:
             "predicted worst."
         )
         data = in_percent(table[has_realigner], fractions)
-        document.add(INTERVENTIONS, Figure("realignment", caption, data, "realigned_curves", options, drawn, title))
+        document.add(
+            INTERVENTIONS, Figure("realignment", caption, data, f"{_CHARTS}:realigned_curves", options, drawn, title)
+        )
 
 
-def add_concepts(document: Document, findings: ConceptFindings) -> None:
+def _add_concepts(document: Document, findings: ConceptFindings) -> None:
     if findings.confirmation is None:
         return
     if len(scores := findings.concept_scores()):
@@ -112,11 +122,25 @@ def add_concepts(document: Document, findings: ConceptFindings) -> None:
         caption = "Similarity of a concept's embeddings in two samples that have it, and on two backgrounds."
         data = in_percent(histograms, ["share"])
         title = "Similarity of concept embeddings"
-        document.add(CONCEPTS, Figure("similarity", caption, data, "similarities", {}, histograms, title))
+        document.add(CONCEPTS, Figure("similarity", caption, data, f"{_CHARTS}:similarities", {}, histograms, title))
     if len(maps := findings.heatmaps()):
         cases = maps.groupby(["sample", "concept"], sort=False).ngroup()
         drops = [" ".join(f"{drop:.4g}" for drop in cells) for cells in maps["drops"]]
         table = maps[["configuration", "sample", "concept"]].assign(drops=drops)
         caption = "The brighter a cell, the more the concept's logit falls when it is hidden. Scales differ."
         title = "Where each concept is seen"
-        document.add(CONCEPTS, Figure("heatmaps", caption, table, "heatmaps", {}, maps[cases < _MOST_MAPS], title))
+        document.add(
+            CONCEPTS, Figure("heatmaps", caption, table, f"{_CHARTS}:heatmaps", {}, maps[cases < _MOST_MAPS], title)
+        )
+
+
+def _published(table: pd.DataFrame, labels: Labels) -> Table:
+    shown = []
+    for row in table.itertuples():
+        scale = Scale.of(labels, row.metric)
+        levels = {"Ours": scale.level(row.ours), "Published": scale.level(row.value)}
+        shown.append({"Configuration": row.configuration, "Score": scale.heading(), **levels, "Source": row.source})
+    caption = "Our means beside the papers', which fine-tune a ResNet-34."
+    if table["metric"].str.endswith(".ois").any():
+        caption += " The two impurity scores cannot be compared: our probes train to convergence, which raises it."
+    return Table("published", caption, with_unit_column(table, labels, ["ours", "value"], "%"), pd.DataFrame(shown))

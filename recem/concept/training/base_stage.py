@@ -31,6 +31,7 @@ _CODE = (
     "concept/interventions",
     "concept/metrics",
     "concept/training",
+    "concept/optimizers.py",
     "concept/settings.py",
     "runtime",
 )

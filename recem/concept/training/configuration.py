@@ -3,7 +3,8 @@
 from recem.concept.interventions.policies import POLICIES
 from recem.concept.interventions.realigners import ARCHITECTURE, REALIGNERS
 from recem.concept.models.registry import MODELS
-from recem.concept.settings import DEFAULTS, Settings, paper_preset, paper_preset_by_model, parse, with_implied
+from recem.concept.presets import paper_preset, paper_preset_by_model
+from recem.concept.settings import DEFAULTS, Parts, Settings, parse, with_implied, without_effect
 from recem.config.space import Value, Values
 from recem.errors import InputError, unknown
 
@@ -93,20 +94,7 @@ def active(settings: Settings) -> dict[str, Value]:
     idle |= _idle_realigner_settings(settings, flat)
     declared = model_settings(settings) | _realigner_settings(settings) | _policy_settings(settings)
     idle |= _custom(flat).keys() - declared
-    if settings.train.optimizer != "sgd":
-        idle.add("train.momentum")
-    if "beta.warmup" not in read_by_model:
-        idle.add("train.keep")
-    if settings.train.engine == "torch":
-        idle.add("train.zero")
-    if len(model.stages) == 1:
-        idle |= {"train.head_epochs", "train.head_lr"}
-    if not settings.backbone.finetune:
-        idle |= {"backbone.augment", "backbone.lr", "train.accumulation"}
-    if not (settings.backbone.finetune and settings.backbone.augment):
-        idle.add("backbone.augment_from")
-    if settings.backbone.blocks and not settings.backbone.finetune:  # at 0 it is what makes the backbone frozen
-        idle.add("backbone.blocks")
+    idle |= without_effect(settings, Parts(model, REALIGNERS.get(settings.realigner.kind)))
     return {name: value for name, value in flat.items() if name not in idle and not name.startswith("data.")}
 
 
@@ -119,12 +107,6 @@ def _idle_realigner_settings(settings: Settings, flat: Values) -> set[str]:
     idle = ARCHITECTURE - set(kind.uses)
     if options.fit_on == "joint":
         idle |= every - ARCHITECTURE - {"realigner.fit_on", "realigner.input"}
-    if options.fit_on != "folds":
-        idle.add("realigner.folds")
-    if kind.recurrent:
-        idle.add("realigner.states")
-    if not kind.windowed:
-        idle.add("realigner.window")
     return idle
 
 

@@ -7,7 +7,6 @@ batch, and no model needs to know how many workers there are.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -16,7 +15,6 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 T = TypeVar("T")
-_PATIENCE = timedelta(days=7)  # followers wait here while another trial trains a shared stage
 
 
 @dataclass(frozen=True)
@@ -25,12 +23,6 @@ class DistContext:
     threads: int = 1
     rank: int = 0
     size: int = 1
-
-    def join(self, store: distributed.Store) -> None:
-        backend = "nccl" if self.device.type == "cuda" else "gloo"
-        # NCCL's workers meet in the store at their first collective, and a store keeps a timeout of its own.
-        store.set_timeout(_PATIENCE)
-        distributed.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=_PATIENCE)
 
     def run_on_rank0(self, action: Callable[[], T]) -> T:
         """Run ``action`` on the first worker alone, and give every worker its result."""

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
+from recem.concept.optimizers import FusedOptimizer, Group
 from recem.concept.training.distributed import DistContext
-from recem.concept.training.optimizers import FusedOptimizer, Group
+from recem.runtime.devices import join_group
 
 _TESTED_DEEPSPEED = "0.20"
 
@@ -146,7 +147,7 @@ def _import_deepspeed(dist: DistContext) -> Any:
     os.environ["DS_ACCELERATOR"] = dist.device.type
     os.environ["LOCAL_RANK"] = str(dist.device.index or 0)  # DeepSpeed takes it for the GPU's index
     if not distributed.is_initialized():
-        dist.join(distributed.HashStore())
+        join_group(distributed.HashStore(), str(dist.device))
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -12,7 +12,6 @@ from recem.cache.hashing import code_digest, digest
 from recem.concept import settings
 from recem.concept.data.backbones.loading import Backbone, last_frozen_module
 from recem.concept.data.dataset import Split
-from recem.concept.data.images.file_augmentation import AugmentedFiles
 from recem.concept.data.images.pixels import ASPECT_BYTES, Pixels
 from recem.concept.data.images.row_files import RowFiles
 from recem.concept.training.augmentation import DRAWS, augment
@@ -93,9 +92,6 @@ class FineTuning:
         return self.cut.after(self.network, share) if self.cut and self._starts_at_cut else self.network(share)
 
     def _augmenting(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
-        if self._options.augment_from == "files":
-            files = AugmentedFiles(split.inputs, self._backbone.preprocessing, batches, int(torch.randint(2**30, ())))
-            return files.stream(self._dist.device, self._dist.threads)
         pixels = pixels_of(split, self._options, augmented=True)
         device = self._dist.device
         draws = torch.rand(len(split), DRAWS).to(device, non_blocking=True)

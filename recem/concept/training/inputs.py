@@ -12,7 +12,7 @@ from recem.cache.hashing import digest
 from recem.concept.data.backbones.loading import Backbone, load_backbone
 from recem.concept.data.concepts import Concepts
 from recem.concept.data.dataset import Dataset, Split
-from recem.concept.data.images.features import Extractor, cached_features, extract, usable_cpus
+from recem.concept.data.images.features import Extractor, cached_features, extract
 from recem.concept.data.images.pixels import Pixels
 from recem.concept.data.images.row_files import RowFiles
 from recem.concept.data.registry import load_dataset
@@ -24,6 +24,7 @@ from recem.concept.training.configuration import custom_defaults
 from recem.concept.training.finetuning import pixels_of
 from recem.config.space import Values
 from recem.errors import InputError
+from recem.runtime.machine import usable_cpus
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,14 @@ def targets(split: Split, device: torch.device) -> Batch:
 
 def inputs_key(settings: Settings) -> str:
     """Trials of one study with the same key can share their inputs."""
-    unread = {"blocks", "lr"} if settings.backbone.finetune else {"blocks", "lr", "augment", "augment_from"}
+    unread = {"blocks", "lr"} if settings.backbone.finetune else {"blocks", "lr", "augment"}
     return digest(settings.backbone.model_dump(exclude=unread), settings.metrics.heatmaps)
 
 
 def pixels_needed(splits: dict[str, Split], options: BackboneSettings) -> dict[str, Pixels]:
     """What fine-tuning decodes, by a name for each."""
     needed = {name: pixels_of(split, options) for name, split in splits.items()}
-    if options.augment and options.augment_from == "cache":
+    if options.augment:
         needed["train for augmentation"] = pixels_of(splits["train"], options, augmented=True)
     return needed
 

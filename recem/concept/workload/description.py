@@ -1,10 +1,11 @@
-"""From a study of concept models, its flags and its data to the manifest that the store keeps."""
+"""From a study of concept models, its flags and its data to the declaration that the store keeps."""
 
 import csv
 from dataclasses import fields, replace
 from pathlib import Path
 
 from recem.concept.data.dataset import Dataset
+from recem.concept.declaration import ConceptDeclaration, DataFacts
 from recem.concept.evaluation.registry import METRICS, metric_names
 from recem.concept.metrics.declarations import (
     MOST_CLASSES_FOR_AUC,
@@ -14,14 +15,18 @@ from recem.concept.metrics.declarations import (
 )
 from recem.concept.settings import Data, Settings
 from recem.concept.training.configuration import typed
+from recem.concept.workload.runner import registering_files
 from recem.concept.workload.space import Basis, SpaceCheck, affects
+from recem.concept.workload.tables import DETAILS
 from recem.config.metrics import Metric
 from recem.config.options import RunOptions
 from recem.config.requirements import Requirement
 from recem.config.space import Point, Range, to_json
-from recem.config.study import Study, is_comparison
+from recem.config.study import StudySpec, is_comparison
 from recem.errors import InputError, Notify, some, unknown
-from recem.search.planning.declaration import (
+from recem.store.schemas import COLUMN_TYPES, floats
+from recem.user_code.fingerprint import package_versions
+from recem.workloads.description import (
     check_assignments,
     common_fields,
     declared_metrics,
@@ -30,24 +35,21 @@ from recem.search.planning.declaration import (
     repeated,
     requirements,
 )
-from recem.store.manifest import DataFacts, StudyManifest
-from recem.store.schemas import CONCEPT_EPOCHS, CONCEPT_FACTS, TRIAL_FACTS, floats, setting_columns
-from recem.user_code.fingerprint import package_versions
 
 _ALL_CLASSES = {"cub": 200, "awa2": 50}
 _CHOOSE_SAMPLES = ("classes", "missing_images", "share", "partition")
 
 
 def describe(
-    study: Study,
+    study: StudySpec,
     options: RunOptions,
     *,
     basis: Basis,
     dataset: Dataset,
-    stored: StudyManifest | None,
+    stored: ConceptDeclaration | None,
     packages: list[str],
     notify: Notify,
-) -> StudyManifest:
+) -> ConceptDeclaration:
     compare = {label: typed(values) for label, values in study.compare.items()}
     check_assignments(study, options)
     metrics = [name for split in dataset.splits if split != "train" for name in metric_names(split)]
@@ -73,8 +75,12 @@ def describe(
     data = _data_facts(study, options, dataset)
     data_flags = ["--dataset", data.name, *repeated("--data", [data.path] if data.path else [])]
     # The data settings get no columns: they hold paths, and the fingerprint stands for them.
-    with_column = {name: value for name, value in defaults.flat().items() if not name.startswith("data.")}
-    manifest = StudyManifest(
+    settings = {
+        name: COLUMN_TYPES[type(value)] for name, value in defaults.flat().items() if not name.startswith("data.")
+    }
+    columns = {**ConceptDeclaration.facts, **settings, **floats(*metrics)}
+    options.margins.check_names(columns)
+    declared = ConceptDeclaration(
         **common_fields(study, options, tune_each),
         data=data,
         fixed=basis.fixed,
@@ -86,15 +92,13 @@ def describe(
         objectives=objectives,
         affects=affects(space, trials),
         published=_published(study, data.name, defaults, dataset),
-        columns=TRIAL_FACTS | CONCEPT_FACTS | setting_columns(with_column) | floats(*metrics),
-        epoch_columns=CONCEPT_EPOCHS,
+        tables={"trials": columns} | DETAILS,
         command=[*options.command, *data_flags, *flags(options, options.fixed, options.vary)],
-        train_command=["recem", "train", *repeated("--import", options.imports), *data_flags],
+        train_command=["recem", "train", *repeated("--import", registering_files(options.script)), *data_flags],
         versions=package_versions(packages),
     )
     declarations = [*map(_refined, declared_metrics(study, options)), *(m.declaration for m in METRICS.values())]
-    manifest.metrics = for_data(declarations, manifest.most_corrections)
-    return manifest
+    return declared.replace(metrics=for_data(declarations, declared.most_corrections))
 
 
 def _space(check: SpaceCheck, compared: list[Point], notify: Notify) -> tuple[bool, dict[str, Range]]:
@@ -126,7 +130,7 @@ def _bare(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-def _check_metrics(study: Study, objectives: list[str], required: list[str], metrics: list[str]) -> None:
+def _check_metrics(study: StudySpec, objectives: list[str], required: list[str], metrics: list[str]) -> None:
     for name in objectives + required:
         if name not in metrics:
             kind = "objective" if name in objectives else "metric in a requirement"
@@ -153,7 +157,7 @@ def _refined(declared: Metric) -> Metric:
     return replace(METRICS.require(_bare(declared.name)).declaration, name=declared.name, **given)
 
 
-def _data_facts(study: Study, options: RunOptions, dataset: Dataset) -> DataFacts:
+def _data_facts(study: StudySpec, options: RunOptions, dataset: Dataset) -> DataFacts:
     path = options.data or study.data
     return DataFacts(
         name=options.dataset or study.dataset,
@@ -170,7 +174,7 @@ def _data_facts(study: Study, options: RunOptions, dataset: Dataset) -> DataFact
     )
 
 
-def _published(study: Study, name: str, settings: Settings, dataset: Dataset) -> list[dict[str, object]]:
+def _published(study: StudySpec, name: str, settings: Settings, dataset: Dataset) -> list[dict[str, object]]:
     """The published figures for this very data set: a part of it, or another split, has none."""
     is_whole = len(dataset.classes) == _ALL_CLASSES.get(name, len(dataset.classes))
     is_whole &= all(getattr(settings.data, key) == getattr(Data(), key) for key in _CHOOSE_SAMPLES)

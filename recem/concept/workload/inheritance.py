@@ -3,19 +3,19 @@
 from dataclasses import replace
 from itertools import pairwise
 
+from recem.concept.declaration import ConceptDeclaration, Inherited
 from recem.concept.models.registry import MODELS
-from recem.concept.settings import DEFAULTS, paper_preset_by_model
+from recem.concept.presets import paper_preset_by_model
+from recem.concept.settings import DEFAULTS
 from recem.concept.training.configuration import chosen_values, model_defaults, typed
 from recem.config.space import Point, Values
-from recem.config.study import Study
-from recem.store.editions import changes_since, old_behaviour
-from recem.store.manifest import Inherited, StudyManifest
+from recem.config.study import StudySpec
 
 # The fingerprint stands for the data's settings. A user's own are not ours to keep: a change to them is refused.
 _NOT_KEPT = ("data.", "custom.")
 
 
-def inherited_defaults(suited: Values, stored: StudyManifest | None) -> Inherited:
+def inherited_defaults(suited: Values, stored: ConceptDeclaration | None) -> Inherited:
     """``suited`` are the data set's defaults."""
     today = Inherited(
         defaults=_kept({**DEFAULTS, **suited}),
@@ -23,30 +23,16 @@ def inherited_defaults(suited: Values, stored: StudyManifest | None) -> Inherite
     )
     if stored is None:
         return today
-    then = stored.inherited or _reconstructed(stored, today)
-    return Inherited(
-        defaults=today.defaults | old_behaviour(stored.edition) | then.defaults,
-        by_model=today.by_model | then.by_model,
-    )
+    then = stored.inherited
+    return Inherited(defaults=today.defaults | then.defaults, by_model=today.by_model | then.by_model)
 
 
 def _kept(values: Values) -> Point:
     return typed({name: value for name, value in values.items() if not name.startswith(_NOT_KEPT)})
 
 
-def _reconstructed(stored: StudyManifest, today: Inherited) -> Inherited:
-    """Format version 1 holds the defaults of one kind of model. No other kind's own have changed since."""
-    kind = str(stored.defaults["model.kind"])
-    known = _kept({name: value for name, value in stored.defaults.items() if name not in stored.fixed})
-    own = today.by_model.get(kind, {})
-    return Inherited(
-        defaults={name: value for name, value in known.items() if name not in own},
-        by_model=today.by_model | {kind: {name: known.get(name, value) for name, value in own.items()}},
-    )
-
-
 def fixed_values(
-    dataset: str, preset: str | None, named: Values, stored: StudyManifest | None
+    dataset: str, preset: str | None, named: Values, stored: ConceptDeclaration | None
 ) -> tuple[Point, dict[str, Point]]:
     """The settings ``named`` over the preset's, and what the preset gives some kinds of model in their place."""
     fixed = typed(chosen_values(dataset, preset, named, for_model=False))
@@ -66,28 +52,25 @@ def fixed_values(
     }
 
 
-def _flag_values(stored: StudyManifest, flag: str) -> list[str]:
+def _flag_values(stored: ConceptDeclaration, flag: str) -> list[str]:
     return [value for word, value in pairwise(stored.command) if word == flag]
 
 
-def as_first_declared(study: Study, stored: StudyManifest | None) -> Study:
-    """A shipped study without the settings that it has come to search or fix since the stored one began."""
-    if stored is None:
+def as_first_declared(study: StudySpec, stored: ConceptDeclaration | None) -> StudySpec:
+    """Return a shipped study without the settings that it has come to search or fix since the stored one began."""
+    if stored is None or not stored.keeps_space:
         return study
-    changes = changes_since(stored.edition)
-    now_searched = {name for change in changes for name in change.newly_searched.get(study.name, ())}
-    now_fixed = {name for change in changes for name in change.newly_fixed.get(study.name, ())}
-    space = {name: span for name, span in study.space.items() if name in stored.space or name not in now_searched}
-    fixed = {name: value for name, value in study.fixed.items() if name not in now_fixed}
+    space = {name: span for name, span in study.space.items() if name in stored.space | stored.fixed}
+    fixed = {name: value for name, value in study.fixed.items() if name in stored.space | stored.fixed}
     return replace(study, space=space, fixed=fixed)
 
 
-def kept_defaults(study: StudyManifest, suited: Values) -> Point:
+def kept_defaults(study: ConceptDeclaration, suited: Values) -> Point:
     """The defaults of a stored study that a new one would not have."""
     today = inherited_defaults(suited, None)
     kept: Point = {}
     for point in ({}, *study.compare.values()):
         chosen = study.chosen(point)
         now = today.under(chosen)
-        kept |= {name: value for name, value in study.values(point).items() if now.get(name, value) != value}
+        kept |= {name: value for name, value in study.inherited.under(chosen).items() if now.get(name, value) != value}
     return {name: value for name, value in kept.items() if name not in study.space}

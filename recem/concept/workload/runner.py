@@ -1,15 +1,20 @@
 """Runs a concept model's trial on a worker, with whatever the user has registered."""
 
+import inspect
+import os
 from contextlib import closing
 from functools import partial
 from typing import Any
+
+import torch
 
 from recem.concept.evaluation.registry import METRICS
 from recem.concept.interventions.policies import POLICIES
 from recem.concept.interventions.realigners import REALIGNERS
 from recem.concept.models.registry import MODELS
-from recem.concept.registry import Registry
+from recem.concept.registry import Registry, own_entries
 from recem.concept.settings import parse_complete
+from recem.concept.training.distributed import DistContext
 from recem.concept.training.inputs import Inputs
 from recem.concept.workload.custom_settings import CustomSettingsCheck, WatchedSettings
 from recem.concept.workload.trial import ConceptTrial
@@ -32,6 +37,13 @@ def registered_code() -> dict[str, object]:
     return found
 
 
+def registering_files(script: str | None) -> list[str]:
+    """Return the files that ``recem train`` must import to know what the user has registered."""
+    definitions = [getattr(entry, "definition", entry) for entry in own_entries()]
+    files = [script or getattr(inspect.getmodule(definition), "__file__", None) for definition in definitions]
+    return list(dict.fromkeys(script or os.path.relpath(file) for file in files if file))
+
+
 class ConceptRunner:
     def __init__(self, provenance: Provenance, user_code: str, custom_check: CustomSettingsCheck) -> None:
         self.provenance = provenance
@@ -44,11 +56,13 @@ class ConceptRunner:
             registry.own = dict(own)
         settings = parse_complete(spec.configuration.values)
         custom = WatchedSettings(settings.custom)
+        slot = context.slot
+        dist = DistContext(torch.device(slot.device), slot.threads, slot.rank, slot.size)
         trial = ConceptTrial(
             settings=settings.model_copy(update={"custom": custom}),
             seed=spec.seed,
             inputs=inputs,
-            dist=context.dist,
+            dist=dist,
             cache=context.cache,
             final=spec.final,
             user_code=self.user_code,
@@ -61,7 +75,7 @@ class ConceptRunner:
         with closing(trial.steps()) as epochs:
             for epoch in epochs:
                 if epoch.stage != "labels" and spec.bars is not None:
-                    pruned = context.dist.run_on_rank0(partial(ladder.stops_at, epoch.progress, epoch.monitor))
+                    pruned = dist.run_on_rank0(partial(ladder.stops_at, epoch.progress, epoch.monitor))
                 if pruned:
                     break
         outcome = trial.outcome()

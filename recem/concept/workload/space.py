@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from recem.concept.data.dataset import Dataset
+from recem.concept.declaration import ConceptDeclaration, Inherited
 from recem.concept.settings import Settings
 from recem.concept.training.configuration import (
     active,
@@ -16,10 +17,9 @@ from recem.concept.training.configuration import (
 )
 from recem.config.options import RunOptions
 from recem.config.space import Choice, Point, Range, Value, corners, with_corners
-from recem.config.study import Study
+from recem.config.study import StudySpec
 from recem.errors import InputError, Notify, some
 from recem.search.planning.design import sobol_points
-from recem.store.manifest import Inherited, StudyManifest
 
 _UNSEARCHABLE = {
     "data.": "every trial must see the same samples",
@@ -51,11 +51,11 @@ class Basis:
 
 @dataclass(frozen=True)
 class SpaceCheck:
-    study: Study
+    study: StudySpec
     options: RunOptions
     basis: Basis
     dataset: Dataset
-    stored: StudyManifest | None
+    stored: ConceptDeclaration | None
 
     def searched(self, arms: list[Point], notify: Notify) -> dict[str, Range]:
         """The declared and the varied ranges, less those that a flag has made idle."""

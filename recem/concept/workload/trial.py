@@ -11,7 +11,6 @@ import torch
 from recem.cache.disk import Cache, OptionalCache
 from recem.concept.data.backbones.loading import check_blocks
 from recem.concept.data.dataset import Dataset
-from recem.concept.data.images.features import usable_cpus
 from recem.concept.evaluation.scoring import evaluate
 from recem.concept.interventions.realigners import Realigner
 from recem.concept.settings import Settings
@@ -26,7 +25,9 @@ from recem.concept.training.realigner_stage import train_realigner
 from recem.config.space import Values
 from recem.errors import InputError, Notify, some
 from recem.records import Outcome, Report
-from recem.runtime.devices import local_device, unseen_gpu_warning
+from recem.runtime.devices import fast_precision, local_device, unseen_gpu_warning
+from recem.runtime.machine import usable_cpus
+from recem.search.protocols import Slot
 from recem.workloads.facts import machine_facts
 from recem.workloads.failures import failure
 
@@ -86,7 +87,9 @@ class ConceptTrial:
         history = self.context.history
         for record in history:
             outcome.add("epochs", 1, **record)
-        outcome.facts = outcome.facts | machine_facts(self.dist, self._started)
+        outcome.facts = outcome.facts | machine_facts(
+            Slot(str(self.dist.device), self.dist.threads, size=self.dist.size), self._started
+        )
         outcome.facts |= {
             "engine": engine_name(self.settings, self.dist.size),
             "epochs_run": sum(record["stage"] != "realigner" for record in history),
@@ -105,7 +108,7 @@ def local_trial(
         notify(f"Warning: {warning}")
     settings = resolve(chosen, dataset.defaults)
     if settings.train.precision == "auto":
-        precision = hardware.fast_precision(device.type == "cuda")
+        precision = fast_precision(device.type == "cuda")
         settings = resolve({**chosen, "train.precision": precision}, dataset.defaults)
     check_fits(settings, len(dataset.splits["train"]), 1)
     read = active(settings).keys() - ({"train.zero"} if engine_name(settings, 1) == "torch" else set())

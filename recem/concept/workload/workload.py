@@ -1,45 +1,50 @@
 """The workload of concept models: features, a base model, a realigner and their evaluation."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recem.concept.data.images.features import Extractor, extract
 from recem.concept.data.images.row_files import fits
+from recem.concept.declaration import ConceptDeclaration
 from recem.concept.settings import Settings, parse_complete
 from recem.concept.training.configuration import active, resolve
 from recem.concept.training.inputs import Inputs, inputs_key, pixels_needed, prepare, read_data
-from recem.concept.workload import timing
 from recem.concept.workload.custom_settings import CustomSettingsCheck
 from recem.concept.workload.description import describe
+from recem.concept.workload.estimate import estimate
+from recem.concept.workload.extraction import extract_on
 from recem.concept.workload.inheritance import as_first_declared, fixed_values, inherited_defaults, kept_defaults
 from recem.concept.workload.runner import ConceptRunner, registered_code
 from recem.concept.workload.space import Basis
 from recem.concept.workload.trial import check_fits
-from recem.config.options import RunOptions
 from recem.config.space import Point, spell
-from recem.config.study import Study
-from recem.errors import InputError, Notify
-from recem.search.protocols import Machines, Needs
+from recem.errors import InputError, some
+from recem.search.planning.plan import Plan
+from recem.search.protocols import Machines, Needs, Request, Slot, Workload
 from recem.search.trials import Configuration, TrialSpec
-from recem.store.manifest import StudyManifest
+from recem.store.manifest import Manifest
 from recem.user_code.fingerprint import UserCode
 from recem.workloads.facts import Provenance
-
-if TYPE_CHECKING:
-    from recem.execution.placement import Placement
 
 _PACKAGES = ("torch", "timm", "deepspeed", "ray", "optuna", "numpy", "pyarrow")
 
 
-class ConceptWorkload:
-    def __init__(self, study: Study, options: RunOptions, stored: StudyManifest | None, notify: Notify) -> None:
+class ConceptWorkload(Workload[ConceptDeclaration]):
+    declares_metrics = True
+
+    def __init__(self, request: Request[ConceptDeclaration]) -> None:
+        study, options, stored, _, notify = request
         self._options = options
         self._notify = notify
         self._extractor: Extractor = extract
         self._latest: tuple[str, Inputs] | None = None
         study = as_first_declared(study, stored)
+        self._left_out = [
+            name for name in (*request.study.space, *request.study.fixed) if name not in {**study.space, **study.fixed}
+        ]
         name = options.dataset or study.dataset
         fixed, by_model = fixed_values(name, options.preset, {**study.fixed, **options.fixed}, stored)
         self.dataset = read_data(name, options.data or study.data, fixed)
@@ -61,46 +66,49 @@ class ConceptWorkload:
             notify=notify,
         )
         if stored is not None and stored.defaults["train.precision"] != "auto":
-            _settle_precision(self.asked, str(stored.defaults["train.precision"]))
+            self.asked = _with_precision(self.asked, str(stored.defaults["train.precision"]))
 
-    def configure(self, study: StudyManifest, point: Point) -> Configuration:
-        settings = resolve(study.values(point), self.dataset.defaults)
+    def configure(self, study: ConceptDeclaration, point: Point) -> Configuration:
+        settings = resolve(study.inherited.under(study.chosen(point)), self.dataset.defaults)
         return Configuration(settings.flat(), active(settings))
-
-    def as_given(self, point: Point) -> dict[str, Any]:
-        return dict(point)
 
     def check(self, known: Sequence[Configuration]) -> Needs:
         for configuration in known:
             check_fits(_settings(configuration), len(self.dataset.splits["train"]), self._options.workers)
         if not _finetunes(known):
-            return Needs(whole_gpu=False)
+            return Needs(whole_gpu=False, uses_torch=True)
         options = {settings.backbone for settings in map(_settings, known) if settings.backbone.finetune}
         needed = [pixels for own in options for pixels in pixels_needed(self.dataset.splits, own).values()]
-        reads_files = any(own.augment and own.augment_from == "files" for own in options)
-        if not reads_files and all(fits(*pixels.shape) for pixels in needed):  # nodes copy the driver's cache
-            return Needs(whole_gpu=True)
+        if all(fits(*pixels.shape) for pixels in needed):  # nodes copy the driver's cache
+            return Needs(whole_gpu=True, uses_torch=True)
         listed = [split.inputs for split in self.dataset.splits.values() if isinstance(split.inputs, list)]
-        return Needs(whole_gpu=True, files=[file for inputs in listed for file in inputs if isinstance(file, Path)])
+        return Needs(
+            whole_gpu=True,
+            uses_torch=True,
+            files=[file for inputs in listed for file in inputs if isinstance(file, Path)],
+        )
 
-    def settle(self, study: StudyManifest, known: Sequence[Configuration], machines: Machines) -> None:
+    def settle(
+        self, study: ConceptDeclaration, known: Sequence[Configuration], machines: Machines
+    ) -> ConceptDeclaration:
         """Fix the precision and the backbone's weights, and extract the features."""
         if self._options.workers > 1 and not _finetunes(known):
             self._notify("Workers divide the backbone's work. With frozen features, more than one brings no speed.")
-        _settle_precision(study, machines.fast_precision)
-        self._extractor = machines.extractor
+        study = _with_precision(study, machines.fast_precision)
+        self._extractor = partial(extract_on, machines)
         reference = _settings(self.configure(study, {}))
         used = {inputs_key(settings): settings for settings in map(_settings, known)}
         backbones = {key: self._prepared(settings).description["backbone"] for key, settings in used.items()}
-        data = study.dataset
+        data = study.data
         if data.backbone is None:  # a comparison of backbones may never use the defaults' one
-            data.backbone = backbones.get(inputs_key(reference), next(iter(backbones.values())))
+            data = data.replace(backbone=backbones.get(inputs_key(reference), next(iter(backbones.values()))))
         found: dict[str, set[str]] = {}
         for backbone in filter(None, backbones.values()):
             found.setdefault(backbone["name"], set()).add(backbone["weights"])
         if changed := [name for name, then in data.weights.items() if then not in found.get(name, {then})]:
             raise InputError(f"The weights of {changed[0]} have changed since this study began. Choose another --out.")
-        data.backbones = {name: min(hashes) for name, hashes in found.items()} | data.weights
+        weights = {name: min(hashes) for name, hashes in found.items()} | data.weights
+        return study.replace(data=data.replace(backbones=weights))
 
     def inputs_key(self, spec: TrialSpec) -> str:
         return f"{inputs_key(_settings(spec.configuration))}-{'final' if spec.final else 'search'}"
@@ -116,28 +124,26 @@ class ConceptWorkload:
             self._latest = key, prepare(self.dataset, settings, self._extractor)
         return self._latest[1]
 
-    def runner(self, study: StudyManifest) -> ConceptRunner:
+    def runner(self, manifest: Manifest) -> ConceptRunner:
+        study = manifest.study
         chosen = dict.fromkeys(chain(study.fixed, study.space, *study.compare.values()))
         custom_check = CustomSettingsCheck(self.code, chosen)
-        return ConceptRunner(Provenance(study.code_id, self._packages), self.code.digest, custom_check)
+        return ConceptRunner(Provenance(manifest.history.code_id, self._packages), self.code.digest, custom_check)
 
-    def notes_on_resuming(self, study: StudyManifest) -> list[str]:
+    def notes_on_resuming(self, study: ConceptDeclaration) -> list[str]:
         kept = kept_defaults(study, self.dataset.defaults)
         values = ", ".join(f"{name}={spell(value)}" for name, value in kept.items())
-        return [f"It keeps the defaults that it began with: {values}. A new --out gets today's."] if kept else []
+        notes = [f"It keeps the defaults that it began with: {values}. A new --out gets today's."] if kept else []
+        if self._left_out:
+            notes.append(f"It goes on without {some(self._left_out)}, which its file did not have when it began.")
+        return notes
 
-    def final_cost(self, study: StudyManifest) -> float:
+    def final_cost(self, study: ConceptDeclaration) -> float:
         """It scores the test splits too, and may add CAS and OIS."""
         return 2.5 if study.defaults["metrics.representation"] == "confirm" else 1.3
 
-    def idle_settings(self) -> tuple[str, ...]:
-        """The data's fingerprint stands for the first."""
-        return ("data.", "train.checkpoint_seconds", "metrics.representation")
-
-    def estimate(
-        self, study: StudyManifest, known: Sequence[Configuration], placement: "Placement", trials: int
-    ) -> dict[str, Any]:
-        return timing.estimate(study, self, self.dataset, list(map(_settings, known)), placement, trials)
+    def estimate(self, manifest: Manifest, known: Sequence[Configuration], slot: Slot, trials: int) -> dict[str, Any]:
+        return estimate(Plan(manifest, self), self.dataset, list(map(_settings, known)), slot, trials)
 
 
 def _settings(configuration: Configuration) -> Settings:
@@ -148,8 +154,7 @@ def _finetunes(known: Sequence[Configuration]) -> bool:
     return any(configuration.values["backbone.finetune"] for configuration in known)
 
 
-def _settle_precision(study: StudyManifest, precision: str) -> None:
+def _with_precision(study: ConceptDeclaration, precision: str) -> ConceptDeclaration:
     """``auto`` is decided once for a study, so that all its trials can be compared."""
-    if study.defaults["train.precision"] == "auto":
-        study.fixed["train.precision"] = precision
-        study.defaults["train.precision"] = precision
+    decided = {"train.precision": precision} if study.defaults["train.precision"] == "auto" else {}
+    return study.replace(fixed=study.fixed | decided, defaults=study.defaults | decided)

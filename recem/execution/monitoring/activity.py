@@ -5,10 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
 
 from recem.errors import Notify, duration
-from recem.records import Report
+from recem.records import Report, RunningTrial
 
 LEAST_SILENCE = 30.0
 """Seconds. A shorter silence is never worth a warning."""
@@ -21,7 +20,7 @@ _LEAST_SIGNS = 3
 
 
 @dataclass
-class RunningTrial:
+class TrialActivity:
     started: float
     last_sign: float
     node: str | None = None
@@ -36,14 +35,14 @@ class RunningTrial:
 class Activity:
     def __init__(self, timeout: float | None, notify: Notify, clock: Callable[[], float] = time.monotonic) -> None:
         self.timeout = timeout
-        self.running: dict[str, RunningTrial] = {}
+        self.running: dict[str, TrialActivity] = {}
         self._notify = notify
         self._clock = clock
         self._peers: deque[float] = deque(maxlen=_PEERS)
         """The longest silence of each trial that has run to its end."""
 
-    def start(self, trial_id: str) -> RunningTrial:
-        self.running[trial_id] = RunningTrial(started=self._clock(), last_sign=self._clock())
+    def start(self, trial_id: str) -> TrialActivity:
+        self.running[trial_id] = TrialActivity(started=self._clock(), last_sign=self._clock())
         return self.running[trial_id]
 
     def advance(self, trial_id: str, report: Report | None = None) -> None:
@@ -87,7 +86,7 @@ class Activity:
                 self._notify(self._warning(trial_id, trial, paces))
         return overdue
 
-    def _warning(self, trial_id: str, trial: RunningTrial, paces: list[float]) -> str:
+    def _warning(self, trial_id: str, trial: TrialActivity, paces: list[float]) -> str:
         where = f" on {trial.node}" if trial.node else ""
         text = f"Warning: trial {trial_id}{where} has been silent for {duration(self._clock() - trial.last_sign)}"
         if paces:
@@ -96,7 +95,7 @@ class Activity:
             return f"{text}. It may hang. With --timeout, such a trial is ended and run again."
         return f"{text}. It is ended at {duration(self.timeout)}."
 
-    def snapshot(self) -> list[dict[str, Any]]:
+    def snapshot(self) -> list[RunningTrial]:
         """For the terminal and ``recem status``: the suspects first, then the oldest."""
         now = self._clock()
         ordered = sorted(self.running.copy().items(), key=lambda pair: (not pair[1].is_suspect, pair[1].started))

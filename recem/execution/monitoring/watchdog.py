@@ -4,10 +4,10 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from recem.errors import InputError
 from recem.execution.monitoring.activity import Activity
+from recem.records import RunningTrial
 
 _LOOK_SECONDS = 0.25
 
@@ -22,7 +22,7 @@ def check_can_interrupt() -> None:
 
 
 class Watchdog:
-    def __init__(self, activity: Activity, publish: Callable[[list[dict[str, Any]]], None]) -> None:
+    def __init__(self, activity: Activity, publish: Callable[[list[RunningTrial]], None]) -> None:
         self._activity = activity
         self._publish = publish
         self._stopped = threading.Event()

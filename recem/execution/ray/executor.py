@@ -1,7 +1,6 @@
 """The executor that runs trials on Ray Tune."""
 
 from contextlib import closing
-from functools import partial
 
 from recem.config.options import RunOptions
 from recem.errors import some
@@ -9,8 +8,8 @@ from recem.execution.placement import Placement
 from recem.execution.ray.cluster import nodes
 from recem.execution.ray.cluster.roster import Roster
 from recem.execution.ray.cluster.survey import survey
-from recem.execution.ray.driver.extraction import spread_extract
 from recem.execution.ray.driver.loggers import check_callbacks
+from recem.execution.ray.driver.pool import RayPool
 from recem.execution.ray.driver.supervisor import Supervisor
 from recem.execution.ray.driver.tuning import run_on_tune
 from recem.search.coordinator import Coordinator
@@ -27,10 +26,10 @@ class RayExecutor:
     def prepare(self, needs: Needs) -> Machines:
         check_callbacks(self.options.callbacks)
         placement = Placement.that_fits(self.options, nodes.potential(), needs.whole_gpu)
-        self.roster = Roster(placement, needs.files, self.watcher.notify)
+        self.roster = Roster(placement, needs, self.watcher.notify)
         precision = survey(self.roster, self.watcher.notify)
         self.watcher.notify(f"Trials run {self.roster.slots()} at a time, each on {placement}.")
-        return Machines(precision, partial(spread_extract, roster=self.roster))
+        return Machines(precision, bool(placement.gpus), RayPool(self.roster) if len(nodes.resources()) > 1 else None)
 
     def run(self, coordinator: Coordinator, workload: Workload) -> None:
         with closing(Supervisor(coordinator, workload, self.roster, self.options, self.watcher)) as supervisor:

@@ -21,6 +21,9 @@ class Assignment:
     avoid: frozenset[str] = field(default_factory=frozenset)
     """The ids of the nodes on which it must not run."""
 
+    checks_gpu: bool = False
+    """Whether torch must be able to use its GPU."""
+
     def __repr__(self) -> str:
         return self.spec.trial_id  # Tune puts it in the names of its folders
 

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-import recem
 from recem.analysis.sensitivity.tables import matters
 from recem.analysis.side_by_side import SideBySide
 from recem.errors import listed
@@ -28,6 +27,7 @@ from recem.report.text import sensitivity_sentences as sentences
 from recem.report.text.glossary import explain_terms
 from recem.report.text.labels import Labels, said
 from recem.report.text.wording import Scale, exact_text, in_percent, range_text, safe_text, share_text, stretches_text
+from recem.version import __version__
 
 
 def side_by_side_report(found: SideBySide) -> Document:
@@ -55,13 +55,13 @@ def side_by_side_report(found: SideBySide) -> Document:
         for label, own in found.studies.items()
     }
     methods = (
-        f"We compared {len(facts)} studies with recem {recem.__version__}. For each that varied "
+        f"We compared {len(facts)} studies with recem {__version__}. For each that varied "
         f"settings which bear on {scale.words}, a Gaussian-process surrogate was fitted to its trials alone. A value "
         "counts as safe in all if, in each, it is likely to be within the margin of that setting's best value."
     )
-    document.add_methods(methods, facts | {"Version": f"recem {recem.__version__}"})
+    document.add_methods(methods, facts | {"Version": f"recem {__version__}"})
     document.summary = found.summary() | {"files": document.files()}
-    explain_terms(document, concepts=any(own.study.data for own in found.studies.values()))
+    explain_terms(document, *(own.vocabulary for own in found.studies.values()))
     return document
 
 
@@ -161,7 +161,7 @@ def _index_blocks(found: SideBySide, scale: Scale) -> list[Block]:
     options = {"order": order, "studies": list(found.studies), "labels": labels}
     name = f"{labels.slug(scale.name)}_indices"
     return [
-        Figure(name, caption, data, "indices_by_study", options, table, f"What matters to {scale.words}"),
+        Figure(name, caption, data, ".side_by_side:indices", options, table, f"What matters to {scale.words}"),
         Table(name, f"{caption} {MISSING} marks a setting that a study does not search, or cannot rank.", data, shown),
     ]
 
@@ -188,7 +188,7 @@ def _effect_blocks(found: SideBySide, scale: Scale) -> list[Block]:
         f"{labels.slug(scale.name)}_effects",
         "Each setting's effect among the runs that work, as a difference from its best value, with 90% bands.",
         scale.in_units(curves, levels=["mean", "low", "high", "best"]),
-        "effects_by_study",
+        ".side_by_side:effects",
         {"factors": factors, "marks": marks, "safe": found.safe_in_all, "scale": scale},
         curves,
         title=f"Effects on {scale.words}",

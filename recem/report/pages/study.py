@@ -1,9 +1,9 @@
 """A study's report: the answer first, the evidence after. It words what the analysis has found."""
 
+from dataclasses import dataclass
+
 from recem.analysis.findings import Findings
 from recem.analysis.summary import summarize
-from recem.concept.analysis.findings import ConceptFindings
-from recem.concept.report import classes, sections
 from recem.config.space import spell
 from recem.errors import some
 from recem.report.document import ANSWER, EFFECTS, SEARCH, TRIALS, Document, Notice, Text
@@ -20,14 +20,27 @@ from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale
 
 
-def study_report(findings: Findings) -> Document:
-    study = findings.study
+@dataclass(frozen=True)
+class OwnSections:
+    """What a kind of workload adds to the report of a study that has results."""
+
+    findings: Findings
+    labels: Labels
+
+    def points(self) -> list[Text]:
+        """Return items for the list of what matters."""
+        return []
+
+    def add_to(self, document: Document) -> None:
+        """Add blocks to the sections so far, or new sections, which follow the learning curves."""
+
+
+def study_report(findings: Findings, own_sections: type[OwnSections]) -> Document:
     labels = Labels.of_studies(findings)
-    title = f"{study.name} on {study.data.name}" if study.data else study.name
-    document = Document(title, study.question, codes=labels.codes)
+    document = Document(findings.title, findings.study.question, codes=labels.codes)
     add_answer(document, findings, labels)
     if len(findings.complete):
-        _add_evidence(document, findings, labels)
+        _add_evidence(document, findings, labels, own_sections(findings, labels))
     else:
         checks.add_errors(document, findings.trials)
     checks.add_checks(document, findings.checks, labels)
@@ -37,29 +50,24 @@ def study_report(findings: Findings) -> Document:
     document.summary = summarize(findings) | {"files": document.files()}
     if findings.damaged:  # last, since damage shows only as files are read
         document.sections[ANSWER].insert(1, Notice(f"These files are damaged, and left out: {some(findings.damaged)}."))
-    explain_terms(document, concepts=isinstance(findings, ConceptFindings))
+    explain_terms(document, findings.vocabulary)
     return document
 
 
-def _add_evidence(document: Document, findings: Findings, labels: Labels) -> None:
+def _add_evidence(document: Document, findings: Findings, labels: Labels, own: OwnSections) -> None:
     results = findings.sensitivities
     marks = marks_of(findings)
-    add_findings(document, findings, labels)
+    add_findings(document, findings, labels, own.points)
     add_claims(document, findings, labels)
     if findings.confirmation:
         add_confirmation(document, findings, findings.confirmation, labels)
     add_effects(document, results, labels, marks, has_answer=findings.confirmation is not None)
-    if isinstance(findings, ConceptFindings):
-        sections.add_along_curve(document, findings, labels)
     document.add(EFFECTS, *map(Text, sentences.margin_sentences([Scale.of(labels, name) for name in results])))
     checks.add_failures(document, results, labels, marks)
     checks.add_errors(document, findings.trials)
     course.add_pareto(document, findings, labels)
     course.add_learning_curves(document, findings)
-    if isinstance(findings, ConceptFindings):
-        sections.add_curves(document, findings)
-        classes.add_classes(document, findings)
-        sections.add_concepts(document, findings)
+    own.add_to(document)
     document.add(SEARCH, *course.progress_of_study(findings, labels))
     if found := results.get(findings.objective.name):
         document.add(SEARCH, *map(Text, sentences.noise_sentences(found, Scale.of(labels, findings.objective.name))))
@@ -71,13 +79,13 @@ def _provenance(findings: Findings) -> dict[str, str]:
     trials = findings.trials
     fixed = [f"{name}={spell(value)}" for name, value in sorted(study.fixed.items()) if name not in study.space]
     phases = [f"{count} {phase}" for phase, count in trials["phase"].value_counts(sort=False).items()]
-    facts = sections.data_facts(findings) if isinstance(findings, ConceptFindings) else {}
+    facts = findings.own_facts()
     facts["Fixed"] = ", ".join(fixed) or "nothing"
     if study.budget:
         facts["Budget"] = str(study.budget)
     facts["Trials"] = ", ".join(phases) or "none"
-    for column in ("hardware", "engine", "code") if study.data else ("hardware", "code"):
-        if column in trials:
+    for column in ("hardware", "engine", "code"):
+        if column in trials and column in study.facts:
             facts[column.title()] = ", ".join(sorted(trials[column].dropna().unique()))
     facts["Compute"] = f"{trials['seconds'].sum() / 60:.1f} minutes of trials, {findings.core_hours:.2f} core-hours"
     facts["Versions"] = ", ".join(f"{name} {version}" for name, version in study.versions.items())

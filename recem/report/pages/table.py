@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-import recem
 from recem.analysis.external.findings import TableFindings
 from recem.analysis.health import checks
 from recem.analysis.search_progress import best_so_far
@@ -38,6 +37,7 @@ from recem.report.text import sensitivity_sentences as sentences
 from recem.report.text.glossary import explain_terms
 from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale, exact_text, safe_text, significant
+from recem.version import __version__
 
 _MOST_IN_A_HEADLINE = 2
 
@@ -66,7 +66,7 @@ def table_report(findings: TableFindings) -> Document:
         "Fingerprint": table.fingerprint,
         "Ranges": "From the smallest to the largest value in the table; a column with few values is a grid",
         "Margin": ", ".join(f"{scale.margin_text} for {scale.words}" for scale in scales),
-        "Version": f"recem {recem.__version__}",
+        "Version": f"recem {__version__}",
     }
     document.add_methods(methods.of_table(findings, labels), facts)
     document.summary = summarize(findings) | {"files": document.files()}

@@ -59,7 +59,7 @@ def add_answer(document: Document, findings: Findings, labels: Labels) -> None:
     document.add(ANSWER, *notices)
     document.headline += [notice.text for notice in notices]
     command = findings.train_command()
-    purpose = "To train it, give your function this" if findings.study.function else "To train it"
+    purpose = findings.vocabulary.to_train
     if any(notice.see == HEALTH for notice in notices):
         purpose = "To train it as this study did, without the warnings' untested remedies"
     document.add(ANSWER, Command(purpose, command))
@@ -99,12 +99,8 @@ def _settings(findings: Findings, labels: Labels) -> tuple[list[Block], list[Blo
 def _kept_values(findings: Findings) -> dict[str, object]:
     """What the study searches or compares, as the reference has it. What matters most comes first."""
     study = findings.study
-    confirmation = findings.confirmation
     compared = [name for point in study.compare.values() for name in point]
-    own = study.every_value(findings.recommended_point)
-    rows = confirmation.of(findings.recommended) if confirmation and not study.function else pd.DataFrame()
-    values = {name: own[name] for name in compared if rows.empty or rows[name].notna().any()}
-    values |= findings.values_of(findings.recommended)
+    values = findings.values_of(findings.recommended, [*compared, *study.space])
     found = findings.sensitivities.get(findings.objective.name)
     order = list(found.indices) if found and found.verdict == "ranked" else []
     return {name: values[name] for name in [*order, *values] if name in values}

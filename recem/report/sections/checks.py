@@ -30,10 +30,10 @@ def add_failures(document: Document, results: Mapping[str, Sensitivity], labels:
         scale = Scale.of(labels, name)
         if number > 1:  # the main metric's stand with the findings
             document.add(FAILURES, Text(" ".join([f"For {scale.say()}:", *sentences.failure_sentences(found, scale)])))
-        document.add(FAILURES, _risks(failures, scale, marks, number))
+        document.add(FAILURES, _risks(failures, scale, marks))
 
 
-def _risks(failures: Failures, scale: Scale, marks: Marks, number: int) -> Figure:
+def _risks(failures: Failures, scale: Scale, marks: Marks) -> Figure:
     ordered = sorted(failures.factors, key=lambda own: (own.works is None, -np.ptp(failures.risks[own.name])))
     factors = {factor.name: factor for factor in ordered[:MOST_PANELS]}
     table = tables.risks(failures)
@@ -45,11 +45,10 @@ def _risks(failures: Failures, scale: Scale, marks: Marks, number: int) -> Figur
         f"{scale.labels.slug(scale.name)}_risks",
         caption,
         in_percent(table, ["risk"]),
-        "risks",
+        ".sensitivity:risks",
         {"factors": factors, "labels": scale.labels, "marks": marks},
         table,
         title=f"Where trials go wrong in {scale.words}",
-        alias=f"metric{number}_risks",
     )
 
 

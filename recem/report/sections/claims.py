@@ -35,7 +35,7 @@ def decided(verdicts: list[Verdict], labels: Labels) -> list[str]:
 def add_claims(document: Document, findings: Findings, labels: Labels) -> None:
     study = findings.study
     untested = [
-        f"{claim['text']} ({claim['metric']})" for claim in study.claims if claim["metric"] not in study.columns
+        f"{claim['text']} ({claim['metric']})" for claim in study.claims if claim["metric"] not in findings.columns
     ]
     if untested:
         document.add(CLAIMS, Text(f"No trial has the metric to test these on: {'; '.join(untested)}."))

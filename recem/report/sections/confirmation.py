@@ -28,14 +28,12 @@ def add_confirmation(document: Document, findings: Findings, confirmation: Confi
     if not any(isinstance(block, Figure) and block.name == "differences" for block in document.blocks()):
         document.add(CONFIRMATION, *differences_figure(findings, confirmation, labels))
     document.add(CONFIRMATION, *_tests(findings, confirmation, labels))
-    if len(published := tables.beside_published(confirmation)):
-        document.add(CONFIRMATION, _published(published, labels))
 
 
 def _introduction(findings: Findings, confirmation: Confirmation) -> list[str]:
     seeds = counted(confirmation.round.seeds, "seed")
     sentences = [f"Each configuration is trained on the same {seeds}, which no search used."]
-    if (rounds := len(findings.study.rounds)) > 1:
+    if (rounds := len(findings.history.rounds)) > 1:
         sentences.append(
             f"This is confirmation round {confirmation.round.number} of {rounds}. Each further round is another look "
             "at the same validation and test samples."
@@ -101,7 +99,7 @@ def _settings(findings: Findings, confirmation: Confirmation, labels: Labels) ->
         for table in (differing, shown)
     )
     caption = "The settings that were searched or that differ"
-    if confirmation.store.study.workload == "concept":
+    if findings.study.null_means_idle:
         caption += f", by a model's own defaults too. {MISSING} marks a setting that has no effect there."
     else:
         caption += f". {MISSING} marks a default that is not a number."
@@ -121,7 +119,7 @@ def differences_figure(findings: Findings, confirmation: Confirmation, labels: L
     }
     data = with_unit_column(gaps, labels, GAP_COLUMNS, "points")
     title = f"Each configuration against {confirmation.reference}"
-    return [Figure("differences", f"{caption}.", data, "differences", options, gaps, title)]
+    return [Figure("differences", f"{caption}.", data, ".comparison:differences", options, gaps, title)]
 
 
 def _tests(findings: Findings, confirmation: Confirmation, labels: Labels) -> list[Block]:
@@ -143,15 +141,3 @@ def _tests(findings: Findings, confirmation: Confirmation, labels: Labels) -> li
         "correction over the configurations. The intervals are not widened for that."
     )
     return [Table("tests", caption, with_unit_column(gaps, labels, GAP_COLUMNS, "points"), shown)]
-
-
-def _published(table: pd.DataFrame, labels: Labels) -> Table:
-    shown = []
-    for row in table.itertuples():
-        scale = Scale.of(labels, row.metric)
-        levels = {"Ours": scale.level(row.ours), "Published": scale.level(row.value)}
-        shown.append({"Configuration": row.configuration, "Score": scale.heading(), **levels, "Source": row.source})
-    caption = "Our means beside the papers', which fine-tune a ResNet-34."
-    if table["metric"].str.endswith(".ois").any():
-        caption += " The two impurity scores cannot be compared: our probes train to convergence, which raises it."
-    return Table("published", caption, with_unit_column(table, labels, ["ours", "value"], "%"), pd.DataFrame(shown))

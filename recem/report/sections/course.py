@@ -1,11 +1,12 @@
 """How training and the search went: learning curves, the best score so far, and trade-offs."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from recem.analysis import search_progress
 from recem.analysis.findings import Findings
 from recem.analysis.health import learning
-from recem.concept.report.labels import STAGES
 from recem.report.document import LEARNING, MISSING, TRADE_OFFS, Block, Document, Figure, Table
 from recem.report.text.labels import Labels, in_words
 from recem.report.text.wording import Scale, exact_text
@@ -18,29 +19,30 @@ def add_learning_curves(document: Document, findings: Findings) -> None:
     curves = findings.representative_curves()
     if curves.empty:
         return
-    is_function = findings.study.function is not None
+    vocabulary = findings.vocabulary
     monitor, sign = findings.monitor
-    kept = "best epoch" if is_function else "kept epoch"
-    caption = "Lines are means over the seeds that reached each epoch, and bands span them."
-    if is_function:
-        caption = f"What the function gave to trial.report. {caption}"
+    kept = vocabulary.kept_epoch
+    caption = f"{vocabulary.curves_source} Lines are means over the seeds that reached each epoch, and bands span them."
     if monitor:
         caption += f" A dot marks each seed's {kept}, by its {in_words(monitor)}."
     means = learning.mean_curves(curves)
     position = means.groupby(["stage", "name", "configuration"]).cumcount()
     drawn = means[(position % (position.max() // _MOST_EPOCHS_DRAWN + 1) == 0) | (means["kept"] > 0)]
-    options = {"stages": STAGES, "kept": kept}
+    options = {"stages": vocabulary.stages, "kept": kept}
     document.add(
-        LEARNING, Figure("learning_curves", caption, means, "learning_curves", options, drawn, "Learning curves")
+        LEARNING,
+        Figure(
+            "learning_curves", caption.strip(), means, ".comparison:learning_curves", options, drawn, "Learning curves"
+        ),
     )
     if monitor and len(table := learning.convergence(curves, monitor, sign)):
-        document.add(LEARNING, _convergence(table, in_words(monitor), kept))
+        document.add(LEARNING, _convergence(table, in_words(monitor), kept, vocabulary.stages))
 
 
-def _convergence(table: pd.DataFrame, monitor: str, kept: str) -> Table:
+def _convergence(table: pd.DataFrame, monitor: str, kept: str, stages: Mapping[str, str]) -> Table:
     rows = []
     for row in table.itertuples():
-        cells = {"Configuration": row.configuration} | ({"Part": STAGES.get(row.stage, row.stage)} if row.stage else {})
+        cells = {"Configuration": row.configuration} | ({"Part": stages.get(row.stage, row.stage)} if row.stage else {})
         cells["Last epoch"] = _span(row.last_epoch_least, row.last_epoch_most)
         cells[kept.capitalize()] = _span(row.kept_epoch_least, row.kept_epoch_most)
         if row.seeds_still_improving:
@@ -80,7 +82,7 @@ def progress_figure(table: pd.DataFrame, scale: Scale, cost: str, confirmed: dic
         f"{scale.labels.slug(scale.name)}_progress",
         caption,
         scale.in_units(table, levels=["score", "best"]).rename(columns={"spent": cost.lower()}),
-        "progress",
+        ".search:progress",
         {"scale": scale, "cost": cost, "confirmed": confirmed},
         table,
         title=f"Best {scale.words} during the search",
@@ -106,7 +108,9 @@ def add_pareto(document: Document, findings: Findings, labels: Labels) -> None:
     }
     caption = "Every searched configuration, with the Pareto front. Their scores are not confirmed."
     options = {"first": scales[0], "second": scales[1]}
-    figure = Figure("pareto", caption, data, "pareto", options, searched, "The trade-off between the objectives")
+    figure = Figure(
+        "pareto", caption, data, ".search:pareto", options, searched, "The trade-off between the objectives"
+    )
     on_front = data[data["pareto"]].drop(columns="pareto")
     table = Table("pareto_front", "The Pareto front. The best is bold.", on_front, pd.concat(columns, axis=1), best)
     document.add(TRADE_OFFS, figure, table)

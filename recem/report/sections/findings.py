@@ -1,13 +1,13 @@
 """What follows a study's answer: one picture of what matters, what can be left alone, and how to go on."""
 
+from collections.abc import Callable
+
 from recem.analysis.advice.attribution import changes_of
 from recem.analysis.advice.commands import further_command, rerun_command
 from recem.analysis.findings import Findings
 from recem.analysis.health.checks import Check
 from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.analysis.sensitivity.tables import matters
-from recem.concept.analysis.findings import ConceptFindings
-from recem.concept.report import sections
 from recem.config.space import holds
 from recem.errors import listed
 from recem.report.document import (
@@ -16,7 +16,6 @@ from recem.report.document import (
     FAILURES,
     FINDINGS,
     HEALTH,
-    INTERVENTIONS,
     Bullets,
     Command,
     Document,
@@ -30,7 +29,7 @@ from recem.report.text.labels import Labels, said
 from recem.report.text.wording import Scale
 
 
-def add_findings(document: Document, findings: Findings, labels: Labels) -> None:
+def add_findings(document: Document, findings: Findings, labels: Labels, own_points: Callable[[], list[Text]]) -> None:
     scale = Scale.of(labels, findings.objective.name)
     found = findings.sensitivities.get(scale.name)
     points = []
@@ -40,8 +39,7 @@ def add_findings(document: Document, findings: Findings, labels: Labels) -> None
         document.add(FINDINGS, chief_evidence(found, scale, marks_of(findings)).picture())
     elif findings.confirmation and findings.study.compare:
         document.add(FINDINGS, *confirmation.differences_figure(findings, findings.confirmation, labels))
-    if isinstance(findings, ConceptFindings):
-        points += [Text(text, see=INTERVENTIONS) for text in sections.realignment_sentences(findings, labels)]
+    points += own_points()
     if findings.confirmation:
         points += [Text(text, see=CLAIMS) for text in claims.decided(findings.confirmation.verdicts, labels)]
     points += [Text(labels.reword(check.text), see=HEALTH) for check in _bearing_checks(findings)]
@@ -108,7 +106,7 @@ def _add_next_steps(document: Document, findings: Findings) -> None:
 
 def _search_sentences(findings: Findings) -> list[str]:
     """How the trials were spent, where that bears on the findings."""
-    study = findings.study
+    study, history = findings.study, findings.history
     parts = []
     if study.goal == "tune":
         parts.append(
@@ -116,10 +114,10 @@ def _search_sentences(findings: Findings) -> list[str]:
             "and which settings have large effects. They say little about the importance of a setting over its whole "
             "range, and a small index may only mean that the search moved on. For that, run --goal understand."
         )
-    if study.settled:
-        parts.append(f"Exploring stopped after {study.looked_at} configurations, when the verdict was settled.")
+    if history.settled:
+        parts.append(f"Exploring stopped after {history.looked_at} configurations, when the verdict was settled.")
     elif study.until_settled and findings.state == "finished":
-        parts.append(f"Exploring went on to its limit of {study.counts.explore} configurations.")
-    if study.origin and study.origin.complete:
-        parts.append(study.origin.sentence())
-    return parts
+        parts.append(f"Exploring went on to its limit of {history.counts.explore} configurations.")
+    if history.origin and history.origin.complete:
+        parts.append(history.origin.sentence())
+    return [*parts, study.cannot_grow] if study.cannot_grow else parts

@@ -11,7 +11,7 @@ import pandas as pd
 from recem.analysis.external.findings import TableFindings
 from recem.analysis.findings import Findings
 from recem.analysis.health.learning import CORRECTIONS
-from recem.concept.report.labels import STAGES
+from recem.analysis.vocabulary import Vocabulary
 from recem.errors import counted
 from recem.report.document import Listing
 from recem.report.text.labels import Labels
@@ -123,7 +123,7 @@ def of_study(findings: Findings, labels: Labels) -> Listing:
             "error": row["error"] if isinstance(row["error"], str) else "",
             "curves": curves.get(row["trial_id"], []),
         }
-        for row in rows.filter([*needed, "backbone.finetune"]).to_dict("records")
+        for row in rows.filter([*needed, *findings.repeated_with]).to_dict("records")
     ]
     caption = _caption(len(trials)) + " Choose a trial to see its curves and its command."
     data = trials.drop(columns="node")
@@ -150,11 +150,9 @@ def _curves(findings: Findings, trials: list[str]) -> tuple[list[dict[str, str]]
             numbers = [float(f"{value:.4g}") for value in values[drawn]]
             panel = panels.setdefault((stage, name), len(panels))
             found.setdefault(trial, []).append([panel, epochs[drawn].tolist(), numbers, epochs[marked].tolist()])
-    return [_panel(stage, name) for stage, name in panels], found
+    return [_panel(stage, name, findings.vocabulary) for stage, name in panels], found
 
 
-def _panel(stage: str, name: str) -> dict[str, str]:
-    if not stage:
-        return {"title": name, "x": "epoch", "kept": "best epoch"}
-    title = f"{STAGES.get(stage, stage).capitalize()}: {name}"
-    return {"title": title, "x": CORRECTIONS if stage == CORRECTIONS else "epoch", "kept": "kept epoch"}
+def _panel(stage: str, name: str, vocabulary: Vocabulary) -> dict[str, str]:
+    title = f"{vocabulary.stages.get(stage, stage).capitalize()}: {name}" if stage else name
+    return {"title": title, "x": CORRECTIONS if stage == CORRECTIONS else "epoch", "kept": vocabulary.kept_epoch}

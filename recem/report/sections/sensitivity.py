@@ -42,8 +42,6 @@ class Evidence:
     found: Sensitivity
     scale: Scale
     marks: Marks
-    number: int
-    """The metric's place in the report, from 1."""
     working: bool = False
 
     @property
@@ -58,15 +56,16 @@ class Evidence:
     def _subject(self) -> str:
         return self.scale.words + (", among the runs that work" if self.working else "")
 
-    def _name(self, kind: str, stem: str = "") -> str:
-        stem = stem or self.scale.labels.slug(self.scale.name)
+    def _name(self, kind: str) -> str:
+        stem = self.scale.labels.slug(self.scale.name)
         return f"{stem}_working_{kind}" if self.working else f"{stem}_{kind}"
 
     def _figure(
         self, kind: str, title: str, caption: str, data: pd.DataFrame, drawn: pd.DataFrame, **options: Any
     ) -> Figure:
-        alias = self._name(kind, f"metric{self.number}")
-        return Figure(self._name(kind), caption, data, kind, options, drawn, f"{title} {self._subject}", alias)
+        return Figure(
+            self._name(kind), caption, data, f".sensitivity:{kind}", options, drawn, f"{title} {self._subject}"
+        )
 
     def picture(self) -> Figure:
         """Of what matters."""
@@ -161,7 +160,7 @@ class Evidence:
 def chief_evidence(found: Sensitivity, scale: Scale, marks: Marks) -> Evidence:
     """The part of the main metric whose picture stands with the findings."""
     use_working = found.verdict != "ranked" and found.advised is not found and found.advised.verdict == "ranked"
-    return Evidence(found.advised if use_working else found, scale, marks, 1, use_working)
+    return Evidence(found.advised if use_working else found, scale, marks, use_working)
 
 
 def add_effects(
@@ -186,9 +185,9 @@ def add_effects(
             others = {other: its for other, its in results.items() if other != name}
             if points := sentences.effect_sentences(found, scale, others):
                 document.add(EFFECTS, Bullets(list(map(Text, points))))
-        parts = [Evidence(found, scale, marks, number)]
+        parts = [Evidence(found, scale, marks)]
         if found.advised is not found:
-            parts.append(Evidence(found.advised, scale, marks, number, working=True))
+            parts.append(Evidence(found.advised, scale, marks, working=True))
         mapped = next((part for part in reversed(parts) if part.found.verdict == "ranked" and part.found.pairs), None)
         for part in parts:
             if part.working:
@@ -255,7 +254,9 @@ def _held_out(results: Mapping[str, Sensitivity], labels: Labels) -> Figure:
     table = pd.concat(parts, ignore_index=True)
     caption = "Each configuration's score, against what the surrogate predicts for it without having seen it."
     data = with_unit_column(table, labels, ["measured", "predicted"], "%")
-    return Figure("held_out", caption, data, "held_out", {"scales": scales}, table, "Predicted and held-out scores")
+    return Figure(
+        "held_out", caption, data, ".search:held_out", {"scales": scales}, table, "Predicted and held-out scores"
+    )
 
 
 def _variance(results: Mapping[str, Sensitivity], labels: Labels) -> Figure:
@@ -265,4 +266,12 @@ def _variance(results: Mapping[str, Sensitivity], labels: Labels) -> Figure:
         "trials, seed noise counts as unexplained."
     )
     data = in_percent(shares, list(shares.columns[1:]))
-    return Figure("variance", caption, data, "shares", {"labels": labels}, shares, "Why trials differ in their scores")
+    return Figure(
+        "variance",
+        caption,
+        data,
+        ".sensitivity:shares",
+        {"labels": labels},
+        shares,
+        "Why trials differ in their scores",
+    )

@@ -56,9 +56,7 @@ def of_answer(findings: Findings, labels: Labels) -> list[Notice]:
     notices += [
         Notice(f"Warning: {labels.reword(check.text)}", see=HEALTH) for check in findings.checks if check.urgent
     ]
-    if findings.study.data:
-        notices += [Notice(f"Warning about the data: {warning}") for warning in findings.study.data.warnings]
-    return notices
+    return notices + [Notice(f"Warning about the data: {warning}") for warning in findings.data_warnings()]
 
 
 def misses(breaches: list[Breach], labels: Labels) -> str:

@@ -2,6 +2,7 @@
 
 import re
 
+from recem.analysis.vocabulary import Vocabulary
 from recem.report.document import ANSWER, Document
 
 _TERMS = {
@@ -29,17 +30,11 @@ _TERMS = {
     "Collapsed": (r"\bcollapsed\b", "a trial that ended with a score far worse than the rest, with a gap between."),
     "Pareto front": (r"\bPareto\b", "the configurations that no other beats on every objective at once."),
 }
-_CONCEPT_TERMS = {
-    "Under corrections": (r"\bunder corrections\b", "averaged as a person corrects ever more predicted concepts."),
-    "Balanced accuracy": (r"\bbalanced accuracy\b", "the mean of the classes' accuracies, however rare each is."),
-    "Realigner": (r"\brealign(er|ment)\b", "a network that updates the other concepts after one is corrected."),
-    "Adversary": (r"\badversary\b", "a classifier that RECEM trains against, to keep the class out of its residual."),
-}
 
 
-def explain_terms(document: Document, concepts: bool = False) -> None:
+def explain_terms(document: Document, *vocabularies: Vocabulary) -> None:
     """The answer's terms are gathered at its foot, so that they do not push it off the first screen."""
-    left = _TERMS | (_CONCEPT_TERMS if concepts else {})
+    left = _TERMS | {term: entry for vocabulary in vocabularies for term, entry in vocabulary.terms.items()}
     for title, blocks in document.sections.items():
         for block in blocks:
             words = block.words()

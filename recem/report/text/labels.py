@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from recem.analysis.external.findings import TableFindings
 from recem.analysis.findings import Findings
 from recem.analysis.metrics.measures import Measure
-from recem.concept.metrics.declarations import CONCEPT_METRICS
-from recem.concept.report import labels as concept_labels
+from recem.analysis.vocabulary import Vocabulary
 from recem.config.metrics import Metric, is_on_test
 
 _SPELLED_OUT = {
@@ -23,13 +22,21 @@ _SPELLED_OUT = {
     "dim": "dimension",
 } | {word: word.upper() for word in ("auc", "auroc", "f1", "mse", "rmse", "mae", "nll", "bleu")}
 _LONGEST_SLUG = 60
+_PLAIN = Vocabulary()
 
 
 class Labels:
     """A report is worded in reading order, so that ``say`` can put each code name beside its label's first use."""
 
-    def __init__(self, words: Mapping[str, str], codes: Mapping[str, str], measure: Callable[[str], Measure]) -> None:
+    def __init__(
+        self,
+        words: Mapping[str, str],
+        codes: Mapping[str, str],
+        measure: Callable[[str], Measure],
+        vocabulary: Vocabulary = _PLAIN,
+    ) -> None:
         """``words`` are by column, and ``codes`` has the user's names for the columns that are stored under others."""
+        self.vocabulary = vocabulary
         taken = Counter(label.lower() for label in words.values())
         self._codes = codes
         self._words = {name: label if taken[label.lower()] == 1 else self.code(name) for name, label in words.items()}
@@ -42,15 +49,13 @@ class Labels:
         words: dict[str, str] = {}
         codes: dict[str, str] = {}
         for findings in reversed(studies):  # the first study's labels win
-            study = findings.study
-            own = study.function.names if study.function else {}
-            known = {} if study.function else concept_labels.SETTINGS
+            study, vocabulary = findings.study, findings.vocabulary
             for name in study.defaults:
-                words[name] = known.get(name) or in_words(own.get(name, name.removeprefix("custom.")))
-            for name in [*study.objectives, *findings.metric_columns]:
-                words[name] = _metric_words(study.metric(name))
-            codes |= own
-        return Labels(words, codes, studies[0].measure)
+                words[name] = vocabulary.setting(name) or in_words(study.names.get(name, name))
+            for metric in map(study.metric, [*study.objectives, *findings.metric_columns]):
+                words[metric.name] = vocabulary.metric(metric) or _metric_words(metric)
+            codes |= study.names
+        return Labels(words, codes, studies[0].measure, studies[0].vocabulary)
 
     @staticmethod
     def of_table(findings: TableFindings) -> "Labels":
@@ -108,10 +113,6 @@ def in_words(name: str) -> str:
 
 def _metric_words(metric: Metric) -> str:
     split, _, bare = metric.name.partition(".")
-    if bare in CONCEPT_METRICS and metric.label == CONCEPT_METRICS[bare].label:
-        words = concept_labels.METRICS.get(bare) or in_words(bare)
-        usual, _, shift = split.partition("_")
-        return f"{words} on the {in_words(usual)} set “{shift}”" if shift else f"{in_words(split)} {words}"
     if not metric.label:
         return in_words(metric.name)
     if is_on_test(metric.name):  # it shares its validation twin's declaration

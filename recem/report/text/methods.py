@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import recem
 from recem.analysis.external.findings import TableFindings
 from recem.analysis.findings import Findings
 from recem.analysis.sensitivity.ranking import Sensitivity
@@ -12,14 +11,14 @@ from recem.config.space import Choice, Log, Range
 from recem.errors import counted, listed
 from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale, exact_text
+from recem.version import __version__
 
 
 def of_study(findings: Findings, labels: Labels) -> str:
     study = findings.study
     objectives = listed([labels[name] for name in study.objectives])
-    subject = f"concept models on {findings.setting}" if study.data else "a training function"
     parts = [
-        f"We studied {subject} with recem {study.versions.get('recem', recem.__version__)}, judged by {objectives}."
+        f"We studied {findings.subject} with recem {study.versions.get('recem', __version__)}, judged by {objectives}."
     ]
     parts += _search(findings, labels)
     parts += _analysis(findings.sensitivities, findings.objective.name, labels)
@@ -49,8 +48,8 @@ def _search(findings: Findings, labels: Labels) -> list[str]:
     if len(optimized):
         steps.append(f"{counted(len(optimized), 'trial')} suggested by Optuna")
     parts.append(f"The search had {listed(steps)}.")
-    if study.origin and study.origin.kept:
-        parts.append(f"Of these, {len(study.origin.kept):,} were taken over from an earlier study.")
+    if findings.history.carried:
+        parts.append(f"Of these, {len(findings.history.carried):,} were taken over from an earlier study.")
     if study.until_settled:
         parts.append("Exploring was set to stop once the ranking of the settings was settled.")
     return parts
@@ -100,7 +99,7 @@ def _confirmation(findings: Findings, labels: Labels) -> list[str]:
         parts.append(f"Paired differences in {labels[findings.objective.name]} have 95% intervals over {over}{holm}.")
     if on_test(findings.objective.name) in [measure.name for measure in findings.confirmed_measures]:
         parts.append("Every choice was made on validation data; test scores were only reported.")
-    if (rounds := len(findings.study.rounds)) > 1:
+    if (rounds := len(findings.history.rounds)) > 1:
         parts.append(f"This was round {confirmation.round.number} of {rounds} such comparisons on the same data.")
     return parts
 
@@ -108,7 +107,7 @@ def _confirmation(findings: Findings, labels: Labels) -> list[str]:
 def of_table(findings: TableFindings, labels: Labels) -> str:
     table = findings.table
     parts = [
-        f"We analysed {counted(len(findings.trials), 'trial')} with recem {recem.__version__}, over "
+        f"We analysed {counted(len(findings.trials), 'trial')} with recem {__version__}, over "
         f"{_ranges(table.space, labels)}."
     ]
     if unfinished := int(table.unfinished.sum()):

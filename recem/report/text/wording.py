@@ -11,7 +11,6 @@ import pandas as pd
 from recem.analysis.confirmation.paired import Difference
 from recem.analysis.metrics.measures import Measure
 from recem.analysis.sensitivity.effects import Effect
-from recem.concept.metrics.declarations import CONCEPT_METRICS
 from recem.config.metrics import lower_is_better
 from recem.config.space import Choice, Log, Range, spell
 from recem.report.document import MISSING
@@ -54,9 +53,9 @@ class Scale:
 
     @property
     def definition(self) -> str:
-        """Of a built-in metric. A user's own label already serves as its name."""
-        built_in = CONCEPT_METRICS.get(self.name.partition(".")[2])
-        return built_in.label if built_in and built_in.label == self.measure.declaration.label else ""
+        """The definition of a built-in metric. A user's own label already serves as its name."""
+        metric = self.measure.declaration
+        return metric.label if self.labels.vocabulary.metric(metric) else ""
 
     @property
     def points(self) -> bool:

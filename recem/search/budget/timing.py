@@ -1,12 +1,10 @@
 """What a study's trials cost in wall time, as measured while it runs."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
 from statistics import fmean
-from typing import Any
 
 from recem.store.clock import Clock
-from recem.store.schemas import used_cache
+from recem.store.rows import TrialRow
 
 _RECENT = 200
 _CHOOSING_SECONDS = 2.0
@@ -15,7 +13,7 @@ _TRIALS_PER_EXTRA_SECOND = 300
 
 
 class Pace:
-    def __init__(self, clock: Clock, rows: list[dict[str, Any]], final_cost: float) -> None:
+    def __init__(self, clock: Clock, rows: list[TrialRow], final_cost: float) -> None:
         """``final_cost`` is that of a confirm trial, in search trials that take nothing from the cache."""
         self.clock = clock
         self.resumes = bool(rows)
@@ -28,18 +26,18 @@ class Pace:
         for row in rows:
             self._measure(row)
 
-    def add(self, row: Mapping[str, Any]) -> None:
+    def add(self, row: TrialRow) -> None:
         self._measure(row)
-        self._ends[row["phase"]].append(self.clock.seconds)
+        self._ends[row.phase].append(self.clock.seconds)
 
-    def _measure(self, row: Mapping[str, Any]) -> None:
+    def _measure(self, row: TrialRow) -> None:
         self.measured += 1
-        phase = row["phase"]
-        self._seconds[phase].append(row["seconds"])
-        if row["status"] == "complete":
-            self.quickest = min(self.quickest, row["seconds"])
-            if not used_cache(row):
-                self._whole[phase].append(row["seconds"])
+        phase = row.phase
+        self._seconds[phase].append(row.seconds)
+        if row.status == "complete":
+            self.quickest = min(self.quickest, row.seconds)
+            if not row.used_cache:
+                self._whole[phase].append(row.seconds)
 
     def duration(self, phase: str) -> float:
         """Of one trial on its worker. The finalists may be as slow as the suggestions, such as a large model."""

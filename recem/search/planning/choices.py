@@ -1,13 +1,16 @@
 """The choices that depend on results: the next point to try, and the configurations to confirm."""
 
-from recem.analysis.advice.finalists import best_tried, finalists, levels_of_defaults
+from contextlib import suppress
+
+from recem.analysis.advice.finalists import Finalist, best_tried, finalists, levels_of_defaults
 from recem.analysis.findings import Findings
 from recem.config.space import Point, holds
 from recem.config.study import DEFAULTS_LABEL
 from recem.errors import InputError, Notify
 from recem.search.planning.plan import Plan
 from recem.search.sampler import Sampler
-from recem.store.manifest import Round
+from recem.store.history import Expectation, Round
+from recem.store.rows import TrialId
 from recem.store.store import Store
 
 _GROWTH = 1.5
@@ -18,6 +21,7 @@ class Choices:
     def __init__(self, store: Store, plan: Plan, sampler: Sampler, notify: Notify) -> None:
         self.store = store
         self.study = store.study
+        self.manifest = store.manifest
         self.plan = plan
         self.sampler = sampler
         self._notify = notify
@@ -37,12 +41,14 @@ class Choices:
             self._predict_defaults(known)
         running = self.plan.running
         pending = [
-            self.sampler.point_of(running[trial].row()) if trial in running else self.sampler.results[trial].point
+            self.sampler.point_of(trial, running[trial].configuration.active)
+            if trial in running
+            else self.sampler.results[trial].point
             for trial in self.plan.unknown_to(number)
         ]
         return self.sampler.ask(number, known, pending)
 
-    def _predict_defaults(self, known: list[str]) -> None:
+    def _predict_defaults(self, known: list[TrialId]) -> None:
         """At fixed sizes of the search, so that a resumed study predicts what an uninterrupted one would have."""
         size = len(self.plan.known_to(0))
         while (larger := int(_GROWTH * size) + 1) <= len(known):
@@ -52,54 +58,54 @@ class Choices:
             self.sampler.of_defaults = levels_of_defaults(Findings(self.store, among=known[:size]))
 
     def open_round(self) -> Round:
-        self.study.rounds.append(self._next_round())
-        return self.study.rounds[-1]
+        opened = self._next_round()
+        self.manifest.record_round(opened)
+        self.save()
+        return opened
 
     def choose_again(self) -> bool:
-        """If the search's results have changed, and with them the finalists, a new round is opened."""
-        latest = self.study.open_round
+        """Open a new round if the search's results have changed, and with them the finalists. Tell whether so."""
+        latest = self.manifest.open_round
         if latest is None or latest.basis == self.plan.basis:
             return False
         chosen = self._next_round()
         differs = chosen.configurations != latest.configurations
         if differs:
-            latest.closed_with = sum(trial.startswith(f"confirm{latest.number}-") for trial in self.plan.finished)
-            chosen.seeds = self.study.counts.confirm_seeds
-            self.study.rounds.append(chosen)
+            finished = sum(trial.round == latest.number for trial in self.plan.finished)
+            self.manifest.record_round(latest.replace(closed_with=finished))
             self._notify("The search's results have changed, so the finalists are chosen and confirmed again.")
-        else:
-            latest.basis = chosen.basis
+        self.manifest.record_round(chosen if differs else latest.replace(basis=chosen.basis))
         self.save()
         return differs
 
     def _next_round(self) -> Round:
         study = self.study
-        opened = Round(
-            number=len(study.rounds) + 1, after=study.searched, configurations={}, seeds=0, basis=self.plan.basis
-        )
         findings = Findings(self.store) if self.sampler.results else None
-        if findings:
-            opened.require = study.require
+        expected: dict[str, Expectation] = {}
         if study.tune_each:
             tuned = {label: best_tried(findings, label) if findings else {} for label in study.compare}
-            opened.configurations = {label: tuned[label] | values for label, values in study.compare.items()}
+            configurations = {label: tuned[label] | values for label, values in study.compare.items()}
         else:
-            opened.configurations[DEFAULTS_LABEL] = {}
-            if findings:
-                self._add_finalists(opened, findings)
-            opened.configurations |= study.compare
-        return opened
+            configurations = {DEFAULTS_LABEL: {}}
+            for number, finalist in enumerate(self._distinct_finalists(findings) if findings else (), start=1):
+                configurations[f"finalist {number}"] = finalist.point
+                expected[f"finalist {number}"] = finalist.expected
+            configurations |= study.compare
+        return Round(
+            number=len(self.manifest.history.rounds) + 1,
+            after=self.manifest.searched,
+            configurations=configurations,
+            seeds=self.manifest.counts.confirm_seeds,
+            expected=expected,
+            require=study.require if findings else None,
+            basis=self.plan.basis,
+        )
 
-    def _add_finalists(self, opened: Round, findings: Findings) -> None:
-        wanted = self.study.counts.confirm
-        seen = {self.plan.config_id(self.plan.configure({}))}
+    def _distinct_finalists(self, findings: Findings) -> list[Finalist]:
+        wanted = self.manifest.counts.confirm
+        by_id: dict[str, Finalist] = {}
         for finalist in finalists(findings, wanted):
-            try:
-                config_id = self.plan.config_id(self.plan.configure(finalist.point))
-            except InputError:  # an untried mix of values that are each allowed may not be
-                continue
-            if config_id not in seen and len(opened.expected) < wanted:
-                seen.add(config_id)
-                label = f"finalist {len(opened.expected) + 1}"
-                opened.configurations[label] = finalist.point
-                opened.expected[label] = finalist.expected
+            with suppress(InputError):  # an untried mix of values that are each allowed may not be
+                by_id.setdefault(self.plan.config_id(self.plan.configure(finalist.point)), finalist)
+        by_id.pop(self.plan.config_id(self.plan.configure({})), None)
+        return list(by_id.values())[:wanted]

@@ -1,13 +1,15 @@
 """How many trials each phase of a study has."""
 
 import math
-import re
 from collections.abc import Iterable
 
 from recem.config.options import MOST_TRIALS, check_counts
-from recem.config.study import Study
+from recem.config.study import StudySpec
 from recem.errors import InputError
-from recem.store.manifest import Counts, StudyManifest
+from recem.store.declaration import Declaration
+from recem.store.history import Counts, History
+from recem.store.manifest import Manifest
+from recem.store.rows import TrialId
 
 _EXPLORE = 48
 _OPTIMIZE = 16
@@ -16,7 +18,7 @@ _COMPARISON_SEEDS = 5
 _MOST_CONFIRM_SEEDS = 10
 
 
-def declared_counts(study: Study, tune_each: bool) -> Counts:
+def declared_counts(study: StudySpec, tune_each: bool) -> Counts:
     if tune_each:
         seeds = study.seeds or _COMPARISON_SEEDS
         explore = study.explore or 0
@@ -29,41 +31,43 @@ def declared_counts(study: Study, tune_each: bool) -> Counts:
     return Counts(explore=explore, optimize=optimize, confirm=study.confirm, seeds=seeds, confirm_seeds=confirm_seeds)
 
 
-def flagged_counts(study: StudyManifest, flags: dict[str, int]) -> dict[str, int]:
-    """The counts that the flags ask for. ``--seeds`` brings its own number of confirmation seeds."""
+def flagged_counts(study: Declaration, flags: dict[str, int]) -> dict[str, int]:
+    """Return the counts that the flags ask for. ``--seeds`` brings its own number of confirmation seeds."""
     if "seeds" in flags:
         return {"confirm_seeds": _confirm_seeds(flags["seeds"], study.tune_each)} | flags
     return dict(flags)
 
 
-def new_counts(study: StudyManifest, flags: dict[str, int]) -> dict[str, int]:
-    """Of a new study. A smaller ``--explore`` asks for a quick look, so optimize shrinks with it."""
-    counts = study.counts.model_dump() | flagged_counts(study, flags)
-    if "optimize" not in flags and 0 < counts["explore"] < study.counts.explore:
-        counts["optimize"] = math.ceil(counts["optimize"] * counts["explore"] / study.counts.explore)
+def new_counts(study: Declaration, flags: dict[str, int]) -> Counts:
+    """Return a new study's counts. A smaller ``--explore`` asks for a quick look, so optimize shrinks with it."""
+    declared = Counts.model_validate(study.in_file)
+    counts = declared.replace(**flagged_counts(study, flags))
+    if "optimize" not in flags and 0 < counts.explore < declared.explore:
+        return counts.replace(optimize=math.ceil(counts.optimize * counts.explore / declared.explore))
     return counts
 
 
-def least_counts(study: StudyManifest, trial_ids: Iterable[str]) -> dict[str, int]:
-    """The smallest counts that leave none of a stored study's trials outside its plan."""
-    if study.rounds:  # a confirmation rests on all of them
-        return study.counts.model_dump()
+def least_counts(history: History, trial_ids: Iterable[str]) -> dict[str, int]:
+    """Return the smallest counts that leave none of a stored study's trials outside its plan."""
+    if history.rounds:  # a confirmation rests on all of them
+        return dict(history.counts)
     least = {"explore": 0, "optimize": 0, "confirm": 0, "seeds": 1, "confirm_seeds": 1}
-    for trial_id in (*trial_ids, *study.suggested):
-        if found := re.match(r"(explore|optimize)-(\d+)(?:.*-s(\d+))?", trial_id):
-            least[found[1]] = max(least[found[1]], int(found[2]) + 1)
-            least["seeds"] = max(least["seeds"], int(found[3] or 0) + 1)
+    for trial in map(TrialId, (*trial_ids, *history.suggested)):
+        if trial.kind in ("explore", "optimize"):
+            least[trial.kind] = max(least[trial.kind], trial.number + 1)
+            least["seeds"] = max(least["seeds"], trial.replicate + 1)
     return least
 
 
-def set_counts(study: StudyManifest, counts: dict[str, int]) -> None:
-    check_counts(counts)
-    study.counts = Counts(**counts | dict.fromkeys(idle_phases(study), 0))
-    if (total := sum(study.planned().values())) > MOST_TRIALS:
+def set_counts(manifest: Manifest, counts: Counts) -> None:
+    check_counts(dict(counts))
+    usable = dict(counts) | dict.fromkeys(idle_phases(manifest.study), 0)
+    manifest.record_counts(Counts(**usable))
+    if (total := sum(manifest.planned().values())) > MOST_TRIALS:
         raise InputError(f"That is {total:,} trials; the limit is {MOST_TRIALS:,}.")
 
 
-def idle_phases(study: StudyManifest) -> list[str]:
+def idle_phases(study: Declaration) -> list[str]:
     if not study.space:
         return ["explore", "optimize"]
     if study.tune_each:  # a comparison gives each configuration the same points, so it has no adaptive phase

@@ -10,22 +10,20 @@ from dataclasses import replace
 from statistics import median_low
 from typing import Any, Protocol
 
-from recem.cache.hashing import digest
 from recem.config.space import Point
 from recem.search.planning.design import sobol_points
 from recem.search.planning.pruning import median_bars
 from recem.search.protocols import Workload
 from recem.search.trials import Configuration, TrialSpec
-from recem.store.editions import GRIDS_IN_TURNS
-from recem.store.manifest import Round, StudyManifest, Suggestion
+from recem.store.history import Round, Suggestion
+from recem.store.manifest import Manifest
+from recem.store.rows import TrialId, TrialRow, search_basis
 
 # Seeds come in blocks. Block 0 is shared, confirmation round r has block r, and each searched point has one of
 # its own, the explored ones even and the optimized ones odd. On shared seeds, what one initialisation does
 # differently across the space would pass for an effect, so they are used only where they save a base model.
 _BLOCK = 1000
 _OWN_BLOCKS = 1000
-
-Row = dict[str, Any]
 
 
 class Chooser(Protocol):
@@ -41,25 +39,20 @@ class Chooser(Protocol):
     def save(self) -> None: ...
 
 
-def search_basis(rows: Iterable[Row]) -> str:
-    """A hash of which search trials have a result."""
-    searched = [row for row in rows if row["phase"] != "confirm" and row["status"] != "failed"]
-    return digest(sorted([row["trial_id"], row["config_id"], row["status"]] for row in searched))
-
-
 class Plan:
     def __init__(
-        self, study: StudyManifest, workload: Workload, rows: list[Row], again: Sequence[TrialSpec] = ()
+        self, manifest: Manifest, workload: Workload, rows: Iterable[TrialRow] = (), again: Sequence[TrialSpec] = ()
     ) -> None:
         """The trials in ``again`` come first. They are stored, but their files are damaged."""
-        self.study = study
+        self.manifest = manifest
+        self.study = study = manifest.study
         self.workload = workload
-        self.finished: set[str] = {spec.trial_id for spec in again}
-        self.running: dict[str, TrialSpec] = {}
+        self.finished: set[TrialId] = {spec.trial_id for spec in again}
+        self.running: dict[TrialId, TrialSpec] = {}
         self._again = deque(again)
-        self._is_round_in_doubt = study.open_round is not None
+        self._is_round_in_doubt = self.manifest.open_round is not None
         """Whether the search may have changed since the finalists were chosen, as by a retried trial."""
-        self._results: list[Row] = []
+        self._results: list[TrialRow] = []
         self._epochs: dict[str, int] = {}
         self._most_slots = 1
         for row in rows:
@@ -69,7 +62,7 @@ class Plan:
         self._design: list[tuple[Configuration, str, int]] = []
         """For each explored point and arm so far: its configuration, its id and its first seed."""
         self._on_shared_seeds: set[str] = set()
-        self._stored_on_shared_seeds = {row["config_id"] for row in rows if row["seed"] == 0}
+        self._stored_on_shared_seeds = {row.config_id for row in rows if row.seed == 0}
         self.passed = {"explore": 0, "optimize": 0, "confirm": 0}
         """How many of each phase's trials, from its first, have been handed out or found in the store."""
 
@@ -77,17 +70,15 @@ class Plan:
         return self.workload.configure(self.study, point)
 
     def config_id(self, configuration: Configuration) -> str:
-        """A hash of the active settings. One that was added after the study began is no part of it."""
-        known = self.study.defaults.keys() - {"train.checkpoint_seconds"}
-        return digest({name: value for name, value in configuration.active.items() if name in known})[:12]
+        return self.study.config_id(configuration.active)
 
     @property
     def phase(self) -> str | None:
         """Of the next trial. None if all have been handed out."""
         if self._again:
             return self._again[0].phase
-        counts = self.study.counts
-        confirmation = self.study.open_round
+        counts = self.manifest.counts
+        confirmation = self.manifest.open_round
         sizes = {"explore": counts.explore * len(self._arms) * counts.seeds, "optimize": counts.optimize}
         if confirmation and counts.confirm:
             sizes["confirm"] = counts.confirm_seeds * len(confirmation.configurations)
@@ -105,37 +96,37 @@ class Plan:
     @property
     def explored_points(self) -> int:
         """Those whose trials have all been handed out."""
-        return self.passed["explore"] // (len(self._arms) * self.study.counts.seeds)
+        return self.passed["explore"] // (len(self._arms) * self.manifest.counts.seeds)
 
     @property
     def explore(self) -> Iterator[TrialSpec]:
         """Every trial of that phase."""
-        counts = self.study.counts
+        counts = self.manifest.counts
         return map(self._explore_trial, range(counts.explore * len(self._arms) * counts.seeds))
 
-    def unknown_to(self, number: int) -> list[str]:
+    def unknown_to(self, number: int) -> list[TrialId]:
         """The earlier trials that a suggestion does not wait for, and so is not told of even if they have ended.
 
         Two for each other worker keep them all busy while trials' lengths vary twofold. At least half of the explore
         trials are known.
         """
-        counts = self.study.counts
+        counts = self.manifest.counts
         explore = counts.explore * len(self._arms) * counts.seeds
         first = max(explore + number - 2 * (self._most_slots - 1), (explore + 1) // 2)
         explored = [self._trial_id("explore", position) for position in range(first, explore)]
         return explored + [self._trial_id("optimize", index) for index in range(max(first - explore, 0), number)]
 
-    def known_to(self, number: int) -> list[str]:
+    def known_to(self, number: int) -> list[TrialId]:
         """The trials that a suggestion rests on, in a fixed order."""
         unknown = set(self.unknown_to(number))
         own = self._trial_id("optimize", number)
-        return sorted(trial for row in self._results if (trial := row["trial_id"]) < own and trial not in unknown)
+        return sorted(trial for row in self._results if (trial := row.trial_id) < own and trial not in unknown)
 
     @property
     def needs_all_explored(self) -> bool:
         """Whether the next trial waits for every explore trial."""
         if self.phase == "optimize":
-            return not any(trial.startswith("explore") for trial in self.unknown_to(self.passed["optimize"]))
+            return not any(trial.kind == "explore" for trial in self.unknown_to(self.passed["optimize"]))
         return self.phase == "confirm"
 
     def make_room_for(self, slots: int) -> None:
@@ -165,14 +156,15 @@ class Plan:
         self.running[spec.trial_id] = spec
         return spec
 
-    def record(self, row: Row) -> None:
-        self.finished.add(row["trial_id"])
-        self.running.pop(row["trial_id"], None)
-        self.study.suggested.pop(row["trial_id"], None)
-        if row["phase"] != "confirm":
-            self._results.append({name: row[name] for name in ("trial_id", "config_id", "phase", "status")})
-            if row["status"] == "complete" and row.get("epochs_run", 0) > 0:
-                self._epochs[row["trial_id"]] = int(row["epochs_run"])
+    def record(self, row: TrialRow) -> None:
+        self.finished.add(row.trial_id)
+        self.running.pop(row.trial_id, None)
+        if row.trial_id in (suggested := self.manifest.history.suggested):
+            self.manifest.record(suggested={trial: one for trial, one in suggested.items() if trial != row.trial_id})
+        if row.phase != "confirm":
+            self._results.append(replace(row, values={}))
+            if row.status == "complete" and row.epochs_run:
+                self._epochs[row.trial_id] = row.epochs_run
 
     def seeds_in_use(self) -> set[int]:
         """Those of the running trials, and of the planned ones that may share a base model with an earlier trial."""
@@ -180,33 +172,33 @@ class Plan:
         phase = self.phase
         seeds = {spec.seed for spec in (*self.running.values(), *self._again)}
         if phase in ("explore", "optimize") and study.shares_base:
-            seeds.update(range(study.counts.seeds))
+            seeds.update(range(self.manifest.counts.seeds))
         if phase == "explore" and study.tune_each:
             first = _BLOCK * (_OWN_BLOCKS + 2 * self.explored_points)
-            seeds.update(range(first, first + study.counts.seeds))
-        if phase == "confirm" and (latest := study.open_round):
+            seeds.update(range(first, first + self.manifest.counts.seeds))
+        if phase == "confirm" and (latest := self.manifest.open_round):
             seeds.add(_BLOCK * latest.number + self.passed["confirm"] // len(latest.configurations))
         return seeds
 
     def _must_wait(self, phase: str) -> bool:
         if phase == "optimize":
             return not self.running.keys() <= set(self.unknown_to(self.passed[phase]))
-        has_finalists = self.study.open_round is not None and not self._is_round_in_doubt
+        has_finalists = self.manifest.open_round is not None and not self._is_round_in_doubt
         return phase == "confirm" and not has_finalists and bool(self.running)
 
-    def _trial_id(self, phase: str, position: int) -> str:
+    def _trial_id(self, phase: str, position: int) -> TrialId:
         if phase == "optimize":
-            return f"optimize-{position:05d}"
+            return TrialId.of_search(phase, position)
         if phase == "confirm":  # seed by seed, so that a round stopped halfway is still paired
-            latest = self.study.rounds[-1]
+            latest = self.manifest.history.rounds[-1]
             seed, index = divmod(position, len(latest.configurations))
-            return _confirm_id(latest, index, seed)
-        place, seed = divmod(position, self.study.counts.seeds)
+            return TrialId.of_round(latest.number, index, seed)
+        place, seed = divmod(position, self.manifest.counts.seeds)
         index, arm = divmod(place, len(self._arms))
-        return f"explore-{index:05d}-c{arm}-s{seed}" if self.study.tune_each else f"explore-{index:05d}-s{seed}"
+        return TrialId.of_search(phase, index, seed, arm if self.study.tune_each else None)
 
     def _explore_trial(self, position: int) -> TrialSpec:
-        place, seed = divmod(position, self.study.counts.seeds)
+        place, seed = divmod(position, self.manifest.counts.seeds)
         while len(self._design) <= place:
             self._extend_design()
         configuration, config_id, first_seed = self._design[place]
@@ -218,8 +210,8 @@ class Plan:
         index, arm = divmod(len(self._design), len(self._arms))
         if index >= len(self._points):
             study = self.study
-            count = max(study.counts.explore, 2 * index)
-            self._points = sobol_points(study.ranges, count, study.seed, may_repeat=study.edition < GRIDS_IN_TURNS)
+            count = max(self.manifest.counts.explore, 2 * index)
+            self._points = sobol_points(study.ranges, count, study.seed, may_repeat=study.repeats_cells)
         configuration = self.configure(self._points[index] | self._arms[arm][1])
         config_id = self.config_id(configuration)
         self._design.append((configuration, config_id, self._first_seed(config_id, _OWN_BLOCKS + 2 * index)))
@@ -235,26 +227,26 @@ class Plan:
         self._on_shared_seeds |= self._stored_on_shared_seeds
         self._stored_on_shared_seeds.clear()
         trial_id = self._trial_id("optimize", index)
-        if trial_id not in self.study.suggested:
+        if trial_id not in self.manifest.history.suggested:
             point = chooser.suggest(index)
             seed = self._first_seed(self.config_id(self.configure(point)), _OWN_BLOCKS + 2 * index + 1)
-            self.study.suggested[trial_id] = Suggestion(point=point, seed=seed)
+            self.manifest.record(
+                suggested={**self.manifest.history.suggested, trial_id: Suggestion(point=point, seed=seed)}
+            )
             chooser.save()
-        suggestion = self.study.suggested[trial_id]
+        suggestion = self.manifest.history.suggested[trial_id]
         configuration = self.configure(suggestion.point)
         spec = TrialSpec(trial_id, self.config_id(configuration), "optimize", configuration, suggestion.seed)
         return self._prunable(spec, self.known_to(index)) if self.study.prune else spec
 
-    def _prunable(self, spec: TrialSpec, known: list[str]) -> TrialSpec:
+    def _prunable(self, spec: TrialSpec, known: list[TrialId]) -> TrialSpec:
         epochs = [self._epochs[trial] for trial in known if trial in self._epochs]
-        bars = median_bars(self.study.rungs[trial] for trial in known if trial in self.study.rungs)
+        rungs = self.manifest.history.rungs
+        bars = median_bars(rungs[trial] for trial in known if trial in rungs)
         return replace(spec, bars=bars, usual_epochs=median_low(epochs) if epochs else None)
 
     def _confirm_trial(self, position: int, chooser: Chooser) -> TrialSpec:
-        latest = self.study.open_round or chooser.open_round()
-        if latest.seeds != self.study.counts.confirm_seeds:
-            latest.seeds = self.study.counts.confirm_seeds
-            chooser.save()
+        latest = self.manifest.open_round or chooser.open_round()
         seed, index = divmod(position, len(latest.configurations))
         return self.trial_of_round(latest, index, seed)
 
@@ -263,7 +255,7 @@ class Plan:
         label, point = list(confirmation.configurations.items())[index]
         configuration = self.configure(point)
         return TrialSpec(
-            trial_id=_confirm_id(confirmation, index, seed),
+            trial_id=TrialId.of_round(confirmation.number, index, seed),
             config_id=self.config_id(configuration),
             phase="confirm",
             configuration=configuration,
@@ -271,7 +263,3 @@ class Plan:
             label=label,
             round=confirmation.number,
         )
-
-
-def _confirm_id(confirmation: Round, index: int, seed: int) -> str:
-    return f"confirm{confirmation.number}-{index:03d}-s{seed}"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from recem.errors import InputError, some
 from recem.records import Reading
-from recem.store.manifest import StudyManifest
+from recem.store.history import History
+from recem.store.manifest import Manifest
 from recem.user_code.reads.stamps import stamped
 
 ADVICE = (
@@ -15,11 +16,11 @@ ADVICE = (
 )
 
 
-def changed_inputs(study: StudyManifest) -> list[str]:
+def changed_inputs(history: History) -> list[str]:
     """The labels of those that the driver now finds otherwise than the trials did."""
     changed = []
-    for label, known in study.reads.items():
-        now = _as_it_is(study, known)
+    for label, known in history.reads.items():
+        now = _as_it_is(history, known)
         # A folder of old checkpoints may be named too, and removing that changes nothing.
         is_cleared_away = now.content is None and not known.is_certain
         if now.differs_from(known) and not (known.is_remote or is_cleared_away):
@@ -27,41 +28,42 @@ def changed_inputs(study: StudyManifest) -> list[str]:
     return changed
 
 
-def record_inputs(study: StudyManifest, readings: list[Reading], allow_change: bool) -> bool:
+def record_inputs(manifest: Manifest, readings: list[Reading], allow_change: bool) -> bool:
     """Add what a trial has read. Returns whether the record has changed."""
-    before = dict(study.reads)
+    before = manifest.history.reads
+    reads = dict(before)
     changed = []
     for reading in readings:
         label = reading.label.encode(errors="backslashreplace").decode()
-        known = study.reads.get(label)
+        known = reads.get(label)
         if reading.is_written or (reading.is_new and not reading.is_certain):
-            study.reads.pop(label, None)
+            reads.pop(label, None)
         elif known is not None and _has_changed(known, reading):
             changed.append(label)
-            study.reads[label] = reading if allow_change else known
+            reads[label] = reading if allow_change else known
         elif known is None and not reading.is_new and label == reading.label:
-            study.reads[label] = replace(reading, is_remote=_is_remote(reading))
-            study.working_folder = str(Path.cwd())
+            reads[label] = replace(reading, is_remote=_is_remote(reading))
+            manifest.record(working_folder=str(Path.cwd()))
     if changed and not allow_change:
         raise InputError(
             f"What your function reads is no longer as earlier trials found it: {some(changed, 6)}. {ADVICE}"
         )
-    return study.reads != before
+    manifest.record(reads=reads)
+    return reads != before
 
 
-def forget_outputs(study: StudyManifest, since: float) -> bool:
+def forget_outputs(manifest: Manifest, since: float) -> bool:
     """At the end of a run, drop what was only named and has been written since it began. Returns whether any was."""
-    doubtful = {label: one for label, one in study.reads.items() if not one.is_certain}
-    outputs = [label for label, one in doubtful.items() if stamped(one, Path.cwd(), since).is_new]
-    for label in outputs:
-        del study.reads[label]
-    return bool(outputs)
+    before = manifest.history.reads
+    kept = {label: one for label, one in before.items() if one.is_certain or not stamped(one, Path.cwd(), since).is_new}
+    manifest.record(reads=kept)
+    return kept != before
 
 
-def _as_it_is(study: StudyManifest, known: Reading) -> Reading:
+def _as_it_is(history: History, known: Reading) -> Reading:
     """A project may have been moved, or the study be resumed from another folder."""
     now = stamped(known, Path.cwd())
-    return stamped(known, Path(study.working_folder)) if now.content is None and study.working_folder else now
+    return stamped(known, Path(history.working_folder)) if now.content is None and history.working_folder else now
 
 
 def _has_changed(known: Reading, now: Reading) -> bool:

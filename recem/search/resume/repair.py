@@ -1,83 +1,82 @@
 """Which of a stored study's trials a resumed one keeps, and which it runs again: the damaged and the failed."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
-import pandas as pd
-
 from recem.config.space import searched_point
 from recem.errors import Notify
-from recem.search.planning.plan import Plan, Row, search_basis
+from recem.search.planning.plan import Plan
 from recem.search.protocols import Workload
 from recem.search.trials import TrialSpec
-from recem.store.manifest import StudyManifest
+from recem.store.manifest import Manifest
+from recem.store.migrations import add_missing_basis
+from recem.store.rows import TrialId, TrialRow, rows_of
 from recem.store.store import Store
 
 
 @dataclass(frozen=True)
 class Stored:
-    rows: list[Row]
-    """Those that stand, in the order in which they finished."""
+    rows: list[TrialRow]
+    """The trials that stand, in the order in which they finished."""
     again: list[TrialSpec]
     """Damaged trials, as they were. A trial that the plan comes to by itself is not among them."""
 
 
-def mend(store: Store, workload: Workload, retry_failed: bool, notify: Notify) -> Stored:
+def repair(store: Store, workload: Workload, retry_failed: bool, notify: Notify) -> Stored:
     """A damaged file stays until its trial has run again, so a run that is cut short here loses nothing."""
-    study = store.study
+    manifest = store.manifest
     trials = store.trials().sort_values("finished")
-    _note_basis(study, trials)
+    add_missing_basis(manifest, trials)
     retried = trials["status"].eq("failed") & retry_failed
     for trial in trials["trial_id"][retried]:
         store.remove(trial)
     if len(trials) and retried.all():  # its finalists were chosen from nothing
-        study.rounds = []
-    rows = {row["trial_id"]: row for row in trials[~retried].to_dict("records")}
-    plan = Plan(study, workload, [])
+        manifest.record(rounds=[])
+    rows = {row.trial_id: row for row in rows_of(trials[~retried])}
+    plan = Plan(manifest, workload)
     again = []
-    for trial, files in sorted(store.verify().items()):
+    for name, files in sorted(store.verify().items()):
+        trial = TrialId(name)
         spec = _confirm_trial(plan, trial) or _search_trial(plan, rows.get(trial))
         if spec is None:
             store.set_aside(files)
         else:
             again.append(spec)
             rows.pop(trial, None)
-        runs_again = spec is not None or (trial not in rows and not trial.startswith("carried-"))
+        runs_again = spec is not None or (trial not in rows and trial.kind != "carried")
         fate = "its trial runs again" if runs_again else "it is moved to damaged/"
         for file in files:
             notify(f"{store.folder.name(file)} is damaged; {fate}.")
     store.damaged.clear()
-    if study.origin and study.origin.complete:
-        carried = [row["phase"] for row in rows.values() if row["trial_id"].startswith("carried-")]
-        study.origin.extra = Counter(carried + [spec.phase for spec in again if spec.trial_id.startswith("carried-")])
-    return Stored(list(rows.values()), again)
+    stored = Stored(list(rows.values()), again)
+    _recount(manifest, [*stored.rows, *again])
+    return stored
 
 
-def _note_basis(study: StudyManifest, trials: pd.DataFrame) -> None:
-    """Earlier releases did not record it. The finalists were chosen from what had ended before any of them."""
-    latest = study.rounds[-1] if study.rounds else None
-    if latest is not None and latest.basis is None:
-        first = trials.loc[trials["round"] == latest.number, "finished"].min()
-        latest.basis = search_basis(trials[~(trials["finished"] > first)].to_dict("records"))
+def _recount(manifest: Manifest, trials: list[TrialRow | TrialSpec]) -> None:
+    """Record how many trials the closed rounds have, and how many were carried over beside the design."""
+    by_round = Counter(trial.trial_id.round for trial in trials)
+    for closed in manifest.closed_rounds:
+        manifest.record_round(closed.replace(closed_with=by_round[closed.number]))
+    if (origin := manifest.history.origin) and origin.complete:
+        extra = Counter(trial.phase for trial in trials if trial.trial_id.kind == "carried")
+        manifest.record(origin=origin.replace(extra=extra))
 
 
-def _confirm_trial(plan: Plan, trial: str) -> TrialSpec | None:
-    """Its id says all, so its row may be the damaged file."""
-    if found := re.fullmatch(r"confirm(\d+)-(\d+)-s(\d+)", trial):
-        number, index, seed = map(int, found.groups())
-        for confirmation in plan.study.rounds:
-            if confirmation.number == number and index < len(confirmation.configurations):
-                return plan.trial_of_round(confirmation, index, seed)
+def _confirm_trial(plan: Plan, trial: TrialId) -> TrialSpec | None:
+    """Make a confirm trial from its id alone, since its row may be the damaged file."""
+    for confirmation in plan.manifest.history.rounds:
+        if confirmation.number == trial.round and trial.number < len(confirmation.configurations):
+            return plan.trial_of_round(confirmation, trial.number, trial.replicate)
     return None
 
 
-def _search_trial(plan: Plan, row: Row | None) -> TrialSpec | None:
-    """A pruned trial would now run to its end, and change the search."""
-    if row is None or row["status"] == "pruned":
+def _search_trial(plan: Plan, row: TrialRow | None) -> TrialSpec | None:
+    """Make a search trial from its row. A pruned one would now run to its end, and change the search."""
+    if row is None or row.status == "pruned":
         return None
-    label = row["label"] if pd.notna(row["label"]) else None
-    configuration = plan.configure(searched_point(row, plan.study.ranges) | plan.study.compare.get(label or "", {}))
-    if plan.config_id(configuration) != row["config_id"]:
+    point = searched_point(row.values, plan.study.ranges) | plan.study.compare.get(row.label or "", {})
+    configuration = plan.configure(point)
+    if plan.config_id(configuration) != row.config_id:
         return None
-    return TrialSpec(row["trial_id"], row["config_id"], row["phase"], configuration, int(row["seed"]), label)
+    return TrialSpec(row.trial_id, row.config_id, row.phase, configuration, row.seed, row.label)

@@ -16,7 +16,7 @@ from recem.analysis.confirmation.paired import Difference, seeds_to_resolve
 from recem.analysis.confirmation.recommendation import _bet
 from recem.analysis.findings import Findings
 from recem.config.requirements import Requirement, checked_requirements, overlaid
-from recem.store.manifest import Expectation
+from recem.store.history import Expectation
 from recem.store.store import Store
 
 SPACE = {name: Uniform(0.0, 1.0) for name in "abc"}
@@ -46,7 +46,7 @@ def test_an_untried_optimum_is_confirmed_and_its_gain_explained(tmp_path):
     assert (found["shown"], found["mean"]) == (True, pytest.approx(0.1, abs=0.003))
     shares = {change["setting"]: change["share"] for change in found["changes"]}
     assert shares == pytest.approx({"a": 0.9, "b": 0.1}, abs=0.03)
-    confirmation = Store.open(tmp_path).study.rounds[0]
+    confirmation = Store.open(tmp_path).history.rounds[0]
     (smallest,) = [label for label, own in confirmation.expected.items() if own.origin == "smallest change"]
     assert list(confirmation.configurations[smallest]) == ["a"]
     page = (tmp_path / "report/report.md").read_text()

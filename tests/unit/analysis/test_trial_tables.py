@@ -220,7 +220,31 @@ def test_thousands_points(tmp_path, text, widths):
     assert read(tmp_path / "trials.csv", params=["width"]).settings["width"].tolist() == widths
 
 
-def test_a_point_that_may_be_either_is_refused_with_its_cell(tmp_path):
-    (tmp_path / "trials.csv").write_text("width;dropout;acc\n850;0.1;0,71\n1.250;0.2;0,82\n")
-    with pytest.raises(InputError, match=r"row 3.*'1\.250'"):
+@pytest.mark.parametrize("separator", [",", "\t", "|"])
+def test_a_list_of_sizes_is_a_category(tmp_path, separator):
+    table = pd.DataFrame({"hidden": ["64,32", "128,256", "64"], "acc": [0.71, 0.82, 0.9]})
+    table.to_csv(tmp_path / "trials.csv", sep=separator, index=False)
+    assert read(tmp_path / "trials.csv", params=["hidden"]).settings["hidden"].tolist() == list(table["hidden"])
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_decimal_commas_throughout_are_numbers(tmp_path, separator):
+    table = pd.DataFrame({"width": [64.32, 1.5, 2.0], "acc": [0.71, 0.82, 0.9]})
+    table.to_csv(tmp_path / "trials.csv", sep=separator, decimal=",", index=False)
+    assert read(tmp_path / "trials.csv", params=["width"]).settings["width"].tolist() == list(table["width"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"),
+    [
+        ("width;dropout;acc\n850;0.1;0,71\n1.250;0.2;0,82\n", "1.250"),
+        ("width;acc\n850;71\n1.250;82\n", "1.250"),
+        ("width;acc\n850;0.71\n64,32;0.82\n", "64,32"),
+        ('width,acc\n850,0.71\n"64,128",0.82\n', "64,128"),
+        ('width,acc\n850,0.71\n"128,256,512",0.82\n', "128,256,512"),
+    ],
+)
+def test_a_cell_that_can_be_read_in_two_ways_is_refused_by_name(tmp_path, text, cell):
+    (tmp_path / "trials.csv").write_text(text)
+    with pytest.raises(InputError, match=f"row 3, column 'width': '{cell}'"):
         read(tmp_path / "trials.csv", params=["width"])

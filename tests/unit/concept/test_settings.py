@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from recem import Choice, InputError, Log, Uniform
 from recem.concept.data.backbones.loading import load_backbone
-from recem.concept.settings import DEFAULTS, paper_preset, parse
+from recem.concept.presets import paper_preset
+from recem.concept.settings import DEFAULTS, parse
 from recem.concept.training.configuration import chosen_values, resolve
 from recem.config.space import parse_assignments, parse_range, spell
 from recem.search.planning.design import sobol_points

@@ -3,7 +3,7 @@
 import pytest
 
 from recem.errors import StudyFailed
-from recem.execution.retries import Retries, Setback
+from recem.execution.retries import AttemptFailure, Retries
 from recem.records import Outcome
 
 
@@ -14,7 +14,7 @@ def cluster(*nodes, sound=()):
 
 
 def setback(node=None, error="boom", kind="error"):
-    return Setback(kind, Outcome("failed", error), frozenset([node] if node else []))
+    return AttemptFailure(kind, Outcome("failed", error), frozenset([node] if node else []))
 
 
 def test_on_one_node_an_error_is_the_trials_own():

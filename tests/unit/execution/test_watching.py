@@ -3,15 +3,16 @@
 import time
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from functions import FEW, bowl, function_study, run_here
+from functions import FEW, bowl, function_study, row_of, run_here
 from helpers import make_trial, scalars, status_of, wait_for
 
 from recem import InputError
 from recem.api.progress import progress_line, trial_lines
-from recem.cli.terminal import Screen
+from recem.cli.process import Screen
 from recem.config.budget import parse_timeout
 from recem.execution.monitoring.activity import Activity
 from recem.records import Report
@@ -41,28 +42,28 @@ def test_a_trial_that_is_silent_far_beyond_its_peers_is_named_once(watched, tmp_
     assert trial_lines(watched.activity.snapshot()) == ["  slow on w1: starting; silent for 55 s, and may hang"]
 
     run_here(function_study(), tmp_path, **FEW)
-    tally = Tally(Store.open(tmp_path).study)
-    tally.add({"phase": "explore", "status": "pruned", "seconds": 9.5})
+    tally = Tally(Store.open(tmp_path).manifest, [])
+    tally.add(row_of(status="pruned", seconds=9.5))
     assert "19 s left" in progress_line(tally.summary(1))
     assert "left" not in progress_line(tally.summary(1, watched.activity.snapshot()))
 
 
 def test_the_time_left_is_not_judged_by_trials_that_came_from_the_cache(tmp_path):
     run_here(function_study(), tmp_path, **FEW)
-    study = Store.open(tmp_path).study
-    study.counts.explore += 20
-    tally = Tally(study)
-    left = sum(study.planned().values()) - 10
+    manifest = Store.open(tmp_path).manifest
+    manifest.record_counts(manifest.counts.replace(explore=23))
+    tally = Tally(manifest, [])
+    left = sum(manifest.planned().values()) - 10
     for _ in range(10):
-        tally.add({"phase": "explore", "status": "complete", "seconds": 1.0, "cached_stages": 1})
+        tally.add(row_of(seconds=1.0, cached_stages=1))
     assert f"at least {left} s left" in progress_line(tally.summary(1))
 
-    tally.add({"phase": "explore", "status": "complete", "seconds": 30.0, "cached_stages": 0})
+    tally.add(row_of(seconds=30.0, cached_stages=0))
     assert tally.summary(1)["seconds_left"] == (left - 1) * 30
     assert "about" in progress_line(tally.summary(1))
 
     # Trials that share a stage with an earlier one are part of the study's usual mix.
-    tally.add({"phase": "explore", "status": "complete", "seconds": 2.0, "cached_stages": 1})
+    tally.add(row_of(seconds=2.0, cached_stages=1))
     assert tally.summary(1)["seconds_left"] == (left - 2) * 16
 
 
@@ -77,13 +78,16 @@ def test_the_timeout_counts_from_the_last_progress(watched):
     assert trial_lines(watched.activity.snapshot()) == ["  slow on w1: joint, epoch 9, loss 2, lr 0.1; silent for 21 s"]
 
 
-def test_in_this_process_a_hung_trial_is_ended_retried_and_stored(tmp_path):
-    calls = []
+def test_in_this_process_a_hung_trial_is_ended_retried_and_stored(tmp_path, monkeypatch):
+    calls, hangs = [], []
+    # Only a trial that hangs moves the clock, so a slow machine times nothing out.
+    monkeypatch.setattr("recem.execution.local.Activity", partial(Activity, clock=lambda: 2 * len(hangs)))
 
     def train(config, trial):
         calls.append(trial.seed)
         if len(calls) in (1, 3, 4):
             try:
+                hangs.append(trial.seed)
                 time.sleep(600)
             except Exception:
                 time.sleep(600)
@@ -101,7 +105,7 @@ def test_a_terminal_shows_the_running_trials_under_its_bar(watched, tmp_path, ca
     watched.activity.advance("slow", Report("joint", 3, {"[bold]loss": 2.0}))
     with closing(Screen()) as screen:
         assert screen.with_bar
-        screen.progress(Tally(Store.open(tmp_path).study).summary(1, watched.activity.snapshot()))
+        screen.progress(Tally(Store.open(tmp_path).manifest, []).summary(1, watched.activity.snapshot()))
     assert "slow on w1: joint, epoch 3, [bold]loss 2" in capsys.readouterr().out
 
 

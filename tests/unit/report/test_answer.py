@@ -15,10 +15,9 @@ from stores import fill, scored
 import recem
 from recem import Choice, Log, Metric, Study, Uniform
 from recem.analysis.advice.attribution import Change
-from recem.analysis.summary import findings_of
+from recem.api.workloads import findings_of
 from recem.concept.metrics.declarations import CONCEPT_METRICS
-from recem.concept.report import labels as concept_labels
-from recem.concept.settings import DEFAULTS
+from recem.concept.settings import DEFAULTS, LABELS
 from recem.records import Outcome
 from recem.report.document import ANSWER, FINDINGS, Table
 from recem.report.pages.study import study_report
@@ -118,7 +117,7 @@ def test_the_report_gives_one_value_for_a_setting(searched):
     assert re.search("(Leave alone|Probably fine as it is): width\\.", text_of(document, FINDINGS))
     panel = searched.figures["val_accuracy_effects"].axes[0]
     assert {0.5, rate} <= {line.get_xdata()[0] for line in panel.lines}
-    assert searched.figures["metric1_effects"] is searched.figures["val_accuracy_effects"]
+    assert "val_accuracy_effects" in searched.figures
 
 
 def test_names_and_terms_are_explained_once_where_they_first_appear(searched):
@@ -205,7 +204,7 @@ def test_a_tuned_comparison_lists_a_value_that_one_model_alone_has(tmp_path):
     study = Study("tuned", compare=compare, space={"loss.mixup": Uniform(0.2, 0.9)}, explore=0, seeds=1, optimize=0)
     store = fill(tmp_path, scored(lambda settings, split: 0), study, counts={"explore": 2})
     assert store.study.tune_each
-    tuned = store.study.rounds[0].configurations["RECEM"]["loss.mixup"]
+    tuned = store.history.rounds[0].configurations["RECEM"]["loss.mixup"]
     row = table_of(document_of(tmp_path), "configurations").data.set_index("Setting").loc["loss.mixup"]
     assert (row["RECEM"], pd.isna(row["CEM"])) == (tuned, True)
 
@@ -227,7 +226,7 @@ def test_a_near_tie_does_not_set_the_seeds_that_are_suggested():
 
 
 def test_labels(tmp_path):
-    assert concept_labels.SETTINGS.keys() <= DEFAULTS.keys()
+    assert (LABELS["train.lr"], LABELS.keys()) == ("learning rate", DEFAULTS.keys())
     names = ["val_acc", "config/lr", "n_layers", "top_n", "=1+1"]
     assert list(map(in_words, names)) == [
         "validation accuracy",

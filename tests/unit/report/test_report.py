@@ -117,7 +117,7 @@ def test_claims_are_judged_on_paired_seeds(tmp_path, report):
 def test_a_comparison_of_frozen_and_fine_tuned_is_not_called_frozen(tmp_path, report):
     compare = {"a": {}, "b": {"backbone.finetune": True}}
     store = fill(tmp_path, BY_MIXUP, Study("mixed", compare=compare, claims=[Claim("", "b", "a")], seeds=1))
-    store.study.data.backbone = {"name": "resnet18"}
+    store.manifest.study = store.study.replace(data=store.study.data.replace(backbone={"name": "resnet18"}))
     store.save_study()
     assert report(tmp_path)["claims"][0]["holds_for"] == "digits with a frozen or fine-tuned resnet18"
     assert "features are frozen" not in (tmp_path / "report/report.md").read_text()

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from functions import FEW, function_study, run_here
+from functions import FEW, function_study, row_of, run_here
 
 from recem import Choice, InputError, Log, Uniform
+from recem.api.workloads import resolve_study
 from recem.config.budget import Budget
 from recem.config.options import RunOptions
 from recem.search import sampler
@@ -15,7 +16,6 @@ from recem.search.budget.allocation import fitted, least_trials, shape_of
 from recem.search.budget.timing import Pace
 from recem.store import clock
 from recem.store.store import Store
-from recem.workloads.choice import resolve_study
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def timed(monkeypatch):
     """A study whose trials move a clock, in place of taking time."""
     state = SimpleNamespace(now=0.0, seconds=10.0, kill_at=np.inf)
     fake = SimpleNamespace(monotonic=lambda: state.now)
-    for module in ("store.clock", "workloads.facts", "workloads.function.trial"):
+    for module in ("store.clock", "workloads.facts", "function.runner"):
         monkeypatch.setattr(f"recem.{module}.time", fake)
     start = clock.Clock.__init__
     monkeypatch.setattr(clock.Clock, "__init__", lambda own, folder, before, _: start(own, folder, before, state.now))
@@ -127,7 +127,7 @@ def test_a_time_budget_is_kept_and_ends_with_a_confirmation(tmp_path, timed, goa
 @pytest.mark.parametrize(("near_the_best", "confirm"), [(30, 60), (5, 18)])
 def test_finalists_are_expected_to_be_as_slow_as_the_trials_near_the_best(near_the_best, confirm):
     times = [("explore", 10)] * 4 + [("optimize", near_the_best)]
-    pace = Pace(None, [{"phase": phase, "seconds": seconds, "status": "complete"} for phase, seconds in times], 2)
+    pace = Pace(None, [row_of(phase=phase, seconds=seconds) for phase, seconds in times], 2)
     assert [pace.cost(phase, 1) for phase in ("explore", "optimize", "confirm")] == [10, near_the_best, confirm]
 
 

@@ -2,12 +2,11 @@
 
 import errno
 import json
-import time
 
 import pandas as pd
 import pytest
 from functions import FEW
-from helpers import TINY
+from helpers import TINY, wait_for
 from stores import fill, run_scripted, scored
 
 from recem import Study
@@ -73,14 +72,14 @@ def test_a_failed_trial_runs_again_only_when_asked(tmp_path):
 
 
 def test_a_usurped_driver_stops_and_writes_no_more(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.02)
-    other = json.dumps({"owner": "another driver", "time": time.time()})
+    beating = []
+    monkeypatch.setattr(lock.Heartbeat, "keep_beating", lambda heartbeat: beating.append(heartbeat))
+    other = json.dumps({"owner": "another driver", "time": 0})
 
     def taken_over(spec):
         if spec.trial_id == "explore-00001-s0":
-            for _ in range(20):  # several times, since a heartbeat under way would write over one
-                (tmp_path / "driver.json").write_text(other)
-                time.sleep(0.03)
+            (tmp_path / "driver.json").write_text(other)
+            wait_for(lambda: beating)[0].beat_unless_usurped()
         return FLAT(spec)
 
     with pytest.raises(StudyFailed, match="Another driver has taken over"):

@@ -11,6 +11,7 @@ from functions import function_study
 
 import recem
 from recem.api.progress import LineWatcher
+from recem.api.workloads import resolve_study
 from recem.concept.training.distributed import DistContext
 from recem.config.options import RunOptions
 from recem.runtime.devices import CPU
@@ -18,7 +19,6 @@ from recem.search.driver import run_study
 from recem.search.protocols import TrialContext
 from recem.search.trials import TrialResult
 from recem.store.store import Store
-from recem.workloads.choice import resolve_study
 
 
 class Stopped(Exception):

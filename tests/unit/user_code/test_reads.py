@@ -175,7 +175,7 @@ def test_a_functions_own_files_and_unread_variables_are_no_change(monkeypatch):
         monkeypatch.setenv("FOLD", str(explore))
         Path("train.log").write_text("")
         shutil.rmtree("checkpoints") if explore == 3 else time.sleep(0.02)
-    assert not Store.open("run").study.reads
+    assert not Store.open("run").history.reads
 
 
 def test_a_file_that_only_later_trials_write_is_no_input():
@@ -213,7 +213,7 @@ def test_past_the_limits_sizes_and_times_stand_in_for_the_content(monkeypatch):
     expression, _, write, _ = INPUTS["many images"]
     write(1)
     run(expression)
-    assert list(Store.open("run").study.reads) == ["the .png files in data"]
+    assert list(Store.open("run").history.reads) == ["the .png files in data"]
     Path("data/7/137.png").write_text("2")
     with pytest.raises(InputError, match="files in data"):
         run(expression)

@@ -1,6 +1,5 @@
 """A frozen backbone's features: extracted once, in a stream, and cached."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
@@ -17,6 +16,7 @@ from recem.concept.data.dataset import Split
 from recem.concept.data.images.preprocessing import Picture
 from recem.files import checksums
 from recem.runtime.devices import CPU, exact_fp32, local_device
+from recem.runtime.machine import usable_cpus
 
 # Only the files that features depend on, since extracting them again can take hours.
 _CODE = ("concept/data/backbones", "concept/data/images/features.py", "concept/data/images/preprocessing.py")
@@ -24,10 +24,6 @@ _BATCH_PIXELS = 8 * 224**2
 
 Pictures = Sequence[Picture] | np.ndarray
 Extractor = Callable[[Backbone, Pictures], Iterator[np.ndarray]]
-
-
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def extract(

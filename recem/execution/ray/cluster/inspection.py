@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import recem
 from recem.cache.hashing import trial_code_digest
-from recem.runtime import processor
+from recem.runtime import machine
+from recem.version import __version__
 
 
 class Facts(NamedTuple):
@@ -24,7 +24,7 @@ def size_of(file: Path) -> int | None:
 def inspect(sizes: dict[str, int | None]) -> Facts:
     """``sizes`` are those of the files that the node must have."""
     return Facts(
-        version=f"{recem.__version__} (code {trial_code_digest()[:8]})",
+        version=f"{__version__} (code {trial_code_digest()[:8]})",
         missing=[file for file, size in sizes.items() if size_of(Path(file)) != size],
-        cpu_precision=processor.fast_precision(),
+        cpu_precision=machine.cpu_precision(),
     )

@@ -1,15 +1,13 @@
 """The cluster's nodes and their resources."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recem.errors import InputError
-
-if TYPE_CHECKING:  # it loads torch, which the actors beside the driver do without
-    from recem.execution.placement import Resources
+from recem.execution.placement import Resources
 
 Node = dict[str, Any]
 """As ``ray.nodes()`` lists it."""
@@ -18,7 +16,7 @@ _MOST_NODES = 1000
 START_SECONDS = 90
 
 
-def resources() -> "list[Resources]":
+def resources() -> list[Resources]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
@@ -32,7 +30,7 @@ def why_idle() -> str:
     )
 
 
-def potential() -> "list[Resources]":
+def potential() -> list[Resources]:
     """The nodes there would be if the autoscaler added all it may; the present ones if there is none."""
     try:  # Ray has no public way to read the autoscaler's limits
         config = ray._private.state.state.get_cluster_config()

@@ -2,8 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import ray
@@ -13,6 +12,7 @@ from recem.execution.placement import Placement, Resources
 from recem.execution.ray.cluster import nodes
 from recem.execution.ray.cluster.causes import summary_of
 from recem.execution.ray.cluster.inspection import inspect, size_of
+from recem.search.protocols import Needs
 
 _CHECK_SECONDS = 600
 _MOST_CHECKS = 3
@@ -28,8 +28,9 @@ class _Check(NamedTuple):
 class Roster:
     """Nodes go by their ids, so one that is mended and joins again is a new one."""
 
-    def __init__(self, placement: Placement, files: Sequence[Path], notify: Notify) -> None:
+    def __init__(self, placement: Placement, needs: Needs, notify: Notify) -> None:
         self.placement = placement
+        self.checks_gpus = bool(placement.gpus) and needs.uses_torch
         self.alive: dict[str, Resources] = {}
         """The nodes that can take a worker."""
         self.cpu_precisions: dict[str, str] = {}
@@ -38,7 +39,7 @@ class Roster:
         """With the reason."""
         self._seen: dict[str, nodes.Node] = {}
         self._checks: dict[str, _Check] = {}
-        self._files = ray.put({str(file): size_of(file) for file in files})
+        self._files = ray.put({str(file): size_of(file) for file in needs.files})
         self._inspect = ray.remote(num_cpus=0, max_retries=0)(inspect)  # it reserves nothing, so a busy node answers
         self._own = inspect({})
         self._notify = notify

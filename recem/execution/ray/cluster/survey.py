@@ -4,12 +4,10 @@ import time
 
 import ray
 
-from recem.concept.training.hardware import fast_precision
 from recem.errors import Notify, UnusableGpu, some
 from recem.execution.ray.cluster import nodes
 from recem.execution.ray.cluster.causes import summary_of
 from recem.execution.ray.cluster.roster import Roster
-from recem.runtime.devices import checked_gpu
 
 BUSY_SECONDS = 30
 """How long a node's check may take before the study goes on without it. A new process needs about 10."""
@@ -25,7 +23,7 @@ def survey(roster: Roster, notify: Notify) -> str:
     precisions: set[str] = set()
     while not precisions:
         _check_installations(roster, notify)
-        if roster.placement.gpus:
+        if roster.checks_gpus:
             precisions = _check_gpus(roster, notify)
         else:
             precisions = {roster.cpu_precisions[node] for node in roster.usable}
@@ -80,5 +78,7 @@ def _check_gpus(roster: Roster, notify: Notify) -> set[str]:
 
 
 def _gpu_precision() -> str:
+    from recem.runtime.devices import checked_gpu, fast_precision
+
     checked_gpu()
     return fast_precision(gpu=True)

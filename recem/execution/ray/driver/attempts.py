@@ -11,7 +11,7 @@ from recem.execution.ray.cluster import nodes
 from recem.execution.ray.cluster.causes import Process, examine, is_node_death, summary_of
 from recem.execution.ray.cluster.roster import Roster
 from recem.execution.ray.messages import Assignment, Lost
-from recem.execution.retries import Kind, Setback
+from recem.execution.retries import AttemptFailure, Kind
 from recem.records import Outcome
 
 _INQUEST_SECONDS = 120
@@ -37,12 +37,12 @@ class Attempt:
     def where(self, roster: Roster) -> str:
         return ", ".join(map(roster.name, self.nodes)) or "an unknown node"
 
-    def setback(self, kind: Kind, error: str, roster: Roster, blamed: Sequence[str] = ()) -> Setback:
+    def setback(self, kind: Kind, error: str, roster: Roster, blamed: Sequence[str] = ()) -> AttemptFailure:
         facts = {"node": ",".join(map(roster.column, self.nodes)) or None, "seconds": self.seconds}
-        return Setback(kind, Outcome("failed", error, facts=facts), frozenset(blamed))
+        return AttemptFailure(kind, Outcome("failed", error, facts=facts), frozenset(blamed))
 
 
-class Inquest:
+class FailureDiagnosis:
     """Asks the nodes of a lost attempt what became of its processes. A node that has died cannot answer."""
 
     def __init__(self, attempt: Attempt, lost: Lost, roster: Roster) -> None:
@@ -54,7 +54,7 @@ class Inquest:
         task = ray.remote(num_cpus=0, max_retries=0)(examine)
         self._answers = [nodes.on(process.node_id, task).remote(process) for process in self._processes]
 
-    def verdict(self) -> Setback | None:
+    def verdict(self) -> AttemptFailure | None:
         """None until there is one."""
         roster = self._roster
         suspects = list(dict.fromkeys(process.node_id for process in self._processes))

@@ -12,7 +12,7 @@ from ray.tune.logger import LoggerCallback
 from ray.util.metrics import Gauge
 
 from recem.errors import InputError
-from recem.records import Outcome, Report
+from recem.records import Outcome, Progress, Report
 from recem.search.protocols import Workload
 from recem.search.trials import TrialSpec
 from recem.store.redaction import Redaction
@@ -38,7 +38,7 @@ class RayMetrics:
         self._epoch = gauge("trial_epoch", "A trial's latest epoch", "trial", "stage")
         self._value = gauge("trial_value", "A value of a trial's latest epoch", "trial", "stage", "name")
 
-    def progress(self, summary: dict[str, Any]) -> None:
+    def progress(self, summary: Progress) -> None:
         for status, count in summary["statuses"].items():
             self._trials.set(count, {"status": status})
         if summary["best"] and math.isfinite(summary["best"]["value"]):

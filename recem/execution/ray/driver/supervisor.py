@@ -18,13 +18,13 @@ from recem.execution.ray.cluster import nodes
 from recem.execution.ray.cluster.causes import is_node_death, summary_of
 from recem.execution.ray.cluster.roster import Roster
 from recem.execution.ray.cluster.services import Service
-from recem.execution.ray.driver.attempts import Attempt, Inquest
+from recem.execution.ray.driver.attempts import Attempt, FailureDiagnosis
 from recem.execution.ray.driver.loggers import RayMetrics, TuneLogger
 from recem.execution.ray.driver.monitor import MonitorActor
 from recem.execution.ray.driver.shared_inputs import SharedInputs
 from recem.execution.ray.messages import Assignment, Ending, Finished, Interrupted, Lost, TurnedAway
 from recem.execution.ray.worker.shipping import Shipment
-from recem.execution.retries import Retries, Setback, timeout_error
+from recem.execution.retries import AttemptFailure, Retries, timeout_error
 from recem.records import Outcome
 from recem.search.coordinator import Coordinator
 from recem.search.protocols import Watcher, Workload
@@ -47,7 +47,7 @@ class Supervisor:
         self._watcher = watcher
         self._name = f"recem-{re.sub(r'[^A-Za-z0-9_]+', '-', store.study.name)}-{uuid.uuid4().hex[:6]}"
         self._again: deque[TrialSpec] = deque()
-        self._inquests: list[Inquest] = []
+        self._inquests: list[FailureDiagnosis] = []
         self._retries = Retries(lambda avoided: roster.slots(without=avoided) > 0)
         self._activity = Activity(options.timeout, watcher.notify)
         self._metrics = RayMetrics(store.study.name)
@@ -56,7 +56,7 @@ class Supervisor:
         self._overdue = time.monotonic() + nodes.START_SECONDS
         """When to say that no trial has started; never, once one has."""
         self._said: set[str] = set()
-        shipment = Shipment.pack(workload.runner(store.study), workload.code)
+        shipment = Shipment.pack(workload.runner(store.manifest), workload.code)
         with ExitStack() as stack:
             self._listeners = self._open_listeners(options)
             stack.callback(self._listeners.close)
@@ -91,7 +91,9 @@ class Supervisor:
         if key not in self._shared:
             self._shared.share(key, self._workload.inputs(spec))
         avoid = self._retries.nodes_to_avoid(spec.trial_id, self._roster.alive) | self._roster.excluded.keys()
-        assignment = Assignment(uuid.uuid4().hex, spec, self._roster.placement, self._name, key, frozenset(avoid))
+        assignment = Assignment(
+            uuid.uuid4().hex, spec, self._roster.placement, self._name, key, frozenset(avoid), self._roster.checks_gpus
+        )
         self.attempts[assignment.attempt] = Attempt(assignment)
         return assignment
 
@@ -115,7 +117,7 @@ class Supervisor:
         if isinstance(ending, Finished) and (ending.outcome.misused or ending.outcome.refusal):
             self._store(attempt.assignment.spec, ending.outcome, attempts=1)
         elif isinstance(ending, Finished):
-            self._fail(attempt, Setback(ending.outcome.fault or "error", ending.outcome, ending.nodes))
+            self._fail(attempt, AttemptFailure(ending.outcome.fault or "error", ending.outcome, ending.nodes))
         elif isinstance(ending, TurnedAway):
             if ending.unfit_node:
                 self._roster.exclude(ending.unfit_node, ending.reason)
@@ -206,7 +208,7 @@ class Supervisor:
             error = timeout_error(self._activity.timeout or 0, attempt.where(roster))
             self._fail(attempt, attempt.setback("timeout", error, roster, attempt.nodes))
         elif attempt.processes:
-            self._inquests.append(Inquest(attempt, lost, roster))
+            self._inquests.append(FailureDiagnosis(attempt, lost, roster))
         else:  # the trial has not begun, so it is not to blame
             roster.refresh()
             may_be_unfit = roster.is_checking or not roster.excluded.keys() <= attempt.assignment.avoid
@@ -216,10 +218,10 @@ class Supervisor:
                 error = f"Its worker could not start: {summary_of(lost.error)}"
                 self._fail(attempt, attempt.setback("cluster", error, roster, roster.named_in(lost.error)))
 
-    def _fail(self, attempt: Attempt, setback: Setback) -> None:
+    def _fail(self, attempt: Attempt, setback: AttemptFailure) -> None:
         spec = attempt.assignment.spec
         if setback.nodes & self._roster.excluded.keys():
-            setback = Setback("cluster", setback.outcome)
+            setback = AttemptFailure("cluster", setback.outcome)
         attempts = self._retries.attempts(spec.trial_id) + 1
         if outcome := self._retries.failed(spec.trial_id, setback):
             self._watcher.notify(f"Trial {spec.trial_id} failed: {outcome.error}")

@@ -9,10 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import ray
-import torch
-from torch import distributed
 
-from recem.concept.training.distributed import DistContext
 from recem.errors import ClusterFault, UnusableGpu
 from recem.execution.holds import User
 from recem.execution.ray.cluster.causes import Process, summary_of
@@ -23,7 +20,6 @@ from recem.execution.ray.worker.interfaces import choose_interface
 from recem.execution.ray.worker.remote_cache import RemoteCache, Routes
 from recem.execution.ray.worker.shipping import Shipment
 from recem.records import Outcome, Report
-from recem.runtime.devices import CPU, checked_gpu
 from recem.search.protocols import TrialContext, TrialRunner
 
 
@@ -44,17 +40,17 @@ class TrialWorker:
     """It makes no CUDA call before ``attach``, since CUDA reads its list of visible GPUs only once."""
 
     def __init__(self, first: Assignment, rank: int = 0) -> None:
-        self.dist = DistContext(CPU, first.placement.cpus, rank, first.placement.workers)
+        self.slot = replace(first.placement.slot, rank=rank)
         self._node = ray.get_runtime_context().get_node_id()
         self._cache = ServiceClient(f"{first.study}-cache")
         self._monitor = ServiceClient(f"{first.study}-monitor")
-        self._on_gpu = bool(first.placement.gpus)
+        self._checks_gpu = first.checks_gpu
         self._loaded: _Loaded | None = None
         self._inputs_key = ""
         self._inputs: Any = None
 
     def __repr__(self) -> str:
-        return f"recem rank {self.dist.rank} of {self.dist.size}"
+        return f"recem rank {self.slot.rank} of {self.slot.size}"
 
     def processes(self) -> list[Process]:
         return [Process.this(self._node)]
@@ -65,7 +61,7 @@ class TrialWorker:
     def attach(self, grants: list[Grant]) -> TurnedAway | Interrupted | None:
         """Take this worker's device, and load the user's code. ``grants`` are those of all the trial's workers."""
         try:
-            if self._on_gpu:
+            if self._checks_gpu:
                 self._take_gpu(grants)
             shipment: Shipment = self._fetch("shipment")
             routes: Routes = self._fetch("routes")
@@ -81,15 +77,21 @@ class TrialWorker:
 
     def _take_gpu(self, grants: list[Grant]) -> None:
         """As in Ray Train, the ranks on one node see each other's GPUs, so that NCCL can connect them directly."""
+        import torch
+
+        from recem.runtime.devices import checked_gpu
+
         own = self.grant()
         visible = sorted({gpu for grant in grants if grant.node == own.node for gpu in grant.gpus})
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
         device = checked_gpu(visible.index(own.gpus[0]))
         torch.cuda.set_device(device)
-        self.dist = replace(self.dist, device=device)
+        self.slot = replace(self.slot, device=str(device))
 
     def host(self) -> tuple[str, int]:
         """Open the store in which the ranks meet, on this node's own address only."""
+        from torch import distributed
+
         address = ray.util.get_node_ip_address()
         listener = socket.create_server((address, 0))
         port = listener.getsockname()[1]
@@ -99,8 +101,13 @@ class TrialWorker:
         return address, port
 
     def join(self, address: str, port: int) -> None:
+        from torch import distributed
+
+        from recem.runtime.devices import join_group
+
         choose_interface(ray.util.get_node_ip_address())
-        self.dist.join(self._store if self.dist.rank == 0 else distributed.TCPStore(address, port))
+        store = self._store if self.slot.rank == 0 else distributed.TCPStore(address, port)
+        join_group(store, self.slot.device, self.slot.rank, self.slot.size)
 
     def run(self, assignment: Assignment, processes: Sequence[Process]) -> Ending:
         """``processes`` are all the trial's."""
@@ -109,7 +116,7 @@ class TrialWorker:
         for stream in (sys.stdout, sys.stderr):  # one log holds the prints of many trials
             print(f"--- recem trial {assignment.spec.trial_id} ---", file=stream, flush=True)
         try:
-            if self.dist.rank > 0:  # its curves, tables and model are the first rank's again
+            if self.slot.rank > 0:  # its curves, tables and model are the first rank's again
                 whole = self._train(assignment, lambda report: None, lambda: None)
                 outcome = Outcome(whole.status, whole.error, facts=whole.facts)
             else:
@@ -129,7 +136,7 @@ class TrialWorker:
         self._loaded.shipment.enter_folder()  # Tune, or the last trial, may have left it
         user = User(spec.trial_id, spec.seed, assignment.study)
         cache = RemoteCache(self._cache, self._loaded.routes, user, on_report)
-        context = TrialContext(self.dist, cache, on_report, on_step, cache.copy_images)
+        context = TrialContext(self.slot, cache, on_report, on_step, cache.copy_images)
         return self._loaded.runner.run(spec, self._inputs, context)
 
     def _fetch(self, key: str) -> Any:

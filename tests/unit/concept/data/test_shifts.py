@@ -11,6 +11,7 @@ from helpers import BRIEF, sets
 from PIL import Image
 from stores import fill, scored
 
+from recem.api.workloads import open_store
 from recem.concept.data.images.preprocessing import open_image, self_contained
 from recem.concept.data.published import wbcatt
 from recem.concept.data.registry import load_dataset
@@ -98,8 +99,9 @@ def test_a_shift_study_from_before_those_sets_goes_on_without_them(cells, tmp_pa
     earlier = replace(study, fixed={name: value for name, value in study.fixed.items() if name != "data.shifted"})
     fill(tmp_path / "old", level, earlier, **options)
     assert "no split that gives test_black.task_accuracy" in capsys.readouterr().out
-    stored = json.loads((tmp_path / "old/study.json").read_text())
-    (tmp_path / "old/study.json").write_text(json.dumps(stored | {"edition": 1}))
+    store = open_store(tmp_path / "old")
+    store.manifest.study = store.study.replace(keeps_space=True)  # as the migration marks it
+    store.save_study()
     resumed = fill(tmp_path / "old", level, study, **options)
     assert list(resumed.study.data.splits) == ["train", "val", "test"]
     assert len(resumed.trials()) == 2

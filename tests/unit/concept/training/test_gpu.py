@@ -17,7 +17,8 @@ from recem.concept.evaluation.registry import metric_names
 from recem.concept.inference.export import write_model
 from recem.concept.interventions.policies import POLICIES
 from recem.concept.interventions.realigners import build_realigner
-from recem.concept.settings import Backbone, paper_preset, parse
+from recem.concept.presets import paper_preset
+from recem.concept.settings import Backbone, parse
 from recem.concept.training import hardware
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.engines import TorchEngine
@@ -148,11 +149,9 @@ def test_every_metric_is_computed(train, finetune, precision):
 
 
 @precisions
-@pytest.mark.parametrize("source", ["cache", "files"])
-def test_the_paper_preset_trains(train, precision, source):
+def test_the_paper_preset_trains(train, precision):
     values = paper_preset("cub") | {"backbone.name": "cnn", "backbone.image_size": 16, "train.accumulation": 2}
     values |= {"train.epochs": 2, "train.batch_size": 24, "realigner.epochs": 1, "train.clip": 5}
-    values["backbone.augment_from"] = source
     first, second = losses(train(values, precision), "joint")
     assert second < first
 

@@ -12,9 +12,9 @@ from helpers import ROOT, TINY, digits, feature_table, make_trial, table, train
 from recem.cache.disk import DiskCache
 from recem.concept.data.dataset import Split
 from recem.concept.data.registry import load_dataset
+from recem.concept.optimizers import FusedOptimizer
 from recem.concept.settings import Data
 from recem.concept.training.checkpoints import TensorFile
-from recem.concept.training.optimizers import FusedOptimizer
 from recem.config.space import corners
 from recem.user_code.scripts import load_study
 

@@ -9,11 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
 import recem
+from recem.api.workloads import open_store
 from recem.concept.analysis.health import of_class_balance
 from recem.concept.models.base import Batch, Progress, Shape, balancing_weights
 from recem.concept.training.configuration import resolve
 from recem.concept.training.network import build_model
-from recem.store.store import Store
 
 SOFT = {"data.soft": "sign_*"}
 BALANCED = {"model.class_weights": "balanced"}
@@ -140,7 +140,7 @@ def test_a_study_judges_by_them_and_reports_each_class(tmp_path):
     assert [check["ok"] for check in summary["health"] if check["name"] == "classes"] == [True]
 
     assert "has 6 samples of 'melanoma'" in summary["provenance"]["data"]["warnings"][0]
-    manifest = Store.open(tmp_path / "out").study.model_copy(update={"require": ["val.task_accuracy >= defaults"]})
+    manifest = open_store(tmp_path / "out").study.replace(require=["val.task_accuracy >= defaults"])
     assert "may rule them out" in next(of_class_balance(manifest)).text
 
     trials = pd.read_parquet(tmp_path / "out/trials").set_index("trial_id")

@@ -1,4 +1,4 @@
-"""The parts of a study's manifest that are the same whatever it trains."""
+"""The parts of a study's declaration that are the same whatever it trains."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
@@ -8,20 +8,18 @@ from recem.config.metrics import DEFAULT_MARGIN, DefaultMargin, Metric, is_on_te
 from recem.config.options import RunOptions
 from recem.config.requirements import checked_requirements, overlaid
 from recem.config.space import Range, spell
-from recem.config.study import Study, declared_objectives, set_by_all
+from recem.config.study import StudySpec, declared_objectives, set_by_all
 from recem.errors import InputError
 from recem.search.planning.counts import declared_counts
-from recem.store.editions import EDITION
-from recem.store.manifest import Declared
 
 
-def check_assignments(study: Study, options: RunOptions) -> None:
+def check_assignments(study: StudySpec, options: RunOptions) -> None:
     for name in options.fixed:
         if set_by_all(study, name):
             raise InputError(f"--set {name} has no effect: each configuration of {study.name} sets it.")
 
 
-def objective_names(study: Study, options: RunOptions) -> list[str]:
+def objective_names(study: StudySpec, options: RunOptions) -> list[str]:
     names = _names(options.objectives or declared_objectives(study))
     for name in names:
         if is_on_test(name):
@@ -31,23 +29,22 @@ def objective_names(study: Study, options: RunOptions) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def declared_metrics(study: Study, options: RunOptions) -> list[Metric]:
+def declared_metrics(study: StudySpec, options: RunOptions) -> list[Metric]:
     """Of two with one name, the earlier holds."""
     given = [*options.objectives, *declared_objectives(study), *study.metrics]
     return [metric for metric in given if isinstance(metric, Metric)]
 
 
-def requirements(study: Study, options: RunOptions) -> list[str]:
+def requirements(study: StudySpec, options: RunOptions) -> list[str]:
     return overlaid(checked_requirements(study.require), options.require)
 
 
-def common_fields(study: Study, options: RunOptions, tune_each: bool) -> dict[str, Any]:
+def common_fields(study: StudySpec, options: RunOptions, tune_each: bool) -> dict[str, Any]:
     counts = declared_counts(study, tune_each)
     declared_margin = None if isinstance(study.margin, DefaultMargin) else study.margin
     margin = options.margins.general or declared_margin
     require = overlaid([], checked_requirements(study.require))
     return {
-        "edition": EDITION,
         "name": study.name,
         "question": study.question,
         "tune_each": tune_each,
@@ -57,12 +54,9 @@ def common_fields(study: Study, options: RunOptions, tune_each: bool) -> dict[st
         "margin_given": margin is not None,
         "margins": options.margins.by_metric,
         "prune": _prunes(study, options),
-        "counts": counts,
         "seed": int(options.seed or 0),
         "require": requirements(study, options),
-        "declared": Declared(
-            edition=EDITION, counts=counts, margin=declared_margin, prune=study.prune, require=require
-        ),
+        "in_file": dict(counts) | {"margin": declared_margin, "prune": study.prune, "require": require},
     }
 
 
@@ -86,5 +80,5 @@ def repeated(flag: str, values: Iterable[str]) -> list[str]:
     return [word for value in values for word in (flag, value)]
 
 
-def _prunes(study: Study, options: RunOptions) -> bool:
+def _prunes(study: StudySpec, options: RunOptions) -> bool:
     return study.prune if options.prune is None else options.prune

@@ -1,23 +1,18 @@
-"""Messages, progress and exit codes."""
+"""A command's process: its exit codes, its signals and its progress bar."""
 
 import gc
-import json
-import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING
 
 import typer
 
-from recem.api.progress import LineWatcher, progress_line, to_stderr, trial_lines
+from recem.api.progress import LineWatcher, progress_line, trial_lines
 from recem.errors import InputError, StudyFailed
+from recem.runtime.terminal import fail
 
-
-def fail(text: str, code: int) -> NoReturn:
-    to_stderr(f"Error: {text}")
-    raise SystemExit(code)
+if TYPE_CHECKING:
+    from recem.records import Progress as StudyProgress
 
 
 def invoke(app: typer.Typer, name: str, arguments: list[str]) -> None:
@@ -30,26 +25,6 @@ def invoke(app: typer.Typer, name: str, arguments: list[str]) -> None:
         fail(str(error), 1)
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
-
-
-@contextmanager
-def quiet_stdout() -> Iterator[None]:
-    """What libraries and users' files print must not mix with the result."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)  # compiled code writes to the descriptor
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
-def show(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
-    from recem.records import strict_json
-
-    print(json.dumps(strict_json(result)) if as_json else "\n".join(lines))
 
 
 class Screen:
@@ -70,7 +45,7 @@ class Screen:
     def notify(self, text: str) -> None:
         self.bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-    def progress(self, summary: dict[str, Any]) -> None:
+    def progress(self, summary: "StudyProgress") -> None:
         if not self.with_bar:
             self.lines.progress(summary)
             return

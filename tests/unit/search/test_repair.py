@@ -38,14 +38,14 @@ def test_finalists_are_chosen_again_after_failed_trials_have_run(tmp_path, histo
             run_here(study, out, retry_failed=True)
     if history == "of an earlier release":
         store = Store.open(out)
-        store.study.rounds[0].basis = None
+        store.manifest.record_round(store.history.rounds[0].replace(basis=None))
         store.save_study()
     trials = run_here(study, out, retry_failed=not history)
 
     run_here(study, tmp_path / "undisturbed", **SEARCH)
-    before, after = Store.open(out).study.rounds
+    before, after = Store.open(out).history.rounds
     assert before.configurations != after.configurations
-    assert after.configurations == Store.open(tmp_path / "undisturbed").study.rounds[0].configurations
+    assert after.configurations == Store.open(tmp_path / "undisturbed").history.rounds[0].configurations
     assert trials.query("round == 2")["seed"].tolist() == [2000, 2001] * 2
     assert run_here(study, out, retry_failed=True).equals(trials)
 
@@ -82,12 +82,12 @@ def test_damage_in_any_phase_and_round_is_named_and_mended(tmp_path, cli):
 
 def test_mending_under_a_spent_time_budget_keeps_the_rounds_seeds(tmp_path):
     before = run_here(function_study(), tmp_path, explore=4, seeds=1, optimize=0, confirm=1, budget="1h")
-    seeds = Store.open(tmp_path).study.rounds[0].seeds
+    seeds = Store.open(tmp_path).history.rounds[0].seeds
     assert seeds > 3
     (tmp_path / "clock.json").write_text('{"seconds": 7200}')
     zero_half(tmp_path / "epochs/explore-00001-s0.parquet")
     assert run_here(function_study(), tmp_path)[RESULTS].equals(before[RESULTS])
-    assert Store.open(tmp_path).study.rounds[0].seeds == seeds
+    assert Store.open(tmp_path).history.rounds[0].seeds == seeds
 
 
 def test_status_reads_only_the_changed_files_of_a_large_store(tmp_path, cli, monkeypatch):

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,22 +14,20 @@ from recem.cache.disk import DiskCache
 from recem.cache.hashing import digest
 from recem.concept.data.backbones.loading import load_backbone
 from recem.concept.data.dataset import Dataset, Split
-from recem.concept.data.images.features import extract, usable_cpus
+from recem.concept.data.images.features import extract
 from recem.concept.settings import Settings, parse_complete
 from recem.concept.training.configuration import base_values, realigner_values, resolve
 from recem.concept.training.distributed import DistContext
-from recem.concept.training.hardware import fast_precision
 from recem.concept.training.inputs import Inputs, pixels_needed, prepare
 from recem.concept.workload.trial import ConceptTrial
 from recem.config.space import Point
-from recem.runtime.devices import CPU, local_device
+from recem.runtime.devices import CPU, fast_precision, local_device
+from recem.runtime.machine import usable_cpus
 from recem.search.planning.plan import Plan
-from recem.search.protocols import Workload
-from recem.store.manifest import StudyManifest
+from recem.search.protocols import Slot
 
-if TYPE_CHECKING:
-    from recem.execution.placement import Placement
-
+_ANALYSES = 6
+"""The surrogates that a search fits, for its finalists and its report."""
 _TIMED_CONFIGURATIONS = 6
 _DISTINCT_IMAGES = 16
 _MOST_FEATURE_ROWS = 4096
@@ -48,27 +46,21 @@ class _Costs(NamedTuple):
     """Setting up, and scoring the validation split."""
 
 
-def estimate(
-    study: StudyManifest,
-    workload: Workload,
-    dataset: Dataset,
-    known: list[Settings],
-    placement: "Placement",
-    trials: int,
-) -> dict[str, Any]:
-    planned = study.planned()
+def estimate(plan: Plan, dataset: Dataset, known: list[Settings], slot: Slot, trials: int) -> dict[str, Any]:
+    planned = plan.manifest.planned()
     share = trials / max(sum(planned.values()), 1)
-    bases, realigners = (math.ceil(share * count) for count in _stage_counts(study, workload))
+    bases, realigners = (math.ceil(share * count) for count in _stage_counts(plan))
     timed = known[:1] if _heavy(known[0]) else known[:: math.ceil(len(known) / _TIMED_CONFIGURATIONS)]
     with tempfile.TemporaryDirectory() as scratch:
-        timers = [_Timer(settings, dataset, placement, Path(scratch)) for settings in timed]
+        timers = [_Timer(settings, dataset, slot, Path(scratch)) for settings in timed]
         warm_up = timers[0].warm_up()
         base, realigner, rest = np.mean([timer.costs(may_train=len(known) > 1) for timer in timers], axis=0)
         finals = min(trials, planned["confirm"])
         final = _final_seconds(timers) if finals else 0.0
     return {
         "stages": {"base_models": bases, "realigners": realigners},
-        "feature_seconds": _feature_seconds(known[0], dataset, placement),
+        "feature_seconds": _feature_seconds(known[0], dataset, slot),
+        "analyses": _ANALYSES,
         "warm_up_seconds": warm_up,
         "seconds": float(bases * base + realigners * realigner + (trials - finals) * rest + finals * final),
     }
@@ -80,13 +72,13 @@ def _final_seconds(timers: list["_Timer"]) -> float:
     return float(np.mean([timer.final_seconds() for timer in kinds.values()]))
 
 
-def _stage_counts(study: StudyManifest, workload: Workload) -> tuple[int, int]:
+def _stage_counts(plan: Plan) -> tuple[int, int]:
     """Distinct base models and realigners. A trial that the search has yet to choose counts as new in both."""
-    plan = Plan(study, workload, [])
+    study, counts = plan.study, plan.manifest.counts
     trials = [(spec.configuration, spec.seed) for spec in plan.explore]
-    if study.counts.confirm:
+    if counts.confirm:
         points = list(study.compare.values()) if study.tune_each else [{}, *study.compare.values()]
-        fresh_seeds = range(-study.counts.confirm_seeds, 0)
+        fresh_seeds = range(-counts.confirm_seeds, 0)
         trials += [(plan.configure(point), seed) for point in points for seed in fresh_seeds]
     bases = set()
     realigners = set()
@@ -96,7 +88,7 @@ def _stage_counts(study: StudyManifest, workload: Workload) -> tuple[int, int]:
         bases.add(base)
         if settings.realigner.kind != "none":
             realigners.add(digest(base, realigner_values(settings)))
-    unchosen = max(sum(study.planned().values()) - len(trials), 0)
+    unchosen = max(sum(plan.manifest.planned().values()) - len(trials), 0)
     new_bases = 0 if study.shares_base else unchosen
     new_realigners = unchosen if realigners else 0
     return len(bases) + new_bases, len(realigners) + new_realigners
@@ -109,11 +101,11 @@ def _heavy(settings: Settings) -> bool:
 class _Timer:
     """Times one configuration here: two epochs on part of the data, scaled up as if nothing stopped early."""
 
-    def __init__(self, settings: Settings, dataset: Dataset, placement: "Placement", scratch: Path) -> None:
+    def __init__(self, settings: Settings, dataset: Dataset, slot: Slot, scratch: Path) -> None:
         self.dataset = dataset
-        self.dist = DistContext(local_device() if placement.gpus else CPU, placement.cpus)
+        self.dist = DistContext(local_device() if slot.device != "cpu" else CPU, slot.threads)
         self.scratch = scratch
-        self.workers = placement.workers if settings.backbone.finetune else 1
+        self.workers = slot.size if settings.backbone.finetune else 1
         precision: str = settings.train.precision
         if precision == "auto":
             precision = fast_precision(self.dist.device.type == "cuda")
@@ -183,7 +175,7 @@ class _Timer:
         return replace(inputs, splits=splits)
 
 
-def _feature_seconds(settings: Settings, dataset: Dataset, placement: "Placement") -> float:
+def _feature_seconds(settings: Settings, dataset: Dataset, slot: Slot) -> float:
     train = dataset.splits["train"]
     if train.has_images and settings.backbone.finetune:
         return _decoding_seconds(settings, dataset)
@@ -191,7 +183,7 @@ def _feature_seconds(settings: Settings, dataset: Dataset, placement: "Placement
         return 0.0
     backbone = load_backbone(settings.backbone, download=False)
     pictures = train.inputs[: _DISTINCT_IMAGES * usable_cpus()]
-    device = local_device() if placement.gpus else CPU
+    device = local_device() if slot.device != "cpu" else CPU
     started = time.monotonic()
     list(extract(backbone, pictures, device=device))
     return (time.monotonic() - started) / len(pictures) * sum(map(len, dataset.splits.values()))

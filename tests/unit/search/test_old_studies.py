@@ -18,17 +18,17 @@ import pytest
 from helpers import ROOT
 from stores import SEARCH, fill, scored, settings_of
 
+import recem
 from recem import InputError, Log, Metric
 from recem.analysis.advice.commands import further_command
-from recem.concept import settings
+from recem.api.workloads import open_store
 from recem.concept.data.published import digits
 from recem.concept.data.registry import load_dataset
+from recem.concept.presets import paper_preset
 from recem.concept.settings import DEFAULTS, Data
 from recem.concept.training.configuration import resolve
 from recem.concept.workload.inheritance import inherited_defaults, kept_defaults
 from recem.config.space import parse_assignments
-from recem.store import editions
-from recem.store.store import Store
 from recem.user_code.scripts import load_study
 
 LEVEL = scored(lambda settings, split: 0)
@@ -46,19 +46,20 @@ def assignments(words):
 
 def extend(name, explore, study=None, outcome=LEVEL, **changes):
     """With the flags that began the study, today's study file, and a formula for training."""
-    command = Store.open(name).study.command
+    command = open_store(name).study.command
     request = {"fixed": assignments(command) | changes, "preset": "paper" if "--preset" in command else None}
     return fill(name, outcome, study or load_study(name)[0], counts={"explore": explore}, **request)
 
 
-@pytest.mark.parametrize(("name", "explore"), [("sensitivity", 5), ("baselines", 2)])
-def test_a_study_extends_as_its_own_release_extended_it(released, name, explore, cli):
-    before = Store.open(name).study
+def test_a_study_extends_as_its_own_release_extended_it(released, cli):
+    name, explore = "sensitivity", 5
+    before = open_store(name).study
     code, output, error = cli(*before.command[1:], "--explore", explore, "--address", "none")
     assert code == 0, error
     assert "It keeps the defaults that it began with" in output
-    store = Store.open(name)
-    assert (store.study.space, store.study.columns) == (before.space, before.columns)
+    store = open_store(name)
+    assert (store.study.space, store.manifest.tables) == (before.space, before.tables)
+    assert "It goes on without model.randint" in output
 
     # Finalists are left out: another processor's rounding could choose another.
     then = pd.read_parquet(f"extended/{name}/trials.parquet").set_index("trial_id").query("label != 'finalist 1'")
@@ -72,6 +73,17 @@ def test_a_study_extends_as_its_own_release_extended_it(released, name, explore,
     early = epochs_now.query("epoch == 1 and stage != 'realigner'").index
     for column in ("loss_total", "monitor"):
         assert epochs_now.loc[early, column].tolist() == pytest.approx(epochs_then.loc[early, column].tolist(), 2e-3)
+
+
+def test_a_study_that_can_no_longer_train_as_it_began_says_so_and_stays_as_it_is(released, cli):
+    before = Path("baselines/study.json").read_bytes()
+    command = open_store("baselines").study.command[1:]
+    code, _, error = cli(*command, "--explore", 2, "--address", "none")
+    assert code == 2
+    assert "can take no more trials. This study augmented image files" in error
+    assert "Choose another --out, or go on with recem 0.1.0" in error
+    assert Path("baselines/study.json").read_bytes() == before
+    assert "augmented image files" in recem.open_study("baselines")._repr_html_()
 
 
 def test_an_old_study_keeps_the_old_behaviour_and_says_so(released):
@@ -114,36 +126,32 @@ def test_an_old_report_builds_again(released, name, cli):
 def test_an_old_reports_command_trains_what_was_recommended(released, cli):
     command = json.loads(cli("report", "packed", "--json")[1])["recommendation"]["command"]
     today = resolve(assignments(shlex.split(command)), load_dataset("digits", None, Data(samples=96)).defaults).flat()
-    then = Store.open("packed").study.defaults | editions.old_behaviour(1)
+    then = open_store("packed").study.values({})
     assert {name for name in then if today[name] != then[name]} == {"metrics.representation"}
 
 
 def test_an_old_reports_advice_to_search_further_keeps_its_trials(released):
-    old = Store.open("packed")
+    old = open_store("packed")
     effect = SimpleNamespace(factor=SimpleNamespace(span=old.study.ranges["loss.mixup"]), best=1, edge=True)
     ranked = SimpleNamespace(advised=SimpleNamespace(verdict="ranked"), effects={"loss.mixup": effect})
     findings = SimpleNamespace(study=old.study, objective=Metric("m"), sensitivities={"m": ranked})
     advised = assignments(shlex.split(further_command(findings)))
     request = {"counts": {"explore": 0, "optimize": 0}, "source": "packed"}
     study = load_study("sensitivity")[0]
-    kept = fill("wider", LEVEL, study, fixed=advised, **request).study.origin.kept
+    kept = fill("wider", LEVEL, study, fixed=advised, **request).history.origin.kept
     assert len(kept) == (old.trials()["phase"] != "confirm").sum() > 0
 
-    origin = fill("plain", LEVEL, study, fixed=assignments(old.study.command), **request).study.origin
+    origin = fill("plain", LEVEL, study, fixed=assignments(old.study.command), **request).history.origin
     assert not origin.kept
     assert all(f"{name}=" in origin.sentence() for name in ("model.adversary_loss", "train.keep"))
 
 
-def test_the_editions_list_every_change_of_a_setting_or_a_shipped_space(released):
-    stored = Store.open("sensitivity").study
-    added = {name for name in DEFAULTS.keys() - stored.defaults.keys() if not name.startswith("data.")}
-    assert added == editions.old_behaviour(1).keys()
-    changes = editions.changes_since(1)
+def test_the_migration_knows_every_setting_and_default_that_has_changed(released):
+    stored = open_store("sensitivity").study
+    then = stored.values({})
     today = inherited_defaults(load_dataset("digits", None, Data(samples=96)).defaults, None).under(stored.fixed)
-    moved = {name for name, value in stored.defaults.items() if today.get(name, value) != value}
-    assert moved <= {name for change in changes for name in change.new_defaults}
-    added = {name for change in changes for name in change.newly_searched.get("sensitivity", ())}
-    assert load_study("sensitivity")[0].space.keys() == stored.space.keys() | added
+    assert today.keys() <= then.keys()
+    assert {name for name, value in today.items() if then[name] != value} <= set(stored.outdated)
 
 
 def test_a_study_of_today_outlives_later_defaults_and_presets(tmp_path, monkeypatch):
@@ -155,7 +163,7 @@ def test_a_study_of_today_outlives_later_defaults_and_presets(tmp_path, monkeypa
 
     whole = trials_of(tmp_path / "whole", 4)
     first = trials_of(tmp_path / "parts", 2)
-    preset = settings.paper_preset("digits") | {"train.lr": 0.5, "loss.concept": 9.0}
+    preset = paper_preset("digits") | {"train.lr": 0.5, "loss.concept": 9.0}
     monkeypatch.setattr("recem.concept.training.configuration.paper_preset", lambda *_: preset)
     monkeypatch.setitem(digits._DEFAULTS, "train.weight_decay", 0.1)
     monkeypatch.setitem(DEFAULTS, "beta.max", 0.7)
@@ -163,9 +171,9 @@ def test_a_study_of_today_outlives_later_defaults_and_presets(tmp_path, monkeypa
     assert trials_of(tmp_path / "new", 2) != first
 
 
-def test_a_study_from_a_later_edition_is_refused(tmp_path, cli):
-    store = fill(tmp_path, LEVEL, most=1)
-    store.study.edition = editions.EDITION + 1
-    store.save_study()
+def test_a_study_from_a_later_release_is_refused(tmp_path, cli, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr("recem.store.study_file.FORMAT_VERSION", 99)
+        fill(tmp_path, LEVEL, most=1)
     code, _, error = cli("status", tmp_path)
-    assert (code, "needs a newer recem" in error) == (2, True)
+    assert (code, "format version 99, which needs a newer recem" in error) == (2, True)

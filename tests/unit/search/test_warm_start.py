@@ -34,7 +34,7 @@ def carried(old, changes=None, **keywords):
     """The new study's origin, the trials that it took over, and those that it ran."""
     study = function_study(**{"train": two_metrics, "space": {"lr": Log(1e-4, 0.01)}} | (changes or {}))
     trials = run_here(study, old.with_name("new"), from_=old, **COUNTS | keywords)
-    origin = Store.open(old.with_name("new")).study.origin
+    origin = Store.open(old.with_name("new")).history.origin
     is_kept = trials["trial_id"].isin(origin.kept)
     return origin, trials[is_kept], trials[~is_kept]
 
@@ -90,9 +90,9 @@ def test_concept_trials_are_kept_only_on_the_same_data(tmp_path):
     counts = COUNTS | {"explore": 2}
     fill(tmp_path / "old", flat, counts=counts)
     same = fill(tmp_path / "same", flat, counts=counts, source=str(tmp_path / "old"), objectives=["val.task_accuracy"])
-    assert len(same.study.origin.kept) == len(same.trials()) == 4
+    assert len(same.history.origin.kept) == len(same.trials()) == 4
     other = fill(tmp_path / "other", flat, counts=counts, source=str(tmp_path / "old"), fixed={"data.seed": 1})
-    assert other.study.origin.left == {"ran on other data": 4}
+    assert other.history.origin.left == {"ran on other data": 4}
 
 
 def test_the_advice_to_search_further_runs(tmp_path):

@@ -1,0 +1,35 @@
+"""Joins a study, declared or stored, to its kind of workload."""
+
+from pathlib import Path
+
+from recem.analysis.findings import Findings
+from recem.config.metrics import MarginsGiven
+from recem.config.options import RunOptions
+from recem.config.study import StudySpec, workload_name
+from recem.errors import Notify
+from recem.files.folder import Folder
+from recem.kinds import kind_named
+from recem.search.protocols import Request
+from recem.search.resolved import ResolvedStudy
+from recem.store.redaction import RedactedStore
+from recem.store.store import Store
+
+
+def open_store(location: str | Path) -> Store:
+    store = Store.open(location)
+    store.manifest.read_as(kind_named(store.study.workload).declaration)
+    return store
+
+
+def findings_of(store: Store, margin: MarginsGiven = None) -> Findings:
+    """Return the findings of a store from ``open_store`` or from a run, with its secrets hidden."""
+    return kind_named(store.study.workload).findings(RedactedStore(store), margin)
+
+
+def resolve_study(study: StudySpec, options: RunOptions, notify: Notify) -> ResolvedStudy:
+    """Read the data and check the declaration."""
+    kind = kind_named(workload_name(study))
+    folder = Folder(options.out or kind.default_out(study, options))
+    store = Store.find(folder, kind.declaration)
+    stored = store.study if store and isinstance(store.study, kind.declaration) else None
+    return ResolvedStudy(options, folder, kind.workload(Request(study, options, stored, folder.local, notify)))

@@ -1,0 +1,62 @@
+"""Work that a study's trials share, such as feature extraction, spread over the checked nodes."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from recem.execution.placement import Placement
+from recem.execution.ray.cluster import nodes
+from recem.execution.ray.cluster.roster import Roster
+
+_LOOK_SECONDS = 5
+_SHARE_OF_A_GPU = 0.25
+
+
+@dataclass
+class RayPool:
+    roster: Roster
+
+    def slots(self, on_gpu: bool) -> int:
+        usable = [self.roster.alive[node] for node in self.roster.usable]
+        return max(Placement(1, 1, _SHARE_OF_A_GPU * on_gpu).slots(usable), 1)
+
+    def map(self, function: Callable[[Any, Any], Any], shared: Any, parts: Iterable, on_gpu: bool) -> Iterator:
+        # Only the end of a process gives all of its GPU memory back.
+        task = ray.remote(num_cpus=1, num_gpus=_SHARE_OF_A_GPU * on_gpu, max_calls=int(on_gpu))(_call)
+        reference = ray.put(shared)
+        pending: deque[_Chunk] = deque()
+        for part in parts:
+            pending.append(_Chunk(task, (function, reference, part), self.roster))
+            if len(pending) > 2 * self.slots(on_gpu):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+class _Chunk:
+    """A task that may run on any node that had passed its check when it was sent. If all those die, it is sent anew."""
+
+    def __init__(self, task: Any, arguments: tuple, roster: Roster) -> None:
+        self._task = task
+        self._arguments = arguments
+        self._roster = roster
+        self._send()
+
+    def result(self) -> Any:
+        while not ray.wait([self._answer], timeout=_LOOK_SECONDS)[0]:
+            self._roster.refresh()
+            if self._roster.usable and self._roster.alive.keys().isdisjoint(self._nodes):
+                ray.cancel(self._answer)
+                self._send()
+        return nodes.result(self._answer)
+
+    def _send(self) -> None:
+        self._nodes = self._roster.usable or list(self._roster.cpu_precisions.keys() - self._roster.excluded.keys())
+        self._answer = self._task.options(label_selector=nodes.any_of(self._nodes)).remote(*self._arguments)
+
+
+def _call(function: Callable[[Any, Any], Any], shared: Any, part: Any) -> Any:
+    return function(shared, part)
