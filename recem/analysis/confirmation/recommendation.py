@@ -112,14 +112,21 @@ def _plainest(confirmation: Confirmation, objective: Measure, leader: str, usabl
 
 
 def _beats(confirmation: Confirmation, objective: Measure, leader: str, other: str) -> bool:
+    """Return whether the leader can be told apart from another finalist.
+
+    A lead that the search expected counts too. Against a clearly cheaper finalist, it must be the whole margin.
+    """
     ours, theirs = (confirmation.round.expected[label] for label in (leader, other))
     gap = confirmation.between(leader, other, objective.name)
-    least = objective.criterion.worth_a_change(confirmation.of(leader)[objective.name].mean())
+    level = confirmation.of(leader)[objective.name].mean()
+    least = objective.criterion.worth_a_change(level)
+    margin = objective.criterion.margin_at(level)
+    least_lead = margin if is_clearly_cheaper(confirmation.of(other), confirmation.of(leader)) else least
     lead = None
-    if ours.gain and theirs.gain and ours.gain - theirs.gain > least:
+    if ours.gain and theirs.gain and ours.gain - theirs.gain > least_lead:
         lead = Expectation(origin=ours.origin, gain=ours.gain - theirs.gain, deviation=0)
     bet = _bet(gap, lead, least, objective.sign)
-    is_large = objective.sign * gap.mean > objective.criterion.margin_at(confirmation.of(leader)[objective.name].mean())
+    is_large = objective.sign * gap.mean > margin
     return bet.chance >= (LIKELY if lead or is_large else 1 - _FALSE_ALARMS) or (is_large and gap.seeds == 1)
 
 
