@@ -98,7 +98,10 @@ class Table:
         text = self._with_points(column, text)
         number = text.str.fullmatch(r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)")
         if not number.all():
-            raise self.error(column, number.index[~number][0], f"is not a number. {advice}".strip(". "))
+            row = number.index[~number][0]
+            if re.fullmatch(_WITH_COMMA, cells[row]):
+                advice = "A decimal comma needs semicolons between the columns. Or write a decimal point"
+            raise self.error(column, row, f"is not a number. {advice}".strip(". "))
         return _floats(text.str.removeprefix("+")) / np.where(percent, 100, 1)
 
     @cached_property

@@ -75,7 +75,7 @@ class Heading(Text):
 
 
 @dataclass
-class Verdict(Block):
+class Headline(Block):
     """What to do, and in a few words how sure that is."""
 
     text: str

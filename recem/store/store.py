@@ -187,6 +187,8 @@ class Store:
 
     def sample_scores(self, trials: Iterable[str]) -> dict[tuple[str, str], np.ndarray]:
         """By trial and metric, the score of each sample. Only confirm trials keep them."""
+        if "samples" not in self.schemas:
+            return {}
         rows = self.details("samples", trials)
         if "scores" in rows:  # a row per metric, for metrics whose samples may differ
             return {(trial, metric): scores for trial, metric, scores in rows.itertuples(index=False)}

@@ -21,7 +21,7 @@ _ROOM_FOR_LUCK = 1.5
 
 
 @dataclass
-class Verdict:
+class ClaimVerdict:
     text: str
     better: str
     worse: str
@@ -125,7 +125,7 @@ class Confirmation:
         return "undefined" if status == "complete" else status
 
     @cached_property
-    def verdicts(self) -> list[Verdict]:
+    def verdicts(self) -> list[ClaimVerdict]:
         """Holm's correction runs over all of the study's claims that can be tested."""
         claims = [claim for claim in self.store.study.claims if claim["metric"] in self.complete]
         gaps = [self.between(claim["better"], claim["worse"], claim["metric"]) for claim in claims]
@@ -134,15 +134,15 @@ class Confirmation:
             self._allow_for_search(gap, [claim["better"], claim["worse"]], claim["metric"])
         return [self._verdict(claim, gap, len(claims)) for claim, gap in zip(claims, gaps, strict=True)]
 
-    def _verdict(self, claim: dict[str, Any], gap: Difference, family: int) -> Verdict:
+    def _verdict(self, claim: dict[str, Any], gap: Difference, family: int) -> ClaimVerdict:
         measure = self.measure(claim["metric"])
         if gap.shown:
             word = "supported" if measure.sign * gap.mean > 0 else "contradicted"
-            return Verdict(**claim, verdict=word, difference=gap, below_margin=False)
+            return ClaimVerdict(**claim, verdict=word, difference=gap, below_margin=False)
         largest_gain = gap.high if measure.sign > 0 else -gap.low
         has_own_scale = measure.points or measure.declaration.margin is not None
         below_margin = has_own_scale and largest_gain < measure.margin
-        found = Verdict(**claim, verdict="undecided", difference=gap, below_margin=below_margin)
+        found = ClaimVerdict(**claim, verdict="undecided", difference=gap, below_margin=below_margin)
         if not below_margin:
             # A difference near 0 is decided by ruling out the margin.
             size = max(abs(gap.mean), has_own_scale * (measure.margin - measure.sign * gap.mean))

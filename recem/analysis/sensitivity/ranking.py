@@ -19,7 +19,7 @@ from recem.analysis.sensitivity.effects import SURE, Effect, effect_of
 from recem.analysis.sensitivity.estimates import Index
 from recem.analysis.sensitivity.indices import Decomposition, decompose
 from recem.analysis.sensitivity.slices import holding_at
-from recem.analysis.sensitivity.verdict import Verdict
+from recem.analysis.sensitivity.verdict import RankingVerdict
 from recem.analysis.surrogate.factors import Factor, encode, sample, with_gates
 from recem.analysis.surrogate.fit import Fit, SmoothFit
 from recem.analysis.surrogate.mixture import MixedFit
@@ -79,7 +79,7 @@ class Sensitivity:
         """The part that advice rests on."""
         return self.working if self.working and self.working.effects else self
 
-    def judged(self, found: Verdict) -> "Sensitivity":
+    def judged(self, found: RankingVerdict) -> "Sensitivity":
         return replace(
             self, verdict=found.word, reason=found.reason, needed=found.needed, seeds_needed=found.seeds_needed
         )
@@ -219,7 +219,7 @@ class _Trials:
         if few := verdict.too_few(within or self.factors, data):
             return found.judged(few)
         if np.ptp(values) <= 1e-12 * np.abs(values).max():
-            return found.judged(Verdict("no_effect", "every trial gave the same value"))
+            return found.judged(RankingVerdict("no_effect", "every trial gave the same value"))
         rng = np.random.default_rng(0)
         fit = fit or SmoothFit(self.factors, data, rng, brief)
         factors = within or self.factors

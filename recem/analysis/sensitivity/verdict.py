@@ -26,7 +26,7 @@ _MOST_TRIALS_TO_ASK = 10_000
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RankingVerdict:
     word: Literal["ranked", "no_effect", "inconclusive"]
     reason: str
     needed: int | None = None
@@ -35,7 +35,7 @@ class Verdict:
     """And on how many seeds each, where more configurations alone would not do."""
 
 
-def too_few(factors: list[Factor], data: Observations) -> Verdict | None:
+def too_few(factors: list[Factor], data: Observations) -> RankingVerdict | None:
     if is_replicated_grid(factors, data) or len(data) >= max(_LEAST_CONFIGURATIONS, len(factors) + 3):
         return None
     tried = "1 configuration is" if len(data) == 1 else f"{len(data)} configurations are"
@@ -55,7 +55,7 @@ def is_replicated_grid(factors: list[Factor], data: Observations) -> bool:
     return data.degrees >= 2 and cells is not None and cells <= _tried(data)
 
 
-def judge(fit: Fit, bound: float) -> Verdict:
+def judge(fit: Fit, bound: float) -> RankingVerdict:
     """``bound`` is on the largest effect, in margins."""
     data = fit.data
     count = len(fit.unit)
@@ -69,9 +69,9 @@ def judge(fit: Fit, bound: float) -> Verdict:
         detected = evidence > _EVIDENCE and (count >= 24 or r2 > 0.7)
         fits = r2 >= _LEAST_EXPLAINED * (0.4 if fit.ceiling is None else fit.ceiling)
     if bound < 1:
-        return Verdict("no_effect", "every effect is shown to be smaller than the margin")
+        return RankingVerdict("no_effect", "every effect is shown to be smaller than the margin")
     if detected and fits:
-        return Verdict("ranked", "the settings predict configurations that were held out")
+        return RankingVerdict("ranked", "the settings predict configurations that were held out")
     reason = "an effect as large as the margin is neither shown nor ruled out"
     if detected or differ:
         reason = "the configurations differ, but the surrogate cannot yet say which settings cause it"
@@ -82,18 +82,18 @@ def judge(fit: Fit, bound: float) -> Verdict:
     return _inconclusive(reason, fit.factors, data, max(needed, enough(len(fit.factors))))
 
 
-def _inconclusive(reason: str, factors: list[Factor], data: Observations, needed: float) -> Verdict:
+def _inconclusive(reason: str, factors: list[Factor], data: Observations, needed: float) -> RankingVerdict:
     """``needed`` counts configurations, each on as many seeds as so far."""
     cells = _cells(factors)
     most = len(cells) if cells else _MOST_TO_ASK
     if needed <= most:
-        return Verdict("inconclusive", reason, min(2 ** math.ceil(math.log2(needed)), most))
+        return RankingVerdict("inconclusive", reason, min(2 ** math.ceil(math.log2(needed)), most))
     if cells and data.degrees >= 2 and _configurations_differ(data):  # the whole grid then needs no predicting
-        return Verdict("inconclusive", reason, most)
+        return RankingVerdict("inconclusive", reason, most)
     trials = len(data.values) / len(data) * needed
     if trials > _MOST_TRIALS_TO_ASK and (cells is None or math.isinf(trials)):
-        return Verdict("inconclusive", reason)
-    return Verdict("inconclusive", reason, most, max(math.ceil(trials / most), 2))
+        return RankingVerdict("inconclusive", reason)
+    return RankingVerdict("inconclusive", reason, most, max(math.ceil(trials / most), 2))
 
 
 def _configurations_differ(data: Observations) -> bool:

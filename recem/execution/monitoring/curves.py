@@ -1,6 +1,5 @@
 """Learning curves while they grow: who is told of them, and the TensorBoard files."""
 
-import struct
 import tempfile
 import time
 from collections.abc import Callable
@@ -8,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from recem.errors import Notify
 from recem.files.folder import Folder
@@ -66,7 +65,7 @@ class Listeners:
 class TensorBoardFiles:
     """``tensorboard/TRIAL/`` in the store. A remote store gets a trial's file when the trial ends.
 
-    tensorboardX's own writer would keep a thread and a file open for each running trial, and sync at each flush.
+    TensorBoard's own writer would keep a thread and a file open for each running trial, and sync at each flush.
     """
 
     def __init__(self, store: Folder) -> None:
@@ -79,13 +78,13 @@ class TensorBoardFiles:
         self._begun.discard(spec.trial_id)
 
     def report(self, spec: TrialSpec, reports: list[Report]) -> None:
-        records = [_record(report) for report in reports]
-        if spec.trial_id not in self._begun:
-            self._begun.add(spec.trial_id)
-            self._file(spec).parent.mkdir(parents=True, exist_ok=True)
-            self._file(spec).write_bytes(_record(None))
-        with self._file(spec).open("ab") as file:
-            file.writelines(records)
+        is_begun = spec.trial_id in self._begun
+        self._begun.add(spec.trial_id)
+        self._file(spec).parent.mkdir(parents=True, exist_ok=True)
+        opening = [] if is_begun else [Event(wall_time=time.time(), file_version="brain.Event:2")]
+        with self._file(spec).open("ab" if is_begun else "wb") as file:
+            for event in [*opening, *map(_event, reports)]:
+                RecordWriter(file).write(event.SerializeToString())
 
     def end(self, spec: TrialSpec, outcome: Outcome) -> None:
         if spec.trial_id in self._begun and not self._store.local:
@@ -104,13 +103,6 @@ def _name(spec: TrialSpec) -> str:
     return f"tensorboard/{spec.trial_id}/{_EVENTS}"
 
 
-def _record(report: Report | None) -> bytes:
-    """An event in TFRecord's frame. Without a report, the one that opens a file."""
-    if report is None:
-        event = Event(wall_time=time.time(), file_version="brain.Event:2")
-    else:
-        values = [Summary.Value(tag=name, simple_value=value) for name, value in report.named_values.items()]
-        event = Event(wall_time=time.time(), step=report.epoch, summary=Summary(value=values))
-    content = event.SerializeToString()
-    length = struct.pack("<Q", len(content))
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, content))
+def _event(report: Report) -> Event:
+    values = [Summary.Value(tag=name, simple_value=value) for name, value in report.named_values.items()]
+    return Event(wall_time=time.time(), step=report.epoch, summary=Summary(value=values))

@@ -16,10 +16,10 @@ from recem.report.document import (
     Command,
     Document,
     Figure,
+    Headline,
     Notice,
     Table,
     Text,
-    Verdict,
 )
 from recem.report.sections.answer import marks_of
 from recem.report.sections.sensitivity import MOST_PANELS, SHARES
@@ -72,16 +72,16 @@ def _add_answer(document: Document, found: SideBySide, scale: Scale) -> None:
     apart = [name for name in names if not found.safe_in_all[name]]
     texts = [sentences.direction_sentence(scale)]
     if not names:
-        verdict = Verdict("No shared values can be given", "No shared setting is shown to matter", "none")
+        verdict = Headline("No shared values can be given", "No shared setting is shown to matter", "none")
     elif len(apart) == len(names):
-        verdict = Verdict("Tune each case by itself", "No value is shown to suit all", "unsure")
+        verdict = Headline("Tune each case by itself", "No value is shown to suit all", "unsure")
     else:
         which = (
             "every setting that matters"
             if not apart
             else f"{len(names) - len(apart)} of the {len(names)} settings that matter"
         )
-        verdict = Verdict(f"One choice suits all studies for {which}", "Estimated, not tested", "unsure")
+        verdict = Headline(f"One choice suits all studies for {which}", "Estimated, not tested", "unsure")
         texts.append("To use one configuration everywhere, keep to the values that are safe in all, and test it.")
     if apart:
         texts.append(f"No value is shown to be safe in all for {listed(said(labels, apart))}.")

@@ -23,10 +23,10 @@ from recem.report.document import (
     Bullets,
     Command,
     Document,
+    Headline,
     Notice,
     Table,
     Text,
-    Verdict,
 )
 from recem.report.sections import checks as check_sections
 from recem.report.sections import listings
@@ -87,12 +87,12 @@ def _values_to_set(findings: TableFindings, found: Sensitivity) -> Point:
     return {name: best[name] for name in names if name in active}
 
 
-def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Verdict:
+def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Headline:
     if not values:
         if found.verdict != "no_effect":
-            return Verdict("No answer yet", "The trials cannot tell", "none")
+            return Headline("No answer yet", "The trials cannot tell", "none")
         where = "where training works" if found.failures else "in these ranges"
-        return Verdict(f"Any values will do {where}", "No setting matters", "sure")
+        return Headline(f"Any values will do {where}", "No setting matters", "sure")
     action = f"Set the {len(values)} settings that matter"
     if len(values) <= _MOST_IN_A_HEADLINE:
         texts = [
@@ -102,7 +102,7 @@ def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Verdict:
             for name, value in values.items()
         ]
         action = f"Set {listed(texts)}"
-    return Verdict(
+    return Headline(
         action, "Rough estimate, not tested" if sentences.roughness(found) else "Estimated, not tested", "unsure"
     )
 

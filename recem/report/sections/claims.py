@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from recem.analysis.advice.commands import rerun_command
-from recem.analysis.confirmation.comparison import Verdict
+from recem.analysis.confirmation.comparison import ClaimVerdict
 from recem.analysis.findings import Findings
 from recem.errors import counted, listed
 from recem.report.document import CLAIMS, MISSING, Command, Document, Table, Text
@@ -18,13 +18,13 @@ _MOST_SEEDS_TO_SUGGEST = 100
 """One claim that is nearly a tie would otherwise set the cost of deciding all the others."""
 
 
-def tally(findings: Findings, verdicts: list[Verdict]) -> str:
+def tally(findings: Findings, verdicts: list[ClaimVerdict]) -> str:
     found = Counter(verdict.verdict for verdict in verdicts)
     counts = listed([f"{found[word]} {word}" for word in ("supported", "contradicted", "undecided")])
     return f"Of {counted(len(verdicts), 'claim')}: {counts}. This holds for {findings.setting}."
 
 
-def decided(verdicts: list[Verdict], labels: Labels) -> list[str]:
+def decided(verdicts: list[ClaimVerdict], labels: Labels) -> list[str]:
     sentences = [f"{v.verdict.title()}: {v.text}." for v in verdicts if v.verdict != "undecided"]
     margins = Counter(Scale.of(labels, v.metric).margin_text for v in verdicts if v.below_margin)
     for margin, count in margins.items():
@@ -80,7 +80,7 @@ def seeds_to_suggest(needed: list[int | None]) -> list[int]:
     return [seeds for seeds in needed if seeds and seeds <= _MOST_SEEDS_TO_SUGGEST]
 
 
-def _seeds_text(verdict: Verdict) -> str:
+def _seeds_text(verdict: ClaimVerdict) -> str:
     if verdict.sample_too_small:
         return "none: too few samples"
     if verdict.seeds_needed is None:

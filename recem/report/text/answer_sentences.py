@@ -11,48 +11,48 @@ from recem.config.metrics import on_test
 from recem.config.space import searched_point
 from recem.config.study import DEFAULTS_LABEL
 from recem.errors import counted, duration, listed
-from recem.report.document import Verdict
+from recem.report.document import Headline
 from recem.report.text.labels import Labels, said
 from recem.report.text.wording import Scale, exact_text, significant
 
 _MOST_IN_A_HEADLINE = 2
 
 
-def verdict(findings: Findings, labels: Labels) -> Verdict:
+def verdict(findings: Findings, labels: Labels) -> Headline:
     if findings.state == "empty":
-        return Verdict("No answer yet", "No trials", "none")
+        return Headline("No answer yet", "No trials", "none")
     if findings.state == "failed":
-        return Verdict("No answer", "No trial worked", "none")
+        return Headline("No answer", "No trial worked", "none")
     found = _verdict(findings, labels)
     if findings.state == "unfinished" and findings.recommendation:
         return replace(found, standing=f"Provisional: {found.aside}", tone="unsure")
     return found
 
 
-def _verdict(findings: Findings, labels: Labels) -> Verdict:
+def _verdict(findings: Findings, labels: Labels) -> Headline:
     found = findings.recommendation
     if found is None:
-        return Verdict("Keep the defaults for now", "Nothing is confirmed yet", "none")
+        return Headline("Keep the defaults for now", "Nothing is confirmed yet", "none")
     if found.label == findings.reference:
         if found.reason == "reference lacks score":
-            return Verdict("Nothing can be recommended", "No configuration works", "none")
+            return Headline("Nothing can be recommended", "No configuration works", "none")
         if found.label in found.breaches:
-            return Verdict(f"Keep {_base(findings)} for now", "Requirements not met", "none")
+            return Headline(f"Keep {_base(findings)} for now", "Requirements not met", "none")
         nearest = nearest_rival(findings, found)
         result = _result(findings, nearest, findings.objective.name) if nearest else None
         if nearest and result and _may_be_better(findings, nearest, result):
-            return Verdict(f"Keep {_base(findings)} for now", f"Undecided: {nearest} may be better", "unsure")
-        return Verdict(f"Keep {_base(findings)}", "Nothing better was found", "unsure")
+            return Headline(f"Keep {_base(findings)} for now", f"Undecided: {nearest} may be better", "unsure")
+        return Headline(f"Keep {_base(findings)}", "Nothing better was found", "unsure")
     action = _action(findings, found, labels)
     if found.reason == "reference lacks score":
-        return Verdict(action, "Needed for training to work", "unsure")
+        return Headline(action, "Needed for training to work", "unsure")
     if found.reason == "reference breaks requirement":
-        return Verdict(action, "Needed to meet the requirements", "unsure")
+        return Headline(action, "Needed to meet the requirements", "unsure")
     if (test := _on_test(findings, found.label)) and test.is_shown_worse:
-        return Verdict(action, "Doubtful: worse on test data", "none")
+        return Headline(action, "Doubtful: worse on test data", "none")
     if found.gaps[found.label].shown:
-        return Verdict(action, "The gain is confirmed", "sure")
-    return Verdict(action, "Best bet: the gain is not certain", "unsure")
+        return Headline(action, "The gain is confirmed", "sure")
+    return Headline(action, "Best bet: the gain is not certain", "unsure")
 
 
 def _may_be_better(findings: Findings, label: str, result: Result) -> bool:

@@ -14,7 +14,7 @@ from recem import InputError, Uniform
 from recem.analysis.advice.finalists import finalists
 from recem.analysis.confirmation.paired import Difference, seeds_to_resolve
 from recem.analysis.confirmation.recommendation import _bet
-from recem.analysis.findings import Findings
+from recem.api.workloads import findings_of, open_store
 from recem.config.requirements import Requirement, checked_requirements, overlaid
 from recem.store.history import Expectation
 from recem.store.store import Store
@@ -36,7 +36,7 @@ def study_of(train=hills, **changes):
 
 def findings_after(study, out, **keywords):
     run_here(study, out, **COUNTS | keywords)
-    return Findings(Store.open(out))
+    return findings_of(open_store(out))
 
 
 def test_an_untried_optimum_is_confirmed_and_its_gain_explained(tmp_path):
@@ -122,7 +122,7 @@ def test_requirements_are_read_and_overlaid():
 def test_a_released_study_keeps_its_scores_and_does_not_buy_its_gain_with_concept_accuracy(tmp_path):
     """The archive has the reference study on WBCAtt that commit 3f0e39c published, with the summary that it gave."""
     shutil.unpack_archive(ROOT / "tests/released/version2-wbcatt.zip", tmp_path)
-    findings = Findings(Store.open(tmp_path / "sensitivity-wbcatt"))
+    findings = findings_of(open_store(tmp_path / "sensitivity-wbcatt"))
     found = findings.recommendation
     assert [breach.requirement.metric for breach in found.breaches["finalist 2"]] == ["val.concept_accuracy"]
     released = json.loads((tmp_path / "sensitivity-wbcatt/released-summary.json").read_text())

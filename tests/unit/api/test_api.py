@@ -123,7 +123,7 @@ def test_a_users_text_stays_text_in_a_notebook(tmp_path):
 @pytest.mark.parametrize("name", recem.__all__)
 def test_a_public_name_has_a_type_and_an_example_that_runs(name):
     public = getattr(recem, name)
-    assert f" {name}" in (ROOT / "recem/__init__.py").read_text().partition("__version__")[0]
+    assert f" {name}" in (ROOT / "recem/__init__.py").read_text().partition("__all__ = ")[0]
     if inspect.isclass(public) and issubclass(public, Exception):
         return
     assert ">>> " in public.__doc__

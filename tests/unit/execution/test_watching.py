@@ -1,5 +1,6 @@
 """Running trials: what is shown of them, and what happens to one that falls silent."""
 
+import json
 import time
 from contextlib import closing
 from datetime import timedelta
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from functions import FEW, bowl, function_study, row_of, run_here
-from helpers import make_trial, scalars, status_of, wait_for
+from helpers import finish, make_trial, scalars, start, wait_for
 
 from recem import InputError
 from recem.api.progress import progress_line, trial_lines
@@ -79,21 +80,24 @@ def test_the_timeout_counts_from_the_last_progress(watched):
 
 
 def test_in_this_process_a_hung_trial_is_ended_retried_and_stored(tmp_path, monkeypatch):
-    calls, hangs = [], []
+    calls, hangs = tmp_path / "calls", tmp_path / "hangs"
+    calls.mkdir()
+    hangs.mkdir()
     # Only a trial that hangs moves the clock, so a slow machine times nothing out.
-    monkeypatch.setattr("recem.execution.local.Activity", partial(Activity, clock=lambda: 2 * len(hangs)))
+    monkeypatch.setattr("recem.execution.local.Activity", partial(Activity, clock=lambda: 2 * len([*hangs.iterdir()])))
 
     def train(config, trial):
-        calls.append(trial.seed)
-        if len(calls) in (1, 3, 4):
+        call = len([*calls.iterdir()]) + 1  # a variable would be put back after each trial
+        (calls / str(call)).touch()
+        if call in (1, 3, 4):
             try:
-                hangs.append(trial.seed)
+                (hangs / str(call)).touch()
                 time.sleep(600)
             except Exception:
                 time.sleep(600)
         return bowl(config, trial)
 
-    trials = run_here(function_study(train=train), tmp_path, timeout="1s", **FEW)
+    trials = run_here(function_study(train=train), tmp_path / "study", timeout="1s", **FEW)
     assert trials[["status", "attempts"]].to_numpy().tolist() == [["complete", 2], ["failed", 2], ["complete", 1]]
     assert "no progress for 1 s (--timeout). That ended 2 attempts." in trials["error"][1]
 
@@ -116,15 +120,16 @@ def test_a_timeout_needs_its_unit():
             parse_timeout(wrong)
 
 
-def test_status_and_tensorboard_follow_a_trial_in_this_process(tmp_path, cli):
+def test_status_and_tensorboard_follow_a_trial_in_this_process(tmp_path):
     def running():
-        return [trial for trial in status_of(cli, tmp_path)["running_trials"] if trial["epoch"]]
+        status = json.loads(finish(start("status", tmp_path, "--json")))
+        return [trial for trial in status["running_trials"] if trial["epoch"]]
 
     def train(config, trial):
         trial.report(6, loss=0.5)
         trial.report(7, loss=0.25, **{"test.accuracy": 1})
         assert wait_for(running, timeout=60)[0]["values"] == {"loss": 0.25}
-        assert "training, epoch 7, loss 0.25" in cli("status", tmp_path)[1]
+        assert "training, epoch 7, loss 0.25" in finish(start("status", tmp_path))
         assert scalars(tmp_path / "tensorboard/explore-00000-s0") == {"loss": {6: 0.5, 7: 0.25}}
         return {"val.accuracy": 1}
 

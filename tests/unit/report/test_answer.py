@@ -15,21 +15,19 @@ from stores import fill, scored
 import recem
 from recem import Choice, Log, Metric, Study, Uniform
 from recem.analysis.advice.attribution import Change
-from recem.api.workloads import findings_of
 from recem.concept.metrics.declarations import CONCEPT_METRICS
+from recem.concept.report.labels import VOCABULARY
 from recem.concept.settings import DEFAULTS, LABELS
 from recem.records import Outcome
 from recem.report.document import ANSWER, FINDINGS, Table
-from recem.report.pages.study import study_report
 from recem.report.render.writing import render
 from recem.report.sections.answer import _changes
 from recem.report.sections.claims import seeds_to_suggest
-from recem.report.text.labels import _metric_words, in_words
-from recem.store.store import Store
+from recem.report.text.labels import in_words
 
 
 def document_of(out):
-    return study_report(findings_of(Store.open(out)))
+    return recem.open_study(out)._document
 
 
 def text_of(document, section=None):
@@ -218,7 +216,7 @@ def test_a_tuned_comparison_lists_a_value_that_one_model_alone_has(tmp_path):
     ],
 )
 def test_a_metric_on_a_shifted_set_names_that_set(name, label):
-    assert _metric_words(replace(CONCEPT_METRICS[name.partition(".")[2]], name=name)) == label
+    assert VOCABULARY.metric(replace(CONCEPT_METRICS[name.partition(".")[2]], name=name)) == label
 
 
 def test_a_near_tie_does_not_set_the_seeds_that_are_suggested():

@@ -42,9 +42,14 @@ def test_a_search_is_ranked_confirmed_and_reproducible(tmp_path, report):
     ((other, cost),) = re.findall(r"Those values leave (.+?) up to (\S+)", page)
     assert (other, float(cost)) == ("validation concept loss under corrections", pytest.approx(0.04, abs=0.003))
     shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=shutil.ignore_patterns("report"))
-    program = (
-        "import sys, recem.cli.app as a; a.app(standalone_mode=False); assert not {'torch', 'ray'} & {*sys.modules}"
-    )
+    program = """
+import sys
+from recem.cli import main
+try:
+    main()
+finally:
+    assert not {"torch", "ray"} & {*sys.modules}
+"""
     subprocess.run([sys.executable, "-c", program, "report", tmp_path / "b"], check=True)
     for file in (tmp_path / "a/report").rglob("*.*"):
         assert file.read_bytes() == (tmp_path / "b" / file.relative_to(tmp_path / "a")).read_bytes(), file

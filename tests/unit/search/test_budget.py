@@ -11,6 +11,7 @@ from recem import Choice, InputError, Log, Uniform
 from recem.api.workloads import resolve_study
 from recem.config.budget import Budget
 from recem.config.options import RunOptions
+from recem.function.runner import FunctionRunner
 from recem.search import sampler
 from recem.search.budget.allocation import fitted, least_trials, shape_of
 from recem.search.budget.timing import Pace
@@ -51,12 +52,12 @@ def test_the_phases_are_sized_to_the_budget(tmp_path, keywords, trials):
 @pytest.mark.parametrize("pinned", [{}, {"explore": 9}, {"optimize": 7}, {"seeds": 5}, {"confirm_seeds": 4}])
 def test_every_budget_from_the_least_is_spent_and_never_passed(tmp_path, goal, pinned):
     options = RunOptions([], out=str(tmp_path), goal=goal, counts=pinned)
-    study = resolve_study(function_study(), options, print).start().study
-    shape = shape_of(study)
-    for budget in range(int(least_trials(study, shape, set(pinned))), 300):
-        study.counts = fitted(study, shape, set(pinned), budget)
-        assert sum(study.planned().values()) in range(budget - study.counts.seeds + 1, budget + 1)
-        assert pinned.items() <= dict(study.counts).items()
+    manifest = resolve_study(function_study(), options, print).start().manifest
+    shape = shape_of(manifest)
+    for budget in range(int(least_trials(manifest.study, shape, set(pinned))), 300):
+        manifest.record_counts(fitted(manifest.study, shape, set(pinned), budget))
+        assert sum(manifest.planned().values()) in range(budget - manifest.counts.seeds + 1, budget + 1)
+        assert pinned.items() <= dict(manifest.counts).items()
 
 
 def test_a_comparison_spends_its_budget_on_seeds(tmp_path):
@@ -94,19 +95,27 @@ def timed(monkeypatch):
     """A study whose trials move a clock, in place of taking time."""
     state = SimpleNamespace(now=0.0, seconds=10.0, kill_at=np.inf)
     fake = SimpleNamespace(monotonic=lambda: state.now)
-    for module in ("store.clock", "workloads.facts", "function.runner"):
-        monkeypatch.setattr(f"recem.{module}.time", fake)
+    monkeypatch.setattr(clock, "time", fake)
     start = clock.Clock.__init__
     monkeypatch.setattr(clock.Clock, "__init__", lambda own, folder, before, _: start(own, folder, before, state.now))
     monkeypatch.setattr(sampler, "_MOST_SUGGESTIONS_BY_GP", 0)
 
-    def train(config, trial):
-        state.now += state.seconds * (1 + trial.final)  # confirm costs more than the study expects
+    run_trial = FunctionRunner.run
+
+    def run_slowly(runner, spec, inputs, context):
+        """The function itself cannot move the clock, since its variables are put back after each trial."""
+        outcome = run_trial(runner, spec, inputs, context)
+        outcome.facts["seconds"] = state.seconds * (1 + spec.final)  # confirm costs more than the study expects
+        state.now += outcome.facts["seconds"]
         if state.now > state.kill_at:
             raise Killed
+        return outcome
+
+    def train(config, trial):
         return {"val.accuracy": 1 - config["lr"] + np.random.default_rng(trial.seed).normal(0, 0.01)}
 
-    state.run = lambda out, **keywords: run_here(function_study(train=train), out, allow_code_change=True, **keywords)
+    monkeypatch.setattr(FunctionRunner, "run", run_slowly)
+    state.run = lambda out, **keywords: run_here(function_study(train=train), out, **keywords)
     return state
 
 

@@ -12,11 +12,9 @@ from functions import function_study
 import recem
 from recem.api.progress import LineWatcher
 from recem.api.workloads import resolve_study
-from recem.concept.training.distributed import DistContext
 from recem.config.options import RunOptions
-from recem.runtime.devices import CPU
 from recem.search.driver import run_study
-from recem.search.protocols import TrialContext
+from recem.search.protocols import Slot, TrialContext
 from recem.search.trials import TrialResult
 from recem.store.store import Store
 
@@ -30,8 +28,8 @@ def run_in_any_order(study, out, luck, slots=3, most=None, **keywords):
 
     def run(coordinator, workload):
         rng = random.Random(luck)
-        runner = workload.runner(coordinator.store.study)
-        context = TrialContext(DistContext(CPU), None, lambda report: None)
+        runner = workload.runner(coordinator.store.manifest)
+        context = TrialContext(Slot("cpu"), None, lambda report: None)
         coordinator.slots = slots
         running = []
         while running or not coordinator.exhausted:

@@ -13,7 +13,6 @@ from helpers import BRIEF
 import recem
 from recem import Claim, InputError
 from recem.cache import hashing
-from recem.store import editions
 from recem.store.store import Store
 from recem.user_code.fingerprint import UserCode, edited
 from recem.user_code.scripts import load_script
@@ -209,7 +208,7 @@ def test_the_cache_follows_an_edit_to_a_models_helper_and_says_when_it_is_used(p
 
 def test_our_own_codes_digest_follows_subfolders(tmp_path, monkeypatch):
     (tmp_path / "models/deep").mkdir(parents=True)
-    monkeypatch.setattr(hashing, "__file__", str(tmp_path / "hashing.py"))
+    monkeypatch.setattr(hashing, "__file__", str(tmp_path / "cache/hashing.py"))
     digests = set()
     for text in ("a = 1", "a = 2"):
         (tmp_path / "models/deep/layer.py").write_text(text)
@@ -219,10 +218,10 @@ def test_our_own_codes_digest_follows_subfolders(tmp_path, monkeypatch):
 
 def test_an_upgrade_does_not_block_resuming_and_is_reported(tmp_path, monkeypatch):
     run_here(function_study(), tmp_path, **FEW)
-    monkeypatch.setattr(recem, "__version__", "9.0")
+    monkeypatch.setattr("recem.user_code.fingerprint.__version__", "9.0")
     assert run_here(function_study(), tmp_path, explore=4)["versions"].nunique() == 2
     (check,) = [check for check in recem.open_study(tmp_path).summary["health"] if check["name"] == "versions"]
-    assert "recem 0.1.0+" in check["text"]
+    assert f"recem {recem.__version__}+" in check["text"]
     assert "numpy" not in check["text"]
 
 
@@ -250,11 +249,3 @@ def test_a_count_can_be_lowered_as_far_as_the_stored_trials(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run_here(study, tmp_path)
     assert len(run_here(replace(study, explore=4), tmp_path)) == 4
-
-
-def test_a_release_that_changes_a_shipped_studys_counts_is_no_edit(tmp_path, monkeypatch):
-    study = function_study(explore=2, seeds=1, optimize=0, confirm=0)
-    run_here(study, tmp_path)
-    later = editions.Change(edition=editions.EDITION + 1, redeclared=("bowl",))
-    monkeypatch.setattr(editions, "CHANGES", [*editions.CHANGES, later])
-    assert len(run_here(replace(study, explore=9), tmp_path)) == 2

@@ -83,17 +83,24 @@ def test_other_content_has_another_fingerprint():
 
 
 @pytest.mark.parametrize(
-    ("cells", "numbers"),
+    ("separator", "cells", "numbers"),
     [
-        ('"1,5"\n"2,250"', [1.5, 2.25]),
-        ('"1,234.5"\n7', [1234.5, 7]),
-        ('"1.234,5"\n−7', [1234.5, -7]),
-        ("85%\n1e-3", [0.85, 0.001]),
+        (";", ["1,5", "2,250"], [1.5, 2.25]),
+        (",", ['"1,234.5"', "7"], [1234.5, 7]),
+        (";", ["1.234,5", "−7"], [1234.5, -7]),
+        (",", ["85%", "1e-3"], [0.85, 0.001]),
     ],
 )
-def test_numbers(tmp_path, cells, numbers):
-    (tmp_path / "t.csv").write_text(f"x\n{cells}")
+def test_numbers(tmp_path, separator, cells, numbers):
+    (tmp_path / "t.csv").write_text("".join(f"{cell}{separator}a\n" for cell in ["x", *cells]))
     assert read_table(tmp_path / "t.csv", ["x"]).numbers("x").tolist() == numbers
+
+
+@pytest.mark.parametrize("cell", ["64,32", "1.234,5"])
+def test_a_comma_is_no_decimal_mark_where_commas_separate(tmp_path, cell):
+    (tmp_path / "t.csv").write_text(f'x,y\n"{cell}",a')
+    with pytest.raises(InputError, match=f"row 2, column 'x': '{cell}' is not a number. A decimal comma needs"):
+        read_table(tmp_path / "t.csv", ["x"]).numbers("x")
 
 
 @pytest.mark.parametrize(

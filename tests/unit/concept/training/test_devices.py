@@ -66,7 +66,7 @@ def test_the_store_waits_as_long_as_the_process_group(monkeypatch):
     given = {}
     monkeypatch.setattr(dist, "init_process_group", lambda backend, **options: given.update(options, backend=backend))
     store = dist.HashStore()
-    DistContext(torch.device("cuda", 0)).join(store)
+    devices.join_group(store, "cuda:0")
     assert given["backend"] == "nccl"
     assert store.timeout == given["timeout"] > timedelta(days=1)
 

@@ -169,9 +169,11 @@ def test_training_and_predicting_need_neither_ray_nor_deepspeed(tmp_path):
 import sys
 sys.modules.update(ray=None, deepspeed=None, optuna=None)
 from helpers import TINY, digits
-from recem.cli.app import app
+from contextlib import suppress
+from recem.cli import main
 import recem
-app(["train", "--json", "--out", {str(tmp_path)!r}, *TINY], standalone_mode=False)
+with suppress(SystemExit):
+    main(["train", "--json", "--out", {str(tmp_path)!r}, *TINY])
 assert recem.load({str(tmp_path)!r}).predict(digits().splits["val"].inputs[0])
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT / "tests")
