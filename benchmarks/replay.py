@@ -20,6 +20,7 @@ from types import SimpleNamespace
 import optuna
 import pandas as pd
 from grids import Grid
+from optuna.distributions import IntDistribution
 from problems import FLAT, IDLE_SETTINGS, MOSTLY_IDLE, SYNTHETIC, of_grid
 
 import recem
@@ -90,17 +91,29 @@ def by_recem(problem, repeat, slots, keywords):
 
 
 def by_optuna(problem, repeat, slots, sampler):
-    """As it comes, taking the best trial."""
+    """Start from the defaults, search a choice among numbers in their order, and take the best trial."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=sampler(seed=repeat), direction="minimize" if problem.minimize else "maximize")
+    ordered = {name: sorted(span.values) for name, span in problem.space.items() if is_choice_of_numbers(span)}
     distributions = {name: distribution(span) for name, span in problem.space.items()}
+    distributions |= {name: IntDistribution(0, len(values) - 1) for name, values in ordered.items()}
+
+    def config_of(params):
+        return params | {name: values[params[name]] for name, values in ordered.items()}
+
+    positions = {name: values.index(problem.defaults[name]) for name, values in ordered.items()}
+    study.enqueue_trial(problem.defaults | positions)
     running = deque()
     for number in range(TUNING_TRIALS):
         while len(running) < slots and number + len(running) < TUNING_TRIALS:
             running.append(study.ask(distributions))
         trial = running.popleft()
-        study.tell(trial, problem.observe(trial.params, [number, repeat]))
-    return study.best_params, {"trials": TUNING_TRIALS}
+        study.tell(trial, problem.observe(config_of(trial.params), [number, repeat]))
+    return config_of(study.best_params), {"trials": TUNING_TRIALS}
+
+
+def is_choice_of_numbers(span):
+    return isinstance(span, recem.Choice) and not any(isinstance(value, str) for value in span.values)
 
 
 @cache
