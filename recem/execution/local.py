@@ -80,11 +80,9 @@ class _LocalTrials:
         self.listeners = Listeners({"TensorBoard files": TensorBoardFiles(coordinator.store.folder)}, notify)
 
     def run(self, spec: TrialSpec) -> TrialResult:
-        outcome = None
-        attempts = 0
-        while outcome is None:
+        attempts = 1
+        while (outcome := self._attempt(spec)) is None:
             attempts += 1
-            outcome = self._attempt(spec)
         if outcome.status == "failed" and not (outcome.misused or outcome.refusal):
             self._notify(f"Trial {spec.trial_id} failed: {outcome.error}")
         self.listeners.end(spec, outcome)

@@ -11,8 +11,7 @@ import torch
 from torch import distributed
 
 from recem.errors import UnusableGpu
-from recem.runtime import machine
-from recem.runtime.machine import installed_gpus
+from recem.runtime.machine import cpu_precision, installed_gpus
 
 CPU = torch.device("cpu")
 _PATIENCE = timedelta(days=7)  # followers wait while another trial trains a shared stage
@@ -48,7 +47,7 @@ def fast_precision(gpu: bool) -> str:
     """Return bf16 where the processor has instructions for it. Emulated, it is slower than fp32."""
     if gpu:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    return machine.cpu_precision()
+    return cpu_precision()
 
 
 def unseen_gpu_warning() -> str | None:

@@ -4,7 +4,7 @@ import ast
 import importlib.util
 import sys
 import sysconfig
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
@@ -33,16 +33,16 @@ class SourceFile:
     @cached_property
     def imports(self) -> list[str]:
         """The modules that it may import, also within functions."""
-        return list(self._imports())
-
-    def _imports(self) -> Iterator[str]:
         package = self.module if self.is_package else self.module.rpartition(".")[0]
+        depth = package.count(".") + 1 if package else 0
+        modules = []
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.level <= (package.count(".") + 1 if package else 0):
+                modules += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.level <= depth:
                 parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                yield from (f"{parent}.{alias.name}" for alias in node.names)
+                modules += [f"{parent}.{alias.name}" for alias in node.names]
+        return modules
 
 
 @lru_cache(maxsize=2**14)
@@ -86,9 +86,7 @@ def _locate(name: str) -> str:
     if name in sys.modules:
         return ""
     folders = None
-    spec = None
-    parts = name.split(".")
-    for part in parts:
+    for part in name.split("."):
         spec = PathFinder.find_spec(part, folders)
         if spec is None:
             return ""

@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections import defaultdict, deque
 from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -127,10 +128,11 @@ class ObjectHashes:
                 self._seen[id(definition)] = definition
                 self._waiting.append(definition)
             return self._label(definition)
-        self.imports.add(getattr(definition, "__module__", None) or "")
+        module = getattr(definition, "__module__", None) or ""
+        self.imports.add(module)
         if isinstance(definition, FunctionType) and hasattr(definition, "__wrapped__"):  # under a library's decorator
             return self._hash(definition.__wrapped__)
-        package = (getattr(definition, "__module__", None) or "").partition(".")[0]  # an upgrade may move it within
+        package = module.partition(".")[0]  # an upgrade may move it within
         return [package, definition.__qualname__]
 
     def _function(self, function: FunctionType) -> list[str]:
@@ -146,10 +148,8 @@ class ObjectHashes:
         place = self._place(function.__globals__.get("__name__"))
         variables = {f"{name}{place}": function.__globals__.get(name) for name in names if name in read}
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            try:
+            with suppress(ValueError):  # not yet assigned
                 variables[f"{name}{place}"] = cell.cell_contents
-            except ValueError:  # not yet assigned
-                continue
         parts = [self._hash(function.__code__), self._hash([function.__defaults__, function.__kwdefaults__])]
         for label, value in variables.items():
             if not label.startswith(("__file__", "__name__")):
@@ -220,6 +220,6 @@ def _chosen_fields(value: Any) -> dict[str, Any]:
     return {f.name: getattr(value, f.name) for f in fields(value) if getattr(value, f.name) is not f.default}
 
 
-def _is_generated(definition: Any) -> bool:
+def _is_generated(function: FunctionType) -> bool:
     """A method that a library wrote for a class, as for a named tuple."""
-    return isinstance(definition, FunctionType) and definition.__globals__.get("__name__", "").startswith("namedtuple")
+    return function.__globals__.get("__name__", "").startswith("namedtuple")

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -19,16 +18,20 @@ from recem.search.trials import TrialSpec
 _EVENTS = "events.out.tfevents.recem"
 
 
-class CurveListener(Protocol):
+class CurveListener:
+    """A receiver of learning curves. It ignores the events whose methods it does not override."""
+
     def start(self, spec: TrialSpec) -> None:
-        """Before each attempt."""
+        """Note that an attempt at a trial begins."""
 
     def report(self, spec: TrialSpec, reports: list[Report]) -> None:
-        """Of epochs that have ended."""
+        """Take the reports of epochs that have ended."""
 
-    def end(self, spec: TrialSpec, outcome: Outcome) -> None: ...
+    def end(self, spec: TrialSpec, outcome: Outcome) -> None:
+        """Note that a trial has ended for good."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Finish up after the study."""
 
 
 class Listeners:
@@ -62,7 +65,7 @@ class Listeners:
                     listener.close()
 
 
-class TensorBoardFiles:
+class TensorBoardFiles(CurveListener):
     """``tensorboard/TRIAL/`` in the store. A remote store gets a trial's file when the trial ends.
 
     TensorBoard's own writer would keep a thread and a file open for each running trial, and sync at each flush.

@@ -1,6 +1,6 @@
 """What passes between the driver and the workers about one attempt at a trial."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from recem.execution.placement import Placement
 from recem.execution.ray.cluster.causes import Process
@@ -18,10 +18,9 @@ class Assignment:
     study: str
     """The start of the names of the study's actors."""
     inputs_key: str
-    avoid: frozenset[str] = field(default_factory=frozenset)
+    avoid: frozenset[str]
     """The ids of the nodes on which it must not run."""
-
-    checks_gpu: bool = False
+    checks_gpu: bool
     """Whether torch must be able to use its GPU."""
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import glob
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -18,17 +19,9 @@ _MOST_FOLDERS = 20
 _MOST_JOINED = 1000
 _MOST_MATCHES = 50
 
-
-def is_file(path: Path) -> bool:
-    with suppress(OSError):  # a name may be too long, or lie in a folder that is closed to us
-        return path.is_file()
-    return False
-
-
-def is_folder(path: Path) -> bool:
-    with suppress(OSError):
-        return path.is_dir()
-    return False
+# Path's own methods raise if a name is too long, or lies in a folder that is closed to us.
+is_file = os.path.isfile
+is_folder = os.path.isdir
 
 
 def paths_among(values: Collection[str], literals: Collection[str] = ()) -> set[Path]:

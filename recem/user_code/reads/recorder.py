@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from importlib.util import source_from_cache
 from pathlib import Path
 
@@ -27,8 +28,9 @@ _OF_THE_MACHINE = re.compile(
 class Recorder:
     def __init__(self, surroundings: Surroundings) -> None:
         self.trace = Trace(surroundings.modules)
-        self._since = surroundings.since
         self._places = Places(surroundings)
+        self._stamped = partial(stamped, folder=self._places.working, since=surroundings.since)
+        self._stamped_once = cache(self._stamped)
         self._named: set[Path] = set()
         self._opened: set[Path] = set()
         """The input files that are followed one by one."""
@@ -38,7 +40,6 @@ class Recorder:
         self._seen_listed: set[str] = set()
         self._written: dict[tuple[Path, str], set[str]] = {}
         self._counted: dict[tuple[str, str, str], int] = {}
-        self._folders: dict[Reading, Reading] = {}
 
     def add_texts(self, values: Collection[str], literals: Collection[str]) -> None:
         """``values`` are the texts in the function's variables and settings, and ``literals`` those in its code."""
@@ -53,9 +54,6 @@ class Recorder:
         found += map(self._of_folder, self._folder_readings())
         return [reading for reading in found if reading.content is not None or reading.is_written]
 
-    def _stamped(self, reading: Reading) -> Reading:
-        return stamped(reading, self._places.working, self._since)
-
     def _of_file(self, path: Path) -> Reading:
         is_certain = path in self._opened or path.suffix in _SELDOM_OUTPUT
         is_written = path.name in self._written.get((path.parent, path.suffix), ())
@@ -67,11 +65,10 @@ class Recorder:
         return reading
 
     def _of_folder(self, reading: Reading) -> Reading:
-        if reading not in self._folders:
-            self._folders[reading] = self._stamped(reading)
         root = self._places.working / reading.name
         written = (folder for folder, suffix in self._written if reading.suffix in ("", suffix))
-        reading = replace(self._folders[reading], is_written=any(folder.is_relative_to(root) for folder in written))
+        is_written = any(folder.is_relative_to(root) for folder in written)
+        reading = replace(self._stamped_once(reading), is_written=is_written)
         if not reading.is_certain and (reading.content is None or reading.is_new):
             self._named.discard(root)
             self._listed.discard(root)

@@ -57,8 +57,7 @@ class SavedArray:
         self._gradient = gradient_of(array)
         self._layout = layout_of(array)
         content = _bytes_of(array)
-        self._size = len(content)
-        self._copy = bytes(content) if room.take(self._size) else None
+        self._copy = bytes(content) if room.take(len(content)) else None
         self.checksum = zlib.crc32(content)
 
     def matches(self, array: Any) -> bool:
@@ -70,7 +69,7 @@ class SavedArray:
         content = _bytes_of(array)
         if self._copy is None:
             return zlib.crc32(content) == self.checksum
-        return len(content) == self._size and self._copy.startswith(content)  # the quickest comparison of bytes
+        return len(content) == len(self._copy) and self._copy.startswith(content)  # the quickest comparison of bytes
 
     def put_back(self) -> bool:
         """Returns whether that was possible."""

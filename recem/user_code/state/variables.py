@@ -1,6 +1,5 @@
 """Finds every variable that a training function can reach through the user's own code."""
 
-import dis
 import importlib
 import inspect
 import sys
@@ -13,7 +12,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from recem.user_code.bytecode import nested_instructions, strings_in
+from recem.user_code.bytecode import names_in, nested_instructions, strings_in
 from recem.user_code.objects import is_own
 from recem.user_code.state import scopes
 from recem.user_code.state.arrays import mapped_file
@@ -135,7 +134,7 @@ class Variables:
         code = function.__code__
         steps = list(nested_instructions(code))
         self._codes.append(code)
-        self._names.update(step.argval for step in steps if step.opcode in dis.hasname)
+        self._names |= names_in(code)
         self._globals_of(function.__globals__).named.append([s.argval for s in steps if s.opname in _OF_GLOBALS])
         self._add(function, Scope(vars(function), f"{function.__name__}.{{}}"))
         if function.__closure__:

@@ -82,14 +82,14 @@ class ServiceClient:
         self.name = name
         self._actor: Any = None
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         until = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < until:
             if self._actor is None:
                 self._actor = _find(self.name)
             try:
                 if self._actor is not None:
-                    return ray.get(getattr(self._actor, method).remote(*arguments))
+                    return ray.get(getattr(self._actor, method).remote(*arguments, **keywords))
             except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):
                 self._actor = None
             except ray.exceptions.RayError as error:

@@ -57,15 +57,11 @@ class CacheActor:
         self._holds.take(key, user)
         return self._cache.size(key)
 
-    async def read(self, key: str, offset: int) -> bytes:
-        """A chunk, or nothing if the file cannot be read."""
+    async def read(self, key: str, offset: int, from_images: bool = False) -> bytes:
+        """Return a chunk of a file in the stage cache or the image cache beside it, or nothing if it is unreadable."""
+        folder = self._cache.folder.with_name("images") if from_images else self._cache.folder
         async with self._turns:
-            return await asyncio.to_thread(_read_chunk, self._cache.folder / key, offset)
-
-    async def read_images(self, key: str, offset: int) -> bytes:
-        """Likewise, from the image cache beside the stages."""
-        async with self._turns:
-            return await asyncio.to_thread(_read_chunk, self._cache.folder.with_name("images") / key, offset)
+            return await asyncio.to_thread(_read_chunk, folder / key, offset)
 
     async def write(self, user: User, offset: int, chunk: list[Any]) -> bool:
         """Add to the trial's partial file. The chunk comes as a reference, which is followed only in its turn."""

@@ -12,6 +12,7 @@ from ray.tune.logger import LoggerCallback
 from ray.util.metrics import Gauge
 
 from recem.errors import InputError
+from recem.execution.monitoring.curves import CurveListener
 from recem.records import Outcome, Progress, Report
 from recem.search.protocols import Workload
 from recem.search.trials import TrialSpec
@@ -28,7 +29,7 @@ def check_callbacks(callbacks: Sequence[Any]) -> None:
             )
 
 
-class RayMetrics:
+class RayMetrics(CurveListener):
     def __init__(self, study: str) -> None:
         def gauge(name: str, description: str, *tags: str) -> Gauge:
             return Gauge(f"recem_{name}", description, ("study", *tags)).set_default_tags({"study": study})
@@ -51,15 +52,6 @@ class RayMetrics:
         for name, value in latest.values.items():
             if math.isfinite(value):
                 self._value.set(value, tags | {"name": name})
-
-    def start(self, spec: TrialSpec) -> None:
-        pass
-
-    def end(self, spec: TrialSpec, outcome: Outcome) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
 
 
 class _LoggedTrial(Trial):
@@ -85,15 +77,13 @@ class _LoggedTrial(Trial):
     def local_path(self) -> str:
         return str(self._folder)
 
-    @property
-    def path(self) -> str:
-        return str(self._folder)
+    path = local_path
 
     def init_local_path(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
 
 
-class TuneLogger:
+class TuneLogger(CurveListener):
     """Tells one callback of each trial once, however many attempts it takes: its epochs, and then its metrics."""
 
     def __init__(self, callback: LoggerCallback, store: Store, workload: Workload) -> None:

@@ -22,15 +22,15 @@ class SharedInputs:
         """``study`` is the start of the names of its actors."""
         self._on_restart = on_restart
         self._shared: dict[str, list[Any]] = {}
-        self._routes = Routes(cache_root() / "stages", _place_for_checkpoints(store), probe=f".{study}")
+        self.routes = Routes(cache_root() / "stages", _place_for_checkpoints(store), probe=f".{study}")
         try:
-            self._routes.leave_probes()
+            self.routes.leave_probes()
         except OSError as error:
             raise InputError(
                 f"Checkpoints cannot be written to {error.filename}: {error.strerror}. Set {_CHECKPOINTS} to a folder "
                 "or URI that can be."
             ) from None
-        arguments = (self._routes.cache, cache_limit("stages"))
+        arguments = (self.routes.cache, cache_limit("stages"))
         self._actor = Service(f"{study}-cache", CacheActor, arguments, notify, self._share_again)
 
     def __contains__(self, name: str) -> bool:
@@ -40,22 +40,19 @@ class SharedInputs:
         self._shared[name] = [ray.put(value)]  # in a list, so that it stays a reference
         self._actor.call("share", {name: self._shared[name]})
 
-    def share_routes(self) -> None:
-        self.share("routes", self._routes)
-
     def abandon(self, user: User) -> None:
         self._actor.call("abandon", user)
 
     def end(self, user: User, seeds_in_use: Collection[int]) -> None:
         for key in self._actor.call("end", user, seeds_in_use):
-            self._routes.delete_checkpoint(key)
+            self.routes.delete_checkpoint(key)
 
     def warnings(self) -> list[str]:
         return self._actor.call("warnings")
 
     def close(self) -> None:
         self._actor.close()
-        self._routes.remove_probes()
+        self.routes.remove_probes()
 
     def _share_again(self) -> None:
         self._actor.call("share", self._shared)

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections import deque
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 import ray
@@ -55,7 +56,7 @@ class Supervisor:
         self._idle_since = time.monotonic()
         self._overdue = time.monotonic() + nodes.START_SECONDS
         """When to say that no trial has started; never, once one has."""
-        self._said: set[str] = set()
+        self._notify_once = cache(watcher.notify)
         shipment = Shipment.pack(workload.runner(store.manifest), workload.code)
         with ExitStack() as stack:
             self._listeners = self._open_listeners(options)
@@ -65,7 +66,7 @@ class Supervisor:
             self._monitor = Service(f"{self._name}-monitor", MonitorActor, (), watcher.notify, self._activity.forgive)
             stack.callback(self._monitor.close)
             self._shared.share("shipment", shipment)
-            self._shared.share_routes()
+            self._shared.share("routes", self._shared.routes)
             self.close = stack.pop_all().close
 
     def _open_listeners(self, options: RunOptions) -> Listeners:
@@ -171,7 +172,7 @@ class Supervisor:
         self.coordinator.slots = max(roster.slots(), 1)
         if not roster.slots():
             usable = [roster.alive[node] for node in roster.usable]
-            self._say_once(f"Waiting for nodes. {roster.placement.shortfall(usable)}")
+            self._notify_once(f"Waiting for nodes. {roster.placement.shortfall(usable)}")
         elif self._looked > self._overdue:
             self._overdue = math.inf
             self._watcher.notify(nodes.why_idle())
@@ -241,12 +242,7 @@ class Supervisor:
 
     def _pass_on_cache_warnings(self) -> None:
         for warning in self._shared.warnings():
-            self._say_once(warning)
+            self._notify_once(warning)
 
     def _user(self, spec: TrialSpec) -> User:
         return User(spec.trial_id, spec.seed, self._name)
-
-    def _say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            self._watcher.notify(text)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import ray
@@ -46,8 +47,7 @@ class TrialWorker:
         self._monitor = ServiceClient(f"{first.study}-monitor")
         self._checks_gpu = first.checks_gpu
         self._loaded: _Loaded | None = None
-        self._inputs_key = ""
-        self._inputs: Any = None
+        self._fetch_inputs = lru_cache(maxsize=1)(self._fetch)  # the next trial most likely has the same
 
     def __repr__(self) -> str:
         return f"recem rank {self.slot.rank} of {self.slot.size}"
@@ -130,14 +130,12 @@ class TrialWorker:
     def _train(self, assignment: Assignment, on_report: Callable[[Report], None], on_step: Callable) -> Outcome:
         assert self._loaded is not None
         spec = assignment.spec
-        if self._inputs_key != assignment.inputs_key:
-            self._inputs = self._fetch(assignment.inputs_key)
-            self._inputs_key = assignment.inputs_key
+        inputs = self._fetch_inputs(assignment.inputs_key)
         self._loaded.shipment.enter_folder()  # Tune, or the last trial, may have left it
         user = User(spec.trial_id, spec.seed, assignment.study)
         cache = RemoteCache(self._cache, self._loaded.routes, user, on_report)
         context = TrialContext(self.slot, cache, on_report, on_step, cache.copy_images)
-        return self._loaded.runner.run(spec, self._inputs, context)
+        return self._loaded.runner.run(spec, inputs, context)
 
     def _fetch(self, key: str) -> Any:
         (reference,) = self._cache.call("fetch", key)

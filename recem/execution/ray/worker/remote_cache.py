@@ -102,7 +102,7 @@ class RemoteCache:
 
     def copy_images(self, key: str) -> Iterator[bytes]:
         offset = 0
-        while chunk := self._actor.call("read_images", key, offset):
+        while chunk := self._actor.call("read", key, offset, from_images=True):
             offset += len(chunk)
             yield chunk
 
