@@ -26,7 +26,7 @@ _RAY_SECONDS_PER_TRIAL = 0.1
 _SUGGESTION_SECONDS = 0.2
 _ANALYSIS_SECONDS = 4.5
 """For each metric whose settings are ranked, or from which finalists are chosen."""
-_LEAST_TO_RANK = 12
+_LEAST_CONFIGURATIONS_TO_RANK = 12
 _MOST_OVERESTIMATE = 2.0
 """Of a trial's time, since it may stop early."""
 
@@ -37,34 +37,38 @@ def dry_run(resolved: ResolvedStudy, notify: Notify) -> dict[str, Any]:
     manifest = start.manifest
     study = manifest.study
     known = resolved.known(manifest)
-    loading = time.monotonic() - options.started
-    placement, at_once, nodes = _placed(options, resolved.workload.check(known), notify)
+    load_seconds = time.monotonic() - options.started
+    placement, at_once, nodes = _place_trials(options, resolved.workload.check(known), notify)
 
     store = Store(resolved.folder, manifest)
     stored = store.trials(["phase", "seconds"]) if start.resumes else pd.DataFrame(columns=["phase", "seconds"])
-    left = _left(manifest, stored)
+    left = _trials_left(manifest, stored)
     estimate = resolved.workload.estimate(manifest, known, placement.slot, sum(left.values()))
-    usual = stored.groupby("phase")["seconds"].mean()
-    if len(stored) and (estimate["seconds"] is None or all(phase in usual for phase in left if left[phase])):
-        estimate["seconds"] = sum(count * usual.get(phase, stored["seconds"].mean()) for phase, count in left.items())
+    mean_seconds = stored.groupby("phase")["seconds"].mean()
+    is_every_phase_timed = all(phase in mean_seconds for phase in left if left[phase])
+    if len(stored) and (estimate["seconds"] is None or is_every_phase_timed):
+        overall_mean = stored["seconds"].mean()
+        estimate["seconds"] = sum(count * mean_seconds.get(phase, overall_mean) for phase, count in left.items())
     estimate["trial_seconds"] = estimate["seconds"]
     analyses = estimate.pop("analyses", 2)
-    starting = loading + estimate.pop("warm_up_seconds", 0)
+    start_seconds = load_seconds + estimate.pop("warm_up_seconds", 0)
     if not options.in_process:  # the workers load what this process has
-        starting += loading + _RAY_START_SECONDS
+        start_seconds += load_seconds + _RAY_START_SECONDS
     if estimate["seconds"] is not None and any(left.values()):
         estimate["seconds"] = _wall_seconds(estimate["seconds"], left, at_once, options.in_process)
     if study.budget and study.budget.seconds and any(left.values()):
         seconds = study.budget.seconds - (seconds_spent(store) if start.resumes else 0)
         if estimate["seconds"] and not manifest.history.rounds:
-            trials = len(stored) + sum(left.values()) * (seconds - starting) / estimate["seconds"]
+            trials = len(stored) + sum(left.values()) * (seconds - start_seconds) / estimate["seconds"]
             manifest.record_counts(fitted(manifest.study, shape_of(manifest), manifest.history.pinned, trials))
-            left = _left(manifest, stored)
+            left = _trials_left(manifest, stored)
             estimate.pop("stages", None)
         estimate["seconds"] = max(seconds, 0)
     elif estimate["seconds"]:
-        ranks = study.searches and manifest.counts.explore >= _LEAST_TO_RANK
-        estimate["seconds"] += starting + _ANALYSIS_SECONDS * (1 + ranks * analyses)  # the report alone counts as one
+        ranks_settings = study.searches and manifest.counts.explore >= _LEAST_CONFIGURATIONS_TO_RANK
+        estimate["seconds"] += start_seconds + _ANALYSIS_SECONDS * (
+            1 + ranks_settings * analyses
+        )  # the report alone counts as one
     return {
         "study": study.name,
         "out": resolved.folder.location,
@@ -88,7 +92,7 @@ def check_time_budget(resolved: ResolvedStudy) -> None:
         return
     manifest.record_counts(fitted(manifest.study, shape_of(manifest), manifest.history.pinned, 0))
     known = resolved.known(manifest)[:1]
-    placement, at_once, _ = _placed(options, resolved.workload.check(known), print)
+    placement, at_once, _ = _place_trials(options, resolved.workload.check(known), print)
     trials = sum(manifest.planned().values())
     seconds = resolved.workload.estimate(manifest, known, placement.slot, trials)["seconds"]
     work = (seconds or 0) / min(at_once, trials)
@@ -100,28 +104,28 @@ def check_time_budget(resolved: ResolvedStudy) -> None:
         )
 
 
-def _placed(options: RunOptions, needs: Needs, notify: Notify) -> tuple[Placement, int, int]:
+def _place_trials(options: RunOptions, needs: Needs, notify: Notify) -> tuple[Placement, int, int]:
     """And how many trials run at once, on how many nodes."""
     if options.in_process:
         return local_placement(options, needs), 1, 1
-    nodes = _nodes(options, needs, notify)
+    nodes = _available_nodes(options, needs, notify)
     placement = Placement.that_fits(options, nodes, needs.whole_gpu)
     return placement, placement.slots(nodes), len(nodes)
 
 
-def _left(manifest: Manifest, stored: pd.DataFrame) -> dict[str, int]:
+def _trials_left(manifest: Manifest, stored: pd.DataFrame) -> dict[str, int]:
     return {phase: max(count - int((stored["phase"] == phase).sum()), 0) for phase, count in manifest.planned().items()}
 
 
-def _wall_seconds(work: float, left: dict[str, int], at_once: int, in_process: bool) -> float:
+def _wall_seconds(trial_seconds: float, left: dict[str, int], at_once: int, in_process: bool) -> float:
     """The search and the confirmation each end with workers standing idle."""
     trials = sum(left.values())
-    turns = sum(math.ceil(count / max(at_once, 1)) for count in (trials - left["confirm"], left["confirm"]))
-    each = work / trials + (0 if in_process else _RAY_SECONDS_PER_TRIAL)
-    return turns * each + _SUGGESTION_SECONDS * left["optimize"]
+    rounds = sum(math.ceil(count / max(at_once, 1)) for count in (trials - left["confirm"], left["confirm"]))
+    seconds_per_trial = trial_seconds / trials + (0 if in_process else _RAY_SECONDS_PER_TRIAL)
+    return rounds * seconds_per_trial + _SUGGESTION_SECONDS * left["optimize"]
 
 
-def _nodes(options: RunOptions, needs: Needs, notify: Notify) -> list[Resources]:
+def _available_nodes(options: RunOptions, needs: Needs, notify: Notify) -> list[Resources]:
     address = find_cluster(options.address, notify)
     if address is None:
         return this_machine(needs.uses_torch)

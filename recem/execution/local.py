@@ -104,25 +104,25 @@ class _LocalTrials:
         except TimedOut:
             facts = {"node": node, "seconds": self._activity.end(spec.trial_id, is_complete=False)}
             outcome = Outcome("failed", timeout_error(self._activity.timeout or 0, node), facts=facts)
-            return self._after(spec, AttemptFailure("timeout", outcome))
+            return self._retry_or_give_up(spec, AttemptFailure("timeout", outcome))
         self._activity.end(spec.trial_id, outcome.status == "complete")
-        return self._after(spec, AttemptFailure(outcome.fault, outcome)) if outcome.fault else outcome
+        return self._retry_or_give_up(spec, AttemptFailure(outcome.fault, outcome)) if outcome.fault else outcome
 
-    def _after(self, spec: TrialSpec, setback: AttemptFailure) -> Outcome | None:
-        final = self._retries.failed(spec.trial_id, setback)
+    def _retry_or_give_up(self, spec: TrialSpec, failure: AttemptFailure) -> Outcome | None:
+        final = self._retries.failed(spec.trial_id, failure)
         if final is None:
-            self._notify(f"Trial {spec.trial_id} runs again. {setback.outcome.error}")
+            self._notify(f"Trial {spec.trial_id} runs again. {failure.outcome.error}")
         return final
 
     def _context(self, spec: TrialSpec, was_interrupted: Callable[[], bool]) -> TrialContext:
-        tell = occasionally(self._notify)
+        notify_occasionally = occasionally(self._notify)
 
         def on_report(report: Report) -> None:
             if was_interrupted():
                 raise KeyboardInterrupt
             self._activity.advance(spec.trial_id, report)
             self.listeners.report(spec, [report])
-            tell(f"{spec.trial_id}: {report}")
+            notify_occasionally(f"{spec.trial_id}: {report}")
 
         cache = HeldCache(self.holds, User(spec.trial_id, spec.seed))
         on_step = partial(self._activity.advance, spec.trial_id)

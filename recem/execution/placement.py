@@ -44,9 +44,9 @@ class Placement:
             raise InputError(f"--gpus-per-worker takes 0 to 1; got {gpus:g}. For more, raise --workers-per-trial.")
         if options.workers > 1 and 0 < gpus < 1:
             raise InputError("The workers of one trial cannot share a GPU: give --gpus-per-worker 1 or 0.")
-        spare = min((int(node.get("CPU", 0) * gpus / node["GPU"]) for node in with_gpu), default=1)
-        cpus = options.cpus or (min(max(spare, 1), _MOST_LOADER_CPUS) if whole_gpu else 1)
-        return Placement(options.workers, cpus, gpus)
+        cpu_share = min((int(node.get("CPU", 0) * gpus / node["GPU"]) for node in with_gpu), default=1)
+        default_cpus = min(max(cpu_share, 1), _MOST_LOADER_CPUS) if whole_gpu else 1
+        return Placement(options.workers, options.cpus or default_cpus, gpus)
 
     @property
     def bundle(self) -> Resources:

@@ -8,8 +8,8 @@ from typing import Literal
 from recem.errors import StudyFailed, counted, duration
 from recem.records import Outcome
 
-Kind = Literal["error", "crash", "timeout", "disk", "cluster"]
-MOST_ATTEMPTS: dict[Kind, int] = {"error": 4, "crash": 4, "timeout": 2, "disk": 4, "cluster": 20}
+FailureKind = Literal["error", "crash", "timeout", "disk", "cluster"]
+MOST_ATTEMPTS: dict[FailureKind, int] = {"error": 4, "crash": 4, "timeout": 2, "disk": 4, "cluster": 20}
 STRIKES = 3
 """A node is given up once so many more trials have failed on it alone than have succeeded there since."""
 
@@ -18,7 +18,7 @@ STRIKES = 3
 class AttemptFailure:
     """An attempt without a result: the trial raised, a process died, it hung, or a disk or the cluster failed it."""
 
-    kind: Kind
+    kind: FailureKind
     outcome: Outcome
     """The failed row that it would be."""
     nodes: frozenset[str] = frozenset()
@@ -38,42 +38,45 @@ class Retries:
 
     def __init__(self, has_room_without: Callable[[Collection[str]], bool] = lambda nodes: False) -> None:
         self._has_room_without = has_room_without
-        self._setbacks: dict[str, list[AttemptFailure]] = defaultdict(list)
+        self._failures: dict[str, list[AttemptFailure]] = defaultdict(list)
         self._sound: set[str] = set()
         self._strikes: Counter[str] = Counter()
 
     def attempts(self, trial_id: str) -> int:
         """Those that have gone wrong so far."""
-        return len(self._setbacks.get(trial_id, ()))
+        return len(self._failures.get(trial_id, ()))
 
-    def failed(self, trial_id: str, setback: AttemptFailure) -> Outcome | None:
+    def failed(self, trial_id: str, failure: AttemptFailure) -> Outcome | None:
         """The row to store, or None if the trial runs again."""
-        setback = replace(setback, on_sound_node=bool(setback.nodes) and setback.nodes <= self._sound)
-        self._sound -= setback.nodes
-        self._setbacks[trial_id].append(setback)
-        alike = [earlier for earlier in self._setbacks[trial_id] if earlier.kind == setback.kind]
-        is_last = len(alike) >= MOST_ATTEMPTS[setback.kind]
-        if setback.kind == "error":
-            is_repeated = len(alike) > 1 and setback.on_sound_node
-            is_last |= is_repeated or not self._has_room_without(_nodes_of(alike))
+        failure = replace(failure, on_sound_node=bool(failure.nodes) and failure.nodes <= self._sound)
+        self._sound -= failure.nodes
+        self._failures[trial_id].append(failure)
+        same_kind = [earlier for earlier in self._failures[trial_id] if earlier.kind == failure.kind]
+        is_last = len(same_kind) >= MOST_ATTEMPTS[failure.kind]
+        if failure.kind == "error":
+            is_repeated = len(same_kind) > 1 and failure.on_sound_node
+            is_last |= is_repeated or not self._has_room_without(_nodes_of(same_kind))
         if not is_last:
             return None
-        if setback.kind in ("disk", "cluster"):
+        if failure.kind in ("disk", "cluster"):
             raise StudyFailed(
-                f"The {setback.kind} has failed trial {trial_id} {len(alike)} times. "
-                f"The last time: {setback.outcome.error}\n"
+                f"The {failure.kind} has failed trial {trial_id} {len(same_kind)} times. "
+                f"The last time: {failure.outcome.error}\n"
                 "Finished trials are stored, and the same command resumes."
             )
-        del self._setbacks[trial_id]
-        if setback.kind == "error":  # a bad node's own error would hide the trial's
-            return next((one for one in reversed(alike) if one.on_sound_node), setback).outcome
-        return replace(setback.outcome, error=f"{setback.outcome.error}. That ended {counted(len(alike), 'attempt')}.")
+        del self._failures[trial_id]
+        if failure.kind == "error":  # a bad node's own error would hide the trial's
+            return next((earlier for earlier in reversed(same_kind) if earlier.on_sound_node), failure).outcome
+        return replace(
+            failure.outcome, error=f"{failure.outcome.error}. That ended {counted(len(same_kind), 'attempt')}."
+        )
 
     def succeeded(self, trial_id: str, nodes: Collection[str]) -> dict[str, str]:
         """Returns the nodes that are now to be given up, each with the reason."""
         self._sound.update(nodes)
         self._strikes -= Counter(nodes)
-        errors = {node: one.outcome.error for one in self._setbacks.pop(trial_id, ()) for node in one.nodes}
+        failures = self._failures.pop(trial_id, [])
+        errors = {node: failure.outcome.error for failure in failures for node in failure.nodes}
         blamed = errors.keys() - set(nodes)
         self._strikes.update(blamed)
         return {
@@ -84,13 +87,13 @@ class Retries:
 
     def nodes_to_avoid(self, trial_id: str, present: Collection[str]) -> frozenset[str]:
         """As many doubtful nodes as the cluster can spare."""
-        setbacks = self._setbacks.get(trial_id, [])
-        tried = _nodes_of(setbacks)
+        failures = self._failures.get(trial_id, [])
+        tried = _nodes_of(failures)
         if not tried:
             return frozenset()
-        choices = [tried | (set(present) - self._sound), tried, setbacks[-1].nodes]
+        choices = [tried | (set(present) - self._sound), tried, failures[-1].nodes]
         return next((nodes for nodes in choices if self._has_room_without(nodes)), frozenset())
 
 
-def _nodes_of(setbacks: list[AttemptFailure]) -> frozenset[str]:
-    return frozenset(node for setback in setbacks for node in setback.nodes)
+def _nodes_of(failures: list[AttemptFailure]) -> frozenset[str]:
+    return frozenset(node for failure in failures for node in failure.nodes)

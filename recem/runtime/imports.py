@@ -27,8 +27,9 @@ class _AfterImport:
     action: Callable[[ModuleType], None]
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :] if name == self.name else []
-        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        later_finders = sys.meta_path[sys.meta_path.index(self) + 1 :] if name == self.name else []
+        specs = (finder.find_spec(name, path, target) for finder in later_finders)
+        spec: Any = next(filter(None, specs), None)
         if spec is not None:
             load = spec.loader.exec_module
 

@@ -58,7 +58,7 @@ def user_files(own_packages: Collection[str] = (), imported_later: Collection[st
     """
     loaded = {name: _file_of(module) for name, module in list(sys.modules.items())}
     compiled = {name.partition(".")[0] for name, file in loaded.items() if file.endswith(tuple(EXTENSION_SUFFIXES))}
-    found: dict[str, SourceFile] = {}
+    sources: dict[str, SourceFile] = {}
     seen = {"sitecustomize", "usercustomize", "__mp_main__"}
     waiting = [*loaded, *imported_later]
     while waiting:
@@ -71,9 +71,9 @@ def user_files(own_packages: Collection[str] = (), imported_later: Collection[st
         file = loaded.get(name) or _locate(name)
         is_own = file.endswith(".py") and (package in own_packages or not is_installed(file))
         if is_own and (source := _read(name, Path(file))):
-            found[name] = source
+            sources[name] = source
             waiting += source.imports
-    return dict(sorted(found.items()))
+    return dict(sorted(sources.items()))
 
 
 def _file_of(module: object) -> str:

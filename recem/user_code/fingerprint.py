@@ -15,7 +15,7 @@ from recem.version import __version__
 
 CHANGES_ITSELF = "changes while trials run"
 """In place of the hash of a counter, a log or a cache, whose value says nothing about an edit."""
-_NOTHING = digest([])
+_EMPTY_HASH = digest([])
 
 
 class UserCode:
@@ -31,8 +31,8 @@ class UserCode:
             self.files = user_files(own_packages, objects.imports)
         self._values = _joined(objects.values)
         self._imports = objects.imports
-        self.classes = [own for own in objects.definitions if isinstance(own, type)]
-        self.functions = [own for own in objects.definitions if not isinstance(own, type)]
+        self.classes = [definition for definition in objects.definitions if isinstance(definition, type)]
+        self.functions = [definition for definition in objects.definitions if not isinstance(definition, type)]
         self.hashes = {file.label: file_hash(file) for file in self.files.values()}
         """By label: each file, and each function, class and variable that the roots can reach."""
         self.hashes |= self._values | _joined(objects.code)
@@ -40,7 +40,7 @@ class UserCode:
     @property
     def digest(self) -> str:
         """One short hash of them all. A script that only declares a study adds nothing to it."""
-        return digest({label: value for label, value in self.hashes.items() if value != _NOTHING})[:16]
+        return digest({label: value for label, value in self.hashes.items() if value != _EMPTY_HASH})[:16]
 
     def changed_since_recorded(self) -> set[str]:
         """The variables whose values differ by now. Only the trials can have changed them."""

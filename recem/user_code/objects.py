@@ -64,14 +64,14 @@ class ObjectHashes:
         self._depth += 1
         kind = self._hash(type(value)) if self._is_own(type(value)) else type(value).__name__
         try:
-            found = digest(kind, *self._contents(value))
+            value_hash = digest(kind, *self._contents(value))
         except Exception:  # a lock, a connection or the like, which has no value to compare
-            found = digest(kind)
+            value_hash = digest(kind)
         self._depth -= 1
-        self._hashed[id(value)] = value, found
+        self._hashed[id(value)] = value, value_hash
         if not self._depth:
             self._hashed.clear()
-        return found
+        return value_hash
 
     def _contents(self, value: Any) -> list[Any]:
         torch = sys.modules.get("torch")
@@ -107,10 +107,10 @@ class ObjectHashes:
         if is_dataclass(value) and type(value).__module__.startswith("recem."):
             return [self._hash(_chosen_fields(value))]
         if self._is_own(type(value)) and hasattr(value, "__dict__"):
-            labelled = {self._label(type(value), f".{name}"): attribute for name, attribute in vars(value).items()}
-            return [
-                part for label, attribute in labelled.items() for part in self._variable(label, attribute, id(value))
-            ]
+            parts = []
+            for name, attribute in list(vars(value).items()):
+                parts += self._variable(self._label(type(value), f".{name}"), attribute, id(value))
+            return parts
         if (wrapped := getattr(value, "__wrapped__", None)) is not None:  # a cached function, or a static method
             return [self._hash(wrapped)]
         reduced = value.__reduce_ex__(4)
@@ -217,7 +217,11 @@ def _chosen_fields(value: Any) -> dict[str, Any]:
     """Of one of recem's own objects. A field that an upgrade adds is at its default, and so is left out."""
     if isinstance(value, StudySpec):  # its counts and claims may be edited, and the rest is compared on resuming
         return {}
-    return {f.name: getattr(value, f.name) for f in fields(value) if getattr(value, f.name) is not f.default}
+    return {
+        field.name: getattr(value, field.name)
+        for field in fields(value)
+        if getattr(value, field.name) is not field.default
+    }
 
 
 def _is_generated(function: FunctionType) -> bool:

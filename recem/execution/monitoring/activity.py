@@ -14,20 +14,20 @@ LEAST_SILENCE = 30.0
 TIMES_THE_USUAL = 10
 TIMES_THE_LONGEST = 2
 _SILENCE_WITHOUT_PEERS = 1800.0
-_PEERS = 200
-_LEAST_SIGNS = 3
+_MOST_PEERS = 200
+_LEAST_HEARTBEATS = 3
 """Of a running trial, before its pace says anything."""
 
 
 @dataclass
 class TrialActivity:
     started: float
-    last_sign: float
+    last_heartbeat: float
     node: str | None = None
     log: str | None = None
     """The file on its node that takes its prints."""
     latest: Report = Report("starting")  # noqa: RUF009
-    signs: int = 0
+    heartbeats: int = 0
     longest_silence: float = 0.0
     is_suspect: bool = False
 
@@ -38,19 +38,19 @@ class Activity:
         self.running: dict[str, TrialActivity] = {}
         self._notify = notify
         self._clock = clock
-        self._peers: deque[float] = deque(maxlen=_PEERS)
+        self._peer_silences: deque[float] = deque(maxlen=_MOST_PEERS)
         """The longest silence of each trial that has run to its end."""
 
     def start(self, trial_id: str) -> TrialActivity:
-        self.running[trial_id] = TrialActivity(started=self._clock(), last_sign=self._clock())
+        self.running[trial_id] = TrialActivity(started=self._clock(), last_heartbeat=self._clock())
         return self.running[trial_id]
 
     def advance(self, trial_id: str, report: Report | None = None) -> None:
         """A sign of progress."""
         trial = self.running[trial_id]
-        trial.longest_silence = max(trial.longest_silence, self._clock() - trial.last_sign)
-        trial.last_sign = self._clock()
-        trial.signs += 1
+        trial.longest_silence = max(trial.longest_silence, self._clock() - trial.last_heartbeat)
+        trial.last_heartbeat = self._clock()
+        trial.heartbeats += 1
         trial.is_suspect = False
         trial.latest = report or trial.latest
 
@@ -61,36 +61,37 @@ class Activity:
         self.advance(trial_id)
         trial = self.running.pop(trial_id)
         if is_complete:
-            self._peers.append(trial.longest_silence)
+            self._peer_silences.append(trial.longest_silence)
         return self._clock() - trial.started
 
-    def forgive(self) -> None:
+    def reset_silence(self) -> None:
         """The trials could not be heard for a while, so their silence is not their own."""
         for trial in self.running.values():
-            trial.last_sign = self._clock()
+            trial.last_heartbeat = self._clock()
 
     def check(self) -> list[str]:
         """Warn of each trial that is silent far beyond its peers. Returns those that are past the timeout."""
         running = self.running.copy()  # another thread may be running the trials
-        paces = list(self._peers) or [one.longest_silence for one in running.values() if one.signs >= _LEAST_SIGNS]
+        under_way = [trial for trial in running.values() if trial.heartbeats >= _LEAST_HEARTBEATS]
+        silences = list(self._peer_silences) or [trial.longest_silence for trial in under_way]
         suspect_after = _SILENCE_WITHOUT_PEERS
-        if paces:
-            suspect_after = max(LEAST_SILENCE, TIMES_THE_USUAL * median(paces), TIMES_THE_LONGEST * max(paces))
+        if silences:
+            suspect_after = max(LEAST_SILENCE, TIMES_THE_USUAL * median(silences), TIMES_THE_LONGEST * max(silences))
         overdue = []
         for trial_id, trial in running.items():
-            silence = self._clock() - trial.last_sign
+            silence = self._clock() - trial.last_heartbeat
             if self.timeout is not None and silence > self.timeout:
                 overdue.append(trial_id)
             elif silence > suspect_after and not trial.is_suspect:
                 trial.is_suspect = True
-                self._notify(self._warning(trial_id, trial, paces))
+                self._notify(self._warning(trial_id, trial, silences))
         return overdue
 
-    def _warning(self, trial_id: str, trial: TrialActivity, paces: list[float]) -> str:
+    def _warning(self, trial_id: str, trial: TrialActivity, silences: list[float]) -> str:
         where = f" on {trial.node}" if trial.node else ""
-        text = f"Warning: trial {trial_id}{where} has been silent for {duration(self._clock() - trial.last_sign)}"
-        if paces:
-            text += f", where {duration(max(median(paces), 1))} is usual"
+        text = f"Warning: trial {trial_id}{where} has been silent for {duration(self._clock() - trial.last_heartbeat)}"
+        if silences:
+            text += f", where {duration(max(median(silences), 1))} is usual"
         if self.timeout is None:
             return f"{text}. It may hang. With --timeout, such a trial is ended and run again."
         return f"{text}. It is ended at {duration(self.timeout)}."
@@ -107,7 +108,7 @@ class Activity:
                 "epoch": trial.latest.epoch,
                 "values": trial.latest.chief_values,
                 "seconds": now - trial.started,
-                "silent_seconds": now - trial.last_sign,
+                "silent_seconds": now - trial.last_heartbeat,
                 "may_hang": trial.is_suspect,
                 "log": trial.log,
             }

@@ -15,7 +15,7 @@ from recem.files.folder import Folder
 from recem.records import Outcome, Report
 from recem.search.trials import TrialSpec
 
-_EVENTS = "events.out.tfevents.recem"
+_EVENTS_FILE = "events.out.tfevents.recem"
 
 
 class CurveListener:
@@ -42,19 +42,19 @@ class Listeners:
         self._notify = notify
 
     def start(self, spec: TrialSpec) -> None:
-        self._tell(lambda listener: listener.start(spec))
+        self._dispatch(lambda listener: listener.start(spec))
 
     def report(self, spec: TrialSpec, reports: list[Report]) -> None:
         if epochs := [report for report in reports if report.epoch is not None]:
-            self._tell(lambda listener: listener.report(spec, epochs))
+            self._dispatch(lambda listener: listener.report(spec, epochs))
 
     def end(self, spec: TrialSpec, outcome: Outcome) -> None:
-        self._tell(lambda listener: listener.end(spec, outcome))
+        self._dispatch(lambda listener: listener.end(spec, outcome))
 
     def close(self) -> None:
-        self._tell(lambda listener: listener.close())
+        self._dispatch(lambda listener: listener.close())
 
-    def _tell(self, call: Callable[[CurveListener], None]) -> None:
+    def _dispatch(self, call: Callable[[CurveListener], None]) -> None:
         for name, listener in list(self._listeners.items()):
             try:
                 call(listener)
@@ -91,7 +91,7 @@ class TensorBoardFiles(CurveListener):
 
     def end(self, spec: TrialSpec, outcome: Outcome) -> None:
         if spec.trial_id in self._begun and not self._store.local:
-            self._store.write(_name(spec), self._file(spec).read_bytes())
+            self._store.write(_events_path(spec), self._file(spec).read_bytes())
             self._file(spec).unlink()
         self._begun.discard(spec.trial_id)
 
@@ -99,11 +99,11 @@ class TensorBoardFiles(CurveListener):
         self._scratch.cleanup()
 
     def _file(self, spec: TrialSpec) -> Path:
-        return (self._store.local or Path(self._scratch.name)) / _name(spec)
+        return (self._store.local or Path(self._scratch.name)) / _events_path(spec)
 
 
-def _name(spec: TrialSpec) -> str:
-    return f"tensorboard/{spec.trial_id}/{_EVENTS}"
+def _events_path(spec: TrialSpec) -> str:
+    return f"tensorboard/{spec.trial_id}/{_EVENTS_FILE}"
 
 
 def _event(report: Report) -> Event:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
-_STOPS = (signal.SIGINT, signal.SIGTERM)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _MOST_SIGNALS = 65_536
 
 
@@ -22,41 +22,41 @@ def noting_interrupts() -> Iterator[Callable[[], bool]]:
     if threading.current_thread() is not threading.main_thread():
         yield lambda: False
         return
-    _keep_children_apart()
+    _ignore_signals_of_children()
     received: set[int] = set()
     with ExitStack() as stack:
         reader, writer = map(stack.enter_context, socket.socketpair())
         reader.setblocking(False)
         writer.setblocking(False)
         stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False))
-        for number in _STOPS:
+        for number in _STOP_SIGNALS:
             if (handler := signal.getsignal(number)) is not None:
                 stack.callback(signal.signal, number, handler)
             if callable(handler):
-                signal.signal(number, _insisting(handler, received))
+                signal.signal(number, _always_raising(handler, received))
 
         def was_interrupted() -> bool:
             with suppress(BlockingIOError):
                 received.update(reader.recv(_MOST_SIGNALS))
-            return not received.isdisjoint(_STOPS)
+            return not received.isdisjoint(_STOP_SIGNALS)
 
         yield was_interrupted
 
 
-def _insisting(handler: Callable[[int, Any], Any], received: set[int]) -> Callable[[int, Any], None]:
+def _always_raising(handler: Callable[[int, Any], Any], received: set[int]) -> Callable[[int, Any], None]:
     """The command line raises only at the first signal. If a trial swallows that, the next must still get through."""
-    own_process = os.getpid()
+    parent_pid = os.getpid()
 
     def handle(number: int, frame: Any) -> None:
         received.add(number)
         handler(number, frame)
-        if os.getpid() == own_process:
+        if os.getpid() == parent_pid:
             raise KeyboardInterrupt
 
     return handle
 
 
 @cache
-def _keep_children_apart() -> None:
+def _ignore_signals_of_children() -> None:
     """A pool ends its forked workers by SIGTERM, which must not pass for one to this process."""
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))

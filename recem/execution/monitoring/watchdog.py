@@ -9,7 +9,7 @@ from recem.errors import InputError
 from recem.execution.monitoring.activity import Activity
 from recem.records import RunningTrial
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 
 class TimedOut(BaseException):
@@ -33,8 +33,8 @@ class Watchdog:
         with ExitStack() as stack:
             if self._activity.timeout is not None:
                 # Not SIGALRM, which a trial may use itself. This one is ignored where it has no handler.
-                before = signal.signal(signal.SIGURG, self._interrupt)
-                stack.callback(signal.signal, signal.SIGURG, before or signal.SIG_DFL)
+                previous_handler = signal.signal(signal.SIGURG, self._interrupt)
+                stack.callback(signal.signal, signal.SIGURG, previous_handler or signal.SIG_DFL)
             thread = threading.Thread(target=self._watch, daemon=True)
             thread.start()
             stack.callback(thread.join)
@@ -51,12 +51,12 @@ class Watchdog:
             self._is_armed = False
 
     def _watch(self) -> None:
-        while not self._stopped.wait(_LOOK_SECONDS):
+        while not self._stopped.wait(_POLL_SECONDS):
             if self._activity.check():
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
             self._publish(self._activity.snapshot())
 
     def _interrupt(self, number: int, frame: object) -> None:
         if self._is_armed and self._activity.check():
-            self._activity.forgive()  # its clean-up gets time too
+            self._activity.reset_silence()  # its clean-up gets time too
             raise TimedOut

@@ -19,7 +19,7 @@ MOST_FILES = 200
 """Of one type, that are followed one by one. More are followed by their folders."""
 _WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "os.system", "subprocess.Popen", "sqlite3.connect"}
-_PASSING_ON = {"os", "collections.abc", "_collections_abc", "posixpath"}
+_FORWARDING_MODULES = {"os", "collections.abc", "_collections_abc", "posixpath"}
 """The modules that look a variable up on their caller's behalf."""
 
 Files = dict[tuple[str, str], set[str]]
@@ -46,14 +46,14 @@ class Trace:
     @contextmanager
     def noting(self) -> Iterator[None]:
         _install_hook()
-        kind = type(os.environ)
+        environ_class = type(os.environ)
         os.environ.__class__ = _WatchedEnvironment
         Trace.active = self
         try:
             yield
         finally:
             Trace.active = None
-            os.environ.__class__ = kind
+            os.environ.__class__ = environ_class
             self._from_children.seek(0)
             for line in self._from_children.read().splitlines():
                 with suppress(ValueError):  # a child that was killed may leave half a line
@@ -70,7 +70,7 @@ class Trace:
         elif event == "os.rename":
             self._note_file("written", os.fsdecode(arguments[1]))
         elif event in ("os.listdir", "os.scandir"):
-            self.listed.add(_from_here(os.fsdecode(arguments[0])))
+            self.listed.add(_absolute_text(os.fsdecode(arguments[0])))
         elif event == "subprocess.Popen":
             _, words, folder, _ = arguments
             self._note_command([words] if isinstance(words, str | bytes) else words, folder)
@@ -78,9 +78,10 @@ class Trace:
             self._note_command(arguments[:1], None)
 
     def _note_file(self, use: str, path: str) -> None:
-        path = _from_here(path)
+        path = _absolute_text(path)
         folder, _, name = path.rpartition("/")
-        names = self.files[use][folder, name[name.rfind(".") :] if "." in name[1:] else ""]
+        suffix = name[name.rfind(".") :] if "." in name[1:] else ""
+        names = self.files[use][folder, suffix]
         if len(names) <= MOST_FILES and name not in names:
             names.add(name)
             if os.getpid() != self._process:
@@ -91,7 +92,7 @@ class Trace:
             self.named.update(str(Path(os.fsdecode(folder or ""), part)) for part in parts_of_command(word))
 
 
-def _from_here(path: str) -> str:
+def _absolute_text(path: str) -> str:
     """A trial may change its working folder. Paths stay texts, since a ``Path`` for each opened file costs too much."""
     return path if path.startswith("/") else f"{Path.cwd()}/{path}"
 
@@ -129,12 +130,13 @@ class _WatchedEnvironment(os._Environ):
 
     def __iter__(self) -> Iterator[str]:
         if Trace.active:
-            Trace.active.whole_environment = (caller := _caller()).f_code, caller.f_lasti
+            caller = _caller()
+            Trace.active.whole_environment = caller.f_code, caller.f_lasti
         return super().__iter__()
 
 
 def _caller() -> FrameType:
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in _PASSING_ON:
+    while frame.f_back and frame.f_globals.get("__name__") in _FORWARDING_MODULES:
         frame = frame.f_back
     return frame

@@ -33,16 +33,16 @@ def paths_among(values: Collection[str], literals: Collection[str] = ()) -> set[
     paths = {text: Path.home() / text[2:] if text.startswith("~/") else Path(text) for text in texts}
     files = list(filter(is_file, paths.values()))
     folders = {text: path for text, path in paths.items() if is_folder(path) and path != Path("/")}
-    found = files + [path for text, path in folders.items() if text in values or "/" in text]
+    named = files + [path for text, path in folders.items() if text in values or "/" in text]
     # A script's own path is there for its folder, as in Path(__file__).parent / "data.csv".
     bases = [*(file.parent for file in files if file.suffix == ".py"), *folders.values()]
     for base in bases[:_MOST_FOLDERS]:
-        found += filter(is_file, (base / text.lstrip("/") for text in texts[:_MOST_JOINED]))
+        named += filter(is_file, (base / text.lstrip("/") for text in texts[:_MOST_JOINED]))
     for text, path in paths.items():
         if text in literals and "/" in text.strip("/") and not (is_file(path) or is_folder(path)):
             with suppress(OSError, ValueError):  # the start of a name, as in f"data/fold{number}.parquet"
-                found += islice(path.parent.glob(f"{glob.escape(path.name)}*"), _MOST_MATCHES)
-    return set(map(absolute, found))
+                named += islice(path.parent.glob(f"{glob.escape(path.name)}*"), _MOST_MATCHES)
+    return set(map(absolute, named))
 
 
 def named_by_script(script: Path) -> tuple[set[Path], set[str]]:
@@ -54,7 +54,8 @@ def named_by_script(script: Path) -> tuple[set[Path], set[str]]:
             return paths_among([], words), set(re.findall(r"\$\{?([A-Z][A-Z0-9_]+)", text))
         tree = ast.parse(text)
         constants = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
-        paths = paths_among([str(script)], dict.fromkeys(one for one in constants if isinstance(one, str)))
+        literals = dict.fromkeys(constant for constant in constants if isinstance(constant, str))
+        paths = paths_among([str(script)], literals)
         variables = re.findall(r"""(?:environ\[|environ\.get\(|getenv\()\s*['"](\w+)""", text)
         return paths | set(_imported_files(SourceFile("beside.script", script, text, tree))), set(variables)
     return set(), set()

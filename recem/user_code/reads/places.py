@@ -45,8 +45,8 @@ class Places:
         self._sources = surroundings.sources
         self._out = surroundings.out
         self._system = {Path(folder) for folder in (*_SYSTEM, sys.prefix)}
-        inner: list[str | Path] = [self.working, tempfile.gettempdir(), self._out or self.working, *sys.path]
-        self._wide = {folder for path in map(absolute, inner) for folder in (path, *path.parents)}
+        busy_folders: list[str | Path] = [self.working, tempfile.gettempdir(), self._out or self.working, *sys.path]
+        self._too_wide = {folder for path in map(absolute, busy_folders) for folder in (path, *path.parents)}
 
     def name_of(self, path: Path) -> str:
         return str(path.relative_to(self.working) if path.is_relative_to(self.working) else path)
@@ -56,7 +56,7 @@ class Places:
 
     def is_too_wide(self, folder: Path) -> bool:
         """Whether it holds much that has nothing to do with the function. Python lists those that it imports from."""
-        return folder in self._wide or self.is_ignored(folder)
+        return folder in self._too_wide or self.is_ignored(folder)
 
     def is_ignored(self, path: Path) -> bool:
         """Libraries keep their caches and settings in the home's hidden folders."""

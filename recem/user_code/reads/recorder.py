@@ -18,7 +18,7 @@ from recem.user_code.reads.stamps import stamped
 _MOST_TREES = 8
 """For one type of file. More folders are followed by the folders above them."""
 _SELDOM_OUTPUT = (*SCRIPTS, ".parquet", ".arrow", ".feather")
-_OF_THE_MACHINE = re.compile(
+_MACHINE_VARIABLES = re.compile(
     r"(SLURM|PBS|LSB|SGE|OMPI|RAY|NCCL|CUDA_VISIBLE|MASTER|KUBERNETES|SSH)_.*|.*_NUM_THREADS"
     r"|(LOCAL_)?(RANK|WORLD_SIZE)|HOSTNAME|HOME|USER|PWD|PATH|PYTHONPATH|TMPDIR|TERM|DISPLAY"
 )
@@ -48,13 +48,15 @@ class Recorder:
     def readings(self) -> list[Reading]:
         """Of all trials so far. Files are looked at again after each, and a folder only once."""
         self._take_trace()
-        variables = [Reading("variable", name) for name in self.trace.variables if not _OF_THE_MACHINE.fullmatch(name)]
-        found = [self._stamped(variable) for variable in variables]
-        found += map(self._of_file, self._opened | set(filter(is_file, self._named)))
-        found += map(self._of_folder, self._folder_readings())
-        return [reading for reading in found if reading.content is not None or reading.is_written]
+        variables = [
+            Reading("variable", name) for name in self.trace.variables if not _MACHINE_VARIABLES.fullmatch(name)
+        ]
+        readings = [self._stamped(variable) for variable in variables]
+        readings += map(self._file_reading, self._opened | set(filter(is_file, self._named)))
+        readings += map(self._folder_reading, self._folders_to_follow())
+        return [reading for reading in readings if reading.content is not None or reading.is_written]
 
-    def _of_file(self, path: Path) -> Reading:
+    def _file_reading(self, path: Path) -> Reading:
         is_certain = path in self._opened or path.suffix in _SELDOM_OUTPUT
         is_written = path.name in self._written.get((path.parent, path.suffix), ())
         reading = Reading("file", self._places.name_of(path), is_certain=is_certain, is_written=is_written)
@@ -64,7 +66,7 @@ class Recorder:
             self._opened.discard(path)
         return reading
 
-    def _of_folder(self, reading: Reading) -> Reading:
+    def _folder_reading(self, reading: Reading) -> Reading:
         root = self._places.working / reading.name
         written = (folder for folder, suffix in self._written if reading.suffix in ("", suffix))
         is_written = any(folder.is_relative_to(root) for folder in written)
@@ -75,12 +77,12 @@ class Recorder:
         return reading
 
     def _take_trace(self) -> None:
-        self._written |= {(folder, suffix): names for folder, suffix, names in self._grown("written")}
+        self._written |= {(folder, suffix): names for folder, suffix, names in self._grown_folders("written")}
         crowded: dict[str, set[Path]] = defaultdict(set)
         opened: dict[str, set[Path]] = defaultdict(set)
         for path in self._opened:
             opened[path.suffix].add(path)
-        for folder, suffix, names in self._grown("read"):
+        for folder, suffix, names in self._grown_folders("read"):
             if is_within(folder, self._trees[suffix]):
                 continue
             if suffix == ".pyc":  # a module that is imported by a computed name
@@ -103,7 +105,7 @@ class Recorder:
         self._add_named(paths_among(self.trace.named))
         self.trace.named.clear()
 
-    def _grown(self, use: str) -> Iterator[tuple[Path, str, set[str]]]:
+    def _grown_folders(self, use: str) -> Iterator[tuple[Path, str, set[str]]]:
         """The folders in which more files of some suffix have been used that way since the last look."""
         for (folder, suffix), names in self.trace.files[use].items():
             if self._counted.get((use, folder, suffix)) != len(names):
@@ -121,11 +123,13 @@ class Recorder:
                     self.trace.variables |= variables
                     self._add_named(more)
 
-    def _folder_readings(self) -> set[Reading]:
+    def _folders_to_follow(self) -> set[Reading]:
         name_of = self._places.name_of
-        found = {Reading("tree", name_of(path), suffix) for suffix, folders in self._trees.items() for path in folders}
+        readings = {
+            Reading("tree", name_of(path), suffix) for suffix, folders in self._trees.items() for path in folders
+        }
         # A file that is added beside those of a listed folder would be read too.
-        found |= {
+        readings |= {
             Reading("listing", name_of(folder), path.suffix)
             for path in self._opened
             for folder in self._listed.intersection(path.parents)
@@ -135,7 +139,7 @@ class Recorder:
         explained = {folder for path in known for folder in (path, *path.parents)}
         folders = {path for path in self._named | self._listed if path not in explained and is_folder(path)}
         folders = {path for path in folders if not (self._places.is_too_wide(path) or is_within(path, known))}
-        return found | {Reading("tree", name_of(folder), is_certain=False) for folder in outermost(folders)}
+        return readings | {Reading("tree", name_of(folder), is_certain=False) for folder in outermost(folders)}
 
 
 def _source_of(compiled: Path) -> Path:

@@ -10,7 +10,7 @@ import numpy as np
 
 
 @dataclass
-class Room:
+class CopyBudget:
     """The bytes that are left for copies. What does not fit gets only a checksum, and cannot be put back."""
 
     left: float
@@ -51,13 +51,13 @@ def gradient_of(array: Any) -> Any:
 class SavedArray:
     """It is put back into its own memory, so that views of it and optimizers that hold it stay right."""
 
-    def __init__(self, array: Any, room: Room) -> None:
+    def __init__(self, array: Any, budget: CopyBudget) -> None:
         self.array = array
         self._data = array if isinstance(array, np.ndarray) else array.data
         self._gradient = gradient_of(array)
         self._layout = layout_of(array)
         content = _bytes_of(array)
-        self._copy = bytes(content) if room.take(len(content)) else None
+        self._copy = bytes(content) if budget.take(len(content)) else None
         self.checksum = zlib.crc32(content)
 
     def matches(self, array: Any) -> bool:

@@ -33,7 +33,7 @@ def is_filled(scope: Scope, before: Values, key: Any, value: Any, usage: Usage) 
     return value is not MISSING and (before.get(key) is None or before[key] is False)
 
 
-class CacheJudge:
+class CacheDetector:
     """A fill may stay once it is known not to depend on the trial that made it.
 
     The code may show that. Otherwise, trials that differ in each setting and in their seeds must fill it alike.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recem.errors import InputError, first_line, some
-from recem.user_code.state.arrays import Room
-from recem.user_code.state.caches import CacheJudge, Fill, is_filled
+from recem.user_code.state.arrays import CopyBudget
+from recem.user_code.state.caches import CacheDetector, Fill, is_filled
 from recem.user_code.state.scopes import MISSING, CachedCalls, Scope, Values
 from recem.user_code.state.snapshots import Snapshot
 from recem.user_code.state.variables import ATOMS, Variables
@@ -33,7 +33,7 @@ class _Watched:
 
 
 @dataclass
-class Aftermath:
+class StateChanges:
     undone: list[str] = field(default_factory=list)
     """The variables that were put back."""
     is_tainted: bool = False
@@ -48,11 +48,11 @@ class StateGuard:
         self._first = {scope: variables.read(scope) for scope in variables.scopes}
         self._accepted = dict(self._first)
         """The first state, with the caches that may stay."""
-        self._judge: CacheJudge | None = CacheJudge(variables.usage)
+        self._detector: CacheDetector | None = CacheDetector(variables.usage)
         self._cached: dict[tuple[Scope, Any], _Watched] = {}
         self._trials = 0
         self._credit = 0.0
-        self._room = Room(MOST_COPIED)
+        self._budget = CopyBudget(MOST_COPIED)
         labelled = {
             id(value): (scope.label_of(key), value)
             for scope, values in self._first.items()
@@ -60,36 +60,38 @@ class StateGuard:
             if variables.is_value(value)
         }
         self._shared = variables.owners | labelled.keys()
-        self._watched = [_Watched(label, Snapshot(one, self._shared, self._room)) for label, one in labelled.values()]
+        self._watched = [
+            _Watched(label, Snapshot(value, self._shared, self._budget)) for label, value in labelled.values()
+        ]
         for watched in self._watched:
             if watched.snapshot.is_stream:
                 raise InputError(f"Each trial would go on in {watched.label} where the last one stopped. {_ADVICE}")
 
-    def after_trial(self, settings: Mapping[str, Any], seconds: float, used_random: bool, ended: bool) -> Aftermath:
+    def after_trial(self, settings: Mapping[str, Any], seconds: float, used_random: bool, ended: bool) -> StateChanges:
         """``settings`` are those that vary, with the seed. A trial that has not ``ended`` well fills no cache."""
         self._trials += 1
         self._credit += _SECONDS_TO_CHECK + _SHARE_TO_CHECK * seconds
         changed = self._changed_values()
         now = {scope: self._variables.read(scope) for scope in self._first}
-        moved = [(scope, key) for scope, values in now.items() for key in _differing(self._accepted[scope], values)]
-        if not (changed or moved):
-            return Aftermath()
+        rebound = [(scope, key) for scope, values in now.items() for key in _differing(self._accepted[scope], values)]
+        if not (changed or rebound):
+            return StateChanges()
         is_tainted = any(watched not in self._watched for watched in changed)
-        is_tainted |= any(self._undoes_a_fill(scope, key, now[scope]) for scope, key in moved)
-        only_filled = all(self._is_filled(scope, key, now[scope]) for scope, key in moved)
+        is_tainted |= any(self._undoes_a_fill(scope, key, now[scope]) for scope, key in rebound)
+        only_filled = all(self._is_filled(scope, key, now[scope]) for scope, key in rebound)
         only_filled &= not (changed or is_tainted)
-        if only_filled and ended and self._keep_as_cache(moved, now, settings, used_random):
-            return Aftermath()
+        if only_filled and ended and self._keep_as_cache(rebound, now, settings, used_random):
+            return StateChanges()
         if is_tainted:
-            self._judge = None
-        labels = [*(watched.label for watched in changed), *(scope.label_of(key) for scope, key in moved)]
+            self._detector = None
+        labels = [*(watched.label for watched in changed), *(scope.label_of(key) for scope, key in rebound)]
         may_be_cache = only_filled and self._trials < _TRIALS_TO_SHOW_A_CACHE
         self._restore([watched for watched in changed if watched in self._watched], now)
-        return Aftermath([] if may_be_cache else list(dict.fromkeys(labels)), is_tainted)
+        return StateChanges([] if may_be_cache else list(dict.fromkeys(labels)), is_tainted)
 
     def _changed_values(self) -> list[_Watched]:
         changed = []
-        for watched in sorted([*self._watched, *self._cached.values()], key=lambda one: one.seconds):
+        for watched in sorted([*self._watched, *self._cached.values()], key=lambda watched: watched.seconds):
             is_due = self._trials <= _ALWAYS_CHECKED or watched.is_volatile
             if not is_due and watched.seconds > self._credit:
                 watched.was_skipped = True
@@ -120,16 +122,17 @@ class StateGuard:
         return is_filled(scope, self._accepted[scope], key, now.get(key, MISSING), self._variables.usage)
 
     def _keep_as_cache(
-        self, moved: list[tuple[Scope, Any]], now: dict[Scope, Values], settings: Mapping[str, Any], used_random: bool
+        self, rebound: list[tuple[Scope, Any]], now: dict[Scope, Values], settings: Mapping[str, Any], used_random: bool
     ) -> bool:
-        if self._judge is None:
+        if self._detector is None:
             return False
-        filled = [(scope, key) for scope, key in moved if key in now[scope]]
-        snapshots = {(scope, key): Snapshot(now[scope][key], self._shared, Room(0)) for scope, key in filled}
-        fills = [Fill(scope, key, one.value, one.digest) for (scope, key), one in snapshots.items()]
-        if any(one.is_stream for one in snapshots.values()) or not self._judge.may_stay(fills, settings, used_random):
+        filled = [(scope, key) for scope, key in rebound if key in now[scope]]
+        snapshots = {(scope, key): Snapshot(now[scope][key], self._shared, CopyBudget(0)) for scope, key in filled}
+        fills = [Fill(scope, key, snapshot.value, snapshot.digest) for (scope, key), snapshot in snapshots.items()]
+        has_stream = any(snapshot.is_stream for snapshot in snapshots.values())
+        if has_stream or not self._detector.may_stay(fills, settings, used_random):
             return False
-        for scope, key in moved:
+        for scope, key in rebound:
             self._accepted[scope] = now[scope]
             self._cached.pop((scope, key), None)
         for (scope, key), snapshot in snapshots.items():
@@ -156,13 +159,12 @@ class StateGuard:
         """The values that stand in for the changed ones, and for those that hold them, by the old ones' ids."""
         for watched in changed:
             if not watched.snapshot.put_arrays_back():
-                raise _carries_over(watched, f"it is too large to put back (over {MOST_COPIED // 2**20} MB in all)")
-        stale = {id(one.snapshot.value): one for one in changed if one.snapshot.has_changed()}
-        while holders := [
-            one for one in self._watched if id(one.snapshot.value) not in stale and _holds_any(one.snapshot, stale)
-        ]:
-            stale |= {id(one.snapshot.value): one for one in holders}
-        old = [one.snapshot.value for one in stale.values()]  # so that no new object gets one's id meanwhile
+                raise _carry_over_error(watched, f"it is too large to put back (over {MOST_COPIED // 2**20} MB in all)")
+        stale = {id(watched.snapshot.value): watched for watched in changed if watched.snapshot.has_changed()}
+        while holders := self._holders_of(stale):
+            stale |= {id(watched.snapshot.value): watched for watched in holders}
+        # The old values are kept alive, so that no new object gets the id of one meanwhile.
+        old_values = [watched.snapshot.value for watched in stale.values()]
         replaced: dict[int, Any] = {}
 
         def current(value: Any) -> Any:
@@ -171,14 +173,18 @@ class StateGuard:
                 replaced[id(value)] = _rebuilt(stale[id(value)], current)
             return replaced.get(id(value), value)
 
-        for value in old:
+        for value in old_values:
             current(value)
         self._shared -= replaced.keys()
         self._shared |= {id(value) for value in replaced.values()}
         for watched in stale.values():
-            self._room.left += watched.snapshot.size
-            watched.snapshot = Snapshot(watched.snapshot.value, self._shared, self._room)
+            self._budget.left += watched.snapshot.size
+            watched.snapshot = Snapshot(watched.snapshot.value, self._shared, self._budget)
         return replaced
+
+    def _holders_of(self, stale: Mapping[int, _Watched]) -> list[_Watched]:
+        others = [watched for watched in self._watched if id(watched.snapshot.value) not in stale]
+        return [watched for watched in others if _holds_any(watched.snapshot, stale)]
 
 
 def _rebuilt(watched: _Watched, current: Any) -> Any:
@@ -187,7 +193,7 @@ def _rebuilt(watched: _Watched, current: Any) -> Any:
     except InputError:
         raise
     except Exception as error:
-        raise _carries_over(watched, f"it cannot be put back: {first_line(error).rstrip('.')}") from None
+        raise _carry_over_error(watched, f"it cannot be put back: {first_line(error).rstrip('.')}") from None
     return watched.snapshot.value
 
 
@@ -203,7 +209,7 @@ def _is_same(old: object, new: object) -> bool:
     return old is new or (type(old) is type(new) and type(old) in ATOMS and old == new)
 
 
-def _carries_over(watched: _Watched, reason: str) -> InputError:
+def _carry_over_error(watched: _Watched, reason: str) -> InputError:
     return InputError(
         f"A trial has changed {watched.label}, so the next would start from that, and {reason}. {_ADVICE}"
     )

@@ -6,7 +6,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from types import FunctionType
 from typing import Any
 
@@ -56,7 +56,7 @@ class Globals(Scope):
         self.named: list[Collection[str]] = []
 
     def read(self) -> Values:
-        names = (name for names in self.named for name in names if name == "__file__" or not name.startswith("__"))
+        names = [name for name in chain.from_iterable(self.named) if name == "__file__" or not name.startswith("__")]
         return {name: self.owner[name] for name in names if name in self.owner}
 
 
@@ -113,14 +113,16 @@ class Arguments(Scope):
         names: list[str] = []
         with suppress(TypeError, ValueError):  # a compiled function has no signature
             names = list(inspect.signature(owner.func).parameters)
-        self._names = [*names, *(f"argument {place + 1}" for place in range(len(names), len(owner.args)))]
+        self._names = [*names, *(f"argument {index + 1}" for index in range(len(names), len(owner.args)))]
 
     def read(self) -> Values:
         return dict(zip(self._names, self.owner.args, strict=False))
 
     def write(self, changes: Values) -> None:
-        own = self.owner
-        own.__setstate__((own.func, tuple((self.read() | changes).values()), own.keywords, vars(own)))
+        function = self.owner
+        function.__setstate__(
+            (function.func, tuple((self.read() | changes).values()), function.keywords, vars(function))
+        )
 
 
 class Items(Scope):

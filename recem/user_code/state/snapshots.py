@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from recem.user_code.state.arrays import Room, SavedArray, gradient_of, is_array, mapped_file
+from recem.user_code.state.arrays import CopyBudget, SavedArray, gradient_of, is_array, mapped_file
 
 _PROTOCOL = 5
 _CACHED_FUNCTION = type(cache(print))
@@ -38,11 +38,11 @@ def is_global(value: object) -> bool:
     return any(value is method.__self__ for method in methods) or bool(torch and value is torch.default_generator)
 
 
-def _reference(place: int) -> Any:
+def _reference(index: int) -> Any:
     raise NotImplementedError("Only its name is pickled.")
 
 
-class _Stream:
+class _ChecksumWriter:
     """Keeps what is written to it only as far as a limit."""
 
     def __init__(self, most: float) -> None:
@@ -62,7 +62,7 @@ class Dump(pickle.Pickler):
     """Pickles a value. Definitions, arrays and the objects whose ids are ``shared`` go in by reference."""
 
     def __init__(self, value: object, shared: Container[int] = (), most_bytes: float = 0) -> None:
-        self.stream = _Stream(most_bytes)
+        self.stream = _ChecksumWriter(most_bytes)
         self.buffers: list[pickle.PickleBuffer] = []
         super().__init__(self.stream, _PROTOCOL, buffer_callback=self.buffers.append)
         self.references: list[Any] = []
@@ -100,18 +100,18 @@ class Dump(pickle.Pickler):
 
 
 class Snapshot:
-    def __init__(self, value: object, shared: Container[int], room: Room) -> None:
+    def __init__(self, value: object, shared: Container[int], budget: CopyBudget) -> None:
         self.value = value
         self._shared = shared
-        left = room.left
+        left = budget.left
         dump = Dump(value, shared, left)
         self.references = dump.references
         self.is_opaque = dump.is_opaque
-        self._pickled = b"".join(dump.stream.chunks) if room.take(dump.stream.size) else None
+        self._pickled = b"".join(dump.stream.chunks) if budget.take(dump.stream.size) else None
         self._buffers = dump.buffers
         self._structure = dump.structure
-        self._arrays = [SavedArray(array, room) for array in dump.arrays]
-        self.size = left - room.left
+        self._arrays = [SavedArray(array, budget) for array in dump.arrays]
+        self.size = left - budget.left
         """The bytes that it has taken."""
 
     @property
@@ -144,7 +144,7 @@ class Snapshot:
         class Loader(pickle.Unpickler):
             def find_class(self, module: str, name: str) -> Any:
                 if (module, name) == (__name__, _reference.__name__):
-                    return lambda place: current(references[place])
+                    return lambda index: current(references[index])
                 return super().find_class(module, name)
 
         self.value = Loader(io.BytesIO(self._pickled), buffers=self._buffers).load()

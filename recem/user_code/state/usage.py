@@ -65,13 +65,13 @@ class Usage:
 
     def _add(self, statement: Statement, takes_inputs: bool) -> None:
         write = _write_in(statement)
-        loads = [place for place, step in enumerate(statement) if step.opname.startswith(_LOADS)]
+        loads = [index for index, step in enumerate(statement) if step.opname.startswith(_LOADS)]
         is_printed = bool(loads) and statement[loads[0]].argval == "print" and statement[-1].opname == "POP_TOP"
-        for place in [] if is_printed else loads:
-            if write is None or place != write[1]:
-                self._read.update(_names(statement[place]))
-                if not _is_looked_up(statement, place):
-                    self._read_whole.update(_names(statement[place]))
+        for index in [] if is_printed else loads:
+            if write is None or index != write[1]:
+                self._read.update(_names(statement[index]))
+                if not _is_looked_up(statement, index):
+                    self._read_whole.update(_names(statement[index]))
         if any(step.argval == "getattr" for step in statement):
             self._read.update(step.argval for step in statement if isinstance(step.argval, str))
         if write is None:
@@ -107,43 +107,44 @@ def _write_in(statement: Statement) -> tuple[str, int | None, Statement] | None:
     """The name that a statement writes, the place of the load that only serves that, and the key under it."""
     last = statement[-1]
     is_update = _is_update(statement)
-    named = [place for place, step in enumerate(statement) if step.opname.startswith(_LOADS)]
+    loads = [index for index, step in enumerate(statement) if step.opname.startswith(_LOADS)]
     if last.opname in _STORES:  # x = ..., or x += ...
-        own = [place for place in named if statement[place].argval == last.argval]
-        return last.argval, own[0] if own and is_update else None, []
+        own_loads = [index for index in loads if statement[index].argval == last.argval]
+        return last.argval, own_loads[0] if own_loads and is_update else None, []
     if last.opname == "STORE_SUBSCR":  # x[key] = ..., or x[key] += ...
-        end = next((place for place, step in enumerate(statement) if step.opname == "COPY"), -1) if is_update else -1
+        copies = [index for index, step in enumerate(statement) if step.opname == "COPY"]
+        end = copies[0] if copies and is_update else -1
         return _subscripted(statement[:end])
-    for place in named:  # x.append(...), or x[key].append(...)
-        if statement[place].argval in _ADDERS and place - 1 in named:
-            return statement[place - 1].argval, place - 1, []
-        if statement[place].argval in _ADDERS and statement[place - 1].opname == "BINARY_SUBSCR":
-            return _subscripted(statement[: place - 1])
+    for index in loads:  # x.append(...), or x[key].append(...)
+        if statement[index].argval in _ADDERS and index - 1 in loads:
+            return statement[index - 1].argval, index - 1, []
+        if statement[index].argval in _ADDERS and statement[index - 1].opname == "BINARY_SUBSCR":
+            return _subscripted(statement[: index - 1])
     return None
 
 
 def _edits_in_place(statements: list[Statement]) -> bool:
     """A local variable that starts as a number or an empty container is the function's own."""
-    own = {
+    own_locals = {
         last.argval
         for *steps, last in statements
         if last.opname in _LOCAL_STORES and steps and steps[-1].opname.startswith(("LOAD_CONST", "BUILD_"))
     }
-    return any(_is_edit(statement, own) for statement in statements)
+    return any(_is_edit(statement, own_locals) for statement in statements)
 
 
-def _is_edit(statement: Statement, own: set[str]) -> bool:
+def _is_edit(statement: Statement, own_locals: set[str]) -> bool:
     last = statement[-1]
     attributes = {step.argval for step in statement if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
     if any(map(_IN_PLACE.fullmatch, attributes)):
         return True
     if last.opname in _LOCAL_STORES and _is_update(statement):
-        return last.argval not in own
-    name, place, _ = _write_in(statement) or ("", None, [])
-    if place is None:
+        return last.argval not in own_locals
+    name, index, _ = _write_in(statement) or ("", None, [])
+    if index is None:
         return last.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
-    if statement[place].opname.startswith("LOAD_FAST"):
-        return name not in own
+    if statement[index].opname.startswith("LOAD_FAST"):
+        return name not in own_locals
     return name in _INDEXERS and name in attributes
 
 
@@ -153,16 +154,16 @@ def _is_update(statement: Statement) -> bool:
 
 def _subscripted(steps: Statement) -> tuple[str, int, Statement] | None:
     """Of steps that end with a container and a key on the stack."""
-    for place in reversed(range(len(steps) - 1)):
-        depths = list(accumulate(dis.stack_effect(step.opcode, step.arg, jump=False) for step in steps[place + 1 :]))
+    for index in reversed(range(len(steps) - 1)):
+        depths = list(accumulate(dis.stack_effect(step.opcode, step.arg, jump=False) for step in steps[index + 1 :]))
         if depths[-1] == 1 and min(depths) >= 1:
-            return (steps[place].argval, place, steps[place + 1 :]) if steps[place].opname.startswith(_LOADS) else None
+            return (steps[index].argval, index, steps[index + 1 :]) if steps[index].opname.startswith(_LOADS) else None
     return None
 
 
-def _is_looked_up(statement: Statement, place: int) -> bool:
+def _is_looked_up(statement: Statement, index: int) -> bool:
     """As in ``key in x``, ``x[key]``, ``x.get(key)`` and ``if x``."""
-    after = statement[place + 1 :]
+    after = statement[index + 1 :]
     if not after or after[0].argval in ("get", "setdefault") or after[0].opname.startswith(("CONTAINS", "POP_JUMP")):
         return True
     depths = accumulate(dis.stack_effect(step.opcode, step.arg, jump=False) for step in after)
@@ -171,13 +172,13 @@ def _is_looked_up(statement: Statement, place: int) -> bool:
 
 def _inputs(steps: Statement) -> set[object]:
     """The local variables that they read. ``config["size"]`` is another one than ``config["rate"]``."""
-    found: set[object] = set()
+    inputs: set[object] = set()
     for step, after in pairwise([*steps, None]):
         if step is not None and step.opname.startswith(_LOCALS):
-            found.update(set(_names(step)) - _SELVES)
+            inputs.update(set(_names(step)) - _SELVES)
             if after is not None and after.opname == "LOAD_CONST" and isinstance(after.argval, str):
-                found.add((step.argval, after.argval))
-    return found
+                inputs.add((step.argval, after.argval))
+    return inputs
 
 
 def _calls_for_its_value(statement: Statement) -> bool:

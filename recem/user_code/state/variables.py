@@ -24,7 +24,7 @@ ATOMS = (type(None), bool, int, float, complex, str, bytes, range, object)
 _MOST_ENTRIES = 200
 """Of a container whose entries are followed one by one. A larger one is a single value."""
 _MOST_SCOPES = 2000
-_OF_GLOBALS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
+_GLOBAL_OPCODES = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
 
 
 class Variables:
@@ -57,7 +57,8 @@ class Variables:
         """Every text, path and mapped file in a variable, with the variable's name."""
         for scope in self.scopes:
             for key, value in self.read(scope).items():
-                for item in value if type(value) is tuple and len(value) <= _MOST_ENTRIES else [value]:
+                items = value if type(value) is tuple and len(value) <= _MOST_ENTRIES else [value]
+                for item in items:
                     if isinstance(item, str | PurePath):
                         yield scope.name_of(key), str(item)
         for referred in self._referred.values():
@@ -76,9 +77,9 @@ class Variables:
         self._globals: dict[int, scopes.Globals] = {}
         self._seen: dict[int, object] = {}
         self._follow_definitions_in(others)
-        found = None
-        while found != len(self._seen):  # a function that is found late may name more of a module's variables
-            found = len(self._seen)
+        seen_before = None
+        while seen_before != len(self._seen):  # a function that is found late may name more of a module's variables
+            seen_before = len(self._seen)
             for scope in self.scopes:
                 for key, value in self.read(scope).items():
                     self._follow(value, scope.label_of(key), scope.name_of(key))
@@ -135,7 +136,8 @@ class Variables:
         steps = list(nested_instructions(code))
         self._codes.append(code)
         self._names |= names_in(code)
-        self._globals_of(function.__globals__).named.append([s.argval for s in steps if s.opname in _OF_GLOBALS])
+        global_names = [step.argval for step in steps if step.opname in _GLOBAL_OPCODES]
+        self._globals_of(function.__globals__).named.append(global_names)
         self._add(function, Scope(vars(function), f"{function.__name__}.{{}}"))
         if function.__closure__:
             self._add(function, scopes.Closure(dict(zip(code.co_freevars, function.__closure__, strict=True))))
@@ -161,9 +163,9 @@ class Variables:
             self._add(namespace, self._globals[id(namespace)])
         return self._globals[id(namespace)]
 
-    def _add(self, owner: object, *own: Scope) -> None:
+    def _add(self, owner: object, *new_scopes: Scope) -> None:
         self.owners.add(id(owner))
-        self.scopes += own
+        self.scopes += new_scopes
 
     def _is_plain(self, value: object) -> bool:
         """Whether all of its state is in its attributes, and its own code alone changes them."""

@@ -13,32 +13,32 @@ def cluster(*nodes, sound=()):
     return retries
 
 
-def setback(node=None, error="boom", kind="error"):
+def failure(node=None, error="boom", kind="error"):
     return AttemptFailure(kind, Outcome("failed", error), frozenset([node] if node else []))
 
 
 def test_on_one_node_an_error_is_the_trials_own():
-    assert cluster("a").failed("t", setback("a")).error == "boom"
+    assert cluster("a").failed("t", failure("a")).error == "boom"
 
 
 def test_an_error_stands_once_a_sound_node_repeats_it():
     retries = cluster(*"abcd", sound="abc")
-    assert retries.failed("t", setback("a")) is None
+    assert retries.failed("t", failure("a")) is None
     assert retries.nodes_to_avoid("t", "abcd") == {"a", "d"}
-    assert retries.failed("t", setback("b")).error == "boom"
+    assert retries.failed("t", failure("b")).error == "boom"
 
 
 def test_two_bad_nodes_do_not_convict_a_trial():
     retries = cluster(*"abc")
-    assert retries.failed("t", setback("a")) is None
-    assert retries.failed("t", setback("b")) is None
+    assert retries.failed("t", failure("a")) is None
+    assert retries.failed("t", failure("b")) is None
     assert retries.nodes_to_avoid("t", "abc") == {"a", "b"}
 
 
 def test_a_bad_nodes_error_does_not_hide_the_trials():
     retries = cluster("good", "bad", sound=["good"])
-    retries.failed("t", setback("good", "its own"))
-    assert retries.failed("t", setback("bad", "no such file")).error == "its own"
+    retries.failed("t", failure("good", "its own"))
+    assert retries.failed("t", failure("bad", "no such file")).error == "its own"
 
 
 @pytest.mark.parametrize("kind", ["error", "crash", "timeout"])
@@ -46,7 +46,7 @@ def test_a_node_is_given_up_after_three_trials_that_ran_elsewhere(kind):
     retries = cluster("good", "bad")
     verdicts = []
     for trial in "xyz":
-        assert retries.failed(trial, setback("bad", "no disk", kind)) is None
+        assert retries.failed(trial, failure("bad", "no disk", kind)) is None
         verdicts.append(retries.succeeded(trial, ["good"]))
     assert verdicts == [{}, {}, {"bad": "3 trials failed there and then ran elsewhere. The last: no disk"}]
 
@@ -54,7 +54,7 @@ def test_a_node_is_given_up_after_three_trials_that_ran_elsewhere(kind):
 def test_a_node_that_mostly_works_is_kept():
     retries = cluster("a", "b")
     for trial in range(20):
-        retries.failed(trial, setback("b"))
+        retries.failed(trial, failure("b"))
         assert retries.succeeded(trial, ["a"]) == {}
         retries.succeeded(f"next to {trial}", ["b"])
 
@@ -62,8 +62,8 @@ def test_a_node_that_mostly_works_is_kept():
 def test_a_fault_of_the_cluster_is_never_a_row_and_uses_up_no_retry():
     retries = cluster("a")
     for _ in range(19):
-        assert retries.failed("t", setback(kind="cluster")) is None
-    assert [retries.failed("t", setback("a", kind="crash")) for _ in range(3)] == [None] * 3
+        assert retries.failed("t", failure(kind="cluster")) is None
+    assert [retries.failed("t", failure("a", kind="crash")) for _ in range(3)] == [None] * 3
     assert retries.nodes_to_avoid("t", "a") == set()
     with pytest.raises(StudyFailed, match="The cluster has failed trial t 20 times"):
-        retries.failed("t", setback(kind="cluster"))
+        retries.failed("t", failure(kind="cluster"))

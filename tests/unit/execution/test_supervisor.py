@@ -127,7 +127,7 @@ def test_an_attempt_that_avoids_every_node_left_is_handed_out_anew(study):
     assert not study.supervisor.is_stuck()
     del study.roster.alive["b"]
     assert study.supervisor.is_stuck()
-    study.supervisor.take_back()
+    study.supervisor.requeue_waiting()
     again = study.supervisor.assign()
     assert (again.spec, again.avoid) == (waiting.spec, set())
 

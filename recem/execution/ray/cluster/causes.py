@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-_LONGEST = 400
+_MOST_CHARACTERS = 400
 _TAIL_BYTES = 16_384
-_LAST_WORDS = re.compile(r"^(Fatal Python error: .*|\*\*\* SIG\w+ received|terminate called.*|\s*what\(\): .*)", re.M)
-_KNOWN = {
+_CRASH_LINE = re.compile(r"^(Fatal Python error: .*|\*\*\* SIG\w+ received|terminate called.*|\s*what\(\): .*)", re.M)
+_KNOWN_ERRORS = {
     "running low on memory": "it ran out of memory, and Ray ended it",
     "killed by `ray.kill`": "it was ended by ray.kill",
     "connection error code 2": "it was killed or crashed, perhaps for want of memory",
@@ -36,8 +36,8 @@ def examine(process: Process) -> str | None:
     """On its node, after it has died. None if it has left no trace."""
     with suppress(OSError), Path(process.error_log or "").open("rb") as log:
         log.seek(max(os.fstat(log.fileno()).st_size - _TAIL_BYTES, 0))
-        if words := _LAST_WORDS.findall(log.read().decode(errors="replace")):
-            return f"it crashed ({words[-1].strip()[:_LONGEST]})"
+        if crash_lines := _CRASH_LINE.findall(log.read().decode(errors="replace")):
+            return f"it crashed ({crash_lines[-1].strip()[:_MOST_CHARACTERS]})"
     if _oom_kills() > process.oom_kills:
         return "it probably ran out of memory, since the system has ended a process there for that reason"
     return None
@@ -45,15 +45,15 @@ def examine(process: Process) -> str | None:
 
 def summary_of(error: str) -> str:
     """One clause for an error of Ray's, which takes many lines."""
-    for words, meaning in _KNOWN.items():
-        if words in error:
+    for phrase, meaning in _KNOWN_ERRORS.items():
+        if phrase in error:
             return meaning
     lines = [line.strip() for line in error.splitlines() if line.strip()]
-    return lines[-1][:_LONGEST].rstrip(".") if lines else "Ray gives no reason"
+    return lines[-1][:_MOST_CHARACTERS].rstrip(".") if lines else "Ray gives no reason"
 
 
 def is_node_death(error: str) -> bool:
-    return any(words in error.lower() for words in _NODE_DEATH)
+    return any(phrase in error.lower() for phrase in _NODE_DEATH)
 
 
 def _file_behind(descriptor: int) -> str | None:
@@ -64,6 +64,6 @@ def _file_behind(descriptor: int) -> str | None:
 def _oom_kills() -> int:
     """The kernel counts those at a container's or a job's limit too."""
     with suppress(OSError):
-        if found := re.search(r"^oom_kill (\d+)$", Path("/proc/vmstat").read_text(), re.M):
-            return int(found[1])
+        if match := re.search(r"^oom_kill (\d+)$", Path("/proc/vmstat").read_text(), re.M):
+            return int(match[1])
     return 0

@@ -20,10 +20,12 @@ _NODE_START_SECONDS = 3
 
 def find_cluster(address: str | None, notify: Notify) -> str | None:
     """The address of a cluster that answers, or None for a local one. Ray would retry a dead one for minutes."""
-    if own := open_session():
-        if address not in (None, "auto", own):
-            raise InputError(f"Ray is already connected to {own}. Leave the address out, or call ray.shutdown() first.")
-        return own
+    if session_address := open_session():
+        if address not in (None, "auto", session_address):
+            raise InputError(
+                f"Ray is already connected to {session_address}. Leave the address out, or call ray.shutdown() first."
+            )
+        return session_address
     if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # under `ray job submit`
         address = "auto"
     if address is None or address == "local":
@@ -75,22 +77,22 @@ def _running_cluster() -> str | None:
 def _check_on_a_node(address: str) -> None:
     """A head has many names, so only its port is compared. Ray would look for a minute."""
     port = address.rpartition(":")[2]
-    until = time.monotonic() + _NODE_START_SECONDS
+    deadline = time.monotonic() + _NODE_START_SECONDS
     while not any(head.endswith(f":{port}") for _, head in _local_nodes()):
-        if time.monotonic() > until:
+        if time.monotonic() > deadline:
             raise not_on_a_node(address)
         time.sleep(0.5)
 
 
 def _local_nodes() -> list[tuple[psutil.Process, str]]:
     """Each raylet on this machine, with its head's address."""
-    found = []
+    raylets = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             words = process.cmdline()
             if words and Path(words[0]).name == "raylet":
-                found += [(process, word.removeprefix(_HEAD_FLAG)) for word in words if word.startswith(_HEAD_FLAG)]
-    return found
+                raylets += [(process, word.removeprefix(_HEAD_FLAG)) for word in words if word.startswith(_HEAD_FLAG)]
+    return raylets
 
 
 def _may_join(raylet: psutil.Process) -> bool:

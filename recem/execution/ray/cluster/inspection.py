@@ -8,7 +8,7 @@ from recem.runtime import machine
 from recem.version import __version__
 
 
-class Facts(NamedTuple):
+class NodeFacts(NamedTuple):
     version: str
     missing: list[str]
     cpu_precision: str
@@ -21,9 +21,9 @@ def size_of(file: Path) -> int | None:
         return None
 
 
-def inspect(sizes: dict[str, int | None]) -> Facts:
+def inspect(sizes: dict[str, int | None]) -> NodeFacts:
     """``sizes`` are those of the files that the node must have."""
-    return Facts(
+    return NodeFacts(
         version=f"{__version__} (code {trial_code_digest()[:8]})",
         missing=[file for file, size in sizes.items() if size_of(Path(file)) != size],
         cpu_precision=machine.cpu_precision(),

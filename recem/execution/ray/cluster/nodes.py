@@ -38,8 +38,8 @@ def potential() -> list[Resources]:
     except AttributeError:
         groups = []
     grown = []
-    for node, most in groups:
-        grown += [node] * (_MOST_NODES if most < 0 else min(most, _MOST_NODES))  # below 0 means no limit
+    for node, max_count in groups:
+        grown += [node] * (_MOST_NODES if max_count < 0 else min(max_count, _MOST_NODES))  # below 0 means no limit
     return grown if len(grown) > len(resources()) else resources()
 
 

@@ -41,7 +41,7 @@ class Roster:
         self._checks: dict[str, _Check] = {}
         self._files = ray.put({str(file): size_of(file) for file in needs.files})
         self._inspect = ray.remote(num_cpus=0, max_retries=0)(inspect)  # it reserves nothing, so a busy node answers
-        self._own = inspect({})
+        self._driver_facts = inspect({})
         self._notify = notify
 
     @property
@@ -49,7 +49,7 @@ class Roster:
         return [node for node in self.alive if node in self.cpu_precisions and node not in self.excluded]
 
     @property
-    def verdicts(self) -> dict[str, bool]:
+    def approvals(self) -> dict[str, bool]:
         return dict.fromkeys(self.cpu_precisions, True) | dict.fromkeys(self.excluded, False)
 
     @property
@@ -72,8 +72,10 @@ class Roster:
 
     def slots(self, without: Collection[str] = ()) -> int:
         """How many trials can run at once."""
-        left = [own for node, own in self.alive.items() if node not in self.excluded and node not in without]
-        return self.placement.slots(left)
+        remaining = [
+            resources for node, resources in self.alive.items() if node not in self.excluded and node not in without
+        ]
+        return self.placement.slots(remaining)
 
     def refresh(self) -> None:
         """Begin to check the new nodes, and take the answers that have come. It does not wait."""
@@ -88,7 +90,7 @@ class Roster:
                 del self._checks[node]
                 del self._seen[node]
             elif ray.wait([check.answer], timeout=0)[0]:
-                self._judge(node, self._checks.pop(node))
+                self._finish_check(node, self._checks.pop(node))
             elif time.monotonic() > check.due:
                 del self._checks[node]
                 self.exclude(node, f"It has not answered its check in {_CHECK_SECONDS} s.")
@@ -113,14 +115,14 @@ class Roster:
 
     def _begin_check(self, node: str, number: int) -> None:
         if node == ray.get_runtime_context().get_node_id():
-            self.cpu_precisions[node] = self._own.cpu_precision
+            self.cpu_precisions[node] = self._driver_facts.cpu_precision
             return
         answer = nodes.on(node, self._inspect).remote(self._files)
         self._checks[node] = _Check(answer, time.monotonic() + _CHECK_SECONDS, number)
 
-    def _judge(self, node: str, check: _Check) -> None:
+    def _finish_check(self, node: str, check: _Check) -> None:
         try:
-            found = ray.get(check.answer)
+            facts = ray.get(check.answer)
         except ray.exceptions.RayError as error:
             if isinstance(error, ray.exceptions.NodeDiedError):
                 self._begin_check(node, check.number)
@@ -129,13 +131,13 @@ class Roster:
             else:
                 self.exclude(node, f"It cannot run recem: {summary_of(str(error))}.")
             return
-        if found.version != self._own.version:
-            self.exclude(node, f"It has recem {found.version}, and this machine has {self._own.version}.")
-        elif found.missing:
+        if facts.version != self._driver_facts.version:
+            self.exclude(node, f"It has recem {facts.version}, and this machine has {self._driver_facts.version}.")
+        elif facts.missing:
             self.exclude(
                 node,
                 "This study reads its images from their files, so every node needs them at the same path. "
-                f"{len(found.missing)} are missing there or have another size, such as {found.missing[0]}.",
+                f"{len(facts.missing)} are missing there or have another size, such as {facts.missing[0]}.",
             )
         else:
-            self.cpu_precisions[node] = found.cpu_precision
+            self.cpu_precisions[node] = facts.cpu_precision

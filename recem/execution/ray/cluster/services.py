@@ -16,16 +16,18 @@ POLL_SECONDS = 2.0
 _MOST_WAITING_CALLS = 100_000
 _MOST_RESTARTS_IN_A_ROW = 5
 _UNANSWERED_SECONDS = 180
-_PATIENCE_SECONDS = 900
+_UNREACHABLE_SECONDS = 900
 _PAUSE_SECONDS = 0.5
 
 
 class Service:
     """The driver's side. ``on_restart`` gives a new actor what the dead one knew."""
 
-    def __init__(self, name: str, kind: type, arguments: tuple, notify: Notify, on_restart: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, actor_class: type, arguments: tuple, notify: Notify, on_restart: Callable[[], None]
+    ) -> None:
         self.name = name
-        self._kind = kind
+        self._actor_class = actor_class
         self._arguments = arguments
         self._notify = notify
         self._on_restart = on_restart
@@ -61,8 +63,8 @@ class Service:
             )
         self._notify(f"The actor {self.name} was lost, and is started again: {cause}.")
         ray.kill(self._actor)
-        until = time.monotonic() + _UNANSWERED_SECONDS
-        while _find(self.name) is not None and time.monotonic() < until:  # Ray frees its name a moment later
+        deadline = time.monotonic() + _UNANSWERED_SECONDS
+        while _find_actor(self.name) is not None and time.monotonic() < deadline:  # Ray frees its name a moment later
             time.sleep(_PAUSE_SECONDS)
         self._actor = self._start()
         ray.wait([self._actor.__ray_ready__.remote()], timeout=_UNANSWERED_SECONDS)
@@ -72,7 +74,7 @@ class Service:
         """It reserves no CPU or GPU."""
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         options = {"num_cpus": 0, "scheduling_strategy": here, "max_concurrency": _MOST_WAITING_CALLS}
-        return ray.remote(self._kind).options(name=self.name, **options).remote(*self._arguments)
+        return ray.remote(self._actor_class).options(name=self.name, **options).remote(*self._arguments)
 
 
 class ServiceClient:
@@ -83,10 +85,10 @@ class ServiceClient:
         self._actor: Any = None
 
     def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
-        until = time.monotonic() + _PATIENCE_SECONDS
-        while time.monotonic() < until:
+        deadline = time.monotonic() + _UNREACHABLE_SECONDS
+        while time.monotonic() < deadline:
             if self._actor is None:
-                self._actor = _find(self.name)
+                self._actor = _find_actor(self.name)
             try:
                 if self._actor is not None:
                     return ray.get(getattr(self._actor, method).remote(*arguments, **keywords))
@@ -95,10 +97,10 @@ class ServiceClient:
             except ray.exceptions.RayError as error:
                 raise ClusterFault(f"The actor {self.name} failed: {summary_of(str(error))}") from None
             time.sleep(_PAUSE_SECONDS)
-        raise ClusterFault(f"The actor {self.name} could not be reached for {_PATIENCE_SECONDS} s")
+        raise ClusterFault(f"The actor {self.name} could not be reached for {_UNREACHABLE_SECONDS} s")
 
 
-def _find(name: str) -> Any:
+def _find_actor(name: str) -> Any:
     try:
         return ray.get_actor(name)
     except (ValueError, ray.exceptions.GetTimeoutError):

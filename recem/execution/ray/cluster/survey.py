@@ -11,7 +11,7 @@ from recem.execution.ray.cluster.roster import Roster
 
 BUSY_SECONDS = 30
 """How long a node's check may take before the study goes on without it. A new process needs about 10."""
-_SLIVER = 0.01  # of a GPU: enough for Ray to show it to a task
+_GPU_FRACTION = 0.01  # of a GPU: enough for Ray to show it to a task
 _PAUSE_SECONDS = 0.1
 
 
@@ -33,9 +33,9 @@ def survey(roster: Roster, notify: Notify) -> str:
 
 def _check_installations(roster: Roster, notify: Notify) -> None:
     """Returns once a node has passed. Those that are slow to answer get no trial until they have."""
-    until = time.monotonic() + BUSY_SECONDS
+    deadline = time.monotonic() + BUSY_SECONDS
     roster.refresh()
-    while not roster.usable or (roster.is_checking and time.monotonic() < until):
+    while not roster.usable or (roster.is_checking and time.monotonic() < deadline):
         if not roster.is_checking:
             roster.refuse_if_hopeless()
             _wait_for_a_node(roster, notify)
@@ -53,11 +53,13 @@ def _wait_for_a_node(roster: Roster, notify: Notify) -> None:
 
 def _check_gpus(roster: Roster, notify: Notify) -> set[str]:
     """Returns the fast precisions of the GPUs that were free to be checked, and work."""
-    task = ray.remote(num_cpus=0, num_gpus=_SLIVER, max_calls=1)(_gpu_precision)  # its process ends, and frees the GPU
-    asked = {nodes.on(node, task).remote(): node for node in roster.usable}
-    answered, waiting = ray.wait(list(asked), num_returns=len(asked), timeout=BUSY_SECONDS)
+    task = ray.remote(num_cpus=0, num_gpus=_GPU_FRACTION, max_calls=1)(
+        _gpu_precision
+    )  # its process ends, and frees the GPU
+    node_of = {nodes.on(node, task).remote(): node for node in roster.usable}
+    answered, waiting = ray.wait(list(node_of), num_returns=len(node_of), timeout=BUSY_SECONDS)
     if waiting:
-        busy = some([roster.name(asked[answer]) for answer in waiting])
+        busy = some([roster.name(node_of[answer]) for answer in waiting])
         plan = "Workers there will check their GPU before their first trial." if answered else "Waiting for a free one."
         notify(f"No GPU of {busy} could be checked in {BUSY_SECONDS} s; they are probably all busy. {plan}")
     if not answered:
@@ -69,11 +71,11 @@ def _check_gpus(roster: Roster, notify: Notify) -> set[str]:
         try:
             precisions.add(nodes.result(answer))
         except UnusableGpu as error:
-            roster.exclude(asked[answer], f"Ray grants a GPU there, but {error}")
+            roster.exclude(node_of[answer], f"Ray grants a GPU there, but {error}")
         except ray.exceptions.RayError as error:
             roster.refresh()
-            if asked[answer] in roster.alive:
-                roster.exclude(asked[answer], f"The check of its GPU failed: {summary_of(str(error))}.")
+            if node_of[answer] in roster.alive:
+                roster.exclude(node_of[answer], f"The check of its GPU failed: {summary_of(str(error))}.")
     return precisions
 
 

@@ -11,10 +11,10 @@ from recem.execution.ray.cluster import nodes
 from recem.execution.ray.cluster.causes import Process, examine, is_node_death, summary_of
 from recem.execution.ray.cluster.roster import Roster
 from recem.execution.ray.messages import Assignment, Lost
-from recem.execution.retries import AttemptFailure, Kind
+from recem.execution.retries import AttemptFailure, FailureKind
 from recem.records import Outcome
 
-_INQUEST_SECONDS = 120
+_DIAGNOSIS_SECONDS = 120
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Attempt:
     def where(self, roster: Roster) -> str:
         return ", ".join(map(roster.name, self.nodes)) or "an unknown node"
 
-    def setback(self, kind: Kind, error: str, roster: Roster, blamed: Sequence[str] = ()) -> AttemptFailure:
+    def failure(self, kind: FailureKind, error: str, roster: Roster, blamed: Sequence[str] = ()) -> AttemptFailure:
         facts = {"node": ",".join(map(roster.column, self.nodes)) or None, "seconds": self.seconds}
         return AttemptFailure(kind, Outcome("failed", error, facts=facts), frozenset(blamed))
 
@@ -49,18 +49,18 @@ class FailureDiagnosis:
         self.attempt = attempt
         self._lost = lost
         self._roster = roster
-        self._due = time.monotonic() + _INQUEST_SECONDS
+        self._due = time.monotonic() + _DIAGNOSIS_SECONDS
         self._processes = [lost.process] if lost.process else list(attempt.processes)
         task = ray.remote(num_cpus=0, max_retries=0)(examine)
         self._answers = [nodes.on(process.node_id, task).remote(process) for process in self._processes]
 
-    def verdict(self) -> AttemptFailure | None:
+    def result(self) -> AttemptFailure | None:
         """None until there is one."""
         roster = self._roster
         suspects = list(dict.fromkeys(process.node_id for process in self._processes))
         where = ", ".join(map(roster.name, suspects))
         if dead := [roster.name(node) for node in self.attempt.nodes if node not in roster.alive]:
-            return self.attempt.setback("cluster", f"Node {dead[0]} was lost", roster)
+            return self.attempt.failure("cluster", f"Node {dead[0]} was lost", roster)
         answered, waiting = ray.wait(self._answers, num_returns=len(self._answers), timeout=0)
         is_node_lost = is_node_death(self._lost.error)
         if waiting and not is_node_lost and time.monotonic() < self._due:
@@ -74,6 +74,6 @@ class FailureDiagnosis:
             except ray.exceptions.RayError:
                 continue
         if is_node_lost:
-            return self.attempt.setback("cluster", f"Node {where} was lost", roster)
+            return self.attempt.failure("cluster", f"Node {where} was lost", roster)
         cause = next(filter(None, traces), None) or summary_of(self._lost.error)
-        return self.attempt.setback("crash", f"Its worker was lost on {where}: {cause}", roster, suspects)
+        return self.attempt.failure("crash", f"Its worker was lost on {where}: {cause}", roster, suspects)

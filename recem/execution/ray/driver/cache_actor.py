@@ -31,7 +31,7 @@ class CacheActor:
         self._reservations: dict[str, _Reservation] = {}
         self._shared: dict[str, Any] = {}
         self._arrived: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
-        self._turns = asyncio.Semaphore(CHUNKS_AT_ONCE)
+        self._chunk_limit = asyncio.Semaphore(CHUNKS_AT_ONCE)
 
     async def share(self, shared: dict[str, Any]) -> None:
         self._shared |= shared
@@ -60,12 +60,12 @@ class CacheActor:
     async def read(self, key: str, offset: int, from_images: bool = False) -> bytes:
         """Return a chunk of a file in the stage cache or the image cache beside it, or nothing if it is unreadable."""
         folder = self._cache.folder.with_name("images") if from_images else self._cache.folder
-        async with self._turns:
+        async with self._chunk_limit:
             return await asyncio.to_thread(_read_chunk, folder / key, offset)
 
     async def write(self, user: User, offset: int, chunk: list[Any]) -> bool:
         """Add to the trial's partial file. The chunk comes as a reference, which is followed only in its turn."""
-        async with self._turns:
+        async with self._chunk_limit:
             content = await chunk[0]
             try:
                 await asyncio.to_thread(_write_chunk, self._cache.partial(partial_name(user)), offset, content)

@@ -25,15 +25,15 @@ class Update(NamedTuple):
 class MonitorActor:
     def __init__(self) -> None:
         self._updates: list[Update] = []
-        self._verdicts: dict[str, bool] = {}
-        self._judged = asyncio.Event()
+        self._approvals: dict[str, bool] = {}
+        self._approvals_changed = asyncio.Event()
 
-    async def exchange(self, verdicts: dict[str, bool]) -> list[Update]:
+    async def exchange(self, approvals: dict[str, bool]) -> list[Update]:
         """The driver says which nodes may be used, and takes the updates so far."""
-        if verdicts != self._verdicts:
-            self._verdicts = verdicts
-            self._judged.set()
-            self._judged = asyncio.Event()
+        if approvals != self._approvals:
+            self._approvals = approvals
+            self._approvals_changed.set()
+            self._approvals_changed = asyncio.Event()
         updates = self._updates
         self._updates = []
         return updates
@@ -42,10 +42,10 @@ class MonitorActor:
         """Whether the attempt's nodes may be used. None while one of them is still being checked."""
         self._updates.append(update)
         nodes = {process.node_id for process in update.processes}
-        if not nodes <= self._verdicts.keys():
+        if not nodes <= self._approvals.keys():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._judged.wait(), POLL_SECONDS)
-        return all(self._verdicts[node] for node in nodes) if nodes <= self._verdicts.keys() else None
+                await asyncio.wait_for(self._approvals_changed.wait(), POLL_SECONDS)
+        return all(self._approvals[node] for node in nodes) if nodes <= self._approvals.keys() else None
 
     async def post(self, update: Update) -> None:
         self._updates.append(update)
@@ -54,9 +54,9 @@ class MonitorActor:
 def is_admitted(monitor: ServiceClient, attempt: str, processes: Sequence[Process]) -> bool:
     """Waits until the driver has checked the nodes."""
     reports: list[Report] = []
-    while (verdict := monitor.call("admit", Update(attempt, processes, reports))) is None:
+    while (is_approved := monitor.call("admit", Update(attempt, processes, reports))) is None:
         reports = [Report("waiting for the check of its node")]
-    return verdict
+    return is_approved
 
 
 class Reporter:

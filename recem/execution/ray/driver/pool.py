@@ -11,7 +11,7 @@ from recem.execution.placement import Placement
 from recem.execution.ray.cluster import nodes
 from recem.execution.ray.cluster.roster import Roster
 
-_LOOK_SECONDS = 5
+_POLL_SECONDS = 5
 _SHARE_OF_A_GPU = 0.25
 
 
@@ -46,7 +46,7 @@ class _Chunk:
         self._send()
 
     def result(self) -> Any:
-        while not ray.wait([self._answer], timeout=_LOOK_SECONDS)[0]:
+        while not ray.wait([self._answer], timeout=_POLL_SECONDS)[0]:
             self._roster.refresh()
             if self._roster.usable and self._roster.alive.keys().isdisjoint(self._nodes):
                 ray.cancel(self._answer)

@@ -31,7 +31,7 @@ from recem.search.coordinator import Coordinator
 from recem.search.protocols import Watcher, Workload
 from recem.search.trials import TrialResult, TrialSpec
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 _STUCK_SECONDS = 300
 
 
@@ -47,23 +47,25 @@ class Supervisor:
         self._roster = roster
         self._watcher = watcher
         self._name = f"recem-{re.sub(r'[^A-Za-z0-9_]+', '-', store.study.name)}-{uuid.uuid4().hex[:6]}"
-        self._again: deque[TrialSpec] = deque()
-        self._inquests: list[FailureDiagnosis] = []
+        self._retry_queue: deque[TrialSpec] = deque()
+        self._diagnoses: list[FailureDiagnosis] = []
         self._retries = Retries(lambda avoided: roster.slots(without=avoided) > 0)
         self._activity = Activity(options.timeout, watcher.notify)
         self._metrics = RayMetrics(store.study.name)
-        self._looked = -math.inf
+        self._last_poll = -math.inf
         self._idle_since = time.monotonic()
-        self._overdue = time.monotonic() + nodes.START_SECONDS
+        self._idle_warning_due = time.monotonic() + nodes.START_SECONDS
         """When to say that no trial has started; never, once one has."""
         self._notify_once = cache(watcher.notify)
         shipment = Shipment.pack(workload.runner(store.manifest), workload.code)
         with ExitStack() as stack:
             self._listeners = self._open_listeners(options)
             stack.callback(self._listeners.close)
-            self._shared = SharedInputs(self._name, store.folder, watcher.notify, self._activity.forgive)
+            self._shared = SharedInputs(self._name, store.folder, watcher.notify, self._activity.reset_silence)
             stack.callback(self._shared.close)
-            self._monitor = Service(f"{self._name}-monitor", MonitorActor, (), watcher.notify, self._activity.forgive)
+            self._monitor = Service(
+                f"{self._name}-monitor", MonitorActor, (), watcher.notify, self._activity.reset_silence
+            )
             stack.callback(self._monitor.close)
             self._shared.share("shipment", shipment)
             self._shared.share("routes", self._shared.routes)
@@ -81,11 +83,11 @@ class Supervisor:
 
     @property
     def is_done(self) -> bool:
-        return self.coordinator.exhausted and not (self.attempts or self._again or self._inquests)
+        return self.coordinator.exhausted and not (self.attempts or self._retry_queue or self._diagnoses)
 
     def assign(self) -> Assignment | None:
         """The next attempt, or None if there is none for now."""
-        spec = self._again.popleft() if self._again else self.coordinator.ask()
+        spec = self._retry_queue.popleft() if self._retry_queue else self.coordinator.ask()
         if spec is None:
             return None
         key = self._workload.inputs_key(spec)
@@ -101,32 +103,32 @@ class Supervisor:
     def started(self, attempt_id: str, actor: Any) -> None:
         attempt = self.attempts[attempt_id]
         attempt.actor = actor
-        self._overdue = math.inf
+        self._idle_warning_due = math.inf
         self._activity.start(attempt.trial_id)
         self._listeners.start(attempt.assignment.spec)
 
     def ended(self, attempt_id: str, ending: Ending | None) -> None:
         """A node with other code may answer with anything, which comes as None."""
-        self._listen()
+        self._receive_updates()
         attempt = self.attempts.pop(attempt_id)
         is_complete = isinstance(ending, Finished) and ending.outcome.status == "complete"
         attempt.seconds = self._activity.end(attempt.trial_id, is_complete)
         if isinstance(ending, Finished) and ending.outcome.status != "failed":
-            self._succeed(attempt, ending)
+            self._on_success(attempt, ending)
             return
         self._shared.abandon(self._user(attempt.assignment.spec))
         if isinstance(ending, Finished) and (ending.outcome.misused or ending.outcome.refusal):
             self._store(attempt.assignment.spec, ending.outcome, attempts=1)
         elif isinstance(ending, Finished):
-            self._fail(attempt, AttemptFailure(ending.outcome.fault or "error", ending.outcome, ending.nodes))
+            self._on_failure(attempt, AttemptFailure(ending.outcome.fault or "error", ending.outcome, ending.nodes))
         elif isinstance(ending, TurnedAway):
             if ending.unfit_node:
                 self._roster.exclude(ending.unfit_node, ending.reason)
-            self._again.append(attempt.assignment.spec)
+            self._retry_queue.append(attempt.assignment.spec)
         elif isinstance(ending, Interrupted):
-            self._fail(attempt, attempt.setback("cluster", ending.error, self._roster))
+            self._on_failure(attempt, attempt.failure("cluster", ending.error, self._roster))
         else:
-            self._lose(attempt, ending or Lost("its answer could not be understood"))
+            self._on_loss(attempt, ending or Lost("its answer could not be understood"))
 
     def is_stuck(self) -> bool:
         """Whether nothing runs, and an attempt that has been handed out waits for what it may never get.
@@ -141,31 +143,31 @@ class Supervisor:
             return True
         return any(not self._roster.slots(without=avoid) for avoid in avoided)
 
-    def take_back(self) -> None:
+    def requeue_waiting(self) -> None:
         """The attempts that have not started are handed out anew."""
-        self._again.extend(attempt.assignment.spec for attempt in self.attempts.values())
+        self._retry_queue.extend(attempt.assignment.spec for attempt in self.attempts.values())
         self.attempts.clear()
         self._idle_since = time.monotonic()
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Call it often. Once a second it checks on the nodes, the actors and the running trials."""
-        if time.monotonic() - self._looked < _LOOK_SECONDS:
+        if time.monotonic() - self._last_poll < _POLL_SECONDS:
             return
-        self._looked = time.monotonic()
-        self._look_at_nodes()
+        self._last_poll = time.monotonic()
+        self._check_nodes()
         self._pass_on_cache_warnings()
-        self._listen()
+        self._receive_updates()
         self._end_silent_attempts()
-        for inquest in list(self._inquests):
-            if setback := inquest.verdict():
-                self._inquests.remove(inquest)
-                self._fail(inquest.attempt, setback)
+        for diagnosis in list(self._diagnoses):
+            if failure := diagnosis.result():
+                self._diagnoses.remove(diagnosis)
+                self._on_failure(diagnosis.attempt, failure)
         self.coordinator.publish(self._activity.snapshot())
         progress = self.coordinator.progress()
         self._metrics.progress(progress)
         self._watcher.progress(progress)
 
-    def _look_at_nodes(self) -> None:
+    def _check_nodes(self) -> None:
         roster = self._roster
         roster.refresh()
         roster.refuse_if_hopeless("\nFinished trials are stored, and the same command resumes.")
@@ -173,12 +175,12 @@ class Supervisor:
         if not roster.slots():
             usable = [roster.alive[node] for node in roster.usable]
             self._notify_once(f"Waiting for nodes. {roster.placement.shortfall(usable)}")
-        elif self._looked > self._overdue:
-            self._overdue = math.inf
+        elif self._last_poll > self._idle_warning_due:
+            self._idle_warning_due = math.inf
             self._watcher.notify(nodes.why_idle())
 
-    def _listen(self) -> None:
-        for update in self._monitor.call("exchange", self._roster.verdicts):
+    def _receive_updates(self) -> None:
+        for update in self._monitor.call("exchange", self._roster.approvals):
             attempt = self.attempts.get(update.attempt)
             if attempt is None or attempt.actor is None:
                 continue
@@ -197,40 +199,40 @@ class Supervisor:
                 attempt.has_timed_out = True
                 ray.kill(attempt.actor)
 
-    def _succeed(self, attempt: Attempt, ending: Finished) -> None:
+    def _on_success(self, attempt: Attempt, ending: Finished) -> None:
         attempts = self._retries.attempts(attempt.trial_id) + 1
         for node, reason in self._retries.succeeded(attempt.trial_id, ending.nodes).items():
             self._roster.exclude(node, reason)
         self._store(attempt.assignment.spec, ending.outcome, attempts)
 
-    def _lose(self, attempt: Attempt, lost: Lost) -> None:
+    def _on_loss(self, attempt: Attempt, lost: Lost) -> None:
         roster = self._roster
         if attempt.has_timed_out:
             error = timeout_error(self._activity.timeout or 0, attempt.where(roster))
-            self._fail(attempt, attempt.setback("timeout", error, roster, attempt.nodes))
+            self._on_failure(attempt, attempt.failure("timeout", error, roster, attempt.nodes))
         elif attempt.processes:
-            self._inquests.append(FailureDiagnosis(attempt, lost, roster))
+            self._diagnoses.append(FailureDiagnosis(attempt, lost, roster))
         else:  # the trial has not begun, so it is not to blame
             roster.refresh()
             may_be_unfit = roster.is_checking or not roster.excluded.keys() <= attempt.assignment.avoid
             if may_be_unfit or is_node_death(lost.error):
-                self._again.append(attempt.assignment.spec)
+                self._retry_queue.append(attempt.assignment.spec)
             else:
                 error = f"Its worker could not start: {summary_of(lost.error)}"
-                self._fail(attempt, attempt.setback("cluster", error, roster, roster.named_in(lost.error)))
+                self._on_failure(attempt, attempt.failure("cluster", error, roster, roster.named_in(lost.error)))
 
-    def _fail(self, attempt: Attempt, setback: AttemptFailure) -> None:
+    def _on_failure(self, attempt: Attempt, failure: AttemptFailure) -> None:
         spec = attempt.assignment.spec
-        if setback.nodes & self._roster.excluded.keys():
-            setback = AttemptFailure("cluster", setback.outcome)
+        if failure.nodes & self._roster.excluded.keys():
+            failure = AttemptFailure("cluster", failure.outcome)
         attempts = self._retries.attempts(spec.trial_id) + 1
-        if outcome := self._retries.failed(spec.trial_id, setback):
+        if outcome := self._retries.failed(spec.trial_id, failure):
             self._watcher.notify(f"Trial {spec.trial_id} failed: {outcome.error}")
             self._store(spec, outcome, attempts)
             return
-        where = f"It failed on {', '.join(map(self._roster.name, setback.nodes))}: " if setback.kind == "error" else ""
-        self._watcher.notify(f"Trial {spec.trial_id} runs again. {where}{setback.outcome.error}")
-        self._again.append(spec)
+        where = f"It failed on {', '.join(map(self._roster.name, failure.nodes))}: " if failure.kind == "error" else ""
+        self._watcher.notify(f"Trial {spec.trial_id} runs again. {where}{failure.outcome.error}")
+        self._retry_queue.append(spec)
 
     def _store(self, spec: TrialSpec, outcome: Outcome, attempts: int) -> None:
         outcome.facts.setdefault("world_size", self._roster.placement.workers)
@@ -238,7 +240,7 @@ class Supervisor:
         self._listeners.end(spec, outcome)
         self.coordinator.tell(TrialResult(spec, outcome, attempts))
         self._shared.end(self._user(spec), self.coordinator.plan.seeds_in_use())
-        self._pass_on_cache_warnings()  # after the last trial there is no further look
+        self._pass_on_cache_warnings()  # after the last trial there is no further poll
 
     def _pass_on_cache_warnings(self) -> None:
         for warning in self._shared.warnings():

@@ -21,7 +21,7 @@ from recem.execution.ray.worker.trainable import RecemTrial
 _LEAST_WAVE = 500
 _WAVE_PER_SLOT = 50
 _PAUSE_SECONDS = 0.1
-_TUNE = {
+_TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -38,18 +38,18 @@ class _Stuck(Exception):
 
 def run_on_tune(supervisor: Supervisor) -> None:
     """Tune's cost per trial grows with the trials it has seen, so a long study runs in waves."""
-    supervisor.look()
+    supervisor.poll()
     while not supervisor.is_done:
         if first := supervisor.assign():
             slots = supervisor.coordinator.slots
             pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}
-            with environment(_TUNE | pending), silenced("ray.tune"), _orderly_interrupt() as interrupted:
-                searcher = _Searcher(supervisor, first, most=max(_LEAST_WAVE, _WAVE_PER_SLOT * slots))
-                _run_wave(searcher, _Recorder(supervisor, interrupted))
-            supervisor.take_back()
+            with environment(_TUNE_ENVIRONMENT | pending), silenced("ray.tune"), _orderly_interrupt() as interrupted:
+                searcher = _Searcher(supervisor, first, most_attempts=max(_LEAST_WAVE, _WAVE_PER_SLOT * slots))
+                _run_wave(searcher, _SupervisorCallback(supervisor, interrupted))
+            supervisor.requeue_waiting()
         else:
             time.sleep(_PAUSE_SECONDS)
-        supervisor.look()
+        supervisor.poll()
 
 
 @contextmanager
@@ -74,14 +74,14 @@ def _orderly_interrupt() -> Iterator[threading.Event]:
             raise KeyboardInterrupt from None
 
 
-def _run_wave(searcher: "_Searcher", recorder: "_Recorder") -> None:
+def _run_wave(searcher: "_Searcher", callback: "_SupervisorCallback") -> None:
     with tempfile.TemporaryDirectory(prefix="recem-") as scratch, suppress(_Stuck):
         tune.run(
             RecemTrial,
             name="recem",
             search_alg=searcher,
-            scheduler=_Queue(),
-            callbacks=[recorder],
+            scheduler=_NewestFirstScheduler(),
+            callbacks=[callback],
             num_samples=-1,
             reuse_actors=True,
             max_failures=0,
@@ -93,21 +93,21 @@ def _run_wave(searcher: "_Searcher", recorder: "_Recorder") -> None:
 
 
 class _Searcher(Searcher):
-    def __init__(self, supervisor: Supervisor, first: Assignment, most: int) -> None:
+    def __init__(self, supervisor: Supervisor, first: Assignment, most_attempts: int) -> None:
         super().__init__()
         self.supervisor = supervisor
         self.first: Assignment | None = first
-        self.left = most
+        self.attempts_left = most_attempts
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         """While any attempt runs, it may still have to be run again."""
-        if not self.left:
+        if not self.attempts_left:
             return Searcher.FINISHED
         assignment = self.first or self.supervisor.assign()
         self.first = None
         if assignment is None:
             return None if self.supervisor.attempts else Searcher.FINISHED
-        self.left -= 1
+        self.attempts_left -= 1
         return {"assignment": assignment}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -117,7 +117,7 @@ class _Searcher(Searcher):
         return {}
 
 
-class _Recorder(tune.Callback):
+class _SupervisorCallback(tune.Callback):
     """Ended attempts are passed on at the end of Tune's step, where it lets an error through as it is."""
 
     def __init__(self, supervisor: Supervisor, interrupted: threading.Event) -> None:
@@ -129,32 +129,32 @@ class _Recorder(tune.Callback):
         return tune.Callback, ()  # Tune pickles its callbacks, and never needs this one back
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self.supervisor.started(_attempt(trial), trial.temporary_state.ray_actor)
+        self.supervisor.started(_attempt_id(trial), trial.temporary_state.ray_actor)
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        self.ended[_attempt(trial)] = result.pop("ending", None)  # or Tune would hold every trial's tables in memory
+        self.ended[_attempt_id(trial)] = result.pop("ending", None)  # or Tune would hold every trial's tables in memory
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         # `trial.get_error()` looks in Tune's storage, which has the file only once Tune has synced it.
         error = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
-        if _attempt(trial) in self.supervisor.attempts:
-            self.ended.setdefault(_attempt(trial), Lost(error))
+        if _attempt_id(trial) in self.supervisor.attempts:
+            self.ended.setdefault(_attempt_id(trial), Lost(error))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         while self.ended:
             self.supervisor.ended(*self.ended.popitem())
         if self.interrupted.is_set():
             raise InterruptedError
-        self.supervisor.look()
+        self.supervisor.poll()
         if self.supervisor.is_stuck():
             raise _Stuck
 
 
-def _attempt(trial: Any) -> str:
+def _attempt_id(trial: Any) -> str:
     return trial.config["assignment"].attempt
 
 
-class _Queue(FIFOScheduler):
+class _NewestFirstScheduler(FIFOScheduler):
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         """A free worker goes to the newest trial, which is the least likely to have one of its own starting.
 

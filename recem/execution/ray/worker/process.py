@@ -81,10 +81,10 @@ class TrialWorker:
 
         from recem.runtime.devices import checked_gpu
 
-        own = self.grant()
-        visible = sorted({gpu for grant in grants if grant.node == own.node for gpu in grant.gpus})
+        own_grant = self.grant()
+        visible = sorted({gpu for grant in grants if grant.node == own_grant.node for gpu in grant.gpus})
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
-        device = checked_gpu(visible.index(own.gpus[0]))
+        device = checked_gpu(visible.index(own_grant.gpus[0]))
         torch.cuda.set_device(device)
         self.slot = replace(self.slot, device=str(device))
 
@@ -117,8 +117,8 @@ class TrialWorker:
             print(f"--- recem trial {assignment.spec.trial_id} ---", file=stream, flush=True)
         try:
             if self.slot.rank > 0:  # its curves, tables and model are the first rank's again
-                whole = self._train(assignment, lambda report: None, lambda: None)
-                outcome = Outcome(whole.status, whole.error, facts=whole.facts)
+                full_outcome = self._train(assignment, lambda report: None, lambda: None)
+                outcome = Outcome(full_outcome.status, full_outcome.error, facts=full_outcome.facts)
             else:
                 with closing(Reporter(self._monitor, assignment.attempt, processes)) as reporter:
                     outcome = self._train(assignment, reporter.report, reporter.step)

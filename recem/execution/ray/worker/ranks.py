@@ -29,11 +29,11 @@ class Ranks:
         return [process for (process,) in ray.get([actor.processes.remote() for actor in self._actors])]
 
     def run(self, assignment: Assignment, processes: Sequence[Process]) -> Ending:
-        if not self._have_met and (trouble := self._meet(processes)):
-            return trouble
+        if not self._have_met and (bad_ending := self._rendezvous(processes)):
+            return bad_ending
         pending = [actor.run.remote(assignment, processes) for actor in self._actors]
-        if trouble := self._trouble(pending, processes):
-            return trouble
+        if bad_ending := self._wait_for_all(pending, processes):
+            return bad_ending
         endings: list[Finished] = ray.get(pending)
         outcome = endings[0].outcome
         outcome.facts["node"] = ",".join(dict.fromkeys(ending.outcome.facts["node"] for ending in endings))
@@ -58,16 +58,16 @@ class Ranks:
             )
             self._actors.append(worker.remote(self._first, rank))
 
-    def _meet(self, processes: Sequence[Process]) -> Ending | None:
+    def _rendezvous(self, processes: Sequence[Process]) -> Ending | None:
         grants = ray.get([actor.grant.remote() for actor in self._actors])
-        if trouble := self._trouble([actor.attach.remote(grants) for actor in self._actors], processes):
-            return trouble
+        if bad_ending := self._wait_for_all([actor.attach.remote(grants) for actor in self._actors], processes):
+            return bad_ending
         address = ray.get(self._actors[0].host.remote())
-        trouble = self._trouble([actor.join.remote(*address) for actor in self._actors], processes)
-        self._have_met = trouble is None
-        return trouble
+        bad_ending = self._wait_for_all([actor.join.remote(*address) for actor in self._actors], processes)
+        self._have_met = bad_ending is None
+        return bad_ending
 
-    def _trouble(self, pending: list[Any], processes: Sequence[Process]) -> Ending | None:
+    def _wait_for_all(self, pending: list[Any], processes: Sequence[Process]) -> Ending | None:
         """Waits for every rank's answer. If one is bad the others may hang in a collective, so all are ended."""
         by_answer = dict(zip(pending, processes, strict=True))
         waiting = pending

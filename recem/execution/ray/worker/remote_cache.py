@@ -66,7 +66,7 @@ class RemoteCache:
 
     def get(self, key: str) -> bytes | None:
         size = self._actor.call("size", key, self._user)
-        if folder := self._own_place(key):
+        if folder := self._checkpoint_folder(key):
             with suppress(OSError):
                 if (content := folder.read(key)) is not None:
                     return content
@@ -86,7 +86,7 @@ class RemoteCache:
         return self.get(key)
 
     def put(self, key: str, content: bytes) -> None:
-        if folder := self._own_place(key):
+        if folder := self._checkpoint_folder(key):
             with suppress(OSError):
                 folder.write(key, content)
                 return
@@ -96,7 +96,7 @@ class RemoteCache:
         self._actor.call("commit", key, self._user, len(content))
 
     def delete(self, key: str) -> None:
-        if self._own_place(key):
+        if self._checkpoint_folder(key):
             self._routes.delete_checkpoint(key)
         self._actor.call("delete", key)
 
@@ -106,7 +106,7 @@ class RemoteCache:
             offset += len(chunk)
             yield chunk
 
-    def _own_place(self, key: str) -> Folder | None:
+    def _checkpoint_folder(self, key: str) -> Folder | None:
         return self._routes.shared_checkpoints if key.startswith(CHECKPOINT) else None
 
     def _write_directly(self, content: bytes) -> bool:
@@ -117,8 +117,8 @@ class RemoteCache:
         return False
 
     def _upload(self, content: bytes) -> None:
-        whole = np.frombuffer(content, np.uint8)  # Ray hands an array over without a copy
-        for offset in range(0, len(whole), CHUNK_BYTES):
-            chunk = ray.put(whole[offset : offset + CHUNK_BYTES])
+        array = np.frombuffer(content, np.uint8)  # Ray hands an array over without a copy
+        for offset in range(0, len(array), CHUNK_BYTES):
+            chunk = ray.put(array[offset : offset + CHUNK_BYTES])
             if not self._actor.call("write", self._user, offset, [chunk]):
                 return

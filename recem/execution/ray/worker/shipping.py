@@ -33,8 +33,8 @@ class Shipment:
 
     @staticmethod
     def pack(runner: TrialRunner, code: UserCode) -> "Shipment":
-        already = cloudpickle.list_registry_pickle_by_value()
-        loaded = [sys.modules[name] for name in code.files if name in sys.modules and name not in already]
+        registered = cloudpickle.list_registry_pickle_by_value()
+        loaded = [sys.modules[name] for name in code.files if name in sys.modules and name not in registered]
         by_value = [module for module in loaded if module.__name__ in code.files]
         for module in by_value:
             cloudpickle.register_pickle_by_value(module)
@@ -46,7 +46,7 @@ class Shipment:
                 "uses it, or run with --address none."
             ) from None
         finally:
-            for name in cloudpickle.list_registry_pickle_by_value() - already:
+            for name in cloudpickle.list_registry_pickle_by_value() - registered:
                 cloudpickle.unregister_pickle_by_value(sys.modules[name])
         sources = {name: (file.path, file.text) for name, file in code.files.items() if name != "__main__"}
         return Shipment(pickled.getvalue(), sources, Path.cwd())
@@ -91,11 +91,11 @@ class _ShippedModules(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name in self._paths:
             return spec_from_file_location(name, self._paths[name], loader=self)
-        below = [(other, file) for other, file in self._paths.items() if other.startswith(f"{name}.")]
-        if not below:
+        submodules = [(submodule, file) for submodule, file in self._paths.items() if submodule.startswith(f"{name}.")]
+        if not submodules:
             return None
-        other, file = below[0]  # in a folder without __init__.py
-        depth = other.count(".") - name.count(".") - (0 if file.endswith("__init__.py") else 1)
+        submodule, file = submodules[0]  # in a folder without __init__.py
+        depth = submodule.count(".") - name.count(".") - (0 if file.endswith("__init__.py") else 1)
         spec = ModuleSpec(name, None, is_package=True)
         spec.submodule_search_locations = [str(Path(file).parents[depth])]
         return spec

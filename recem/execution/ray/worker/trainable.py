@@ -37,7 +37,7 @@ class RecemTrial(tune.Trainable):
         self.worker = Ranks(first) if first.placement.workers > 1 else TrialWorker(first)
         self.monitor = ServiceClient(f"{first.study}-monitor")
         self.memory = MemoryGrowth()
-        self.is_spent = False
+        self.needs_replacing = False
 
     def __repr__(self) -> str:
         return "recem trials"
@@ -50,7 +50,7 @@ class RecemTrial(tune.Trainable):
         GPU, which can leave CUDA unusable for good. Tune is then made to ask for another step, which raises: only
         then does it replace the worker.
         """
-        if self.is_spent:
+        if self.needs_replacing:
             raise RuntimeError("This worker asks to be replaced.")
         assignment: Assignment = self.config["assignment"]
         with noting_interrupts() as was_interrupted:
@@ -60,12 +60,12 @@ class RecemTrial(tune.Trainable):
                 if not was_interrupted():
                     raise
             if was_interrupted():
-                self.is_spent = True
+                self.needs_replacing = True
                 ending = Interrupted("Its worker was terminated")
         has_failed = isinstance(ending, Finished) and ending.outcome.status == "failed"
-        self.is_spent |= has_failed and bool(assignment.placement.gpus)
-        self.is_spent |= self.memory.is_leaking(private_bytes())
-        return {"done": not self.is_spent, "ending": ending}
+        self.needs_replacing |= has_failed and bool(assignment.placement.gpus)
+        self.needs_replacing |= self.memory.is_leaking(private_bytes())
+        return {"done": not self.needs_replacing, "ending": ending}
 
     def _attempt(self, assignment: Assignment) -> Ending:
         processes = self.worker.processes()
