@@ -1,4 +1,4 @@
-"""Which executor an address stands for."""
+"""Opens the executor that an address stands for."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

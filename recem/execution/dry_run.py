@@ -21,14 +21,14 @@ from recem.store.manifest import Manifest
 from recem.store.store import Store
 
 _RAY_START_SECONDS = 12.0
-"""To start a local Ray, and to shut it down."""
+"""The time to start a local Ray and to shut it down."""
 _RAY_SECONDS_PER_TRIAL = 0.1
 _SUGGESTION_SECONDS = 0.2
 _ANALYSIS_SECONDS = 4.5
-"""For each metric whose settings are ranked, or from which finalists are chosen."""
+"""The time to analyse one metric whose settings are ranked, or from which finalists are chosen."""
 _LEAST_CONFIGURATIONS_TO_RANK = 12
 _MOST_OVERESTIMATE = 2.0
-"""Of a trial's time, since it may stop early."""
+"""The largest factor by which a trial's time may be overestimated, since the trial may stop early."""
 
 
 def dry_run(resolved: ResolvedStudy, notify: Notify) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def dry_run(resolved: ResolvedStudy, notify: Notify) -> dict[str, Any]:
 
 
 def check_time_budget(resolved: ResolvedStudy) -> None:
-    """Refuse a hopeless one before any trial, if the study is new and this machine's speed is the one that counts."""
+    """Refuse a time budget that is far too small, if the study is new and this machine's speed is what counts."""
     options = resolved.options
     if not (options.budget and options.budget.seconds) or options.address not in (None, "none"):
         return
@@ -105,7 +105,7 @@ def check_time_budget(resolved: ResolvedStudy) -> None:
 
 
 def _place_trials(options: RunOptions, needs: Needs, notify: Notify) -> tuple[Placement, int, int]:
-    """And how many trials run at once, on how many nodes."""
+    """Return a trial's placement, how many trials run at once, and the number of nodes."""
     if options.in_process:
         return local_placement(options, needs), 1, 1
     nodes = _available_nodes(options, needs, notify)
@@ -118,7 +118,7 @@ def _trials_left(manifest: Manifest, stored: pd.DataFrame) -> dict[str, int]:
 
 
 def _wall_seconds(trial_seconds: float, left: dict[str, int], at_once: int, in_process: bool) -> float:
-    """The search and the confirmation each end with workers standing idle."""
+    """Return the elapsed time of the trials left. The search and the confirmation each end with idle workers."""
     trials = sum(left.values())
     rounds = sum(math.ceil(count / max(at_once, 1)) for count in (trials - left["confirm"], left["confirm"]))
     seconds_per_trial = trial_seconds / trials + (0 if in_process else _RAY_SECONDS_PER_TRIAL)

@@ -1,4 +1,4 @@
-"""Which of the cached stages a running study must not lose."""
+"""Protects from eviction the cached stages that a running study must not lose."""
 
 import time
 from collections.abc import Collection
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from recem.cache.disk import CHECKPOINT, HOLD_SECONDS, DiskCache
 
 _SHARED_BY_SEED = ("base-", "features-", "probabilities-")
-"""How the keys begin of the stages that other trials on the same seed may build on."""
+"""The key prefixes of the stages that other trials on the same seed may build on."""
 
 
 class User(NamedTuple):
@@ -16,11 +16,14 @@ class User(NamedTuple):
     trial_id: str
     seed: int
     study: str = ""
-    """Tells apart the studies that share a cache."""
+    """The study's name, which tells apart the studies that share a cache."""
 
 
 class Holds:
-    """A checkpoint is held until its trial ends, and a base model until no running or planned trial has its seed."""
+    """The cache entries that a study keeps from being evicted.
+
+    A checkpoint is held until its trial ends, and a base model until no running or planned trial has its seed.
+    """
 
     def __init__(self, cache: DiskCache) -> None:
         self.cache = cache
@@ -28,7 +31,7 @@ class Holds:
         self._renewed = time.monotonic()
 
     def take(self, key: str, user: User) -> bool:
-        """Note that a trial reads or writes a stage. Returns whether that is one to hold."""
+        """Note that a trial reads or writes a stage, and return whether that stage is held."""
         if not key.startswith((CHECKPOINT, *_SHARED_BY_SEED)):
             return False
         self._users[key] = user
@@ -36,7 +39,7 @@ class Holds:
         return True
 
     def end(self, trial_id: str, seeds_in_use: Collection[int]) -> list[str]:
-        """After a trial is stored. Its checkpoints are deleted, and their keys returned."""
+        """Release what a stored trial no longer needs. Delete its checkpoints, and return their keys."""
         deleted = []
         for key, user in list(self._users.items()):
             if key.startswith(CHECKPOINT) and user.trial_id == trial_id:

@@ -25,7 +25,7 @@ from recem.search.trials import TrialResult, TrialSpec
 
 
 def local_placement(options: RunOptions, needs: Needs) -> Placement:
-    """What Ray would give a trial on this machine, so that both compute the same numbers."""
+    """Return what Ray would give a trial on this machine, so that both executors compute the same numbers."""
     if options.workers > 1:
         raise InputError("--address none runs one process. Leave out either it or --workers-per-trial.")
     return Placement.that_fits(options, this_machine(needs.uses_torch), needs.whole_gpu)
@@ -89,7 +89,7 @@ class _LocalTrials:
         return TrialResult(spec, outcome, attempts)
 
     def _attempt(self, spec: TrialSpec) -> Outcome | None:
-        """None if the trial is to run again."""
+        """Run a trial once. Return its outcome, or None if it is to run again."""
         key = self._workload.inputs_key(spec)
         if key not in self._inputs:
             self._inputs[key] = self._workload.inputs(spec)

@@ -32,7 +32,10 @@ class Placement:
 
     @staticmethod
     def choose(options: RunOptions, nodes: list[Resources], whole_gpu: bool) -> "Placement":
-        """Small trials share a GPU. One that needs a whole GPU also gets that GPU's share of the cores, to feed it."""
+        """Return what each trial reserves, whether or not the nodes have room for it.
+
+        Small trials share a GPU. One that needs a whole GPU also gets that GPU's share of the cores, to feed it.
+        """
         with_gpu = [node for node in nodes if node.get("GPU")]
         if options.gpus is not None:
             gpus = options.gpus
@@ -54,7 +57,7 @@ class Placement:
 
     @property
     def slot(self) -> Slot:
-        """What the first worker gets."""
+        """The device and threads of the first worker."""
         return Slot("cuda:0" if self.gpus else "cpu", self.cpus, size=self.workers)
 
     def workers_on(self, node: Resources) -> int:
@@ -62,7 +65,7 @@ class Placement:
         return int(min(node.get("CPU", 0) // self.cpus, by_gpu))
 
     def slots(self, nodes: list[Resources]) -> int:
-        """How many trials run at once."""
+        """Return how many trials run at once on these nodes."""
         return sum(map(self.workers_on, nodes)) // self.workers
 
     def shortfall(self, nodes: list[Resources]) -> str:

@@ -1,4 +1,4 @@
-"""Whether a trial that went wrong is to blame, or its node, and where it runs next."""
+"""Decides whether a trial that went wrong is to blame, or its node, and where it runs next."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
@@ -11,7 +11,10 @@ from recem.records import Outcome
 FailureKind = Literal["error", "crash", "timeout", "disk", "cluster"]
 MOST_ATTEMPTS: dict[FailureKind, int] = {"error": 4, "crash": 4, "timeout": 2, "disk": 4, "cluster": 20}
 STRIKES = 3
-"""A node is given up once so many more trials have failed on it alone than have succeeded there since."""
+"""The count of strikes at which a node is given up.
+
+A trial that failed there alone adds one, and a later success there takes one away.
+"""
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class AttemptFailure:
 
     kind: FailureKind
     outcome: Outcome
-    """The failed row that it would be."""
+    """The row that is stored if the trial does not run again."""
     nodes: frozenset[str] = frozenset()
     """The ids of the nodes that may be to blame."""
     on_sound_node: bool = False
@@ -31,8 +34,9 @@ def timeout_error(seconds: float, node: str) -> str:
 
 
 class Retries:
-    """A failure is the trial's own only if a sound node repeats it, or if there is no other node to ask.
+    """The retry policy, with the record of failures that it goes by.
 
+    A failure is the trial's own only if a sound node repeats it, or if there is no other node to ask.
     A node is sound if the last trial that ended on it did not fail.
     """
 
@@ -43,11 +47,11 @@ class Retries:
         self._strikes: Counter[str] = Counter()
 
     def attempts(self, trial_id: str) -> int:
-        """Those that have gone wrong so far."""
+        """Return how many of a trial's attempts have failed so far."""
         return len(self._failures.get(trial_id, ()))
 
     def failed(self, trial_id: str, failure: AttemptFailure) -> Outcome | None:
-        """The row to store, or None if the trial runs again."""
+        """Record a failed attempt. Return the outcome to store, or None if the trial runs again."""
         failure = replace(failure, on_sound_node=bool(failure.nodes) and failure.nodes <= self._sound)
         self._sound -= failure.nodes
         self._failures[trial_id].append(failure)
@@ -72,7 +76,7 @@ class Retries:
         )
 
     def succeeded(self, trial_id: str, nodes: Collection[str]) -> dict[str, str]:
-        """Returns the nodes that are now to be given up, each with the reason."""
+        """Record a success, and return the nodes that are now to be given up, each with the reason."""
         self._sound.update(nodes)
         self._strikes -= Counter(nodes)
         failures = self._failures.pop(trial_id, [])
@@ -86,7 +90,7 @@ class Retries:
         }
 
     def nodes_to_avoid(self, trial_id: str, present: Collection[str]) -> frozenset[str]:
-        """As many doubtful nodes as the cluster can spare."""
+        """Return the nodes that a trial's next attempt avoids: as many doubtful ones as the cluster can spare."""
         failures = self._failures.get(trial_id, [])
         tried = _nodes_of(failures)
         if not tried:

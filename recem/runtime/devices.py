@@ -18,7 +18,7 @@ _PATIENCE = timedelta(days=7)  # followers wait while another trial trains a sha
 
 
 def checked_gpu(index: int = 0) -> torch.device:
-    """One of this process's GPUs, once an operation has run on it.
+    """Return one of this process's GPUs, once an operation has run on it.
 
     ``torch.cuda.is_available()`` is no such test: it is true for a GPU that is too old for the wheel.
     """
@@ -39,7 +39,7 @@ def checked_gpu(index: int = 0) -> torch.device:
 
 
 def local_device() -> torch.device:
-    """This machine's first GPU, or its CPU if torch sees none."""
+    """Return this machine's first GPU, or its CPU if torch sees none."""
     return checked_gpu() if torch.cuda.is_available() else CPU
 
 
@@ -51,7 +51,7 @@ def fast_precision(gpu: bool) -> str:
 
 
 def unseen_gpu_warning() -> str | None:
-    """For a machine with a GPU that torch does not see, and that nobody has hidden from it."""
+    """Return a warning if this machine has a GPU that torch does not see, and that nobody has hidden from it."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if torch.cuda.is_available() or hidden or not installed_gpus():
         return None

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def process_preserved() -> Iterator[None]:
-    """The environment, logging, warning filters, signal handlers and the exception hook."""
+    """Restore the environment, logging, warning filters, signal handlers and exception hook after the block."""
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         stack.callback(setattr, sys, "excepthook", sys.excepthook)

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 _VECTOR_UNITS = {"AVX512": {"avx512vl", "avx512bw", "avx512dq", "fma"}, "AVX2": {"avx2", "fma"}, "DEFAULT": set()}
-"""As torch names them."""
+"""The CPU flags that each vector unit needs, under torch's name for the unit."""
 
 
 def usable_cpus() -> int:

@@ -19,7 +19,7 @@ def fail(text: str, code: int) -> NoReturn:
 
 @contextmanager
 def quiet_stdout() -> Iterator[None]:
-    """What libraries and users' files print must not mix with the result."""
+    """Send standard output to standard error, so that what libraries and users print does not mix with the result."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)  # compiled code writes to the descriptor

@@ -8,7 +8,7 @@ SILENT_SECONDS = 15
 
 
 def occasionally(notify: Notify) -> Notify:
-    """Passes a line on only if none has been for a while."""
+    """Return a ``notify`` that passes a line on only if none has been for a while."""
     last = time.monotonic()
 
     def pass_on(line: str) -> None:

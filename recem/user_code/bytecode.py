@@ -6,12 +6,12 @@ from types import CodeType
 
 
 def instructions(code: CodeType) -> list[dis.Instruction]:
-    """Without line numbers, comments and docstrings, which change nothing."""
+    """Return the instructions without what line numbers, comments and docstrings add, which changes nothing."""
     return [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
 
 
 def argument(step: dis.Instruction, code: CodeType) -> object:
-    """Python 3.11's ``argval`` leaves out some constants, such as the names of keywords."""
+    """Return an instruction's argument. Python 3.11's ``argval`` leaves out some constants, such as keywords' names."""
     return code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
 
 
@@ -21,7 +21,7 @@ def nested_instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
-    """Itself, and the functions and comprehensions within it."""
+    """Yield the code itself, and that of the functions and comprehensions within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -29,12 +29,12 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def names_in(code: CodeType) -> set[str]:
-    """The globals, attributes and modules that some code names."""
+    """Return the globals, attributes and modules that some code names."""
     return {step.argval for step in nested_instructions(code) if step.opcode in dis.hasname}
 
 
 def strings_in(constant: object) -> Iterator[str]:
-    """The texts written in some code."""
+    """Yield the string literals in some code."""
     if isinstance(constant, str):
         yield constant
     elif isinstance(constant, CodeType):

@@ -52,7 +52,7 @@ def is_installed(file: str) -> bool:
 
 
 def user_files(own_packages: Collection[str] = (), imported_later: Collection[str] = ()) -> dict[str, SourceFile]:
-    """By module: the user's files that are loaded, those ``imported_later``, and all that any of them may import.
+    """Return by module the user's files that are loaded, those ``imported_later``, and all that these may import.
 
     ``own_packages`` count as the user's although they are installed. A package with compiled parts never does.
     """
@@ -82,7 +82,7 @@ def _file_of(module: object) -> str:
 
 
 def _locate(name: str) -> str:
-    """The file that importing a module would run. Nothing is imported."""
+    """Return the file that importing a module would run, or "" if there is none. Nothing is imported."""
     if name in sys.modules:
         return ""
     folders = None

@@ -14,12 +14,15 @@ from recem.user_code.statements import file_hash
 from recem.version import __version__
 
 CHANGES_ITSELF = "changes while trials run"
-"""In place of the hash of a counter, a log or a cache, whose value says nothing about an edit."""
+"""The stand-in for the hash of a counter, a log or a cache, whose value says nothing about an edit."""
 _EMPTY_HASH = digest([])
 
 
 class UserCode:
-    """``roots`` are the functions and classes that trials run, by what they are to the study."""
+    """The user's files and definitions that a study depends on, with their hashes.
+
+    ``roots`` are the functions and classes that trials run, by what they are to the study.
+    """
 
     def __init__(self, roots: Mapping[str, object]) -> None:
         self.roots = dict(roots)
@@ -34,21 +37,21 @@ class UserCode:
         self.classes = [definition for definition in objects.definitions if isinstance(definition, type)]
         self.functions = [definition for definition in objects.definitions if not isinstance(definition, type)]
         self.hashes = {file.label: file_hash(file) for file in self.files.values()}
-        """By label: each file, and each function, class and variable that the roots can reach."""
+        """The hash, by label, of each file and of each function, class and variable that the roots can reach."""
         self.hashes |= self._values | _joined(objects.code)
 
     @property
     def digest(self) -> str:
-        """One short hash of them all. A script that only declares a study adds nothing to it."""
+        """One short hash of all the hashes. A script that only declares a study adds nothing to it."""
         return digest({label: value for label, value in self.hashes.items() if value != _EMPTY_HASH})[:16]
 
     def changed_since_recorded(self) -> set[str]:
-        """The variables whose values differ by now. Only the trials can have changed them."""
+        """Return the variables whose values differ by now. Only the trials can have changed them."""
         now = _joined(ObjectHashes(self.roots, self.files).values)
         return {label for label, value in self._values.items() if now.get(label) != value}
 
     def libraries(self) -> list[str]:
-        """The installed packages that the roots use."""
+        """Return the installed packages that the roots use."""
         modules = {name.partition(".")[0] for name in self._imports}
         modules -= {"", "recem", *sys.stdlib_module_names, *self.files}
         if not modules:  # the look-up takes a second
@@ -57,7 +60,7 @@ class UserCode:
 
 
 def edited(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """The labels whose hashes differ. What was added or removed shows in the hash of whatever refers to it."""
+    """Return the labels whose hashes differ. What was added or removed shows in the hash of whatever refers to it."""
     return [label for label in now if before.get(label, now[label]) not in (now[label], CHANGES_ITSELF)]
 
 
@@ -66,7 +69,7 @@ def package_versions(packages: Iterable[str]) -> dict[str, str]:
 
 
 def versions_text(packages: Iterable[str]) -> str:
-    """For a trial's row. recem's own code can change between its releases, so its hash is given too."""
+    """Return the versions for a trial's row. recem's has a hash of its code, which can change between releases."""
     versions = package_versions(packages) | {"python": platform.python_version()}
     versions["recem"] += f"+{trial_code_digest()[:8]}"
     return ", ".join(f"{name} {number}" for name, number in versions.items())

@@ -32,9 +32,9 @@ class ObjectHashes:
     def __init__(self, roots: Mapping[str, object], files: Mapping[str, SourceFile]) -> None:
         self.files = files
         self.code: dict[str, list[str]] = defaultdict(list)
-        """By label: the hash of each function or class of that name."""
+        """The hashes of the functions and classes, by label. Several may share a label."""
         self.values: dict[str, list[str]] = defaultdict(list)
-        """By label: the hash of each variable of that name."""
+        """The hashes of the variables, by label. Several may share a label."""
         self.imports: set[str] = set()
         """The modules that the code uses, or imports when it runs."""
         self.definitions: list[Any] = []
@@ -119,7 +119,7 @@ class ObjectHashes:
         return [self._hash(list(part) if isinstance(part, Iterator) else part) for part in reduced]
 
     def _reference(self, definition: Any) -> object:
-        """Its name. The user's own definitions are then hashed under that name."""
+        """Return the name that stands for a definition. The user's own are queued to be hashed under that name."""
         if isinstance(definition, ModuleType):
             self.imports.add(definition.__name__)
             return definition.__name__
@@ -158,7 +158,7 @@ class ObjectHashes:
         return parts
 
     def _attributes(self, module: object, names: list[str], visited: set[str]) -> list[str]:
-        """What a function may read from one of the user's modules, as ``module.name``."""
+        """Hash what a function may read from one of the user's modules, as ``module.name``."""
         if not isinstance(module, ModuleType) or module.__name__ in visited or module.__name__ not in self.files:
             return []
         visited.add(module.__name__)
@@ -181,7 +181,10 @@ class ObjectHashes:
         return parts
 
     def _variable(self, label: str, value: Any, owner: int) -> list[str]:
-        """A definition's name goes into the hash of what refers to it. Any other value is hashed under its label."""
+        """Return what a variable adds to the hash of the code that refers to it.
+
+        A definition adds its name. Any other value adds nothing, and is hashed under its own label.
+        """
         if isinstance(value, type | FunctionType | ModuleType):
             return [self._hash(value)]
         if (label, owner) not in self._seen:
@@ -202,19 +205,22 @@ class ObjectHashes:
 
 
 def is_own(definition: Any, modules: Container[str]) -> bool:
-    """Whether it is a function or class of the user's, whose ``modules`` are those with a file."""
+    """Return whether something is a function or class of the user's, whose ``modules`` are those with a file."""
     if isinstance(definition, FunctionType):
         return is_own_module(definition.__globals__.get("__name__"), modules) and not _is_generated(definition)
     return isinstance(definition, type) and is_own_module(definition.__module__, modules)
 
 
 def is_own_module(name: Any, modules: Container[str]) -> bool:
-    """A notebook's code is in ``__main__``, or in a module that cannot be imported."""
+    """Return whether a module is the user's. A notebook's is ``__main__``, or one that cannot be imported."""
     return name in modules or name == "__main__" or name not in sys.modules
 
 
 def _chosen_fields(value: Any) -> dict[str, Any]:
-    """Of one of recem's own objects. A field that an upgrade adds is at its default, and so is left out."""
+    """Return the fields of one of recem's own dataclasses that are not at their defaults.
+
+    A field that an upgrade adds is at its default, and so is left out.
+    """
     if isinstance(value, StudySpec):  # its counts and claims may be edited, and the rest is compared on resuming
         return {}
     return {
@@ -225,5 +231,5 @@ def _chosen_fields(value: Any) -> dict[str, Any]:
 
 
 def _is_generated(function: FunctionType) -> bool:
-    """A method that a library wrote for a class, as for a named tuple."""
+    """Return whether a library wrote this method for a class, as for a named tuple."""
     return function.__globals__.get("__name__", "").startswith("namedtuple")

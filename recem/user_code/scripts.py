@@ -14,7 +14,7 @@ _loading: list[Path] = []
 
 
 def is_being_loaded() -> bool:
-    """Whether a command is reading a user's file, which must then not start a study of its own."""
+    """Return whether a command is reading a user's file, which must then not start a study of its own."""
     return bool(_loading)
 
 
@@ -45,7 +45,7 @@ def load_scripts(files: list[Path] | None) -> None:
 
 
 def load_study(name: str) -> tuple[StudySpec, Path]:
-    """The study in a file, or the built-in one of that name."""
+    """Return the study in a file, or the built-in one of that name, with its file."""
     package = Path(__file__).parents[1]
     folder = package / "_studies" if (package / "_studies").is_dir() else package.parent / "studies"
     built_in = {file.stem: file for file in sorted(folder.glob("*.py"))}

@@ -35,7 +35,7 @@ def _before_trials(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _side_effects(statements: list[ast.stmt]) -> list[ast.stmt]:
-    """Those that act on something else, and those that define what these use."""
+    """Return the statements that act on something else, and those that define what these use."""
     kept: list[ast.stmt] = []
     needed: set[str] = set()
     for statement in reversed(statements):
@@ -48,7 +48,7 @@ def _side_effects(statements: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def _acts_elsewhere(node: ast.AST) -> bool:
-    """As ``torch.set_default_dtype(...)`` and ``helper.RATE = 2`` do."""
+    """Return whether a node has a side effect, as ``torch.set_default_dtype(...)`` and ``helper.RATE = 2`` do."""
     if isinstance(node, ast.Attribute):
         return isinstance(node.ctx, ast.Store)
     if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):

@@ -10,13 +10,13 @@ from recem.errors import Notify, duration
 from recem.records import Report, RunningTrial
 
 LEAST_SILENCE = 30.0
-"""Seconds. A shorter silence is never worth a warning."""
+"""The shortest silence, in seconds, that is worth a warning."""
 TIMES_THE_USUAL = 10
 TIMES_THE_LONGEST = 2
 _SILENCE_WITHOUT_PEERS = 1800.0
 _MOST_PEERS = 200
 _LEAST_HEARTBEATS = 3
-"""Of a running trial, before its pace says anything."""
+"""The heartbeats that a running trial must have sent before its pace says anything."""
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Activity:
         return self.running[trial_id]
 
     def advance(self, trial_id: str, report: Report | None = None) -> None:
-        """A sign of progress."""
+        """Record a heartbeat, which is any sign that the trial makes progress."""
         trial = self.running[trial_id]
         trial.longest_silence = max(trial.longest_silence, self._clock() - trial.last_heartbeat)
         trial.last_heartbeat = self._clock()
@@ -55,7 +55,7 @@ class Activity:
         trial.latest = report or trial.latest
 
     def end(self, trial_id: str, is_complete: bool) -> float:
-        """Returns the seconds that it ran."""
+        """Stop following a trial, and return the seconds that it ran."""
         if trial_id not in self.running:
             return 0.0
         self.advance(trial_id)
@@ -65,12 +65,12 @@ class Activity:
         return self._clock() - trial.started
 
     def reset_silence(self) -> None:
-        """The trials could not be heard for a while, so their silence is not their own."""
+        """Count every trial's silence from now, after a time in which the trials could not be heard."""
         for trial in self.running.values():
             trial.last_heartbeat = self._clock()
 
     def check(self) -> list[str]:
-        """Warn of each trial that is silent far beyond its peers. Returns those that are past the timeout."""
+        """Warn of each trial that is silent far beyond its peers, and return those that are past the timeout."""
         running = self.running.copy()  # another thread may be running the trials
         under_way = [trial for trial in running.values() if trial.heartbeats >= _LEAST_HEARTBEATS]
         silences = list(self._peer_silences) or [trial.longest_silence for trial in under_way]
@@ -97,7 +97,7 @@ class Activity:
         return f"{text}. It is ended at {duration(self.timeout)}."
 
     def snapshot(self) -> list[RunningTrial]:
-        """For the terminal and ``recem status``: the suspects first, then the oldest."""
+        """Return the running trials for the terminal and ``recem status``: the suspects first, then the oldest."""
         now = self._clock()
         ordered = sorted(self.running.copy().items(), key=lambda pair: (not pair[1].is_suspect, pair[1].started))
         return [

@@ -35,7 +35,7 @@ class CurveListener:
 
 
 class Listeners:
-    """Several behind the interface of one. A listener that raises is dropped, since no result depends on it."""
+    """Several listeners behind the interface of one. One that raises is dropped, since no result depends on it."""
 
     def __init__(self, listeners: dict[str, CurveListener], notify: Notify) -> None:
         self._listeners = listeners
@@ -66,7 +66,7 @@ class Listeners:
 
 
 class TensorBoardFiles(CurveListener):
-    """``tensorboard/TRIAL/`` in the store. A remote store gets a trial's file when the trial ends.
+    """Writes ``tensorboard/TRIAL/`` in the store. A remote store gets a trial's file when the trial ends.
 
     TensorBoard's own writer would keep a thread and a file open for each running trial, and sync at each flush.
     """
@@ -77,7 +77,7 @@ class TensorBoardFiles(CurveListener):
         self._begun: set[str] = set()
 
     def start(self, spec: TrialSpec) -> None:
-        """A new attempt begins the file anew, and reports the epochs of its checkpoint again."""
+        """Begin the trial's file anew, since a new attempt reports the epochs of its checkpoint again."""
         self._begun.discard(spec.trial_id)
 
     def report(self, spec: TrialSpec, reports: list[Report]) -> None:

@@ -15,7 +15,7 @@ _MOST_SIGNALS = 65_536
 
 @contextmanager
 def noting_interrupts() -> Iterator[Callable[[], bool]]:
-    """Gives a test of whether Ctrl-C or SIGTERM has come, even if the trial has set handlers of its own.
+    """Yield a test of whether Ctrl-C or SIGTERM has come, even if the trial has set handlers of its own.
 
     Those are taken out again at the end. Python gives signals to the main thread alone.
     """
@@ -44,7 +44,10 @@ def noting_interrupts() -> Iterator[Callable[[], bool]]:
 
 
 def _always_raising(handler: Callable[[int, Any], Any], received: set[int]) -> Callable[[int, Any], None]:
-    """The command line raises only at the first signal. If a trial swallows that, the next must still get through."""
+    """Wrap a signal handler so that it records each signal and always raises in this process.
+
+    The command line raises only at the first signal. If a trial swallows that, the next must still get through.
+    """
     parent_pid = os.getpid()
 
     def handle(number: int, frame: Any) -> None:
@@ -58,5 +61,5 @@ def _always_raising(handler: Callable[[int, Any], Any], received: set[int]) -> C
 
 @cache
 def _ignore_signals_of_children() -> None:
-    """A pool ends its forked workers by SIGTERM, which must not pass for one to this process."""
+    # A pool ends its forked workers by SIGTERM, which must not pass for a signal to this process.
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))

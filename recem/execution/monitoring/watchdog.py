@@ -13,7 +13,7 @@ _POLL_SECONDS = 0.25
 
 
 class TimedOut(BaseException):
-    """It is no ``Exception``, so that a trial's own ``except Exception`` lets it through."""
+    """Raised in a trial that is past the timeout. It is no ``Exception``, so ``except Exception`` lets it through."""
 
 
 def check_can_interrupt() -> None:
@@ -43,7 +43,7 @@ class Watchdog:
 
     @contextmanager
     def armed(self) -> Iterator[None]:
-        """``TimedOut`` is raised only within this."""
+        """Mark the only block in which ``TimedOut`` may be raised."""
         self._is_armed = True
         try:
             yield

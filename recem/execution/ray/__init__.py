@@ -1,1 +1,1 @@
-"""Trials on Ray Tune. Import nothing from here but ``connection`` before Ray is connected."""
+"""Trials on Ray Tune. Before Ray is connected, import only ``cluster.connection`` and ``cluster.discovery``."""

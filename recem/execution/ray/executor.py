@@ -17,7 +17,7 @@ from recem.search.protocols import Machines, Needs, Watcher, Workload
 
 
 class RayExecutor:
-    """Ray must be connected for as long as it is used."""
+    """Runs trials on a Ray cluster, which must stay connected for as long as this is used."""
 
     def __init__(self, options: RunOptions, watcher: Watcher) -> None:
         self.options = options

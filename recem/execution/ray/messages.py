@@ -16,7 +16,7 @@ class Assignment:
     spec: TrialSpec
     placement: Placement
     study: str
-    """The start of the names of the study's actors."""
+    """The prefix of the names of the study's actors."""
     inputs_key: str
     avoid: frozenset[str]
     """The ids of the nodes on which it must not run."""
@@ -31,30 +31,30 @@ class Assignment:
 class Finished:
     outcome: Outcome
     nodes: frozenset[str]
-    """Those that ran it. Of a failed trial, the one on which it raised."""
+    """The ids of the nodes that ran the trial or, if it failed, of the one on which it raised."""
 
 
 @dataclass(frozen=True)
 class TurnedAway:
-    """It has not begun, since a node must not be used."""
+    """An attempt that has not begun, since one of its nodes must not be used."""
 
     unfit_node: str | None = None
-    """If the worker is the first to find that out."""
+    """The id of that node, if the worker is the first to find it unfit."""
     reason: str = ""
 
 
 @dataclass(frozen=True)
 class Lost:
-    """A worker has died, or the ranks cannot reach each other."""
+    """An attempt whose worker has died, or whose ranks cannot reach each other."""
 
     error: str
     process: Process | None = None
-    """The one that died, if that is known."""
+    """The process that died, if that is known."""
 
 
 @dataclass(frozen=True)
 class Interrupted:
-    """By a fault of the cluster."""
+    """An attempt that a fault of the cluster has cut short."""
 
     error: str
 

@@ -16,7 +16,7 @@ from typing import Any
 from recem.user_code.objects import is_own_module
 
 MOST_FILES = 200
-"""Of one type, that are followed one by one. More are followed by their folders."""
+"""The most files of one type that are followed one by one. More are followed by their folders."""
 _WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.rename", "os.system", "subprocess.Popen", "sqlite3.connect"}
 _FORWARDING_MODULES = {"os", "collections.abc", "_collections_abc", "posixpath"}
@@ -27,7 +27,7 @@ Files = dict[tuple[str, str], set[str]]
 
 
 class Trace:
-    """What it has noted stays from trial to trial, so that a known file costs one look-up."""
+    """A record of what trials touch. It stays from trial to trial, so that a known file costs one look-up."""
 
     active: "Trace | None" = None
 
@@ -39,7 +39,7 @@ class Trace:
         """The words of commands, and the paths that were opened for either reading or writing."""
         self.variables: set[str] = set()
         self.whole_environment: object = None
-        """Where the code is going through all variables, as to pass them on. That reads none in particular."""
+        """The place where code goes through all variables, as to pass them on. That reads none in particular."""
         self._process = os.getpid()
         self._from_children = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
 
@@ -93,12 +93,15 @@ class Trace:
 
 
 def _absolute_text(path: str) -> str:
-    """A trial may change its working folder. Paths stay texts, since a ``Path`` for each opened file costs too much."""
+    """Return a path made absolute at once, since a trial may change its working folder.
+
+    Paths stay texts, since a ``Path`` for each opened file costs too much.
+    """
     return path if path.startswith("/") else f"{Path.cwd()}/{path}"
 
 
 def parts_of_command(text: str) -> set[str]:
-    """Whatever may be a path in one word of a command, or in a line for a shell."""
+    """Return whatever may be a path in one word of a command, or in a line for a shell."""
     parts = {text, *text.split()}
     with suppress(ValueError):
         parts.update(shlex.split(text))
@@ -109,7 +112,7 @@ def parts_of_command(text: str) -> set[str]:
 
 @cache
 def _install_hook() -> None:
-    """Python cannot take one out again. Between trials it returns at once."""
+    """Install the audit hook, once. Python cannot take one out again, so between trials it returns at once."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS and Trace.active is not None:

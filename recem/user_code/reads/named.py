@@ -25,7 +25,7 @@ is_folder = os.path.isdir
 
 
 def paths_among(values: Collection[str], literals: Collection[str] = ()) -> set[Path]:
-    """The files and folders that some texts name, alone or joined to a folder among them.
+    """Return the files and folders that some texts name, alone or joined to a folder among them.
 
     A bare word among the code's ``literals``, such as "test", is too often a key to be taken for a folder by itself.
     """
@@ -46,7 +46,10 @@ def paths_among(values: Collection[str], literals: Collection[str] = ()) -> set[
 
 
 def named_by_script(script: Path) -> tuple[set[Path], set[str]]:
-    """The paths and the environment variables that a script names. The modules beside it that it imports are paths."""
+    """Return the paths and the environment variables that a script names.
+
+    The modules beside it that it imports count as paths.
+    """
     with suppress(OSError, SyntaxError, ValueError):
         text = script.read_text(encoding="utf-8")
         if script.suffix != ".py":

@@ -13,7 +13,7 @@ _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr", "/bin", "/sbin", "/lib", "/r
 
 
 def absolute(path: str | Path) -> Path:
-    """Links are not followed, so that pointing one at other data shows as a change."""
+    """Return an absolute path. Links are not followed, so that pointing one at other data shows as a change."""
     return Path(os.path.normpath(Path(path).absolute()))
 
 
@@ -32,7 +32,7 @@ class Surroundings:
     modules: dict[str, str]
     """The label of each of the user's modules."""
     sources: frozenset[Path]
-    """Their files, which are hashed as code."""
+    """The files of those modules, which are hashed as code."""
     out: Path | None
     """The study's folder, if it is local."""
     since: float
@@ -55,11 +55,17 @@ class Places:
         return not (self.is_ignored(path) or path.resolve() in self._sources)
 
     def is_too_wide(self, folder: Path) -> bool:
-        """Whether it holds much that has nothing to do with the function. Python lists those that it imports from."""
+        """Return whether a folder holds much that has nothing to do with the function.
+
+        Python itself lists the folders that it imports from.
+        """
         return folder in self._too_wide or self.is_ignored(folder)
 
     def is_ignored(self, path: Path) -> bool:
-        """Libraries keep their caches and settings in the home's hidden folders."""
+        """Return whether a path belongs to the study, Git, a library or the system.
+
+        Libraries keep their caches and settings in the home's hidden folders.
+        """
         is_of_study = self._out not in (None, self.working) and path.is_relative_to(str(self._out))
         if is_of_study or is_installed(str(path)) or ".git" in path.parts:
             return True
@@ -69,7 +75,7 @@ class Places:
         return (is_within(path, self._system) and not is_mounted) or str(path).startswith(f"{Path.home()}/.")
 
     def common_folders(self, folders: set[Path], most: int) -> set[Path]:
-        """At ``most`` so many that hold them all, unless that would take one above the working folder."""
+        """Return at ``most`` so many folders that hold all these, unless that takes one above the working folder."""
         while len(folders := outermost(folders)) > most:
             depth = max(len(folder.parts) for folder in folders)
             above = {folder.parent if len(folder.parts) == depth else folder for folder in folders}

@@ -16,7 +16,7 @@ from recem.user_code.reads.places import Places, Surroundings, absolute, is_with
 from recem.user_code.reads.stamps import stamped
 
 _MOST_TREES = 8
-"""For one type of file. More folders are followed by the folders above them."""
+"""The most folders that are followed for one type of file. More are followed by the folders above them."""
 _SELDOM_OUTPUT = (*SCRIPTS, ".parquet", ".arrow", ".feather")
 _MACHINE_VARIABLES = re.compile(
     r"(SLURM|PBS|LSB|SGE|OMPI|RAY|NCCL|CUDA_VISIBLE|MASTER|KUBERNETES|SSH)_.*|.*_NUM_THREADS"
@@ -35,18 +35,21 @@ class Recorder:
         self._opened: set[Path] = set()
         """The input files that are followed one by one."""
         self._trees: dict[str, set[Path]] = defaultdict(set)
-        """By suffix, the folders that stand for too many files."""
+        """The folders that stand for too many files, by suffix."""
         self._listed: set[Path] = set()
         self._seen_listed: set[str] = set()
         self._written: dict[tuple[Path, str], set[str]] = {}
         self._counted: dict[tuple[str, str, str], int] = {}
 
     def add_texts(self, values: Collection[str], literals: Collection[str]) -> None:
-        """``values`` are the texts in the function's variables and settings, and ``literals`` those in its code."""
+        """Follow the paths that some texts name.
+
+        ``values`` are the texts in the function's variables and settings, and ``literals`` those in its code.
+        """
         self._add_named(paths_among(values, literals))
 
     def readings(self) -> list[Reading]:
-        """Of all trials so far. Files are looked at again after each, and a folder only once."""
+        """Return the inputs of all trials so far. Files are stamped again after each trial, and a folder only once."""
         self._take_trace()
         variables = [
             Reading("variable", name) for name in self.trace.variables if not _MACHINE_VARIABLES.fullmatch(name)
@@ -106,7 +109,7 @@ class Recorder:
         self.trace.named.clear()
 
     def _grown_folders(self, use: str) -> Iterator[tuple[Path, str, set[str]]]:
-        """The folders in which more files of some suffix have been used that way since the last look."""
+        """Yield the folders in which more files of some suffix have been used that way since the last call."""
         for (folder, suffix), names in self.trace.files[use].items():
             if self._counted.get((use, folder, suffix)) != len(names):
                 self._counted[use, folder, suffix] = len(names)
@@ -114,7 +117,7 @@ class Recorder:
                     yield path, suffix, names
 
     def _add_named(self, paths: set[Path]) -> None:
-        """A script may name more, and so on."""
+        """Follow these paths, the paths that scripts among them name, and so on."""
         for path in filter(self._places.is_input, paths):
             if path not in self._named:
                 self._named.add(path)

@@ -27,7 +27,7 @@ _MOST_FILES_LISTED = 5_000_000
 _SAMPLES = 32
 _BLOCK = 2**16
 _NOT_DATA = ("study.json", "pyvenv.cfg")
-"""A folder with one of these is a study, or an environment."""
+"""The files that mark a folder as a study or an environment."""
 _CLOCK_SKEW_SECONDS = 60
 _TICK_SECONDS = 0.1
 
@@ -39,7 +39,10 @@ class _Stamp(NamedTuple):
 
 
 def stamped(reading: Reading, folder: Path, since: float = math.inf) -> Reading:
-    """As it is now, with its path taken from ``folder``. It is new if it was changed ``since`` that time."""
+    """Return a reading with the hashes of what it names as that is now.
+
+    Its path is taken from ``folder``. It is new if it was changed ``since`` that time.
+    """
     stamp = _Stamp()
     with suppress(OSError):
         if reading.kind == "variable":
@@ -97,7 +100,7 @@ def _first_block(path: Path) -> bytes:
 
 
 def _files_under(root: Path, within: str, suffix: str) -> Iterator[str]:
-    """Relative to ``root``. Hidden files do not count."""
+    """Yield the names of the files with a suffix, relative to ``root``. Hidden files do not count."""
     with os.scandir(root / within) as listed:
         entries = [entry for entry in listed if not entry.name.startswith((".", "__pycache__"))]
     if within and any(entry.name in _NOT_DATA for entry in entries):

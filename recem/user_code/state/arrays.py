@@ -30,7 +30,7 @@ def is_array(value: Any) -> bool:
 
 
 def mapped_file(value: object) -> str | None:
-    """The file behind an array or a view of one, which may be far larger than the memory."""
+    """Return the file behind an array or a view of one, which may be far larger than the memory."""
     file = None
     while isinstance(value, np.ndarray):
         file = file or getattr(value, "filename", None)
@@ -49,7 +49,10 @@ def gradient_of(array: Any) -> Any:
 
 
 class SavedArray:
-    """It is put back into its own memory, so that views of it and optimizers that hold it stay right."""
+    """An array's saved contents.
+
+    They are put back into its own memory, so that views of it and optimizers that hold it stay right.
+    """
 
     def __init__(self, array: Any, budget: CopyBudget) -> None:
         self.array = array
@@ -72,7 +75,7 @@ class SavedArray:
         return len(content) == len(self._copy) and self._copy.startswith(content)  # the quickest comparison of bytes
 
     def put_back(self) -> bool:
-        """Returns whether that was possible."""
+        """Restore the array, and return whether that was possible."""
         data = self._data
         if not self._has_content_of(data):
             if self._copy is None:

@@ -23,7 +23,7 @@ class Fill:
 
 
 def is_filled(scope: Scope, before: Values, key: Any, value: Any, usage: Usage) -> bool:
-    """Whether a change looks like the filling of a cache."""
+    """Return whether a change looks like the filling of a cache."""
     if isinstance(scope, CachedCalls):
         return True
     if isinstance(scope, Items):
@@ -34,7 +34,7 @@ def is_filled(scope: Scope, before: Values, key: Any, value: Any, usage: Usage) 
 
 
 class CacheDetector:
-    """A fill may stay once it is known not to depend on the trial that made it.
+    """Lets a fill stay once it is known not to depend on the trial that made it.
 
     The code may show that. Otherwise, trials that differ in each setting and in their seeds must fill it alike.
     """
@@ -42,10 +42,10 @@ class CacheDetector:
     def __init__(self, usage: Usage) -> None:
         self._usage = usage
         self._suspects: dict[Hashable, dict[str, Any]] = {}
-        """For each fill, the settings that were the same whenever it was made."""
+        """The settings that were the same whenever a fill was made, for each fill."""
 
     def may_stay(self, fills: list[Fill], settings: Mapping[str, Any], used_random: bool) -> bool:
-        """All of a trial's fills stay or none, since one may be the flag that guards the others."""
+        """Return whether a trial's fills may stay: all or none, since one may be the flag that guards the others."""
         if len(self._suspects) > _MOST_REMEMBERED:
             self._suspects.clear()
         data = [fill for fill in fills if not isinstance(fill.value, bool) or isinstance(fill.scope, CachedCalls)]

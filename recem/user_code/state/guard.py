@@ -13,9 +13,12 @@ from recem.user_code.state.snapshots import Snapshot
 from recem.user_code.state.variables import ATOMS, Variables
 
 MOST_COPIED = 512 * 2**20
-"""Bytes."""
+"""The most bytes that the copies of the user's values may take."""
 _ALWAYS_CHECKED = 2
-"""Trials. After those, the checks share the following seconds for each trial, and share of its time."""
+"""The number of first trials after which every value is checked.
+
+Later checks share ``_SECONDS_TO_CHECK`` for each trial, and ``_SHARE_TO_CHECK`` of its time.
+"""
 _SECONDS_TO_CHECK = 0.015
 _SHARE_TO_CHECK = 0.02
 _TRIALS_TO_SHOW_A_CACHE = 8
@@ -27,7 +30,7 @@ class _Watched:
     label: str
     snapshot: Snapshot
     seconds: float = 0.0
-    """What its last check took."""
+    """The time that its last check took."""
     was_skipped: bool = False
     is_volatile: bool = False
 
@@ -41,7 +44,7 @@ class StateChanges:
 
 
 class StateGuard:
-    """Raises ``InputError`` where a trial would start from another state than the first, and that cannot be helped."""
+    """Gives every trial the state that the first one started from. Where it cannot, it raises ``InputError``."""
 
     def __init__(self, variables: Variables) -> None:
         self._variables = variables
@@ -68,7 +71,10 @@ class StateGuard:
                 raise InputError(f"Each trial would go on in {watched.label} where the last one stopped. {_ADVICE}")
 
     def after_trial(self, settings: Mapping[str, Any], seconds: float, used_random: bool, ended: bool) -> StateChanges:
-        """``settings`` are those that vary, with the seed. A trial that has not ``ended`` well fills no cache."""
+        """Undo what a trial has changed, except for the caches that may stay.
+
+        ``settings`` are those that vary, with the seed. A trial that has not ``ended`` well fills no cache.
+        """
         self._trials += 1
         self._credit += _SECONDS_TO_CHECK + _SHARE_TO_CHECK * seconds
         changed = self._changed_values()
@@ -141,7 +147,7 @@ class StateGuard:
         return True
 
     def _restore(self, changed: list[_Watched], now: dict[Scope, Values]) -> None:
-        """Caches go too, since they may have been filled from what is put back."""
+        """Put the first state back. Caches go too, since they may have been filled from what is put back."""
         replaced = self._rebuild(changed)
         for scope, first in self._first.items():
             if isinstance(scope, CachedCalls):
@@ -156,7 +162,7 @@ class StateGuard:
         self._cached.clear()
 
     def _rebuild(self, changed: list[_Watched]) -> dict[int, Any]:
-        """The values that stand in for the changed ones, and for those that hold them, by the old ones' ids."""
+        """Return new values for the changed ones, and for those that hold them, by the old ones' ids."""
         for watched in changed:
             if not watched.snapshot.put_arrays_back():
                 raise _carry_over_error(watched, f"it is too large to put back (over {MOST_COPIED // 2**20} MB in all)")

@@ -17,10 +17,12 @@ Values = dict[Any, Any]
 
 
 class Scope:
-    """Some variables by name, or the entries of one variable."""
+    """Some variables by name, or the entries of one variable.
+
+    ``label`` describes one of them in messages, with ``{}`` for its key. Entries go by the ``name`` of their variable.
+    """
 
     def __init__(self, owner: Any, label: str = "{}", name: str | None = None) -> None:
-        """``label`` is for messages, with ``{}`` for a key. Entries go by the ``name`` of their variable."""
         self.owner = owner
         self._label = label
         self.name = name
@@ -29,14 +31,14 @@ class Scope:
         return self._label.replace("{}", str(key))
 
     def name_of(self, key: object) -> str:
-        """By which the code refers to it."""
+        """Return the name by which the code refers to the value under a key."""
         return self.name or str(key)
 
     def read(self) -> Values:
         return dict(self.owner)
 
     def write(self, changes: Values) -> None:
-        """A value that is ``MISSING`` is deleted."""
+        """Set the values under these keys. A value that is ``MISSING`` is deleted."""
         for key, value in changes.items():
             if value is MISSING:
                 del self.owner[key]
@@ -45,11 +47,11 @@ class Scope:
 
 
 class Fields(Scope):
-    """Of a dataclass or a namespace. None of them is a log, since a library that is given the whole may read any."""
+    """The fields of a dataclass or a namespace. None is a log, since a library that is given the whole may read any."""
 
 
 class Globals(Scope):
-    """Only those that a trial's code names."""
+    """The globals of a module that a trial's code names."""
 
     def __init__(self, owner: Values, label: str) -> None:
         super().__init__(owner, label)
@@ -77,7 +79,7 @@ class ClassAttributes(Scope):
 
 
 class Closure(Scope):
-    """Its owner has a function's cells by name."""
+    """The variables that a function closes over. The owner has its cells by name."""
 
     def read(self) -> Values:
         values = {}
@@ -95,7 +97,7 @@ class Closure(Scope):
 
 
 class Defaults(Scope):
-    """Of a function's positional parameters."""
+    """The defaults of a function's positional parameters."""
 
     def read(self) -> Values:
         code, defaults = self.owner.__code__, self.owner.__defaults__
@@ -106,7 +108,7 @@ class Defaults(Scope):
 
 
 class Arguments(Scope):
-    """The positional ones that a ``partial`` holds."""
+    """The positional arguments that a ``partial`` holds."""
 
     def __init__(self, owner: partial) -> None:
         super().__init__(owner)
@@ -126,7 +128,7 @@ class Arguments(Scope):
 
 
 class Items(Scope):
-    """Of a list, a deque or a set."""
+    """The items of a list, a deque or a set."""
 
     def read(self) -> Values:
         return dict(enumerate(self.owner))
@@ -141,7 +143,7 @@ class CachedCalls(Scope):
     """The results that ``functools.cache`` holds, by their arguments. They can only be dropped, all at once."""
 
     def read(self) -> Values:
-        """Only the garbage collector is told what they are."""
+        # Only the garbage collector is told what the results are.
         function = self.owner
         held = [value for value in gc.get_referents(function) if value is not vars(function)]
         tables = [value for value in held if type(value) is dict]

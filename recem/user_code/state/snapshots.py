@@ -32,7 +32,10 @@ def is_cached_function(value: object) -> bool:
 
 
 def is_global(value: object) -> bool:
-    """A copy of a global generator, as behind ``from random import gauss``, would miss each trial's seed."""
+    """Return whether a value is a global random generator or the environment, which must not be copied.
+
+    A copy of a global generator, as behind ``from random import gauss``, would miss each trial's seed.
+    """
     torch = sys.modules.get("torch")
     methods: list[Any] = [random.random, np.random.rand, os.environ.get]
     return any(value is method.__self__ for method in methods) or bool(torch and value is torch.default_generator)
@@ -43,7 +46,7 @@ def _reference(index: int) -> Any:
 
 
 class _ChecksumWriter:
-    """Keeps what is written to it only as far as a limit."""
+    """A file that checksums all that is written to it, and keeps it only as far as a limit."""
 
     def __init__(self, most: float) -> None:
         self.checksum = 0
@@ -112,16 +115,19 @@ class Snapshot:
         self._structure = dump.structure
         self._arrays = [SavedArray(array, budget) for array in dump.arrays]
         self.size = left - budget.left
-        """The bytes that it has taken."""
+        """The bytes that it has taken from the budget."""
 
     @property
     def digest(self) -> tuple[int, ...]:
-        """The same for two values that were made alike."""
+        """Checksums that are the same for two values that were made alike."""
         return *self._structure, *(saved.checksum for saved in self._arrays)
 
     @property
     def is_stream(self) -> bool:
-        """Nothing can put a generator back. A file or a database's cursor is an iterator too, but mostly written to."""
+        """Whether the value is an iterator that nothing can put back, such as a generator.
+
+        A file or a database's cursor is an iterator too, but is mostly written to.
+        """
         is_sink = hasattr(type(self.value), "fileno") or hasattr(type(self.value), "execute")
         return isinstance(self.value, Iterator) and self.is_opaque and not is_sink
 
@@ -132,7 +138,7 @@ class Snapshot:
         return now.structure != self._structure or not all(map(SavedArray.matches, self._arrays, now.arrays))
 
     def put_arrays_back(self) -> bool:
-        """Returns whether that was possible."""
+        """Restore the value's arrays, and return whether that was possible."""
         return all(saved.put_back() for saved in self._arrays)
 
     def rebuild(self, current: Callable[[Any], Any]) -> None:

@@ -56,11 +56,11 @@ class Usage:
         return set() if self._read & _LOOKUPS_BY_NAME else {name for name, _ in self._written} - self._read
 
     def is_independent(self, name: str) -> bool:
-        """Whether what fills it is computed from its own key at most, and so from none of a trial's settings."""
+        """Return whether a name is filled from its own key at most, and so from none of a trial's settings."""
         return name in self._computed and name not in self._dependent
 
     def is_read_whole(self, name: str) -> bool:
-        """Whether the code counts it, goes through it or hands it on. A cache is only looked up."""
+        """Return whether the code counts a variable, goes through it or hands it on. A cache is only looked up."""
         return name in self._read_whole
 
     def _add(self, statement: Statement, takes_inputs: bool) -> None:
@@ -90,7 +90,7 @@ def _parameters(code: CodeType) -> int:
 
 
 def _statements(code: CodeType) -> Iterator[Statement]:
-    """Runs of instructions that end where a value is stored, dropped, returned or tested."""
+    """Yield runs of instructions that end where a value is stored, dropped, returned or tested."""
     statement: Statement = []
     for step in instructions(code):
         statement.append(step)
@@ -104,7 +104,7 @@ def _names(step: dis.Instruction) -> tuple[str, ...]:
 
 
 def _write_in(statement: Statement) -> tuple[str, int | None, Statement] | None:
-    """The name that a statement writes, the place of the load that only serves that, and the key under it."""
+    """Return the name that a statement writes, the index of the load that only serves that, and the key under it."""
     last = statement[-1]
     is_update = _is_update(statement)
     loads = [index for index, step in enumerate(statement) if step.opname.startswith(_LOADS)]
@@ -124,7 +124,10 @@ def _write_in(statement: Statement) -> tuple[str, int | None, Statement] | None:
 
 
 def _edits_in_place(statements: list[Statement]) -> bool:
-    """A local variable that starts as a number or an empty container is the function's own."""
+    """Return whether a function may change data in place that is not its own.
+
+    A local variable that starts as a number or an empty container is the function's own.
+    """
     own_locals = {
         last.argval
         for *steps, last in statements
@@ -153,7 +156,7 @@ def _is_update(statement: Statement) -> bool:
 
 
 def _subscripted(steps: Statement) -> tuple[str, int, Statement] | None:
-    """Of steps that end with a container and a key on the stack."""
+    """Return the name, index and key of the container, for steps that end with it and a key on the stack."""
     for index in reversed(range(len(steps) - 1)):
         depths = list(accumulate(dis.stack_effect(step.opcode, step.arg, jump=False) for step in steps[index + 1 :]))
         if depths[-1] == 1 and min(depths) >= 1:
@@ -162,7 +165,7 @@ def _subscripted(steps: Statement) -> tuple[str, int, Statement] | None:
 
 
 def _is_looked_up(statement: Statement, index: int) -> bool:
-    """As in ``key in x``, ``x[key]``, ``x.get(key)`` and ``if x``."""
+    """Return whether a loaded value is only looked up, as in ``key in x``, ``x[key]``, ``x.get(key)`` and ``if x``."""
     after = statement[index + 1 :]
     if not after or after[0].argval in ("get", "setdefault") or after[0].opname.startswith(("CONTAINS", "POP_JUMP")):
         return True
@@ -171,7 +174,7 @@ def _is_looked_up(statement: Statement, index: int) -> bool:
 
 
 def _inputs(steps: Statement) -> set[object]:
-    """The local variables that they read. ``config["size"]`` is another one than ``config["rate"]``."""
+    """Return the local variables that some steps read. ``config["size"]`` is another one than ``config["rate"]``."""
     inputs: set[object] = set()
     for step, after in pairwise([*steps, None]):
         if step is not None and step.opname.startswith(_LOCALS):
@@ -182,6 +185,6 @@ def _inputs(steps: Statement) -> set[object]:
 
 
 def _calls_for_its_value(statement: Statement) -> bool:
-    """Beyond the call to ``append`` or its like, if there is one."""
+    """Return whether a statement makes a call beyond that to ``append`` or its like, if there is one."""
     calls = sum(step.opname.startswith("CALL") for step in statement)
     return calls > (0 if statement[-1].opname.startswith("STORE_") else 1)

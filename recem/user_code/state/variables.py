@@ -22,16 +22,19 @@ from recem.user_code.state.usage import Usage
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, range, object)
 _MOST_ENTRIES = 200
-"""Of a container whose entries are followed one by one. A larger one is a single value."""
+"""The size of the largest container whose entries are followed one by one. A larger one is a single value."""
 _MOST_SCOPES = 2000
 _GLOBAL_OPCODES = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
 
 
 class Variables:
-    """Small containers and the user's plain objects are scopes, whose entries are followed. All else is a value."""
+    """The scopes that can be reached from some ``roots``.
+
+    Small containers and the user's plain objects are scopes, whose entries are followed. All else is a value. Of the
+    ``others``, only the functions and classes are followed. ``modules`` has the label of each of the user's modules.
+    """
 
     def __init__(self, roots: Values, others: list[Any], modules: Mapping[str, str]) -> None:
-        """Of the ``others``, only the functions and classes are followed. ``modules`` has each one's label."""
         self._modules = modules
         self._referred: dict[int, list[Any]] = {}
         self._logs: set[str] = set()
@@ -41,7 +44,7 @@ class Variables:
         self._find(roots, others)
 
     def read(self, scope: Scope) -> Values:
-        """Without logs, which are left as they are."""
+        """Return a scope's values without the logs, which are left as they are."""
         values = scope.read()
         if scope.name is None and not isinstance(scope, scopes.Fields):
             for name in self._logs.intersection(values):
@@ -50,11 +53,11 @@ class Variables:
         return values
 
     def is_value(self, value: object) -> bool:
-        """Whether it can change, and has no scope of its own to show that."""
+        """Return whether an object can change, and has no scope of its own to show that."""
         return not (type(value) in ATOMS or id(value) in self.owners or is_definition(value) or is_global(value))
 
     def texts(self) -> Iterator[tuple[str, str]]:
-        """Every text, path and mapped file in a variable, with the variable's name."""
+        """Yield every text, path and mapped file in a variable, with the variable's name."""
         for scope in self.scopes:
             for key, value in self.read(scope).items():
                 items = value if type(value) is tuple and len(value) <= _MOST_ENTRIES else [value]
@@ -65,7 +68,7 @@ class Variables:
             yield from (("", file) for file in map(mapped_file, referred) if file)
 
     def literals(self) -> Iterator[str]:
-        """The texts written in the code."""
+        """Yield the string literals in the code."""
         return strings_in(tuple(self._codes))
 
     def _find(self, roots: Values, others: list[Any]) -> None:
@@ -149,7 +152,7 @@ class Variables:
             self._import(imported, function)
 
     def _import(self, name: str, function: FunctionType) -> None:
-        """A module that the first trial would import must be there before it, so that its first state is known."""
+        """Import and follow a user's module that the first trial would import, so that its first state is known."""
         prefixes = [name, f"{function.__globals__.get('__package__')}.{name}".rstrip(".")]
         candidates = [*prefixes, *(f"{prefix}.{inner}" for prefix in prefixes for inner in self._names)]
         for module in (module for module in candidates if module in self._modules and module != "__main__"):
@@ -168,7 +171,7 @@ class Variables:
         self.scopes += new_scopes
 
     def _is_plain(self, value: object) -> bool:
-        """Whether all of its state is in its attributes, and its own code alone changes them."""
+        """Return whether all of an object's state is in its attributes, and its own code alone changes them."""
         kind = type(value)
         if kind in (SimpleNamespace, Namespace):
             return True

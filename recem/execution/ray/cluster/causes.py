@@ -33,7 +33,7 @@ class Process(NamedTuple):
 
 
 def examine(process: Process) -> str | None:
-    """On its node, after it has died. None if it has left no trace."""
+    """Return why a process died, or None if it has left no trace. This must run on the process's node."""
     with suppress(OSError), Path(process.error_log or "").open("rb") as log:
         log.seek(max(os.fstat(log.fileno()).st_size - _TAIL_BYTES, 0))
         if crash_lines := _CRASH_LINE.findall(log.read().decode(errors="replace")):
@@ -44,7 +44,7 @@ def examine(process: Process) -> str | None:
 
 
 def summary_of(error: str) -> str:
-    """One clause for an error of Ray's, which takes many lines."""
+    """Return one clause for an error of Ray's, which takes many lines."""
     for phrase, meaning in _KNOWN_ERRORS.items():
         if phrase in error:
             return meaning
@@ -62,7 +62,7 @@ def _file_behind(descriptor: int) -> str | None:
 
 
 def _oom_kills() -> int:
-    """The kernel counts those at a container's or a job's limit too."""
+    """Return how many processes the kernel has ended for want of memory, also at a container's or a job's limit."""
     with suppress(OSError):
         if match := re.search(r"^oom_kill (\d+)$", Path("/proc/vmstat").read_text(), re.M):
             return int(match[1])

@@ -33,7 +33,7 @@ QUIET = {
 
 @contextmanager
 def connected(address: str | None, name: str, dashboard_host: str) -> Iterator[str | None]:
-    """Yields the dashboard's URL. On leaving, Ray ends every actor and placement group of this job.
+    """Connect to Ray, and yield the dashboard's URL. On leaving, Ray ends this job's actors and placement groups.
 
     A session that the caller has opened is used as it is, and stays open.
     """
@@ -76,7 +76,10 @@ def connected(address: str | None, name: str, dashboard_host: str) -> Iterator[s
 
 
 def _start(stack: ExitStack, options: dict[str, Any]) -> Any:
-    """Ray gives its processes a fixed 30 s to come up, which a busy machine or a cold disk may miss."""
+    """Start a local Ray, in several tries if need be, and return its context.
+
+    Ray gives its processes a fixed 30 s to come up, which a busy machine or a cold disk may miss.
+    """
     import ray
 
     _read_cluster_switch()
@@ -101,9 +104,10 @@ def _start(stack: ExitStack, options: dict[str, Any]) -> Any:
 
 
 def _read_cluster_switch() -> None:
-    """Ray reads this variable only on import, which may have been under another environment.
+    """Make Ray read ``RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER`` again.
 
-    No public call makes it look again. Should the constant move, this does nothing.
+    Ray reads it only on import, which may have been under another environment, and no public call makes it look again.
+    Should the constant move, this does nothing.
     """
     constants: Any = sys.modules.get("ray._private.ray_constants")
     if hasattr(constants, "ENABLE_RAY_CLUSTER"):
@@ -124,8 +128,10 @@ def silenced(name: str) -> Iterator[None]:
 
 @contextmanager
 def private_home() -> Iterator[dict[str, str]]:
-    """The environment for starting Ray's processes. They skip their cloud metadata probes if their home holds
-    a launcher's file, which must never be written into the user's. The token stays the user's own.
+    """Yield the environment for starting Ray's processes, with a temporary home folder.
+
+    They skip their cloud metadata probes if their home holds a launcher's file, which must never be written into the
+    user's. The token stays the user's own.
     """
     token = Path.home() / ".ray/auth_token"
     if not (token.exists() or {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys()):

@@ -13,13 +13,16 @@ import psutil
 from recem.errors import InputError, Notify, listed
 
 ONE_STUDY_ONLY = "RECEM_RAY_OF_ONE_STUDY"
-"""Set in the processes of a Ray that a study has started for itself, and that ends with it."""
+"""The variable that marks the processes of a Ray that a study has started for itself, and that ends with it."""
 _HEAD_FLAG = "--gcs-address="
 _NODE_START_SECONDS = 3
 
 
 def find_cluster(address: str | None, notify: Notify) -> str | None:
-    """The address of a cluster that answers, or None for a local one. Ray would retry a dead one for minutes."""
+    """Return the address of a cluster that answers, or None if a local one is to be started.
+
+    Ray itself would retry a dead address for minutes.
+    """
     if session_address := open_session():
         if address not in (None, "auto", session_address):
             raise InputError(
@@ -44,7 +47,7 @@ def find_cluster(address: str | None, notify: Notify) -> str | None:
 
 
 def open_session() -> str | None:
-    """The address of the cluster that this process has already joined."""
+    """Return the address of the cluster that this process has already joined, if any."""
     ray = sys.modules.get("ray")
     return ray.get_runtime_context().gcs_address if ray and ray.is_initialized() else None
 
@@ -57,7 +60,7 @@ def not_on_a_node(address: str) -> InputError:
 
 
 def _running_cluster() -> str | None:
-    """The one that is named, or else the one that this user's nodes on this machine belong to."""
+    """Return the cluster that ``RAY_ADDRESS`` names, or else the one that this user's nodes here belong to."""
     named = os.environ.get("RAY_ADDRESS") or "auto"
     if named != "auto" and "://" not in named:
         if not _answers(named):
@@ -75,8 +78,8 @@ def _running_cluster() -> str | None:
 
 
 def _check_on_a_node(address: str) -> None:
-    """A head has many names, so only its port is compared. Ray would look for a minute."""
-    port = address.rpartition(":")[2]
+    """Refuse a cluster that has no node on this machine. Ray would look for one for a minute."""
+    port = address.rpartition(":")[2]  # a head has many names, so only its port is compared
     deadline = time.monotonic() + _NODE_START_SECONDS
     while not any(head.endswith(f":{port}") for _, head in _local_nodes()):
         if time.monotonic() > deadline:
@@ -85,7 +88,7 @@ def _check_on_a_node(address: str) -> None:
 
 
 def _local_nodes() -> list[tuple[psutil.Process, str]]:
-    """Each raylet on this machine, with its head's address."""
+    """Return each raylet on this machine, with its head's address."""
     raylets = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):

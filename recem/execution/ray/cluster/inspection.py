@@ -22,7 +22,7 @@ def size_of(file: Path) -> int | None:
 
 
 def inspect(sizes: dict[str, int | None]) -> NodeFacts:
-    """``sizes`` are those of the files that the node must have."""
+    """Return this node's facts. ``sizes`` has the size of each file that the node must have."""
     return NodeFacts(
         version=f"{__version__} (code {trial_code_digest()[:8]})",
         missing=[file for file, size in sizes.items() if size_of(Path(file)) != size],

@@ -10,7 +10,7 @@ from recem.errors import InputError
 from recem.execution.placement import Resources
 
 Node = dict[str, Any]
-"""As ``ray.nodes()`` lists it."""
+"""A node as ``ray.nodes()`` lists it."""
 _ID_LABEL = "ray.io/node-id"
 _MOST_NODES = 1000
 START_SECONDS = 90
@@ -21,7 +21,7 @@ def resources() -> list[Resources]:
 
 
 def why_idle() -> str:
-    """For a study that nothing has started for. Ray itself would wait without a word."""
+    """Return the message for a study in which no trial has started. Ray itself would wait without a word."""
     free = ray.available_resources()
     return (
         f"No trial has started in {START_SECONDS} s. The cluster has {free.get('CPU', 0):g} CPUs and "
@@ -31,7 +31,7 @@ def why_idle() -> str:
 
 
 def potential() -> list[Resources]:
-    """The nodes there would be if the autoscaler added all it may; the present ones if there is none."""
+    """Return the nodes there would be if the autoscaler added all it may, or the present ones if there is none."""
     try:  # Ray has no public way to read the autoscaler's limits
         config = ray._private.state.state.get_cluster_config()
         groups = [(dict(group.resources), group.max_count) for group in config.node_group_configs] if config else []
@@ -44,22 +44,22 @@ def potential() -> list[Resources]:
 
 
 def on(node: str, task: Any) -> Any:
-    """The task, bound to the node with this id."""
+    """Return the task, bound to the node with this id."""
     return task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
 
 
 def any_of(nodes: Collection[str]) -> dict[str, str]:
-    """A label selector."""
+    """Return a label selector for these nodes."""
     return {_ID_LABEL: f"in({','.join(sorted(nodes))})"}
 
 
 def none_of(nodes: Collection[str]) -> dict[str, str]:
-    """A label selector that nodes which have yet to join meet too."""
+    """Return a label selector for all other nodes, including those that have yet to join."""
     return {_ID_LABEL: f"!{any_of(nodes)[_ID_LABEL]}"}
 
 
 def result(references: Any) -> Any:
-    """``ray.get``, but a mistake in the input comes back as it was raised, without Ray's traceback in its message."""
+    """Call ``ray.get``, and raise an ``InputError`` as it was raised, without Ray's traceback in its message."""
     try:
         return ray.get(references)
     except ray.exceptions.RayTaskError as error:

@@ -16,7 +16,7 @@ from recem.search.protocols import Needs
 
 _CHECK_SECONDS = 600
 _MOST_CHECKS = 3
-"""Of a node that fails to answer. One that has just died is listed as alive for a while."""
+"""How often a node that fails to answer is checked. One that has just died is listed as alive for a while."""
 
 
 class _Check(NamedTuple):
@@ -26,7 +26,10 @@ class _Check(NamedTuple):
 
 
 class Roster:
-    """Nodes go by their ids, so one that is mended and joins again is a new one."""
+    """The cluster's nodes and the results of their checks.
+
+    Nodes go by their ids, so one that is mended and joins again is a new one.
+    """
 
     def __init__(self, placement: Placement, needs: Needs, notify: Notify) -> None:
         self.placement = placement
@@ -34,9 +37,9 @@ class Roster:
         self.alive: dict[str, Resources] = {}
         """The nodes that can take a worker."""
         self.cpu_precisions: dict[str, str] = {}
-        """Of each node that has passed its check."""
+        """The fast CPU precision of each node that has passed its check."""
         self.excluded: dict[str, str] = {}
-        """With the reason."""
+        """The nodes that must not be used, each with the reason."""
         self._seen: dict[str, nodes.Node] = {}
         self._checks: dict[str, _Check] = {}
         self._files = ray.put({str(file): size_of(file) for file in needs.files})
@@ -62,16 +65,16 @@ class Roster:
         return f"{self._seen[node]['NodeManagerHostname']} ({self._seen[node]['NodeManagerAddress']})"
 
     def column(self, node: str) -> str:
-        """As the trials table names it."""
+        """Return a node's name in the trials table."""
         return f"{self._seen.get(node, {}).get('NodeManagerHostname', '')}/{node[:6]}"
 
     def named_in(self, error: str) -> list[str]:
-        """The nodes whose address Ray's error gives."""
+        """Return the nodes whose address Ray's error gives."""
         addresses = re.findall(r"\b(?:ip|IP address)[=:] ?([\w.:]+\w)", error)
         return [node for node in self.alive if self._seen[node]["NodeManagerAddress"] in addresses]
 
     def slots(self, without: Collection[str] = ()) -> int:
-        """How many trials can run at once."""
+        """Return how many trials can run at once."""
         remaining = [
             resources for node, resources in self.alive.items() if node not in self.excluded and node not in without
         ]
@@ -109,7 +112,7 @@ class Roster:
             )
 
     def _is_hopeless(self) -> bool:
-        """Sound nodes that have died may come back, so they count."""
+        """Return whether exclusions leave no room for a trial. Sound nodes that have died count, as they may return."""
         others = [node["Resources"] for name, node in self._seen.items() if name not in self.excluded]
         return bool(self.excluded) and not self.placement.slots(others)
 

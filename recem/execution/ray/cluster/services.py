@@ -12,7 +12,7 @@ from recem.execution.ray.cluster import nodes
 from recem.execution.ray.cluster.causes import summary_of
 
 POLL_SECONDS = 2.0
-"""A call that waits for something returns after this long, so that its caller can show that it lives."""
+"""The time after which a call that waits for something returns, so that its caller can show that it lives."""
 _MOST_WAITING_CALLS = 100_000
 _MOST_RESTARTS_IN_A_ROW = 5
 _UNANSWERED_SECONDS = 180
@@ -21,7 +21,7 @@ _PAUSE_SECONDS = 0.5
 
 
 class Service:
-    """The driver's side. ``on_restart`` gives a new actor what the dead one knew."""
+    """The driver's handle on a service actor. ``on_restart`` gives a new actor what the dead one knew."""
 
     def __init__(
         self, name: str, actor_class: type, arguments: tuple, notify: Notify, on_restart: Callable[[], None]
@@ -52,7 +52,7 @@ class Service:
                 return value
 
     def close(self) -> None:
-        """Ray would end it with the job, but the session may be the user's own, and go on."""
+        """End the actor. Ray would end it with the job, but the session may be the user's own, and go on."""
         ray.kill(self._actor)
 
     def _restart(self, cause: str) -> None:
@@ -71,14 +71,17 @@ class Service:
         self._on_restart()
 
     def _start(self) -> Any:
-        """It reserves no CPU or GPU."""
+        """Start the actor on the driver's node. It reserves no CPU or GPU."""
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         options = {"num_cpus": 0, "scheduling_strategy": here, "max_concurrency": _MOST_WAITING_CALLS}
         return ray.remote(self._actor_class).options(name=self.name, **options).remote(*self._arguments)
 
 
 class ServiceClient:
-    """A worker's side. A call may reach both the dead actor and the next, so each must be safe to repeat."""
+    """A worker's handle on a service actor.
+
+    A call may reach both the dead actor and the next, so each must be safe to repeat.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name

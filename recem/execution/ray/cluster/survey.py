@@ -32,7 +32,7 @@ def survey(roster: Roster, notify: Notify) -> str:
 
 
 def _check_installations(roster: Roster, notify: Notify) -> None:
-    """Returns once a node has passed. Those that are slow to answer get no trial until they have."""
+    """Wait until a node has passed its check. Those that are slow to answer get no trial until they have."""
     deadline = time.monotonic() + BUSY_SECONDS
     roster.refresh()
     while not roster.usable or (roster.is_checking and time.monotonic() < deadline):
@@ -44,7 +44,7 @@ def _check_installations(roster: Roster, notify: Notify) -> None:
 
 
 def _wait_for_a_node(roster: Roster, notify: Notify) -> None:
-    """A task with a worker's needs makes the autoscaler start one."""
+    """Wait for a node that can take a worker. A task with a worker's needs makes the autoscaler start one."""
     placement = roster.placement
     notify(f"No node that can take {placement} is up yet. Waiting for one, to check it and choose the precision.")
     options = {"label_selector": nodes.none_of(roster.excluded)} if roster.excluded else {}
@@ -52,7 +52,7 @@ def _wait_for_a_node(roster: Roster, notify: Notify) -> None:
 
 
 def _check_gpus(roster: Roster, notify: Notify) -> set[str]:
-    """Returns the fast precisions of the GPUs that were free to be checked, and work."""
+    """Return the fast precisions of the GPUs that were free to be checked, and work."""
     task = ray.remote(num_cpus=0, num_gpus=_GPU_FRACTION, max_calls=1)(
         _gpu_precision
     )  # its process ends, and frees the GPU

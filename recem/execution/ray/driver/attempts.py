@@ -21,7 +21,7 @@ _DIAGNOSIS_SECONDS = 120
 class Attempt:
     assignment: Assignment
     actor: Any = None
-    """Its trainable, once that has started."""
+    """The actor of its trainable, once that has started."""
     processes: Sequence[Process] = ()
     has_timed_out: bool = False
     seconds: float = 0.0
@@ -55,7 +55,7 @@ class FailureDiagnosis:
         self._answers = [nodes.on(process.node_id, task).remote(process) for process in self._processes]
 
     def result(self) -> AttemptFailure | None:
-        """None until there is one."""
+        """Return the failure that the loss amounts to, or None while the nodes have yet to answer."""
         roster = self._roster
         suspects = list(dict.fromkeys(process.node_id for process in self._processes))
         where = ", ".join(map(roster.name, suspects))

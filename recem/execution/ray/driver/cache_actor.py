@@ -13,7 +13,7 @@ from recem.execution.ray.cluster.services import POLL_SECONDS
 
 CHUNK_BYTES = 8 * 2**20
 CHUNKS_AT_ONCE = 8
-"""However many workers write, the actor holds no more. The others' chunks wait on their own nodes."""
+"""The most chunks that the actor holds, however many workers write. The others' chunks wait on their own nodes."""
 
 
 class _Reservation(NamedTuple):
@@ -39,12 +39,12 @@ class CacheActor:
             self._arrived[name].set()
 
     async def fetch(self, name: str) -> Any:
-        """After a restart, it waits until the driver has shared it again."""
+        """Return a shared value. After a restart, wait until the driver has shared it again."""
         await self._arrived[name].wait()
         return self._shared[name]
 
     async def reserve(self, key: str, user: User) -> bool:
-        """False while another trial is computing the stage."""
+        """Reserve a stage for a trial unless it is cached. Return False while another trial is computing it."""
         if (other := self._reservations.get(key)) and other.trial_id != user.trial_id:
             with suppress(TimeoutError):
                 await asyncio.wait_for(other.ended.wait(), POLL_SECONDS)
@@ -93,7 +93,7 @@ class CacheActor:
         self._cache.delete(self._cache.partial(partial_name(user)).name)
 
     async def end(self, user: User, seeds_in_use: Collection[int]) -> list[str]:
-        """After a trial is stored. Returns the keys of the checkpoints that it has left."""
+        """Free what a stored trial held, and return the keys of the checkpoints that it has left."""
         await self.abandon(user)
         return self._holds.end(user.trial_id, seeds_in_use)
 

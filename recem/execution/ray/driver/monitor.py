@@ -15,7 +15,7 @@ _SEND_SECONDS = 0.5
 
 
 class Update(NamedTuple):
-    """A sign of progress."""
+    """A heartbeat of an attempt, with the reports since the last one."""
 
     attempt: str
     processes: Sequence[Process]
@@ -29,7 +29,7 @@ class MonitorActor:
         self._approvals_changed = asyncio.Event()
 
     async def exchange(self, approvals: dict[str, bool]) -> list[Update]:
-        """The driver says which nodes may be used, and takes the updates so far."""
+        """Take from the driver which nodes may be used, and return the updates since its last call."""
         if approvals != self._approvals:
             self._approvals = approvals
             self._approvals_changed.set()
@@ -39,7 +39,7 @@ class MonitorActor:
         return updates
 
     async def admit(self, update: Update) -> bool | None:
-        """Whether the attempt's nodes may be used. None while one of them is still being checked."""
+        """Return whether the attempt's nodes may be used, or None while one of them is still being checked."""
         self._updates.append(update)
         nodes = {process.node_id for process in update.processes}
         if not nodes <= self._approvals.keys():
@@ -52,7 +52,7 @@ class MonitorActor:
 
 
 def is_admitted(monitor: ServiceClient, attempt: str, processes: Sequence[Process]) -> bool:
-    """Waits until the driver has checked the nodes."""
+    """Wait until the driver has checked the attempt's nodes, and return whether they may be used."""
     reports: list[Report] = []
     while (is_approved := monitor.call("admit", Update(attempt, processes, reports))) is None:
         reports = [Report("waiting for the check of its node")]
@@ -80,7 +80,7 @@ class Reporter:
         self._has_advanced = True
 
     def close(self) -> None:
-        """Returns once all has been sent."""
+        """Send what is left, and wait until it has been sent."""
         self._closed.set()
         self._thread.join()
 

@@ -18,8 +18,9 @@ _CHECKPOINTS = "RECEM_CHECKPOINTS"
 
 
 class SharedInputs:
+    """The driver's handle on the cache actor. ``study`` is the prefix of the names of the study's actors."""
+
     def __init__(self, study: str, store: Folder, notify: Notify, on_restart: Callable[[], None]) -> None:
-        """``study`` is the start of the names of its actors."""
         self._on_restart = on_restart
         self._shared: dict[str, list[Any]] = {}
         self.routes = Routes(cache_root() / "stages", _place_for_checkpoints(store), probe=f".{study}")
@@ -60,7 +61,7 @@ class SharedInputs:
 
 
 def _place_for_checkpoints(store: Folder) -> Folder | None:
-    """Where workers write them without the driver's help. None leaves them in the cache."""
+    """Return where workers write checkpoints without the driver's help, or None to leave them in the cache."""
     if chosen := os.environ.get(_CHECKPOINTS):
         return Folder(chosen)
     return None if store.local else store.inside("checkpoints")

@@ -42,7 +42,7 @@ class Supervisor:
         store = coordinator.store
         self.coordinator = coordinator
         self.attempts: dict[str, Attempt] = {}
-        """Those that have been handed out and have not ended."""
+        """The attempts that have been handed out and have not ended, by id."""
         self._workload = workload
         self._roster = roster
         self._watcher = watcher
@@ -86,7 +86,7 @@ class Supervisor:
         return self.coordinator.exhausted and not (self.attempts or self._retry_queue or self._diagnoses)
 
     def assign(self) -> Assignment | None:
-        """The next attempt, or None if there is none for now."""
+        """Return the next attempt, or None if there is none for now."""
         spec = self._retry_queue.popleft() if self._retry_queue else self.coordinator.ask()
         if spec is None:
             return None
@@ -108,7 +108,10 @@ class Supervisor:
         self._listeners.start(attempt.assignment.spec)
 
     def ended(self, attempt_id: str, ending: Ending | None) -> None:
-        """A node with other code may answer with anything, which comes as None."""
+        """Store an ended attempt's result, or have its trial run again.
+
+        ``ending`` is None if the answer is unknown, since a node with other code may answer with anything.
+        """
         self._receive_updates()
         attempt = self.attempts.pop(attempt_id)
         is_complete = isinstance(ending, Finished) and ending.outcome.status == "complete"
@@ -131,7 +134,7 @@ class Supervisor:
             self._on_loss(attempt, ending or Lost("its answer could not be understood"))
 
     def is_stuck(self) -> bool:
-        """Whether nothing runs, and an attempt that has been handed out waits for what it may never get.
+        """Return whether nothing runs, and an attempt that has been handed out waits for what it may never get.
 
         It may avoid every node that is left. Or Tune may keep an idle worker on the only node that it could use.
         """
@@ -144,13 +147,13 @@ class Supervisor:
         return any(not self._roster.slots(without=avoid) for avoid in avoided)
 
     def requeue_waiting(self) -> None:
-        """The attempts that have not started are handed out anew."""
+        """Take back the attempts that have not started, to hand them out anew."""
         self._retry_queue.extend(attempt.assignment.spec for attempt in self.attempts.values())
         self.attempts.clear()
         self._idle_since = time.monotonic()
 
     def poll(self) -> None:
-        """Call it often. Once a second it checks on the nodes, the actors and the running trials."""
+        """Check on the nodes, the actors and the running trials. Call it often: it acts only once a second."""
         if time.monotonic() - self._last_poll < _POLL_SECONDS:
             return
         self._last_poll = time.monotonic()
@@ -192,7 +195,7 @@ class Supervisor:
             self._listeners.report(attempt.assignment.spec, update.reports)
 
     def _end_silent_attempts(self) -> None:
-        """Its ranks end with the actor that made them."""
+        """Kill the actor of each attempt that is past the timeout. Its ranks end with it."""
         silent = self._activity.check()
         for attempt in self.attempts.values():
             if attempt.trial_id in silent and not attempt.has_timed_out:

@@ -37,7 +37,7 @@ class _Stuck(Exception):
 
 
 def run_on_tune(supervisor: Supervisor) -> None:
-    """Tune's cost per trial grows with the trials it has seen, so a long study runs in waves."""
+    """Run a study in waves of ``tune.run``, since Tune's cost per trial grows with the trials it has seen."""
     supervisor.poll()
     while not supervisor.is_done:
         if first := supervisor.assign():
@@ -54,7 +54,10 @@ def run_on_tune(supervisor: Supervisor) -> None:
 
 @contextmanager
 def _orderly_interrupt() -> Iterator[threading.Event]:
-    """Tune frees its workers after an Exception, but not after Ctrl-C. In a user's own session they would stay."""
+    """Turn Ctrl-C into an event, and raise ``KeyboardInterrupt`` only at the end of the block.
+
+    Tune frees its workers after an Exception, but not after Ctrl-C. In a user's own session they would stay.
+    """
     interrupted = threading.Event()
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
@@ -100,7 +103,7 @@ class _Searcher(Searcher):
         self.attempts_left = most_attempts
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        """While any attempt runs, it may still have to be run again."""
+        """Give Tune the next attempt. The wave stays open while any attempt runs, since that may have to run again."""
         if not self.attempts_left:
             return Searcher.FINISHED
         assignment = self.first or self.supervisor.assign()
@@ -118,7 +121,10 @@ class _Searcher(Searcher):
 
 
 class _SupervisorCallback(tune.Callback):
-    """Ended attempts are passed on at the end of Tune's step, where it lets an error through as it is."""
+    """Passes Tune's events on to the supervisor.
+
+    Ended attempts are passed on at the end of Tune's step, where it lets an error through as it is.
+    """
 
     def __init__(self, supervisor: Supervisor, interrupted: threading.Event) -> None:
         self.supervisor = supervisor
@@ -156,7 +162,7 @@ def _attempt_id(trial: Any) -> str:
 
 class _NewestFirstScheduler(FIFOScheduler):
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        """A free worker goes to the newest trial, which is the least likely to have one of its own starting.
+        """Give a free worker to the newest trial, which is the least likely to have one of its own starting.
 
         Tune would kill that one, and with trials shorter than a worker's start, some would never get to work.
         """

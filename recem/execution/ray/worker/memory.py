@@ -2,13 +2,12 @@
 
 import psutil
 
-_LEAST_GROWTH = 250e6
-"""Bytes."""
+_LEAST_GROWTH_BYTES = 250e6
 _LEAST_SHARE = 0.25
 
 
 class MemoryGrowth:
-    """The largest single step does not count, since that is what loading data or a library looks like."""
+    """Follows a worker's size. The largest single step does not count: loading data or a library looks like that."""
 
     def __init__(self) -> None:
         self._first: float | None = None
@@ -16,15 +15,15 @@ class MemoryGrowth:
         self._largest_step = 0.0
 
     def is_leaking(self, size: float) -> bool:
-        """Give it the worker's size after each trial."""
+        """Record the worker's size after a trial, and return whether it has grown too much."""
         if self._first is None:
             self._first = self._latest = size
         self._largest_step = max(self._largest_step, size - self._latest)
         self._latest = size
-        return size - self._first - self._largest_step > max(_LEAST_GROWTH, _LEAST_SHARE * self._first)
+        return size - self._first - self._largest_step > max(_LEAST_GROWTH_BYTES, _LEAST_SHARE * self._first)
 
 
 def private_bytes() -> int:
-    """Of this process, without the files and shared objects that it has mapped."""
+    """Return this process's resident memory, without the files and shared objects that it has mapped."""
     memory = psutil.Process().memory_info()
     return memory.rss - getattr(memory, "shared", 0)

@@ -38,7 +38,10 @@ class _Loaded(NamedTuple):
 
 
 class TrialWorker:
-    """It makes no CUDA call before ``attach``, since CUDA reads its list of visible GPUs only once."""
+    """Runs trials in this process.
+
+    It makes no CUDA call before ``attach``, since CUDA reads its list of visible GPUs only once.
+    """
 
     def __init__(self, first: Assignment, rank: int = 0) -> None:
         self.slot = replace(first.placement.slot, rank=rank)
@@ -76,7 +79,10 @@ class TrialWorker:
         return None
 
     def _take_gpu(self, grants: list[Grant]) -> None:
-        """As in Ray Train, the ranks on one node see each other's GPUs, so that NCCL can connect them directly."""
+        """Make the granted GPU this worker's device.
+
+        As in Ray Train, the ranks on one node see each other's GPUs, so that NCCL can connect them directly.
+        """
         import torch
 
         from recem.runtime.devices import checked_gpu
@@ -110,7 +116,7 @@ class TrialWorker:
         join_group(store, self.slot.device, self.slot.rank, self.slot.size)
 
     def run(self, assignment: Assignment, processes: Sequence[Process]) -> Ending:
-        """``processes`` are all the trial's."""
+        """Run this worker's part of an attempt. ``processes`` are those of all the trial's workers."""
         if self._loaded is None and (refusal := self.attach([self.grant()])):
             return refusal
         for stream in (sys.stdout, sys.stderr):  # one log holds the prints of many trials

@@ -68,7 +68,10 @@ class Ranks:
         return bad_ending
 
     def _wait_for_all(self, pending: list[Any], processes: Sequence[Process]) -> Ending | None:
-        """Waits for every rank's answer. If one is bad the others may hang in a collective, so all are ended."""
+        """Wait for every rank's answer, and return the most telling bad one, or None if all are good.
+
+        After a bad answer the other ranks may hang in a collective, so all are ended.
+        """
         by_answer = dict(zip(pending, processes, strict=True))
         waiting = pending
         while waiting:

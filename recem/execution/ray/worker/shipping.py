@@ -26,9 +26,9 @@ from recem.user_code.state.snapshots import is_cached_function
 @dataclass(frozen=True)
 class Shipment:
     runner: bytes
-    """Pickled with the user's functions and classes by value, as the driver has loaded them."""
+    """The trial runner, pickled with the user's functions and classes by value, as the driver has loaded them."""
     sources: dict[str, tuple[Path, str]]
-    """Each of the user's modules, for the imports that happen within a function."""
+    """The path and text of each of the user's modules, for the imports that happen within a function."""
     folder: Path
 
     @staticmethod
@@ -52,7 +52,7 @@ class Shipment:
         return Shipment(pickled.getvalue(), sources, Path.cwd())
 
     def enter_folder(self) -> None:
-        """On a node that has the driver's working folder, relative paths then mean the same."""
+        """Change to the driver's working folder if this node has it, so that relative paths mean the same."""
         if self.folder.is_dir():
             os.chdir(self.folder)
 
@@ -63,7 +63,7 @@ class Shipment:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """The user's cached functions go by value too. A worker could not look one up in a script or a notebook."""
+    """Pickles the user's cached functions by value too. A worker could not look one up in a script or a notebook."""
 
     def __init__(self, file: io.BytesIO, modules: Container[str]) -> None:
         super().__init__(file)

@@ -16,11 +16,11 @@ from recem.execution.ray.worker.ranks import Ranks
 
 
 class RecemTrial(tune.Trainable):
-    """One step is a whole attempt at a trial. Tune reuses the actor for the next that reserves the same."""
+    """A trainable whose step is a whole attempt at a trial. Tune reuses it for the next that reserves the same."""
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
-        """One group, granted whole or not at all, so that trials cannot deadlock."""
+        """Ask for one placement group, which is granted whole or not at all, so that trials cannot deadlock."""
         if "assignment" not in config:  # Tune also asks before there is any trial
             return None
         assignment: Assignment = config["assignment"]
@@ -46,9 +46,11 @@ class RecemTrial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        """A worker is spent once it was told to end, or its memory keeps growing. So is one that had an error on a
-        GPU, which can leave CUDA unusable for good. Tune is then made to ask for another step, which raises: only
-        then does it replace the worker.
+        """Run one attempt, and decide whether this worker needs replacing.
+
+        It does once it was told to end, or its memory keeps growing, or it had an error on a GPU, which can leave CUDA
+        unusable for good. Tune is then made to ask for another step, which raises: only then does it replace the
+        worker.
         """
         if self.needs_replacing:
             raise RuntimeError("This worker asks to be replaced.")
