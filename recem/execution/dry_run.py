@@ -66,9 +66,8 @@ def dry_run(resolved: ResolvedStudy, notify: Notify) -> dict[str, Any]:
         estimate["seconds"] = max(seconds, 0)
     elif estimate["seconds"]:
         ranks_settings = study.searches and manifest.counts.explore >= _LEAST_CONFIGURATIONS_TO_RANK
-        estimate["seconds"] += start_seconds + _ANALYSIS_SECONDS * (
-            1 + ranks_settings * analyses
-        )  # the report alone counts as one
+        # The report alone counts as one analysis.
+        estimate["seconds"] += start_seconds + _ANALYSIS_SECONDS * (1 + ranks_settings * analyses)
     return {
         "study": study.name,
         "out": resolved.folder.location,

@@ -15,9 +15,8 @@ def argument(step: dis.Instruction, code: CodeType) -> object:
     return code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
 
 
-def nested_instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    for inner in nested_code(code):
-        yield from instructions(inner)
+def nested_instructions(code: CodeType) -> list[dis.Instruction]:
+    return [step for inner in nested_code(code) for step in instructions(inner)]
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:

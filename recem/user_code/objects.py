@@ -136,7 +136,7 @@ class ObjectHashes:
         return [package, definition.__qualname__]
 
     def _function(self, function: FunctionType) -> list[str]:
-        steps = list(nested_instructions(function.__code__))
+        steps = nested_instructions(function.__code__)
         self.imports |= {step.argval for step in steps if step.opname == "IMPORT_NAME"}
         names = list(dict.fromkeys(step.argval for step in steps if step.opcode in dis.hasname))
         read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}

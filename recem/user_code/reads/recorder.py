@@ -51,10 +51,8 @@ class Recorder:
     def readings(self) -> list[Reading]:
         """Return the inputs of all trials so far. Files are stamped again after each trial, and a folder only once."""
         self._take_trace()
-        variables = [
-            Reading("variable", name) for name in self.trace.variables if not _MACHINE_VARIABLES.fullmatch(name)
-        ]
-        readings = [self._stamped(variable) for variable in variables]
+        variables = [name for name in self.trace.variables if not _MACHINE_VARIABLES.fullmatch(name)]
+        readings = [self._stamped(Reading("variable", name)) for name in variables]
         readings += map(self._file_reading, self._opened | set(filter(is_file, self._named)))
         readings += map(self._folder_reading, self._folders_to_follow())
         return [reading for reading in readings if reading.content is not None or reading.is_written]

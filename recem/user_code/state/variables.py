@@ -136,7 +136,7 @@ class Variables:
 
     def _follow_function(self, function: FunctionType) -> None:
         code = function.__code__
-        steps = list(nested_instructions(code))
+        steps = nested_instructions(code)
         self._codes.append(code)
         self._names |= names_in(code)
         global_names = [step.argval for step in steps if step.opname in _GLOBAL_OPCODES]

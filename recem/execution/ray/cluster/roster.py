@@ -75,10 +75,8 @@ class Roster:
 
     def slots(self, without: Collection[str] = ()) -> int:
         """Return how many trials can run at once."""
-        remaining = [
-            resources for node, resources in self.alive.items() if node not in self.excluded and node not in without
-        ]
-        return self.placement.slots(remaining)
+        remaining = [node for node in self.alive if node not in self.excluded and node not in without]
+        return self.placement.slots([self.alive[node] for node in remaining])
 
     def refresh(self) -> None:
         """Begin to check the new nodes, and take the answers that have come. It does not wait."""

@@ -11,7 +11,7 @@ from recem.execution.ray.cluster.roster import Roster
 
 BUSY_SECONDS = 30
 """How long a node's check may take before the study goes on without it. A new process needs about 10."""
-_GPU_FRACTION = 0.01  # of a GPU: enough for Ray to show it to a task
+_GPU_FRACTION = 0.01  # enough for Ray to show the GPU to a task
 _PAUSE_SECONDS = 0.1
 
 
@@ -53,9 +53,8 @@ def _wait_for_a_node(roster: Roster, notify: Notify) -> None:
 
 def _check_gpus(roster: Roster, notify: Notify) -> set[str]:
     """Return the fast precisions of the GPUs that were free to be checked, and work."""
-    task = ray.remote(num_cpus=0, num_gpus=_GPU_FRACTION, max_calls=1)(
-        _gpu_precision
-    )  # its process ends, and frees the GPU
+    # With max_calls=1 its process ends, and frees the GPU.
+    task = ray.remote(num_cpus=0, num_gpus=_GPU_FRACTION, max_calls=1)(_gpu_precision)
     node_of = {nodes.on(node, task).remote(): node for node in roster.usable}
     answered, waiting = ray.wait(list(node_of), num_returns=len(node_of), timeout=BUSY_SECONDS)
     if waiting:

@@ -60,6 +60,7 @@ class _LoggedTrial(Trial):
     def __init__(self, spec: TrialSpec, settings: dict[str, Any], study: str, folder: Path) -> None:
         self._study = study
         self._folder = folder / spec.trial_id
+        self.logged: set[tuple[Any, ...]] = set()  # so that a later attempt repeats none of its points
         super().__init__(
             "recem",
             config=settings | {"trial": {"phase": spec.phase, "seed": spec.seed, "config_id": spec.config_id}},
@@ -94,7 +95,6 @@ class TuneLogger(CurveListener):
         self._scratch = tempfile.TemporaryDirectory(prefix="recem-")
         self._folder = (store.folder.local or Path(self._scratch.name)) / "callbacks"
         self._trials: dict[str, _LoggedTrial] = {}
-        self._logged: dict[str, set[tuple[Any, ...]]] = {}
         self._is_set_up = False
 
     def start(self, spec: TrialSpec) -> None:
@@ -107,22 +107,19 @@ class TuneLogger(CurveListener):
             trial.init_local_path()
             trial.set_status(Trial.RUNNING)
             self._trials[spec.trial_id] = trial
-            self._logged[spec.trial_id] = set()
             self._callback.on_trial_start(iteration=0, trials=[trial], trial=trial)
 
     def report(self, spec: TrialSpec, reports: list[Report]) -> None:
+        trial = self._trials[spec.trial_id]
         for report in reports:
             point = (report.stage, report.epoch, *report.values)
-            if point not in self._logged[spec.trial_id]:
-                self._logged[spec.trial_id].add(point)
-                self._log(spec, report.named_values | {"epoch": report.epoch, "done": False})
+            if point not in trial.logged:
+                self._log(trial, point, report.named_values | {"epoch": report.epoch, "done": False})
 
     def end(self, spec: TrialSpec, outcome: Outcome) -> None:
         self.start(spec)
-        self._logged[spec.trial_id].add(("end",))
-        self._log(spec, outcome.metrics | {"done": True})
+        self._log(self._trials[spec.trial_id], ("end",), outcome.metrics | {"done": True})
         trial = self._trials.pop(spec.trial_id)
-        del self._logged[spec.trial_id]
         has_failed = outcome.status in ("failed", "diverged")
         trial.set_status(Trial.ERROR if has_failed else Trial.TERMINATED)
         on_end = self._callback.on_trial_error if has_failed else self._callback.on_trial_complete
@@ -136,9 +133,9 @@ class TuneLogger(CurveListener):
             self._callback.on_experiment_end(trials=[])
         self._scratch.cleanup()
 
-    def _log(self, spec: TrialSpec, values: dict[str, Any]) -> None:
-        trial = self._trials[spec.trial_id]
-        step = len(self._logged[spec.trial_id])
+    def _log(self, trial: _LoggedTrial, point: tuple[Any, ...], values: dict[str, Any]) -> None:
+        trial.logged.add(point)
+        step = len(trial.logged)
         result = values | {"training_iteration": step, "trial_id": trial.trial_id, "config": trial.config}
         self._callback.on_trial_result(iteration=step, trials=[trial], trial=trial, result=result)
         trial.update_last_result(result)

@@ -31,12 +31,6 @@ class Grant(NamedTuple):
     gpus: list[str]
 
 
-class _Loaded(NamedTuple):
-    shipment: Shipment
-    runner: TrialRunner
-    routes: Routes
-
-
 class TrialWorker:
     """Runs trials in this process.
 
@@ -49,7 +43,7 @@ class TrialWorker:
         self._cache = ServiceClient(f"{first.study}-cache")
         self._monitor = ServiceClient(f"{first.study}-monitor")
         self._checks_gpu = first.checks_gpu
-        self._loaded: _Loaded | None = None
+        self._runner: TrialRunner | None = None
         self._fetch_inputs = lru_cache(maxsize=1)(self._fetch)  # the next trial most likely has the same
 
     def __repr__(self) -> str:
@@ -66,14 +60,14 @@ class TrialWorker:
         try:
             if self._checks_gpu:
                 self._take_gpu(grants)
-            shipment: Shipment = self._fetch("shipment")
-            routes: Routes = self._fetch("routes")
+            self._shipment: Shipment = self._fetch("shipment")
+            self._routes: Routes = self._fetch("routes")
         except UnusableGpu as error:
             return TurnedAway(self._node, f"Ray grants a GPU there, but {error}")
         except ClusterFault as fault:
             return Interrupted(str(fault))
         try:
-            self._loaded = _Loaded(shipment, shipment.unpack(), routes)
+            self._runner = self._shipment.unpack()
         except Exception as error:
             return TurnedAway(self._node, f"It cannot load your code: {type(error).__name__}: {error}")
         return None
@@ -117,7 +111,7 @@ class TrialWorker:
 
     def run(self, assignment: Assignment, processes: Sequence[Process]) -> Ending:
         """Run this worker's part of an attempt. ``processes`` are those of all the trial's workers."""
-        if self._loaded is None and (refusal := self.attach([self.grant()])):
+        if self._runner is None and (refusal := self.attach([self.grant()])):
             return refusal
         for stream in (sys.stdout, sys.stderr):  # one log holds the prints of many trials
             print(f"--- recem trial {assignment.spec.trial_id} ---", file=stream, flush=True)
@@ -134,14 +128,14 @@ class TrialWorker:
         return Finished(outcome, frozenset([self._node]))
 
     def _train(self, assignment: Assignment, on_report: Callable[[Report], None], on_step: Callable) -> Outcome:
-        assert self._loaded is not None
+        assert self._runner is not None
         spec = assignment.spec
         inputs = self._fetch_inputs(assignment.inputs_key)
-        self._loaded.shipment.enter_folder()  # Tune, or the last trial, may have left it
+        self._shipment.enter_folder()  # Tune, or the last trial, may have left it
         user = User(spec.trial_id, spec.seed, assignment.study)
-        cache = RemoteCache(self._cache, self._loaded.routes, user, on_report)
+        cache = RemoteCache(self._cache, self._routes, user, on_report)
         context = TrialContext(self.slot, cache, on_report, on_step, cache.copy_images)
-        return self._loaded.runner.run(spec, inputs, context)
+        return self._runner.run(spec, inputs, context)
 
     def _fetch(self, key: str) -> Any:
         (reference,) = self._cache.call("fetch", key)
