@@ -12,9 +12,9 @@ from typing import Protocol
 from recem.errors import InputError, Notify
 
 CHECKPOINT = "checkpoint-"
-"""How the key of a checkpoint begins."""
+"""The prefix of a checkpoint's key."""
 HOLD_SECONDS = 3 * 86400
-"""A hold that nobody renews or releases, as after a kill, ends by itself."""
+"""The time after which a hold ends by itself if nobody renews or releases it, as after a kill."""
 _ABANDONED_SECONDS = 3600
 _LIMITS = {
     "stages": ("RECEM_STAGES_GB", 10),
@@ -31,7 +31,7 @@ def cache_root() -> Path:
 
 
 def cache_limit(part: str) -> int:
-    """In bytes, for ``stages``, ``features`` or ``images``."""
+    """Return the limit in bytes for ``stages``, ``features`` or ``images``."""
     variable, default = _LIMITS[part]
     given = os.environ.get(variable) or default
     with suppress(ValueError):
@@ -46,7 +46,7 @@ class Cache(Protocol):
     def get(self, key: str) -> bytes | None: ...
 
     def reserve(self, key: str) -> bytes | None:
-        """Like ``get``, where the caller computes what is missing. A shared cache makes others wait for that."""
+        """Return what ``get`` does, to a caller that computes what is missing. A shared cache makes others wait."""
 
     def put(self, key: str, content: bytes) -> None: ...
 
@@ -54,7 +54,7 @@ class Cache(Protocol):
 
 
 class DiskCache:
-    """Files appear whole. Past ``limit`` bytes the least recently used go, except those that are held.
+    """A cache whose files appear whole. Past ``limit`` bytes the least recently used go, except those that are held.
 
     A file's time is that of its last use. A hold sets it into the future, where every process that shares the
     folder sees it. A checkpoint is held from the moment it is written.
@@ -75,7 +75,7 @@ class DiskCache:
         return self.get(key)
 
     def size(self, key: str) -> int | None:
-        """None if the file is missing. Asking counts as a use."""
+        """Return the file's size in bytes, or None if it is missing. Asking counts as a use."""
         try:
             found = (self.folder / key).stat()
         except OSError:
@@ -95,7 +95,7 @@ class DiskCache:
                 partial.unlink()
 
     def partial(self, name: str) -> Path:
-        """Where a file is written before ``commit``."""
+        """Return the path at which a file is written before ``commit``."""
         return self.folder / f".{name}"
 
     def commit(self, partial: Path, key: str, hold: bool) -> None:
@@ -138,7 +138,7 @@ class DiskCache:
 
 
 class OptionalCache(DiskCache):
-    """When it cannot be written, that costs time and no results. So it warns, once."""
+    """A cache that only warns, once, when it cannot be written, since that costs time and no results."""
 
     def __init__(self, folder: Path, limit: int = _DEFAULT_LIMIT, notify: Notify | None = None) -> None:
         super().__init__(folder, limit)
@@ -147,7 +147,7 @@ class OptionalCache(DiskCache):
 
     @staticmethod
     def of(part: str, notify: Notify | None = None) -> "OptionalCache":
-        """The user's ``stages``, ``features`` or ``images``."""
+        """Return the user's cache of ``stages``, ``features`` or ``images``."""
         return OptionalCache(cache_root() / part, cache_limit(part), notify)
 
     def put(self, key: str, content: bytes, hold: bool = False) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 
 def digest(*parts: object) -> str:
-    """A hash of bytes, arrays and JSON values that is the same on every machine."""
+    """Return a hash of bytes, arrays and JSON values that is the same on every machine."""
     state = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -25,7 +25,7 @@ def digest(*parts: object) -> str:
 
 @cache
 def code_digest(*paths: str) -> str:
-    """A hash of some of recem's own files and folders, subfolders included, so that no cache outlives its code."""
+    """Hash some of recem's own files and folders, subfolders included, so that no cache outlives its code."""
     files = []
     for path in paths:
         place = Path(__file__).parents[1] / path

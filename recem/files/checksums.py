@@ -17,7 +17,7 @@ def seal(content: bytes) -> bytes:
 
 
 def is_damaged(content: bytes) -> bool:
-    """Whether it differs from what was sealed. Earlier releases sealed nothing, so a file without a seal passes."""
+    """Return whether the content differs from what was sealed. One without a seal, from an earlier release, passes."""
     mark = content.find(_MARK)
     if mark < 0:
         return False
@@ -26,17 +26,17 @@ def is_damaged(content: bytes) -> bool:
 
 
 def wrap(content: bytes) -> bytes:
-    """For a format that has no place for the entry."""
+    """Put a checksum before the content, for a format that has no place for the entry."""
     return seal(BLANK_ENTRY + content)
 
 
 def unwrap(wrapped: bytes | None) -> bytes | None:
-    """What ``wrap`` was given, or None if it is damaged."""
+    """Return what ``wrap`` was given, or None if it is damaged."""
     if wrapped is None or not wrapped.startswith(_MARK) or is_damaged(wrapped):
         return None
     return wrapped[len(BLANK_ENTRY) :]
 
 
 def _checksum(content: memoryview, start: int) -> bytes:
-    """Of all but the digits at ``start``."""
+    """Return the CRC-32 of all but the digits at ``start``."""
     return b"%08x" % zlib.crc32(content[start + _DIGITS :], zlib.crc32(content[:start]))

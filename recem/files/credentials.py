@@ -6,7 +6,8 @@ from itertools import pairwise
 
 HIDDEN = "<hidden>"
 _LEAST_TO_RECUR = 6
-"""Characters. A shorter secret would be found in ordinary words, so it is hidden only beside its name."""
+"""The length from which a secret is hidden everywhere. A shorter one occurs in ordinary words, so it is hidden only
+beside its name."""
 _LEAST_RANDOM = 8
 _SECRET_WORDS = {"secret", "secrets", "password", "passwd", "passphrase", "credential", "credentials", "cookie"}
 _SECRET_WORDS |= {"apikey", "authorization", "accesskey", "accesstoken", "authtoken"}
@@ -42,7 +43,7 @@ def _public_query(match: re.Match[str]) -> str:
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a setting or variable is named like ``api_key`` or ``HF_TOKEN``, and unlike ``pad_token``."""
+    """Return whether a setting or variable is named like ``api_key`` or ``HF_TOKEN``, and unlike ``pad_token``."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     if not words or words[-1] in ("path", "file", "dir", "name", "env", "type"):
         return False
@@ -56,7 +57,7 @@ def looks_random(text: str) -> bool:
 
 
 def secrets_in(value: object, name: str = "") -> Iterator[str]:
-    """The texts that stand under a secret's name, at any depth, or that a text names as secrets."""
+    """Yield the texts that stand under a secret's name, at any depth, or that a text names as secrets."""
     if isinstance(value, Mapping):
         for key, inner in value.items():
             yield from secrets_in(inner, name if is_secret_name(name) else str(key))
@@ -86,7 +87,7 @@ def command_without_secrets(words: Sequence[str]) -> list[str]:
 
 
 def _names_a_secret(match: re.Match[str]) -> bool:
-    """A sentence such as "Missing key: weight" names none, and nor does ``use_token=True``."""
+    """Return whether the match's value is a secret. That of "Missing key: weight" or ``use_token=True`` is not."""
     value = match["value"]
     if not is_secret_name(match["name"]) or value.startswith("<hidden") or value in ("True", "False", "None"):
         return False

@@ -16,7 +16,7 @@ class Folder:
     def __init__(self, location: str | Path) -> None:
         given = str(location).rstrip("/") or "/"
         self.location = without_credentials(given)
-        """For messages. It may lack what is needed to open the folder."""
+        """The folder's name for messages. It may lack what is needed to open the folder."""
         if "://" in given:
             try:
                 self.fs, self.root = fs.FileSystem.from_uri(given)
@@ -37,7 +37,7 @@ class Folder:
         return inner
 
     def name(self, file: str) -> str:
-        """A file as the user would type it."""
+        """Return a file's name as the user would type it."""
         base, mark, query = self.location.partition("?")
         return f"{base}/{file}{mark}{query}"
 
@@ -74,7 +74,7 @@ class Folder:
             self.fs.delete_file(f"{self.root}/{file}")
 
     def list(self, folder: str) -> dict[str, fs.FileInfo]:
-        """The files in a folder by name, less hidden ones."""
+        """Return the files in a folder by name, less hidden ones."""
         found = self.fs.get_file_info(fs.FileSelector(f"{self.root}/{folder}", allow_not_found=True))
         return {info.base_name: info for info in found if info.is_file and not info.base_name.startswith((".", "_"))}
 

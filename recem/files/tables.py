@@ -34,11 +34,11 @@ _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"]
 
 
 class AmbiguousCell(InputError):
-    """A cell could be a number, or another number, or a list."""
+    """The error for a cell that could be a number, or another number, or a list."""
 
 
 def fold(name: str) -> str:
-    """A name without the differences that people don't mean: case, and spaces against underscores."""
+    """Return a name without the differences that people don't mean: case, and spaces against underscores."""
     words = unicodedata.normalize("NFKC", name).replace("_", " ").split()
     return re.sub(r" ?:: ?", "::", " ".join(words)).casefold().replace(" ", "_")
 
@@ -74,17 +74,17 @@ class Table:
         return _series(_text(pa.chunked_array([pa.array(cells)]))).set_axis(cells.index).rename(column)
 
     def as_text(self, but: Collection[str]) -> "Table":
-        """With the cells of all other columns as text."""
+        """Return the table with the cells of all other columns as text."""
         kept = self.numeric.intersection(but)
         columns = {column: cells if column in kept else self.text(column) for column, cells in self.cells.items()}
         return replace(self, cells=pd.DataFrame(columns, copy=False)) if self.numeric else self
 
     def missing(self, columns: list[str]) -> pd.DataFrame:
-        """Which of their cells are empty, or say so."""
+        """Return a mask of the columns' cells that are empty, or say so."""
         return self.cells[columns].apply(lambda cells: cells.str.lower().isin(_MISSING))
 
     def numbers(self, column: str, advice: str = "") -> pd.Series:
-        """The column as floats, NaN where it is empty. ``85%`` is 0.85. ``advice`` is for a cell of other text."""
+        """Return the column as floats, NaN where it is empty. ``85%`` is 0.85. A cell of other text gets ``advice``."""
         cells = self.cells[column]
         if pd.api.types.is_numeric_dtype(cells):
             return pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index)
@@ -147,7 +147,7 @@ def _floats(text: pd.Series) -> pd.Series:
 
 
 def read_table(path: Path, expect: Sequence[str], sheet: str = "", typed: bool = False) -> Table:
-    """The table in ``path``. Its header is the row that names the most columns in ``expect``."""
+    """Read the table in ``path``. Its header is the row that names the most columns in ``expect``."""
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if sum(file.stat().st_size for file in _files(path)) > MOST_BYTES:
@@ -170,7 +170,7 @@ def read_table(path: Path, expect: Sequence[str], sheet: str = "", typed: bool =
 
 
 def _records(path: Path) -> Table:
-    """A list of objects, or an object on each line."""
+    """Read JSON: a list of objects, or an object on each line."""
     text = path.read_text("utf-8-sig")
     is_list = text.lstrip().startswith("[")
     try:
@@ -184,7 +184,7 @@ def _records(path: Path) -> Table:
 
 
 def from_frame(frame: pd.DataFrame, name: str = "the DataFrame") -> Table:
-    """As text, like every other table, so that a frame and its saved file give the same results."""
+    """Read a frame as text, like every other table, so that it and its saved file give the same results."""
     _check_size(name, frame.size)
     texts = [column.astype(object).map(str).mask(column.isna(), "") for _, column in frame.items()]
     columns = [pa.chunked_array([pa.array(text, pa.string())]) for text in texts]
@@ -192,12 +192,12 @@ def from_frame(frame: pd.DataFrame, name: str = "the DataFrame") -> Table:
 
 
 def _title(title: object) -> str:
-    """Levels of a column's name are joined, as Optuna does itself."""
+    """Return a column's name with its levels joined, as Optuna does itself."""
     return "_".join(str(part) for part in title if part != "") if isinstance(title, tuple) else str(title)
 
 
 def _files(path: Path) -> list[Path]:
-    """Of a folder, those that pyarrow reads: it passes over names that begin with a dot or an underscore."""
+    """Return the file, or those of a folder that pyarrow reads: it skips names that begin with ``.`` or ``_``."""
     if not path.is_dir():
         return [path]
     inside = [entry for entry in path.iterdir() if not entry.name.startswith((".", "_")) and entry.exists()]
@@ -271,7 +271,7 @@ def _delimited(path: Path, expect: Sequence[str]) -> Table:
 
 
 def _header(rows: Iterable[list[str]], expect: Sequence[str]) -> tuple[tuple[int, int], int]:
-    """The likeliest header: (expected names in it, its filled cells), and its position."""
+    """Return the likeliest header's score, which is (expected names in it, filled cells), and its position."""
     wanted = {fold(name) for name in expect}
     scores = [
         (len(wanted & {fold(cell) for cell in row}), sum(bool(cell.strip()) for cell in row))

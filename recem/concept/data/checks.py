@@ -24,7 +24,7 @@ SKIP_MISSING = "--set data.missing_images=skip uses only the images that are the
 
 
 def check(dataset: Dataset) -> Dataset:
-    """The same data set, with every input hashed and its warnings added."""
+    """Check the data set and return it, with every input hashed and its warnings added."""
     check_sizes(sum(map(len, dataset.splits.values())), len(dataset.concepts), len(dataset.classes))
     if len(dataset.splits) > MOST_SPLITS:
         raise InputError(f"The data has {len(dataset.splits)} splits; the limit is {MOST_SPLITS}.")
@@ -78,7 +78,7 @@ def _hash_inputs(splits: list[Split]) -> None:
 
 
 def hash_images(files: Sequence[Path], places: Sequence[str], if_missing: str = "") -> list[str]:
-    """A hash of each file. All that are missing or broken are listed in one error, by their ``places``."""
+    """Return a hash of each file. All that are missing or broken are listed in one error, by their ``places``."""
     if not files:
         return []
     with ThreadPoolExecutor(os.cpu_count()) as pool:

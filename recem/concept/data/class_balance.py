@@ -17,20 +17,20 @@ _ADVICE = (
 
 
 class ClassBalance(BaseModel):
-    """The classes and their shares are those of the training split."""
+    """The largest and the rarest class of the training split, and their shares of it."""
 
     majority: str
     majority_share: float
     rarest: str
     rarest_share: float
     rarest_in_validation: int
-    """Its samples there."""
+    """The number of validation samples in the rarest class."""
     effective_samples: dict[str, float]
-    """By split: how many samples in equal classes would give a balanced accuracy with as little noise."""
+    """The number of samples in equal classes that would give as steady a balanced accuracy, by split."""
 
     @staticmethod
     def of(classes: Sequence[str], labels: Mapping[str, np.ndarray]) -> "ClassBalance":
-        """``labels`` are by split."""
+        """Measure the balance from each split's labels."""
         present, counts = np.unique(labels["train"], return_counts=True)
         sizes = {split: np.unique(own, return_counts=True)[1] for split, own in labels.items() if len(own)}
         return ClassBalance(

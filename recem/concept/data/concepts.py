@@ -34,11 +34,11 @@ class Concepts:
         return list(dict.fromkeys(group_of(name) for name in self.names))
 
     def units(self, unit: str) -> list[str]:
-        """What one correction covers: each ``group``, or each ``concept``."""
+        """Return what one correction covers: each ``group``, or each ``concept``."""
         return self.groups if unit == "group" else list(self.names)
 
     def membership(self, unit: str) -> np.ndarray:
-        """(units, K), 1 where the concept belongs to the unit."""
+        """Return a (units, K) matrix that is 1 where the concept belongs to the unit."""
         owners = [group_of(name) for name in self.names] if unit == "group" else self.names
         return np.equal.outer(np.array(self.units(unit)), np.array(owners)).astype(np.float32)
 
@@ -48,5 +48,5 @@ def group_of(name: str) -> str:
 
 
 def rounded(scores: np.ndarray) -> np.ndarray:
-    """Labels as 0 and 1. A score of exactly 0.5 says neither, so it becomes NaN, as an unlabelled concept is."""
+    """Round scores to 0 and 1. A score of exactly 0.5 says neither, so it becomes NaN, as an unlabelled concept is."""
     return np.where(scores == 0.5, np.float32(np.nan), scores.round())

@@ -94,7 +94,7 @@ class Dataset:
 
     @property
     def held_out_subjects(self) -> dict[str, np.ndarray]:
-        """By split, a number for each sample's subject. Their names stay with the data."""
+        """For each held-out split, a number for each sample's subject. Their names stay with the data."""
         named = {name: split.subjects for name, split in self.splits.items() if name != "train" and len(split.subjects)}
         return {name: np.unique(subjects, return_inverse=True)[1] for name, subjects in named.items()}
 
@@ -108,7 +108,7 @@ class Dataset:
 
 
 def small_data_defaults(samples: int) -> dict[str, Value]:
-    """Small data sets get smaller batches and more epochs, or they would see too few steps to learn."""
+    """Return smaller batches and more epochs for a small data set, which would otherwise see too few steps to learn."""
     batch = 128 if samples >= 2000 else 32
     epochs = math.ceil(_LEAST_STEPS / math.ceil(max(samples, 1) / batch))
     if epochs <= 15 and batch == 128:
@@ -126,10 +126,11 @@ def small_data_defaults(samples: int) -> dict[str, Value]:
 def realigner_defaults(
     dataset: Dataset, least_steps: int = _LEAST_REALIGNER_STEPS, least_epochs: int = int(DEFAULTS["realigner.epochs"])
 ) -> dict[str, Value]:
-    """A realigner must first learn to pass its input on, and until it has, it does worse than none.
+    """Return the realigner's settings that suit the size of the data set.
 
-    That takes a number of steps, however few the samples. With few concepts its layers are too narrow for dropout.
-    With few groups, windows of a trajectory save no time.
+    A realigner must first learn to pass its input on, and until it has, it does worse than none. That takes a number
+    of steps, however few the samples. With few concepts its layers are too narrow for dropout. With few groups,
+    windows of a trajectory save no time.
     """
     batch = int(dataset.defaults.get("realigner.batch_size", DEFAULTS["realigner.batch_size"]))
     steps = math.ceil(len(dataset.splits["train"]) / max(batch, 1))

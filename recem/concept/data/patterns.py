@@ -11,7 +11,7 @@ from recem.files.tables import Table, fold
 
 
 def plain(text: str) -> str:
-    """A cell with single spaces, and a whole number however it was written: ``1.0`` and ``1,00`` are ``1``."""
+    """Return a cell with single spaces, and a whole number in one spelling: ``1.0`` and ``1,00`` become ``1``."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
     whole = re.fullmatch(r"\+?([-−]?\d+)([.,]0{1,2}|\.0{4,})?", text)
     return whole[1].replace("−", "-") if whole else text
@@ -22,7 +22,7 @@ def items(setting: str) -> list[str]:
 
 
 def matches(value: str, pattern: str) -> bool:
-    """Only an empty pattern matches an empty value."""
+    """Return whether the value fits the pattern. Only an empty pattern matches an empty value."""
     if not value or not pattern:
         return value == pattern
     return fnmatchcase(fold(plain(value)), re.sub(r"([\[?])", r"[\1]", fold(plain(pattern))))
@@ -33,7 +33,7 @@ def matching(cells: pd.Series, *patterns: str) -> pd.Series:
 
 
 def select(table: Table, patterns: str, setting: str, strict: bool = True) -> list[str]:
-    """The columns that a setting names. Unless ``strict``, a name need not match any."""
+    """Return the columns that a setting names. Unless ``strict``, a name need not match any."""
     chosen: list[str] = []
     for pattern in items(patterns):
         found = [c for c in table.cells if fnmatchcase(fold(c), fold(pattern).replace("[", "[[]"))]

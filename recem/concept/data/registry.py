@@ -50,7 +50,7 @@ def register_dataset(name: str) -> Callable[[Loader], Loader]:
 
 
 def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
-    """The data set, read and checked, with the defaults that suit it."""
+    """Read and check a data set, and give it the defaults that suit it."""
     dataset = _read(name, path, options)
     dataset.defaults = realigner_defaults(dataset) | dataset.defaults
     if unread := _unread_settings(name, options, dataset):
@@ -59,7 +59,7 @@ def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
 
 
 def _unread_settings(name: str, options: Data, dataset: Dataset) -> list[str]:
-    """Those that differ from their defaults. A registered loader may read any."""
+    """Return the settings that were changed but that the loader ignores. A registered loader may read any."""
     if name not in _READ_BY:
         return []
     read = _READ_BY_ALL | _READ_BY[name]

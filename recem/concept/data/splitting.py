@@ -9,7 +9,7 @@ from recem.cache.hashing import digest
 
 
 def stratified(labels: np.ndarray, units: Sequence[str], shares: Mapping[str, float], seed: int) -> np.ndarray:
-    """The split of each row. Rows of one unit stay together; ``train`` gets what ``shares`` leaves.
+    """Return the split of each row. Rows of one unit stay together; ``train`` gets what ``shares`` leaves.
 
     Units are dealt, largest first, each to the split that is furthest behind in the unit's classes.
     """

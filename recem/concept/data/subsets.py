@@ -17,7 +17,7 @@ def is_partial(options: Data) -> bool:
 
 
 def chosen_classes(classes: Sequence[str], options: Data) -> np.ndarray:
-    """(M,), true for each that ``data.classes`` names."""
+    """Return an (M,) mask of the classes that ``data.classes`` names."""
     chosen = np.full(len(classes), not options.classes)
     for pattern in items(options.classes):
         found = [matches(str(name), pattern) for name in classes]
@@ -28,7 +28,7 @@ def chosen_classes(classes: Sequence[str], options: Data) -> np.ndarray:
 
 
 def are_present(files: Sequence[Path], options: Data) -> np.ndarray:
-    """All true unless missing images are skipped."""
+    """Return a mask of the files that exist. It is all true unless missing images are skipped."""
     if options.missing_images != "skip":
         return np.ones(len(files), bool)
     present = np.array([Path(file).is_file() for file in files], bool)
@@ -40,7 +40,7 @@ def are_present(files: Sequence[Path], options: Data) -> np.ndarray:
 def chosen_rows(
     labels: np.ndarray, classes: Sequence[str], files: Sequence[Path] | None, options: Data, notes: list[str]
 ) -> np.ndarray:
-    """(N,), true for the samples to keep. For a loader that should choose them before it splits or reads them."""
+    """Return an (N,) mask of the samples to keep, for a loader that chooses them before it splits or reads them."""
     in_class = chosen_classes(classes, options)[labels]
     present = np.ones(len(labels), bool) if files is None else are_present(files, options)
     notes += _what_was_left(in_class, present)
@@ -48,7 +48,7 @@ def chosen_rows(
 
 
 def subset(dataset: Dataset, options: Data) -> Dataset:
-    """Without the classes that are then empty. A shifted split stays paired with its plain one."""
+    """Return the chosen samples, less the classes that are then empty. Shifted splits stay paired with plain ones."""
     if not is_partial(options):
         return dataset
     wanted = np.flatnonzero(chosen_classes(dataset.classes, options))

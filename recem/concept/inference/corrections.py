@@ -11,7 +11,7 @@ from recem.files.tables import fold
 
 
 def read_corrections(concepts: Concepts, said: Mapping[str, object]) -> dict[int, float]:
-    """Values by concept position, in the order given. ``GROUP=MEMBER`` sets a whole group."""
+    """Return the corrected values by concept position, in the order given. ``GROUP=MEMBER`` sets a whole group."""
     values: dict[int, float] = {}
     for name, value in said.items():
         for index, truth in _meaning(concepts, name, plain(str(value))).items():

@@ -59,7 +59,7 @@ def export_study(location: str, folder: Path, label: str | None = None) -> dict[
 
 
 def write_model(stored: bytes, scores: dict[str, Any], folder: Path) -> None:
-    """From a final trial's stored model. A frozen backbone is not stored with each trial, so it is added here."""
+    """Export a final trial's stored model. A frozen backbone is not stored with each trial, so it is added here."""
     file = TensorFile.unpack(stored, "The stored model")
     notes = file.notes
     settings = upgraded_settings(notes["settings"])

@@ -36,6 +36,8 @@ _BLOCK_VALUES = 2**22
 
 @dataclass(frozen=True)
 class Prediction:
+    """What a model says about one sample."""
+
     input: str
     label: str
     classes: dict[str, float]
@@ -49,11 +51,11 @@ class Prediction:
     corrected: list[str]
     label_before: str
     changed: dict[str, float]
-    """For each concept that the corrections moved, its probability before them."""
+    """The earlier probability of each concept that the corrections moved."""
 
 
 class Model:
-    """Made by ``recem.load``."""
+    """An exported model that predicts and takes corrections. ``recem.load`` makes one."""
 
     def __init__(self, description: dict[str, Any], parts: dict[str, dict[str, Tensor]]) -> None:
         self._description = description
@@ -85,7 +87,7 @@ class Model:
 
     @torch.no_grad()
     def predict(self, inputs: Any, correct: Mapping[str, object] | None = None) -> list[Prediction]:
-        """One prediction per sample. ``correct`` maps concepts to yes or no, or groups to a member, for all."""
+        """Return one prediction per sample. ``correct`` maps concepts to yes or no, or groups to a member, for all."""
         corrections = read_corrections(self._concepts, correct or {})
         names, features = self._features(inputs)
         size = max(_BLOCK_VALUES // (len(self.concepts) * max(len(self.concepts), len(self.classes))), 1)
@@ -140,7 +142,7 @@ class Model:
         ]
 
     def _apply(self, case: Case, order: list[int]) -> Tensor:
-        """The corrections pass through the same rollout as in training, a group at a time in the order given."""
+        """Return the (B, K) corrected concepts, from the rollout of training: a group at a time in the order given."""
         if not order:
             return case.probabilities
         units = list(dict.fromkeys(case.membership.argmax(0)[order].tolist()))

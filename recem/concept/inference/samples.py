@@ -16,7 +16,7 @@ _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet", ".pq", ".json",
 
 
 def read_pictures(inputs: Any, column: str) -> tuple[list[str], Pictures]:
-    """A name and a picture for each sample. A table stands for the images in its path column."""
+    """Return a name and a picture for each sample. A table stands for the images in its path column."""
     single = isinstance(inputs, str | Path | Image.Image) or (isinstance(inputs, np.ndarray) and inputs.ndim < 4)
     names: list[str] = []
     pictures: list[Any] = []
@@ -40,7 +40,7 @@ def read_pictures(inputs: Any, column: str) -> tuple[list[str], Pictures]:
 
 
 def read_rows(inputs: Any, columns: list[str], width: int) -> tuple[list[str], np.ndarray]:
-    """A name and a row of features for each sample: from tables, a DataFrame or an array."""
+    """Return a name and a row of features for each sample: from tables, a DataFrame or an array."""
     files = [inputs] if isinstance(inputs, str | Path) else inputs
     if isinstance(files, list | tuple) and files and all(isinstance(file, str | Path) for file in files):
         if not columns or any(Path(file).suffix.lower() not in _TABLES for file in files):

@@ -37,7 +37,7 @@ class Backbone:
 
 
 def load_backbone(options: settings.Backbone, download: bool = True) -> Backbone:
-    """The backbone that the settings name, with its downloaded, local or seeded weights."""
+    """Return the backbone that the settings name, with its downloaded, local or seeded weights."""
     name = _name(options)
     if name == "pixels" and 3 * options.image_size**2 > MOST_FEATURES:
         raise InputError(f"backbone.name=pixels gives over {MOST_FEATURES:,} features; lower backbone.image_size.")
@@ -76,7 +76,7 @@ def _network(source: Source, options: settings.Backbone, download: bool) -> nn.M
 
 @torch.no_grad()
 def _tried(make: Callable[[], nn.Module], options: settings.Backbone) -> nn.Module:
-    """The network, once it has turned a blank image into features."""
+    """Make the network, and return it once it has turned a blank image into features."""
     size = options.image_size
     try:
         network = make().eval()
@@ -90,7 +90,7 @@ def _tried(make: Callable[[], nn.Module], options: settings.Backbone) -> nn.Modu
 
 
 def last_frozen_module(network: nn.Module, name: str, blocks: int) -> str | None:
-    """The name of the module after which the last ``blocks`` blocks begin. None if they are the whole network.
+    """Return the name of the module after which the last ``blocks`` blocks begin, or None if no part is frozen.
 
     A block is what timm takes features from: a stage of a convolutional network, or a layer of a transformer.
     """

@@ -15,32 +15,34 @@ from recem.concept.data.backbones.transformers_models import TransformersModel
 from recem.errors import InputError, first_line
 
 Architecture = dict[str, Any]
-"""Plain JSON values."""
+"""The description from which a network is built again, in plain JSON values."""
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 """The mean and the deviation of each colour."""
 
 
 class Source(Protocol):
+    """A maker of one backbone's network: built in, timm's or Hugging Face's."""
+
     @property
     def architecture(self) -> Architecture | None:
-        """What ``stored_source`` needs. None if the name says it all."""
+        """The description that ``stored_source`` needs, or None if the name says it all."""
 
     def untrained(self, size: int) -> nn.Module:
-        """From (B, 3, size, size) images to (B, F) features."""
+        """Return a network with random weights, from (B, 3, size, size) images to (B, F) features."""
 
     def pretrained(self, size: int) -> nn.Module: ...
 
     def from_file(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
-        """With a user's weights, under any names that the library knows. Raises ``Misfit`` if they do not fit."""
+        """Return the network with a user's weights, under any names that the library knows, or raise ``Misfit``."""
 
     def restored(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
-        """With the ``state_dict`` of a network from this source."""
+        """Return the network with the ``state_dict`` of another from this source."""
 
     def statistics(self, network: nn.Module) -> Statistics: ...
 
 
 def find_source(name: str) -> Source:
-    """A repository's or a folder's ``config.json`` says which library it is for."""
+    """Return the source that a name stands for. A repository's or a folder's ``config.json`` tells its library."""
     if not re.search(r"[/\\:]", name):
         return stored_source(name, None)
     place = re.sub(r"^(hf[-_]hub|local-dir):", "", name)
@@ -55,7 +57,7 @@ def find_source(name: str) -> Source:
 
 
 def stored_source(name: str, architecture: Architecture | None) -> Source:
-    """It fetches nothing, whatever a stored model says."""
+    """Return the source of a stored backbone. It fetches nothing, whatever a stored model says."""
     if architecture is None:
         return BuiltIn(name) if name in BuiltIn.NAMES else TimmModel.of_name(name)
     if "transformers" in architecture:

@@ -13,13 +13,13 @@ from recem.concept.data.backbones.weights import fits_as_it_is, load_checked
 from recem.errors import unknown
 
 _NOT_ARCHITECTURE = ("pretrained", "checkpoint_path", "cache_dir")
-"""How the arguments begin with which timm would open a file or a URL."""
+"""The prefixes of the arguments with which timm would open a file or a URL."""
 
 
 @dataclass(frozen=True)
 class TimmModel:
     name: str
-    """A registered one."""
+    """The name under which timm has registered the architecture."""
     arguments: dict[str, Any] = field(default_factory=dict)
     takes_size: bool = False
     """Whether it is built for one size of image."""
@@ -65,7 +65,10 @@ class TimmModel:
         return self._create(self.place or self.name, size, pretrained=True)
 
     def from_file(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
-        """A family's own filter renames the weights of its authors, and resamples positions for another size."""
+        """Load weights through the family's filter, which renames its authors' tensors and resamples positions.
+
+        The positions need that when the images have another size than those that the weights were trained on.
+        """
         network = self.untrained(size)
         adapt = getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None)
         if adapt and not fits_as_it_is(network, weights):

@@ -13,11 +13,11 @@ from recem.concept.data.backbones.weights import check_fit
 from recem.errors import InputError, first_line
 
 _UNSAFE_IN_A_KEY = ("implementation", "auto_map", "quantization", "transformers_weights")
-"""Such entries of a configuration can name code or files to fetch."""
+"""Parts of the configuration keys whose entries can name code or files to fetch."""
 
 
 class _Pooled(nn.Module):
-    """One vector for an image: the model's own pooled output, else its class token, else the mean over positions."""
+    """A model that gives an image one vector: its pooled output, else its class token, else the mean over positions."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -43,8 +43,9 @@ class _Pooled(nn.Module):
 
 
 class TransformersModel:
+    """The source of a Hugging Face model. Of one for images and text, such as CLIP, it takes the part for images."""
+
     def __init__(self, config: dict[str, Any], place: str = "", revision: str | None = None) -> None:
-        """Of a model for images and text, such as CLIP, it takes the part for images."""
         if not find_spec("transformers"):
             raise InputError("Hugging Face's models need the transformers package: pip install transformers")
         from transformers import CONFIG_MAPPING, MODEL_MAPPING
@@ -78,7 +79,7 @@ class TransformersModel:
         return self._load(None, state_dict={name: tensor.clone() for name, tensor in weights.items()})
 
     def restored(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
-        """Through the library too, since its releases rename tensors."""
+        """Load stored weights through the library too, since its releases rename tensors."""
         return self.from_file(size, {name.removeprefix("model."): tensor for name, tensor in weights.items()})
 
     def statistics(self, network: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -115,7 +116,7 @@ class TransformersModel:
 
 
 def _harmless(config: Any) -> Any:
-    """Without private entries either, nor the names of a classifier's classes."""
+    """Return the configuration without unsafe or private entries, and without the names of a classifier's classes."""
     if not isinstance(config, dict):
         return config
     unwanted = (*_UNSAFE_IN_A_KEY, "id2label", "label2id")

@@ -19,7 +19,7 @@ class Misfit(ValueError):
 
 
 def read_weights(file: Path) -> dict[str, Tensor]:
-    """No code in the file is run."""
+    """Return the tensors in a weights file, without running any code in it."""
     from timm.models import load_state_dict
 
     if not file.is_file():
@@ -50,7 +50,10 @@ def check_fit(
     unused: Collection[str] = (),
     reshaped: Collection[Reshaped] = (),
 ) -> None:
-    """``names`` are the network's. A file may hold more, such as a classifier, but not more of the same blocks."""
+    """Raise ``Misfit`` unless a file's tensors fit a network whose own have these ``names``.
+
+    A file may hold more, such as a classifier, but not more of the same blocks.
+    """
     if reshaped:
         name, given, wanted = min(reshaped, key=lambda found: found[0])
         raise Misfit(

@@ -29,7 +29,7 @@ Extractor = Callable[[Backbone, Pictures], Iterator[np.ndarray]]
 def extract(
     backbone: Backbone, pictures: Pictures, workers: int | None = None, device: torch.device | None = None
 ) -> Iterator[np.ndarray]:
-    """Features in order and in fp32, a batch at a time. Each core decodes and encodes batches of its own.
+    """Yield the features in order and in fp32, a batch at a time. Each core decodes and encodes batches of its own.
 
     By default it uses this machine's GPU, and gives the memory back at the end.
     """
@@ -63,7 +63,7 @@ def _batches(backbone: Backbone, pictures: Pictures, workers: int, device: torch
 def cached_features(
     backbone: Backbone, split: Split, name: str, extractor: Extractor = extract, cache: Cache | None = None
 ) -> np.ndarray:
-    """(N, F) features of a split. The cache is keyed by the images, the weights and the preprocessing."""
+    """Return the (N, F) features of a split. The cache is keyed by the images, the weights and the preprocessing."""
     if backbone.name == "pixels":
         return np.concatenate(list(extract(backbone, split.inputs)))
     # In the order of their hashes, so that the same images are found again in any order.

@@ -26,7 +26,7 @@ _ROWS_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class Pixels:
-    """A row is a square RGB image, and then its source's width over its height as a float32.
+    """Pictures as rows of bytes: a square RGB image, and then its source's width over its height as a float32.
 
     The image is the crop that evaluation sees. If ``whole``, it is the whole picture squeezed into a larger square,
     from which augmentation takes its crops.
@@ -44,7 +44,11 @@ class Pixels:
 
     @property
     def side(self) -> int:
-        """The standard transform's smallest crop then still has ``size`` pixels a side. The papers' go far smaller."""
+        """The side of the stored square.
+
+        A whole picture gets enough for the standard transform's smallest crop to have ``size`` pixels a side. The
+        papers' crops go far smaller.
+        """
         return math.ceil(self.size * (1.5 if self.transform == "paper" else 1.2)) if self.whole else self.size
 
     @property
@@ -60,7 +64,7 @@ class Pixels:
         return decoded
 
     def cached(self, files: RowFiles, threads: int, name: str = "") -> np.ndarray | None:
-        """Every row, or None if they cannot be cached. With a ``name``, decoding shows its progress."""
+        """Return every row, or None if they cannot be cached. With a ``name``, decoding shows its progress."""
 
         def chunks() -> Iterator[bytes]:
             rows = range(len(self.pictures))
@@ -85,7 +89,7 @@ class Pixels:
 
 
 def map_ahead(pool: Executor, work: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
-    """As ``pool.map``, which would run through all the items and hold every result."""
+    """Yield results in order, working at most ``ahead`` items ahead. ``pool.map`` would hold every result."""
     pending: deque[Future[R]] = deque()
     for item in items:
         pending.append(pool.submit(work, item))

@@ -19,7 +19,7 @@ class Composite:
     centre: "Picture"
     background: "Picture"
     radius: float
-    """As a share of the shorter side."""
+    """The disc's radius, as a share of the shorter side."""
 
     def draw(self) -> Image.Image:
         centre = open_image(self.centre)
@@ -34,14 +34,14 @@ Picture = Path | bytes | np.ndarray | Image.Image | Composite
 
 
 def self_contained(source: Picture) -> Picture:
-    """With its files' bytes in place of their paths, so that another machine can open it."""
+    """Return the picture with its files' bytes in place of their paths, so that another machine can open it."""
     if isinstance(source, Composite):
         return replace(source, centre=self_contained(source.centre), background=self_contained(source.background))
     return source.read_bytes() if isinstance(source, Path) else source
 
 
 def open_image(source: Picture) -> Image.Image:
-    """The picture upright and in 8-bit RGB, with white behind what is transparent."""
+    """Return the picture upright and in 8-bit RGB, with white behind what is transparent."""
     if isinstance(source, Composite):
         return source.draw()
     if isinstance(source, np.ndarray):
@@ -62,7 +62,7 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """From a picture to a (3, size, size) tensor."""
+    """The steps from a picture to a (3, size, size) tensor."""
 
     size: int
     mean: tuple[float, ...]
@@ -70,13 +70,13 @@ class Preprocessing:
     transform: str
 
     def crop(self, source: Picture) -> np.ndarray:
-        """(size, size, 3) uint8."""
+        """Return the picture's central square as a (size, size, 3) uint8 array."""
         if isinstance(source, np.ndarray) and source.shape == (self.size, self.size, 3):
             return source
         return np.array(self._crop(open_image(source)))
 
     def normalise(self, pixels: np.ndarray) -> torch.Tensor:
-        """(..., H, W, 3) uint8 to (..., 3, H, W) float, laid out channels last."""
+        """Turn (..., H, W, 3) uint8 pixels into (..., 3, H, W) floats, laid out channels last."""
         scaled = (torch.tensor(pixels) / 255 - torch.tensor(self.mean)) / torch.tensor(self.std)
         return scaled.movedim(-1, -3)
 

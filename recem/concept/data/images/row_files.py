@@ -18,31 +18,31 @@ from recem.cache.disk import OptionalCache, cache_limit, cache_root
 Chunks = Iterable[bytes]
 _CHECKSUM_BYTES = 4
 _FILES_IN_USE = 4
-"""About as many of the largest size as one trial reads."""
+"""The rough number of files of the largest size that one trial reads."""
 
 
 def fits(rows: int, row_bytes: int) -> bool:
-    """Whether the cache takes such a file. A larger one would evict the others that its trial reads."""
+    """Return whether the cache takes such a file. A larger one would evict the others that its trial reads."""
     return 0 < rows * row_bytes <= cache_limit("images") / _FILES_IN_USE
 
 
 @functools.cache
 def _image_cache(root: Path, limit: int) -> OptionalCache:
-    """One for all of a process's trials, so that it warns only once."""
+    """Return the one cache that all of a process's trials share, so that it warns only once."""
     return OptionalCache(root / "images", limit)
 
 
 @dataclass
 class RowFiles:
-    """This node's cache of them. A file is its rows, and then their CRC-32."""
+    """This node's cache of row files. A file is its rows, and then their CRC-32."""
 
     cache: OptionalCache = field(default_factory=lambda: _image_cache(cache_root(), cache_limit("images")))
     copy: Callable[[str], Chunks] = lambda key: ()
-    """The driver's file of that key, or nothing."""
+    """A function that yields the driver's file of a key, or nothing."""
     on_progress: Callable[[], None] = lambda: None
 
     def open(self, key: str, shape: tuple[int, int], compute: Callable[[], Chunks]) -> np.ndarray | None:
-        """The rows, which are copied or computed if they are missing or damaged. None if they cannot be kept."""
+        """Return the rows, copied or computed if they are missing or damaged, or None if they cannot be kept."""
         if not fits(*shape):
             return None
         if (rows := self._map(key, shape)) is not None:
@@ -66,7 +66,7 @@ class RowFiles:
 
     @contextmanager
     def _alone(self, key: str) -> Iterator[None]:
-        """Of the trials that want one file, one writes it. Where no lock can be had, each may."""
+        """Lock the key, so that only one of the trials that want its file writes it. Without a lock, each may."""
         lock = FileLock(self.cache.partial(f"{key}.lock"), timeout=1)
         while not lock.is_locked:
             try:
@@ -81,7 +81,7 @@ class RowFiles:
             lock.release()
 
     def _has_room(self, size: int) -> bool:
-        """Half of the free space is left to the study's own results."""
+        """Return whether the disk has room for the file. Half of the free space is left to the study's own results."""
         try:
             self.cache.folder.mkdir(parents=True, exist_ok=True)
             if 2 * size > shutil.disk_usage(self.cache.folder).free:
@@ -92,7 +92,7 @@ class RowFiles:
         return True
 
     def _write(self, key: str, chunks: Chunks) -> bool:
-        """An error of the cache is a warning. One that ``chunks`` raises is the caller's."""
+        """Write the file, and return whether that worked. A cache's error is a warning; one of ``chunks`` is raised."""
         partial = self.cache.partial(uuid.uuid4().hex)
         try:
             for chunk in chunks:

@@ -16,7 +16,7 @@ _BLACK = np.zeros((1, 1, 3), np.uint8)
 
 
 def with_shifts(dataset: Dataset, radius: float, seed: int) -> Dataset:
-    """Adds ``_random``, ``_reassigned`` and ``_black`` for ``val`` and ``test``. ``radius`` is a share of the side."""
+    """Add ``_random``, ``_reassigned`` and ``_black`` for ``val`` and ``test``. ``radius`` is a share of the side."""
     splits = dict(dataset.splits)
     photos = _photo_crops()
     photo_hashes = [digest(photo) for photo in photos]
@@ -38,7 +38,7 @@ def with_shifts(dataset: Dataset, radius: float, seed: int) -> Dataset:
 
 
 def _of_another_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each sample, a random one of the next class. So each class takes over another's surroundings."""
+    """Draw a sample of the next class for each sample, so that each class takes over another's surroundings."""
     classes = np.unique(labels)
     donors = np.empty(len(labels), np.int64)
     for own, following in zip(classes, np.roll(classes, -1), strict=True):
@@ -48,7 +48,7 @@ def _of_another_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarra
 
 
 def _photo_crops() -> list[np.ndarray]:
-    """Overlapping squares of scikit-learn's two sample photographs. They are few, since they travel to the workers."""
+    """Return overlapping squares of scikit-learn's two photographs. They are few, since they travel to the workers."""
     from sklearn.datasets import load_sample_images
 
     return [

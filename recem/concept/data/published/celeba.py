@@ -66,7 +66,7 @@ def load(root: Path, options: Data) -> Dataset:
 
 
 def _partition(file: Path, images: pd.Index) -> np.ndarray:
-    """Each image's position in ``_SPLITS``."""
+    """Return each image's position in ``_SPLITS``."""
     with LAYOUT.reading(file):
         if file.suffix == ".csv":
             table = pd.read_csv(file, index_col=0)
@@ -79,7 +79,7 @@ def _partition(file: Path, images: pd.Index) -> np.ndarray:
 
 
 def _attributes(file: Path) -> pd.DataFrame:
-    """One row per image and 40 columns of 0 and 1."""
+    """Return a table with one row per image and 40 columns of 0 and 1."""
     with LAYOUT.reading(file):
         # The text file has a count line, then a header with no name for the file column.
         table = pd.read_csv(file, index_col=0) if file.suffix == ".csv" else pd.read_csv(file, sep=r"\s+", skiprows=1)

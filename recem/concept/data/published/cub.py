@@ -102,7 +102,7 @@ def _column(home: Path, name: str, files: dict[int, str]) -> np.ndarray:
 
 
 def _shifted(root: Path, test: Split) -> dict[str, Split]:
-    """Each tree holds every bird, training ones too, so only the test list is looked up in it."""
+    """Return the shifted test splits. Each tree holds the training birds too, so only the test list is looked up."""
     BACKGROUNDS.find(root, *_SHIFTS.values())
     trees = {name: BACKGROUNDS.look(root, folder) for name, folder in _SHIFTS.items()}
     return {

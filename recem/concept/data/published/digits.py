@@ -65,7 +65,7 @@ def load(options: Data) -> Dataset:
 
 
 def glyph_pools(count: int, seed: int) -> dict[str, np.ndarray]:
-    """Which handwritten digits each split may draw on. No digit is in two."""
+    """Return the handwritten digits that each split may draw on. No digit is in two."""
     order = np.random.default_rng([seed, 1]).permutation(count)
     return dict(zip(("train", "val", "test"), np.split(order, [count // 2, count * 7 // 10]), strict=True))
 
@@ -78,7 +78,7 @@ def _concepts() -> Concepts:
 
 
 def _class_traits(rng: np.random.Generator) -> np.ndarray:
-    """(classes, 8): digit and ink of each corner. Siblings differ from the family's first in one corner."""
+    """Return the (classes, 8) digit and ink of each corner. Siblings differ from the family's first in one corner."""
     options = np.tile([_VALUES.shape[1], len(_INKS)], len(_CORNERS))
     firsts = np.stack([rng.permutation(_FAMILIES) % count for count in options], axis=1)  # uses every value
     traits = np.repeat(firsts, _SIBLINGS, axis=0)
@@ -93,7 +93,7 @@ def _class_traits(rng: np.random.Generator) -> np.ndarray:
 def _foregrounds(
     traits: np.ndarray, glyphs: np.ndarray, values: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How much ink covers each pixel, (N, 16, 16, 1), and its colour, (N, 16, 16, 3)."""
+    """Return how much ink covers each pixel, (N, 16, 16, 1), and its colour, (N, 16, 16, 3)."""
     count = len(traits)
     cover = np.zeros((count, SIDE, SIDE, 1))
     ink = np.zeros((count, SIDE, SIDE, 3))
@@ -112,7 +112,7 @@ def _foregrounds(
 
 
 def _places(photos: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, 3): photograph, top, left."""
+    """Draw (count, 3) places, each as photograph, top and left."""
     return rng.integers([len(photos), photos.shape[1] - 2 * SIDE, photos.shape[2] - 2 * SIDE], size=(count, 3))
 
 

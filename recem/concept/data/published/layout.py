@@ -11,6 +11,8 @@ from recem.errors import InputError
 
 @dataclass(frozen=True)
 class Layout:
+    """The files that a data set is expected to have, and the address at which it is published."""
+
     expected: str
     source: str
 
@@ -18,7 +20,7 @@ class Layout:
         return f"Expected {self.expected}. It is published at {self.source}"
 
     def find(self, root: Path, *places: str) -> Path:
-        """The first of ``places`` that exists under ``root``."""
+        """Return the first of ``places`` that exists under ``root``."""
         if found := self.look(root, *places):
             return found
         raise InputError(f"{root / places[0]} is missing. {self}")
@@ -35,7 +37,7 @@ class Layout:
             raise InputError(f"{file} is not the expected file ({error}). {self}") from None
 
     def numbered(self, file: Path) -> dict[int, str]:
-        """A file of ``id text`` lines."""
+        """Read a file of ``id text`` lines."""
         with self.reading(file):
             lines = [line.split(None, 1) for line in file.read_text("utf-8-sig").splitlines() if line.strip()]
             if not lines:

@@ -10,7 +10,7 @@ _NUMERIC_CODE = re.compile(r"[biuf]\d+")
 
 
 class _NumberType:
-    """Stands in for ``numpy.dtype``, which would also describe objects, and trust the state that it is given."""
+    """A stand-in for ``numpy.dtype``, which would also describe objects, and trust the state that it is given."""
 
     def __init__(self, code: object, *flags: object) -> None:
         if not (isinstance(code, str) and _NUMERIC_CODE.fullmatch(code)):
@@ -28,7 +28,7 @@ def _scalar(kind: object, content: bytes) -> bool | int | float:
 
 
 def _bytes(text: str, encoding: str) -> bytes:
-    """Protocols 0 to 2 have no bytes, and store them as Latin-1 text."""
+    """Return the bytes that protocols 0 to 2, which have no type for them, store as Latin-1 text."""
     return text.encode("latin-1")
 
 
@@ -50,5 +50,5 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def load_plain(stream: BinaryIO) -> Any:
-    """Lists, dicts, text and numbers. NumPy's scalars become Python's."""
+    """Unpickle lists, dicts, text and numbers. NumPy's scalars become Python's."""
     return _PlainUnpickler(stream).load()

@@ -24,7 +24,7 @@ _MOST_NAMED = 40
 
 
 def categories(cells: pd.Series, warnings: list[str]) -> tuple[list[str], np.ndarray]:
-    """A column's sorted values, and each row's position among them (-1 where it is empty).
+    """Return a column's sorted values, and each row's position among them (-1 where it is empty).
 
     Words that differ only in case are one value. Codes of one or two letters, like ``Aa`` and ``aa``, are not.
     """
@@ -44,7 +44,7 @@ def categories(cells: pd.Series, warnings: list[str]) -> tuple[list[str], np.nda
 
 
 def _strays(counts: dict[str, int]) -> list[str]:
-    """Values that occur once and are close to, or contain, a common one."""
+    """Return the values that occur once and are close to, or contain, a common one."""
     common = [value for value, count in counts.items() if count >= 5 and len(value) > 2]
     once = [value for value, count in counts.items() if count == 1]
     return [repr(v) for v in once if get_close_matches(v, common, 1, 0.8) or any(other in v for other in common)]
@@ -67,7 +67,7 @@ def read_concepts(
     warnings: list[str],
     per_class: bool = False,
 ) -> tuple[Concepts, np.ndarray]:
-    """The concepts in ``columns``, and their (rows, K) values. Columns that look like ids are left out."""
+    """Return the concepts in ``columns``, and their (rows, K) values. Columns that look like ids are left out."""
     guessed = [column for column in columns if column not in categorical and column not in soft]
     _refuse_unsure_marks(table, guessed)
     _refuse_measurements(table, [column for column in guessed if per_class or not looks_like_id(table, column)])
@@ -130,12 +130,12 @@ def _distinct(table: Table, column: str) -> set[str]:
 
 
 def _few_words(table: Table, column: str) -> set[str]:
-    """Its distinct values, or none if they are too many for a yes-or-no column."""
+    """Return the column's distinct values, or none if they are too many for a yes-or-no column."""
     return _distinct(table, column) if table.cells[column].nunique() <= MOST_CATEGORIES else set()
 
 
 def read_binary(table: Table, column: str, warnings: list[str]) -> np.ndarray | None:
-    """The column as 0, 1 and NaN, or None where it holds categories."""
+    """Return the column as 0, 1 and NaN, or None where it holds categories."""
     cells = table.cells[column]
     words = cells.map({text: plain(text).casefold() for text in cells.unique()})
     yes = words.isin(TRUE)

@@ -12,12 +12,12 @@ from recem.errors import InputError, counted
 from recem.files.tables import Table
 
 NO_LABEL = "unlabelled"
-"""In ``data.drop``, the rows without a class."""
+"""The word in ``data.drop`` for the rows without a class."""
 _ALSO_NO = frozenset({"absent", "negative"})
 
 
 def renamed(table: Table, rules: str, untouched: Collection[str], warnings: list[str]) -> Table:
-    """Of the rules that match a cell, the first holds."""
+    """Apply the rules of ``data.rename``. Of those that match a cell, the first holds."""
     changed: dict[str, pd.Series] = {}
     steps = []
     for rule in items(rules):
@@ -36,7 +36,7 @@ def renamed(table: Table, rules: str, untouched: Collection[str], warnings: list
 
 
 def conditions(table: Table, drop: str) -> list[tuple[str, str]]:
-    """Each column and value in ``data.drop``."""
+    """Return each column and value in ``data.drop``."""
     found = []
     for condition in items(drop):
         name, equals, value = condition.partition("=")
@@ -69,7 +69,7 @@ def without_rows(table: Table, rows: pd.Series, which: str, notes: list[str]) ->
 
 
 def with_gaps_read(table: Table, columns: Iterable[str], options: Data, soft: Collection[str] = ()) -> Table:
-    """Afterwards an unlabelled cell is an empty one, and no other is."""
+    """Apply ``data.missing`` and ``data.blank``. Afterwards an unlabelled cell is an empty one, and no other is."""
     if not options.missing and options.blank != "no":
         return table
     changed = {}
@@ -83,7 +83,7 @@ def with_gaps_read(table: Table, columns: Iterable[str], options: Data, soft: Co
 
 
 def _blank_as_no(cells: pd.Series, missing: pd.Series) -> pd.Series:
-    """A column with a single value, such as X, holds ticks. One of categories is left as it is."""
+    """Fill empty cells with no. A column with a single value, such as X, holds ticks; categories stay as they are."""
     filled = cells[~missing & (cells != "")]
     words = {text: plain(text).casefold() for text in filled.unique()}
     said = set(words.values()) - UNLABELLED

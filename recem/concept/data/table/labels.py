@@ -31,7 +31,7 @@ def label_columns(table: Table, options: Data) -> list[str]:
 
 
 def label_cells(table: Table, columns: Sequence[str], options: Data, warnings: list[str]) -> pd.Series:
-    """The name of each row's class, and nothing where it is unlabelled."""
+    """Return the name of each row's class, which is empty where it is unlabelled."""
     if len(columns) == 1:
         return with_gaps_read(table, columns, options).cells[columns[0]]
     table = with_gaps_read(table, columns, options.model_copy(update={"blank": "no"}))
@@ -53,7 +53,7 @@ def label_cells(table: Table, columns: Sequence[str], options: Data, warnings: l
 
 
 def refuse_unlabelled(table: Table, columns: Sequence[str], cells: pd.Series, options: Data) -> None:
-    """Unless the settings have said what they are: by ``data.drop``, or by a value in ``data.missing``."""
+    """Refuse rows without a class, unless ``data.drop`` or a value in ``data.missing`` has said what they are."""
     if NO_LABEL in items(options.drop):
         return
     declared = np.any([matching(table.cells[column], *items(options.missing)) for column in columns], axis=0)
@@ -69,7 +69,7 @@ def refuse_unlabelled(table: Table, columns: Sequence[str], cells: pd.Series, op
 def read_classes(
     table: Table, cells: pd.Series, as_they_are: bool, warnings: list[str]
 ) -> tuple[list[str], np.ndarray]:
-    """The classes, and each row's position among them. Unless ``as_they_are``, they must look like classes."""
+    """Return the classes, and each row's position among them. Unless ``as_they_are``, they must look like classes."""
     classes, labels = categories(cells, warnings)
     warn_of_gaps(cells.name, classes, "a class", warnings)
     if as_they_are:
@@ -99,12 +99,12 @@ def read_classes(
 
 
 def _are_codes(classes: list[str]) -> bool:
-    """Whether they count from 0 or from 1."""
+    """Return whether the classes count from 0 or from 1."""
     return any(set(classes) == set(map(str, range(first, first + len(classes)))) for first in (0, 1))
 
 
 def _are_measurements(classes: list[str], sizes: np.ndarray) -> bool:
-    """Whole numbers may also be the ids of some classes, but then each has several rows."""
+    """Return whether numeric labels look measured. Whole numbers may be class ids, but then each has several rows."""
     if has_fractions(classes):
         return len(classes) > MOST_GRADES
     singles = (sizes == 1).mean()
@@ -112,7 +112,7 @@ def _are_measurements(classes: list[str], sizes: np.ndarray) -> bool:
 
 
 def _with_several_labels(classes: list[str]) -> int | None:
-    """The position of a class whose name is a list of labels. A name such as "carcinoma, basal cell" is none."""
+    """Return the position of a class whose name is a list of labels, if any. "carcinoma, basal cell" is no list."""
     parts = [[part.strip(" '\"") for part in re.split("[|;,]", name.casefold().strip("[]{}"))] for name in classes]
     leading = {own[0] for own in parts}
     for position, (name, own) in enumerate(zip(classes, parts, strict=True)):

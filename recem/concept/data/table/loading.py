@@ -100,7 +100,7 @@ def load(path: Path, options: Data) -> Dataset:
 def _used_rows(
     table: Table, roles: _Roles, folder: Path, options: Data, notes: list[str], warnings: list[str]
 ) -> tuple[Table, pd.Series]:
-    """The rows that the settings keep, and the name of each one's class."""
+    """Return the rows that the settings keep, and the name of each one's class."""
     table = edits.renamed(table, options.rename, roles.features, warnings)
     table = edits.without_flagged(table, options.drop, notes, warnings)
     cells = table_labels.label_cells(table, roles.labels, options, warnings)
@@ -126,7 +126,7 @@ def read_features(table: Table, columns: list[str]) -> np.ndarray:
 
 
 def read_images(table: Table, column: str, folder: Path, advice: str = "") -> tuple[list[Path], list[str]]:
-    """The files that a column names, relative to ``folder``, and their hashes. ``advice`` is for missing ones."""
+    """Return the files that a column names, relative to ``folder``, and their hashes. Missing ones get ``advice``."""
     files = _files(table, column, folder)
     places = [f"row {row} ({cell})" for row, cell in table.cells[table.require(column)].items()]
     return files, hash_images(files, places, f"They were looked for in {folder.absolute()}. {advice}".strip())
@@ -137,7 +137,10 @@ def _files(table: Table, column: str, folder: Path) -> list[Path]:
 
 
 def _image_folder(table: Table, path: Path, column: str | None, setting: str) -> Path:
-    """A relative one begins at the table's folder, unless the images are found only from the working folder."""
+    """Return the folder in which the image paths begin.
+
+    A relative ``data.images`` begins at the table's folder, unless the images are found only from the working folder.
+    """
     if not setting or column is None:
         return path.parent
     given = Path(setting).expanduser()

@@ -25,7 +25,7 @@ def subject_column(table: Table, setting: str) -> str | None:
 
 
 def units(table: Table, setting: str, digests: list[str]) -> list[str]:
-    """A name for each row that is shared by rows with the same subject or the same input."""
+    """Return a name for each row, which is shared by rows with the same subject or the same input."""
     if not setting:
         return digests
     from scipy.sparse import coo_array, csgraph  # every worker loads this file, and none needs them
@@ -38,7 +38,7 @@ def units(table: Table, setting: str, digests: list[str]) -> list[str]:
 
 
 def _subjects(table: Table, setting: str) -> pd.Series:
-    """``COLUMN:PATTERN`` takes the first part of a path that matches."""
+    """Return each row's subject. ``COLUMN:PATTERN`` takes the first part of a path that matches."""
     column = str(subject_column(table, setting))
     _require_filled(table, column)
     if table.find(setting):
@@ -54,7 +54,7 @@ def _subjects(table: Table, setting: str) -> pd.Series:
 def assign(
     table: Table, column: str | None, units: list[str], labels: np.ndarray, options: Data, warnings: list[str]
 ) -> np.ndarray:
-    """Each row's split. A validation or test split that the table lacks is taken from training."""
+    """Return each row's split. A validation or test split that the table lacks is taken from training."""
     names = np.full(len(labels), "train", dtype=object)
     if column is not None:
         names = _given_splits(table, column, warnings)
@@ -111,7 +111,7 @@ def _require_filled(table: Table, column: str) -> None:
 
 
 def repeated_ids(table: Table, columns: Iterable[str], splits: np.ndarray, classes: int) -> list[str]:
-    """A warning for each column of ids that held-out rows share with training rows."""
+    """Return a warning for each column of ids that held-out rows share with training rows."""
     warnings = []
     trains = splits == "train"
     for column in columns:
