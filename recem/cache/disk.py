@@ -77,12 +77,12 @@ class DiskCache:
     def size(self, key: str) -> int | None:
         """Return the file's size in bytes, or None if it is missing. Asking counts as a use."""
         try:
-            found = (self.folder / key).stat()
+            stat = (self.folder / key).stat()
         except OSError:
             return None
-        if found.st_mtime < time.time():
+        if stat.st_mtime < time.time():
             _set_time(self.folder / key, ahead=0)
-        return found.st_size
+        return stat.st_size
 
     def put(self, key: str, content: bytes, hold: bool = False) -> None:
         partial = self.partial(uuid.uuid4().hex)
@@ -127,14 +127,14 @@ class DiskCache:
                 files.append((file.stat(), file.name))
         now = time.time()
         kept = 0
-        for found, name in sorted(files, key=lambda file: -file[0].st_mtime):
+        for stat, name in sorted(files, key=lambda file: -file[0].st_mtime):
             if name.startswith("."):  # it is being written, unless its writer has died
-                if found.st_mtime < now - _ABANDONED_SECONDS:
+                if stat.st_mtime < now - _ABANDONED_SECONDS:
                     self.delete(name)
-            elif kept > self.limit and found.st_mtime <= now:
+            elif kept > self.limit and stat.st_mtime <= now:
                 self.delete(name)
-            elif not name.startswith(CHECKPOINT) or found.st_mtime <= now:
-                kept += found.st_size
+            elif not name.startswith(CHECKPOINT) or stat.st_mtime <= now:
+                kept += stat.st_size
 
 
 class OptionalCache(DiskCache):

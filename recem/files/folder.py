@@ -75,8 +75,8 @@ class Folder:
 
     def list(self, folder: str) -> dict[str, fs.FileInfo]:
         """Return the files in a folder by name, less hidden ones."""
-        found = self.fs.get_file_info(fs.FileSelector(f"{self.root}/{folder}", allow_not_found=True))
-        return {info.base_name: info for info in found if info.is_file and not info.base_name.startswith((".", "_"))}
+        entries = self.fs.get_file_info(fs.FileSelector(f"{self.root}/{folder}", allow_not_found=True))
+        return {info.base_name: info for info in entries if info.is_file and not info.base_name.startswith((".", "_"))}
 
 
 def _write_whole(file: Path, content: bytes) -> None:

@@ -23,10 +23,10 @@ MOST_BYTES = 4 * 2**30
 MOST_CELLS = 300_000_000
 _HEADER_WITHIN = 50
 _ROWS_FOR_MARKS = 100
-_WITH_POINT = r"(?i)[+-]?\d*\.\d+(e[+-]?\d+)?%?"
-_WITH_COMMA = r"(?i)[+-]?[\d.]+,\d+(e[+-]?\d+)?%?"
-_BELOW_ONE_WITH_COMMA = r"[+-]?0,\d+%?"
-_GROUPED = r"[+-]?[1-9]\d{0,2}(\%s\d{3})+"
+_WITH_POINT = r"(?i)[+-]?\d*\.\d+(e[+-]?\d+)?%?"  # 1.5
+_WITH_COMMA = r"(?i)[+-]?[\d.]+,\d+(e[+-]?\d+)?%?"  # 1,5 or 1.234,5
+_BELOW_ONE_WITH_COMMA = r"[+-]?0,\d+%?"  # 0,5, whose comma can be no thousands mark
+_GROUPED = r"[+-]?[1-9]\d{0,2}(\%s\d{3})+"  # 1,234,567, with the thousands mark in place of %s
 _BLOCK_CELLS = 500_000
 _TEXT = pd.StringDtype("pyarrow")
 _SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
@@ -88,53 +88,62 @@ class Table:
         cells = self.cells[column]
         if pd.api.types.is_numeric_dtype(cells):
             return pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index)
-        if column in self.numeric or self._decimal_mark == ".":
+        if column in self.numeric or self._file_decimal_mark == ".":
             with suppress(pa.ArrowInvalid):  # most columns need no mending
                 return _floats(cells)
         text = cells.str.replace("−", "-").str.replace("[ \u00a0\u202f']", "", regex=True)
         text = text.mask(text.str.lower().isin(_MISSING), "nan")
         percent = text.str.endswith("%").to_numpy(bool)
         text = text.str.removesuffix("%")
-        text = self._with_points(column, text)
-        number = text.str.fullmatch(r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)")
-        if not number.all():
-            row = number.index[~number][0]
+        text = self._with_decimal_points(column, text)
+        is_number = text.str.fullmatch(r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)")
+        if not is_number.all():
+            row = is_number.index[~is_number][0]
             if re.fullmatch(_WITH_COMMA, cells[row]):
                 advice = "A decimal comma needs semicolons between the columns. Or write a decimal point"
             raise self.error(column, row, f"is not a number. {advice}".strip(". "))
         return _floats(text.str.removeprefix("+")) / np.where(percent, 100, 1)
 
     @cached_property
-    def _decimal_mark(self) -> str:
-        """The comma beside semicolons, and else the point, unless the file writes the other throughout.
+    def _file_decimal_mark(self) -> str:
+        """The decimal mark that the file's first rows show.
 
-        It is empty for a file with semicolons that writes both or neither.
+        If they show both marks or neither, it is the point, or empty (undecided) in a file with semicolons.
         """
         cells = self.cells.head(_ROWS_FOR_MARKS).drop(columns=list(self.numeric)).stack().astype(_TEXT).str
         has_points = (cells.fullmatch(_WITH_POINT) & ~cells.fullmatch(_GROUPED % ".")).any()
+        # Without semicolons, "64,32" may be a list, so only a cell such as "0,5" shows a decimal comma.
         has_commas = cells.fullmatch(_WITH_COMMA if self.separator == ";" else _BELOW_ONE_WITH_COMMA).any()
-        if self.separator == ";" and has_points == has_commas:
-            return ""
-        return "," if has_commas and not has_points else "."
+        if has_points != has_commas:
+            return "." if has_points else ","
+        return "" if self.separator == ";" else "."
 
-    def _with_points(self, column: str, text: pd.Series) -> pd.Series:
+    def _column_decimal_mark(self, column: str, text: pd.Series) -> str:
+        """Return the file's decimal mark. If that is undecided, a cell such as "0,5" decides it for its column."""
+        if self._file_decimal_mark:
+            return self._file_decimal_mark
+        if text.str.fullmatch(_BELOW_ONE_WITH_COMMA).any():
+            return ","
+        if (has_comma := text.str.fullmatch(_WITH_COMMA)).any():
+            raise self._ambiguous(column, has_comma, "has a decimal comma in a file that also writes decimal points")
+        return ""
+
+    def _with_decimal_points(self, column: str, text: pd.Series) -> pd.Series:
         """Return the cells with decimal points and without thousands marks, or refuse one that leaves a doubt."""
-        mark = self._decimal_mark or ("," if text.str.fullmatch(_BELOW_ONE_WITH_COMMA).any() else "")
-        other = "," if mark == "." else "."
-        whole = text.str.fullmatch(_GROUPED % other)
-        fraction = text.str.fullmatch(_GROUPED % other + rf"\{mark or ','}\d*")
-        if not mark and (commas := text.str.fullmatch(_WITH_COMMA)).any():
-            raise self._doubt(column, commas, "has a decimal comma in a file that also writes decimal points")
-        is_other = text.str.contains(other, regex=False) & ~whole & ~fraction  # such as "64,32"
-        if whole.any() and not (is_other.any() or fraction.any() or (mark, self.separator) == (",", ";")):
-            raise self._doubt(column, whole, "may hold a decimal or a thousands mark")
-        return (
-            text
-            if is_other.any() and mark != ","
-            else text.mask(whole | fraction, text.str.replace(other, "")).str.replace(",", ".")
-        )
+        mark = self._column_decimal_mark(column, text)
+        thousands, decimal = (",", ".") if mark == "." else (".", ",")
+        is_whole = text.str.fullmatch(_GROUPED % thousands)  # "1,234", which could be a fraction too
+        has_both_marks = text.str.fullmatch(_GROUPED % thousands + re.escape(decimal) + r"\d*")  # "1,234.5"
+        is_grouped = is_whole | has_both_marks
+        has_stray_mark = (text.str.contains(thousands, regex=False) & ~is_grouped).any()  # "64,32" or "1.5"
+        if has_stray_mark and mark != ",":
+            return text  # the mark groups no thousands here: a point is a decimal point, and a comma makes no number
+        is_settled = has_stray_mark or has_both_marks.any() or (mark == "," and self.separator == ";")
+        if is_whole.any() and not is_settled:
+            raise self._ambiguous(column, is_whole, "may hold a decimal or a thousands mark")
+        return text.mask(is_grouped, text.str.replace(thousands, "")).str.replace(",", ".")
 
-    def _doubt(self, column: str, rows: pd.Series, problem: str) -> AmbiguousCell:
+    def _ambiguous(self, column: str, rows: pd.Series, problem: str) -> AmbiguousCell:
         advice = "Write numbers with one decimal mark and no thousands marks, and a list as [64,32]"
         return AmbiguousCell(*self.error(column, rows.idxmax(), f"{problem}. {advice}").args)
 
@@ -208,7 +217,7 @@ def _parquet(path: Path, typed: bool) -> Table:
     shapes = map(pq.read_metadata, _files(path))
     _check_size(path.name, sum(shape.num_rows * shape.num_columns for shape in shapes))
     stored = pq.read_table(path)
-    kept = [f.name for f in stored.schema if not f.name.startswith("__index_level_")]
+    kept = [name for name in stored.column_names if not name.startswith("__index_level_")]
     numeric = {name for name in kept if _is_numeric(stored[name])}
     columns = [stored[name] if typed and name in numeric else _text(stored[name]) for name in kept]
     table = _assemble(path.name, kept, columns, range(1, len(stored) + 1))
@@ -256,6 +265,7 @@ def _workbook(path: Path, expect: Sequence[str], sheet: str) -> Table:
         names = [page.title for page in book.worksheets]
         if sheet and sheet not in names:
             raise unknown("worksheet", sheet, names)
+        # A sheet fits if its header has any of the expected names.
         fitting = [sheet] if sheet else [name for name in names if _header(rows(name), expect)[0][0]]
         if len(fitting) > 1:
             raise InputError(f"{path.name}: the sheets {some(fitting)} all fit. Choose one (data.sheet).")
@@ -265,7 +275,7 @@ def _workbook(path: Path, expect: Sequence[str], sheet: str) -> Table:
 def _delimited(path: Path, expect: Sequence[str]) -> Table:
     with path.open(encoding="utf-8-sig", newline="") as file:
         top = list(islice(file, _HEADER_WITHIN))
-        separator = max(",;\t|", key=lambda s: _header(csv.reader(top, delimiter=s), expect)[0])
+        separator = max(",;\t|", key=lambda mark: _header(csv.reader(top, delimiter=mark), expect)[0])
         rows = csv.reader(chain(top, file), delimiter=separator, skipinitialspace=True)
         return _from_rows(path.name, rows, expect, separator)
 
@@ -289,7 +299,7 @@ def _from_rows(name: str, rows: Iterator[list[str]], expect: Sequence[str], sepa
     if not filled:
         raise InputError(f"{name} is empty.")
     header = top[position]
-    width = len(top[position])
+    width = len(header)
     body = enumerate(chain(top[position + 1 :], rows), start=position + 2)
     chunks: list[list[pa.Array]] = [[] for _ in header]
     numbers: list[int] = []

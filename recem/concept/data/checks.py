@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -35,8 +36,8 @@ def check(dataset: Dataset) -> Dataset:
         _check_split(name, split, dataset)
     _hash_inputs([split for split in dataset.splits.values() if not split.digests])
     is_soft = np.any([((split.concepts > 0) & (split.concepts < 1)).any(0) for split in dataset.splits.values()], 0)
-    found = [name for name, soft in zip(dataset.concepts.names, is_soft, strict=True) if soft]
-    dataset.concepts = replace(dataset.concepts, soft=tuple(dict.fromkeys([*dataset.concepts.soft, *found])))
+    soft = compress(dataset.concepts.names, is_soft)
+    dataset.concepts = replace(dataset.concepts, soft=tuple(dict.fromkeys([*dataset.concepts.soft, *soft])))
     dataset.warnings += _warnings(dataset)
     return dataset
 
@@ -67,7 +68,7 @@ def _check_split(name: str, split: Split, dataset: Dataset) -> None:
 
 
 def _hash_inputs(splits: list[Split]) -> None:
-    files = [Path(file) for s in splits if not isinstance(s.inputs, np.ndarray) for file in s.inputs]
+    files = [Path(file) for split in splits if not isinstance(split.inputs, np.ndarray) for file in split.inputs]
     hashes = iter(hash_images(files, [str(file) for file in files], SKIP_MISSING))
     for split in splits:
         if isinstance(split.inputs, np.ndarray):
@@ -81,13 +82,14 @@ def hash_images(files: Sequence[Path], places: Sequence[str], if_missing: str = 
     """Return a hash of each file. All that are missing or broken are listed in one error, by their ``places``."""
     if not files:
         return []
+    hashes = [_hash_file(file) for file in files]
+    cache = OptionalCache(cache_root() / "checked")
+    key = digest(sorted(hashes))
+    if cache.get(key) is not None:  # these very images have been opened before
+        return hashes
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        hashes = [_hash_file(file) for file in files]
-        cache = OptionalCache(cache_root() / "checked")
-        key = digest(sorted(hashes))
-        if cache.get(key) is not None:
-            return hashes
-        problems = [f"{at}: {p}" for at, p in zip(places, pool.map(_problem, files), strict=True) if p]
+        by_place = zip(places, pool.map(_problem, files), strict=True)
+        problems = [f"{place}: {problem}" for place, problem in by_place if problem]
     if problems:
         advice = f"\n{if_missing}" if if_missing and "" in hashes else ""
         raise InputError(f"{len(problems)} of the images cannot be used:\n  " + some(problems, 50, "\n  ") + advice)
@@ -114,27 +116,27 @@ def _problem(file: Path) -> str:
 
 def _warnings(dataset: Dataset) -> list[str]:
     train = dataset.splits["train"]
-    found = []
+    warnings = []
     least = np.fmin.reduce(train.concepts)
     most = np.fmax.reduce(train.concepts)
     varies = least < most
-    if constant := [name for name, ok in zip(dataset.concepts.names, varies, strict=True) if not ok]:
-        found.append(f"Concepts that are constant or unlabelled in training: {some(constant)}.")
+    if constant := list(compress(dataset.concepts.names, ~varies)):
+        warnings.append(f"Concepts that are constant or unlabelled in training: {some(constant)}.")
     one_sided = varies & ((most <= 0.5) | (least >= 0.5))
-    if names := [name for name, own in zip(dataset.concepts.names, one_sided, strict=True) if own]:
-        found.append(
+    if names := list(compress(dataset.concepts.names, one_sided)):
+        warnings.append(
             f"Concepts whose scores never cross 0.5 in training, so that their accuracy says nothing: {some(names)}. "
             "Scale each so that 0.5 divides no from yes."
         )
     trained = set(train.labels.tolist())
     if absent := [name for index, name in enumerate(dataset.classes) if index not in trained]:
-        found.append(f"Classes missing from training: {some(absent)}.")
-    found += dataset.balance.scarcity
-    homes = defaultdict(set)
+        warnings.append(f"Classes missing from training: {some(absent)}.")
+    warnings += dataset.balance.scarcity
+    splits_by_input = defaultdict(set)
     for name, split in dataset.splits.items():
         for content in split.digests:
-            homes[content].add(name.partition("_")[0])
-    if shared := sum(len(splits) > 1 for splits in homes.values()):
+            splits_by_input[content].add(name.partition("_")[0])
+    if shared := sum(len(splits) > 1 for splits in splits_by_input.values()):
         what = "images" if train.has_images else "feature rows"
-        found.append(f"Identical {what} in more than one split, which flatters the scores: {shared}.")
-    return found
+        warnings.append(f"Identical {what} in more than one split, which flatters the scores: {shared}.")
+    return warnings

@@ -32,14 +32,14 @@ class ClassBalance(BaseModel):
     def of(classes: Sequence[str], labels: Mapping[str, np.ndarray]) -> "ClassBalance":
         """Measure the balance from each split's labels."""
         present, counts = np.unique(labels["train"], return_counts=True)
-        sizes = {split: np.unique(own, return_counts=True)[1] for split, own in labels.items() if len(own)}
+        sizes = {split: np.unique(values, return_counts=True)[1] for split, values in labels.items() if len(values)}
         return ClassBalance(
             majority=str(classes[present[counts.argmax()]]),
             majority_share=counts.max() / counts.sum(),
             rarest=str(classes[present[counts.argmin()]]),
             rarest_share=counts.min() / counts.sum(),
             rarest_in_validation=(labels["val"] == present[counts.argmin()]).sum().item(),
-            effective_samples={split: len(own) ** 2 / (1 / own).sum() for split, own in sizes.items()},
+            effective_samples={split: len(by_class) ** 2 / (1 / by_class).sum() for split, by_class in sizes.items()},
         )
 
     @property

@@ -36,8 +36,8 @@ def select(table: Table, patterns: str, setting: str, strict: bool = True) -> li
     """Return the columns that a setting names. Unless ``strict``, a name need not match any."""
     chosen: list[str] = []
     for pattern in items(patterns):
-        found = [c for c in table.cells if fnmatchcase(fold(c), fold(pattern).replace("[", "[[]"))]
-        chosen += found or ([named_column(table, pattern, setting)] if strict else [])
+        columns = [column for column in table.cells if fnmatchcase(fold(column), fold(pattern).replace("[", "[[]"))]
+        chosen += [named_column(table, pattern, setting)] if strict and not columns else columns
     return list(dict.fromkeys(chosen))
 
 

@@ -20,10 +20,10 @@ def chosen_classes(classes: Sequence[str], options: Data) -> np.ndarray:
     """Return an (M,) mask of the classes that ``data.classes`` names."""
     chosen = np.full(len(classes), not options.classes)
     for pattern in items(options.classes):
-        found = [matches(str(name), pattern) for name in classes]
-        if not any(found):
+        is_match = [matches(str(name), pattern) for name in classes]
+        if not any(is_match):
             raise InputError(f"data.classes: {unknown('class', pattern, map(str, classes))}")
-        chosen |= found
+        chosen |= is_match
     return chosen
 
 
@@ -43,7 +43,7 @@ def chosen_rows(
     """Return an (N,) mask of the samples to keep, for a loader that chooses them before it splits or reads them."""
     in_class = chosen_classes(classes, options)[labels]
     present = np.ones(len(labels), bool) if files is None else are_present(files, options)
-    notes += _what_was_left(in_class, present)
+    notes += _selection_notes(in_class, present)
     return in_class & present
 
 
@@ -53,28 +53,26 @@ def subset(dataset: Dataset, options: Data) -> Dataset:
         return dataset
     wanted = np.flatnonzero(chosen_classes(dataset.classes, options))
     in_class = {name: np.isin(split.labels, wanted) for name, split in dataset.splits.items()}
-    files = [
-        file for split in dataset.splits.values() if not isinstance(split.inputs, np.ndarray) for file in split.inputs
-    ]
-    found = iter(are_present(files, options))
-    present = {}
-    for name, split in dataset.splits.items():
-        has_files = not isinstance(split.inputs, np.ndarray)
-        present[name] = np.array([next(found) if has_files else True for _ in range(len(split))], bool)
-    if dataset.paired:
-        origins = {name: name.partition("_")[0] for name in present}
-        present = {name: np.all([present[o] for o in present if origins[o] == origins[name]], 0) for name in present}
+    on_disk = {name: split for name, split in dataset.splits.items() if not isinstance(split.inputs, np.ndarray)}
+    file_exists = iter(are_present([file for split in on_disk.values() for file in split.inputs], options))
+    present = {name: np.ones(len(split), bool) for name, split in dataset.splits.items()}
+    for name, split in on_disk.items():
+        present[name] = np.fromiter(file_exists, bool, len(split))
+    if dataset.paired:  # a sample stays only if its image is there on every background
+        for name in present:
+            paired = [other for other in present if other.partition("_")[0] == name.partition("_")[0]]
+            present[name] = np.all([present[other] for other in paired], axis=0)
     splits = {
         name: split.take(np.flatnonzero(in_class[name] & present[name])) for name, split in dataset.splits.items()
     }
     kept = np.unique(np.concatenate([split.labels for split in splits.values()]))
     for split in splits.values():
         split.labels = np.searchsorted(kept, split.labels)
-    notes = dataset.notes + _what_was_left(np.hstack(list(in_class.values())), np.hstack(list(present.values())))
+    notes = dataset.notes + _selection_notes(np.hstack(list(in_class.values())), np.hstack(list(present.values())))
     return replace(dataset, classes=[dataset.classes[label] for label in kept], splits=splits, notes=notes)
 
 
-def _what_was_left(in_class: np.ndarray, present: np.ndarray) -> list[str]:
+def _selection_notes(in_class: np.ndarray, present: np.ndarray) -> list[str]:
     notes = []
     if not in_class.all():
         notes.append(f"Kept the {in_class.sum():,} of {len(in_class):,} samples that are in data.classes.")

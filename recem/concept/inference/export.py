@@ -23,8 +23,8 @@ def check_target(folder: Path) -> None:
     """Refuse a place where an export would fail, or would overwrite something that is not one."""
     if any(place.exists() and not place.is_dir() for place in (folder, *folder.parents)):
         raise InputError(f"{folder} is not a folder.")
-    ours = (folder / DESCRIPTION).is_file() and b'"recem_version"' in (folder / DESCRIPTION).read_bytes()
-    if not ours and any((folder / name).exists() for name in (DESCRIPTION, WEIGHTS)):
+    is_export = (folder / DESCRIPTION).is_file() and b'"recem_version"' in (folder / DESCRIPTION).read_bytes()
+    if not is_export and any((folder / name).exists() for name in (DESCRIPTION, WEIGHTS)):
         raise InputError(f"{folder} holds a model that recem did not write. Choose another folder.")
 
 

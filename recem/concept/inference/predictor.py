@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ from recem.concept.training.network import build_model, for_inference
 from recem.errors import InputError
 from recem.store.migrations import upgraded_settings
 
-_CHANGE = 0.005
+_LEAST_CHANGE = 0.005
 _BLOCK_VALUES = 2**22
 
 
@@ -92,7 +92,7 @@ class Model:
         names, features = self._features(inputs)
         size = max(_BLOCK_VALUES // (len(self.concepts) * max(len(self.concepts), len(self.classes))), 1)
         chunks = (slice(start, start + size) for start in range(0, len(names), size))
-        return [found for rows in chunks for found in self._predict(names[rows], features[rows], corrections)]
+        return [prediction for rows in chunks for prediction in self._predict(names[rows], features[rows], corrections)]
 
     def _features(self, inputs: Any) -> tuple[list[str], Tensor]:
         if self._backbone is None:
@@ -117,7 +117,8 @@ class Model:
         logits = case.predict(torch.stack([before, values], 1), torch.stack([0 * known, known], 1))
         labels = logits.argmax(-1)
         contributions = self._contributions(case, values, logits[:, 1])
-        open_case = Case(before, Batch(answers, 1 - known, torch.zeros(0)), membership, self._model, lambda: encoding)
+        # To the policy, the concepts that can still be asked about are those that have not been corrected.
+        open_case = replace(case, answers=Batch(answers, 1 - known, torch.zeros(0)))
         scores = self._policy(PolicyState(open_case, values, known, values))
         scores = scores.masked_fill(open_case.sizes < 0.5, -torch.inf)
         units = self._concepts.units(self._unit)
@@ -135,7 +136,7 @@ class Model:
                 changed={
                     concept: was
                     for concept, was, now in zip(self.concepts, before[row].tolist(), values[row].tolist(), strict=True)
-                    if abs(now - was) >= _CHANGE
+                    if abs(now - was) >= _LEAST_CHANGE
                 },
             )
             for row, name in enumerate(names)
@@ -166,7 +167,7 @@ def load(folder: str | Path) -> Model:
         folder: Written by ``recem export`` or ``recem train --out``.
 
     Example:
-        >>> (found,) = load("runs/model").predict("bird.jpg", correct={"wing": "long"})  # doctest: +SKIP
+        >>> (prediction,) = load("runs/model").predict("bird.jpg", correct={"wing": "long"})  # doctest: +SKIP
     """
     folder = Path(folder)
     for name in (DESCRIPTION, WEIGHTS):

@@ -62,20 +62,20 @@ def _network(source: Source, options: settings.Backbone, download: bool) -> nn.M
     untrained = partial(source.untrained, size)
     weights = read_weights(Path(options.weights)) if options.weights else None
     if weights is None and not download:
-        return _tried(untrained, options)
+        return _probed(untrained, options)
     try:
         network = source.pretrained(size) if weights is None else source.from_file(size, weights)
     except Exception as error:  # the hub's clients share no base class
-        _tried(untrained, options)  # the size may be the cause
+        _probed(untrained, options)  # the size may be the cause
         if isinstance(error, Misfit):
             raise InputError(f"{options.weights or 'Its checkpoint'} does not fit {options.name!r}: {error}.") from None
         advice = "" if options.weights else " Without a network, give a local file with --set backbone.weights=FILE."
         raise InputError(f"The backbone {options.name!r} could not be loaded: {first_line(error)}{advice}") from None
-    return _tried(lambda: network, options)
+    return _probed(lambda: network, options)
 
 
 @torch.no_grad()
-def _tried(make: Callable[[], nn.Module], options: settings.Backbone) -> nn.Module:
+def _probed(make: Callable[[], nn.Module], options: settings.Backbone) -> nn.Module:
     """Make the network, and return it once it has turned a blank image into features."""
     size = options.image_size
     try:
@@ -115,5 +115,5 @@ def check_blocks(options: settings.Backbone) -> None:
 @cache
 def _check_blocks(options: settings.Backbone) -> None:
     with torch.random.fork_rng(devices=[]):
-        network = _tried(partial(find_source(options.name).untrained, options.image_size), options)
+        network = _probed(partial(find_source(options.name).untrained, options.image_size), options)
     last_frozen_module(network, options.name, options.blocks)

@@ -47,7 +47,10 @@ def find_source(name: str) -> Source:
         return stored_source(name, None)
     place = re.sub(r"^(hf[-_]hub|local-dir):", "", name)
     is_folder = not name.startswith(("hf-hub:", "hf_hub:")) and Path(place).expanduser().is_dir()
-    place, _, revision = (str(Path(place).expanduser()), "", "") if is_folder else place.partition("@")
+    if is_folder:
+        place, revision = str(Path(place).expanduser()), ""
+    else:
+        place, _, revision = place.partition("@")
     config = _read_config(name, place, revision or None, is_folder)
     if "architecture" in config:
         return TimmModel.of_config(config, f"local-dir:{place}" if is_folder else f"hf-hub:{name.split(':')[-1]}")

@@ -52,18 +52,20 @@ class TransformersModel:
 
         self._place = place
         self._revision = revision
-        self._stored = _harmless(config)
+        self._stored = _sanitised(config)
         kind = self._stored.get("model_type", "")
+        self._class: Any = None
         # One with a backbone of its own, such as a detector, would fetch that by name.
         if kind in CONFIG_MAPPING and not any("backbone" in key or "timm" in key for key in (kind, *self._stored)):
             whole = CONFIG_MAPPING[kind].from_dict(dict(self._stored))
             self._config = getattr(whole, "vision_config", whole)
-            self._class: Any = MODEL_MAPPING.get(type(self._config), None)
-            if getattr(self._class, "main_input_name", "") == "pixel_values":
-                if hasattr(self._config, "mask_ratio"):  # a masked autoencoder would hide patches at random
-                    self._config.mask_ratio = 0.0
-                return
-        raise InputError(f"The backbone {place!r} is a {kind!r} model, which transformers has no image encoder for.")
+            self._class = MODEL_MAPPING.get(type(self._config), None)
+        if getattr(self._class, "main_input_name", "") != "pixel_values":
+            raise InputError(
+                f"The backbone {place!r} is a {kind!r} model, which transformers has no image encoder for."
+            )
+        if hasattr(self._config, "mask_ratio"):  # a masked autoencoder would hide patches at random
+            self._config.mask_ratio = 0.0
 
     @property
     def architecture(self) -> dict[str, Any]:
@@ -87,10 +89,12 @@ class TransformersModel:
 
         try:
             with _quiet():
-                found = AutoImageProcessor.from_pretrained(
+                processor = AutoImageProcessor.from_pretrained(
                     self._place, revision=self._revision, trust_remote_code=False
                 )
-            return (tuple(found.image_mean), tuple(found.image_std)) if found.do_normalize else ((0,) * 3, (1,) * 3)
+            if not processor.do_normalize:
+                return (0,) * 3, (1,) * 3
+            return tuple(processor.image_mean), tuple(processor.image_std)
         except (OSError, ValueError, AttributeError, TypeError) as error:
             raise InputError(
                 f"The backbone {self._place!r} has no preprocessor_config.json that says how to normalise its images: "
@@ -115,13 +119,13 @@ class TransformersModel:
         return _Pooled(model)
 
 
-def _harmless(config: Any) -> Any:
+def _sanitised(config: Any) -> Any:
     """Return the configuration without unsafe or private entries, and without the names of a classifier's classes."""
     if not isinstance(config, dict):
         return config
     unwanted = (*_UNSAFE_IN_A_KEY, "id2label", "label2id")
     return {
-        key: _harmless(value)
+        key: _sanitised(value)
         for key, value in config.items()
         if not key.startswith("_") and not any(part in key for part in unwanted)
     }

@@ -32,15 +32,15 @@ def read_weights(file: Path) -> dict[str, Tensor]:
 
 
 def fits_as_it_is(network: nn.Module, weights: Mapping[str, Tensor]) -> bool:
-    return all(name in weights and weights[name].shape == own.shape for name, own in network.named_parameters())
+    return all(name in weights and weights[name].shape == tensor.shape for name, tensor in network.named_parameters())
 
 
 def load_checked(network: nn.Module, weights: Mapping[str, Tensor]) -> nn.Module:
-    own = network.state_dict()
-    shapes = [(name, weights[name].shape, own[name].shape) for name in own if name in weights]
-    check_fit(own, reshaped=[(name, given, wanted) for name, given, wanted in shapes if given != wanted])
-    left = network.load_state_dict(weights, strict=False)
-    check_fit(own, missing=left.missing_keys, unused=left.unexpected_keys)
+    state = network.state_dict()
+    shapes = [(name, weights[name].shape, state[name].shape) for name in state if name in weights]
+    check_fit(state, reshaped=[(name, given, wanted) for name, given, wanted in shapes if given != wanted])
+    unmatched = network.load_state_dict(weights, strict=False)
+    check_fit(state, missing=unmatched.missing_keys, unused=unmatched.unexpected_keys)
     return network
 
 
@@ -55,7 +55,7 @@ def check_fit(
     A file may hold more, such as a classifier, but not more of the same blocks.
     """
     if reshaped:
-        name, given, wanted = min(reshaped, key=lambda found: found[0])
+        name, given, wanted = min(reshaped, key=lambda tensor: tensor[0])
         raise Misfit(
             f"its {name} has the shape {tuple(given)}, where the backbone's has {tuple(wanted)} "
             f"({counted(len(reshaped), 'tensor')} in all)"

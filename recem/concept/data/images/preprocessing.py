@@ -26,7 +26,7 @@ class Composite:
         disc = Image.new("1", centre.size)
         middle = ((centre.width - 1) / 2, (centre.height - 1) / 2)
         radius = self.radius * min(centre.size)
-        ImageDraw.Draw(disc).ellipse([(middle[0] + side, middle[1] + side) for side in (-radius, radius)], fill=1)
+        ImageDraw.Draw(disc).circle(middle, radius, fill=1)
         return Image.composite(centre, open_image(self.background).resize(centre.size), disc)
 
 

@@ -47,12 +47,14 @@ class RowFiles:
             return None
         if (rows := self._map(key, shape)) is not None:
             return rows
-        with self._alone(key):
-            if (rows := self._map(key, shape)) is not None or not self._has_room(shape[0] * shape[1]):
-                return rows
-            if self._write(key, self.copy(key)) and (rows := self._map(key, shape)) is not None:
-                return rows
-            return self._map(key, shape) if self._write(key, _with_checksum(compute())) else None
+        with self._locked(key):
+            rows = self._map(key, shape)  # another trial may have written it meanwhile
+            if rows is None and self._has_room(shape[0] * shape[1]):
+                if self._write(key, self.copy(key)):
+                    rows = self._map(key, shape)
+                if rows is None and self._write(key, _with_checksum(compute())):
+                    rows = self._map(key, shape)
+            return rows
 
     def _map(self, key: str, shape: tuple[int, int]) -> np.ndarray | None:
         if self.cache.size(key) != shape[0] * shape[1] + _CHECKSUM_BYTES:
@@ -65,7 +67,7 @@ class RowFiles:
         return rows if _checksum(zlib.crc32(rows.data)) == content[-_CHECKSUM_BYTES:].tobytes() else None
 
     @contextmanager
-    def _alone(self, key: str) -> Iterator[None]:
+    def _locked(self, key: str) -> Iterator[None]:
         """Lock the key, so that only one of the trials that want its file writes it. Without a lock, each may."""
         lock = FileLock(self.cache.partial(f"{key}.lock"), timeout=1)
         while not lock.is_locked:

@@ -31,8 +31,10 @@ def with_shifts(dataset: Dataset, radius: float, seed: int) -> Dataset:
             "black": ([_BLACK] * len(plain), ["black"] * len(plain)),
         }
         for shift, (pictures, hashes) in backgrounds.items():
-            composites = [Composite(own, other, radius) for own, other in zip(plain.inputs, pictures, strict=True)]
-            digests = [digest(own, other, radius) for own, other in zip(plain.digests, hashes, strict=True)]
+            composites = [
+                Composite(centre, behind, radius) for centre, behind in zip(plain.inputs, pictures, strict=True)
+            ]
+            digests = [digest(centre, behind, radius) for centre, behind in zip(plain.digests, hashes, strict=True)]
             splits[f"{name}_{shift}"] = Split(composites, plain.concepts, plain.labels, digests)
     return replace(dataset, splits=splits, paired=True)
 
@@ -41,8 +43,8 @@ def _of_another_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarra
     """Draw a sample of the next class for each sample, so that each class takes over another's surroundings."""
     classes = np.unique(labels)
     donors = np.empty(len(labels), np.int64)
-    for own, following in zip(classes, np.roll(classes, -1), strict=True):
-        rows = labels == own
+    for label, following in zip(classes, np.roll(classes, -1), strict=True):
+        rows = labels == label
         donors[rows] = rng.choice(np.flatnonzero(labels == following), rows.sum())
     return donors
 

@@ -33,10 +33,10 @@ def load(root: Path, options: Data) -> Dataset:
     if absent := [name for name in np.array(classes)[needed] if not (images / name).is_dir()]:
         raise InputError(f"{images / absent[0]} is missing. {SKIP_MISSING} {LAYOUT}")
     by_class = [sorted((images / name).glob("[!.]*.jpg")) for name in classes]
-    files = [file for found in by_class for file in found]
+    files = [file for class_files in by_class for file in class_files]
     if not files:
         raise InputError(f"{images} holds no .jpg files. {LAYOUT}")
-    labels = np.repeat(np.arange(len(classes)), [len(found) for found in by_class])
+    labels = np.repeat(np.arange(len(classes)), [len(class_files) for class_files in by_class])
     shares = {"val": options.val_share, "test": options.test_share}
     names = stratified(labels, [f"{file.parent.name}/{file.name}" for file in files], shares, options.seed)
     whole = Split(files, matrix[labels], labels)

@@ -43,7 +43,7 @@ def load(root: Path, options: Data) -> Dataset:
         concepts = Concepts([attributes[index + 1] for index in ATTRIBUTES])
     pickles = LAYOUT.look(home, "../class_attr_data_10", "class_attr_data_10", "../CUB_processed/class_attr_data_10")
     if pickles:
-        splits = {n: _pickled(LAYOUT.find(pickles, f"{n}.pkl"), images) for n in ("train", "val", "test")}
+        splits = {name: _pickled(LAYOUT.find(pickles, f"{name}.pkl"), images) for name in ("train", "val", "test")}
     else:
         splits = _voted(home, images, options.seed)
     present = np.unique(np.concatenate([split.labels for split in splits.values()]))
@@ -67,7 +67,7 @@ def _pickled(file: Path, images: Path) -> Split:
     with LAYOUT.reading(file), file.open("rb") as stream:
         records = load_plain(stream)
         # The stored paths are those of the authors' machine; class folder and file name are what holds.
-        files = [images.joinpath(*str(r["img_path"]).replace("\\", "/").split("/")[-2:]) for r in records]
+        files = [images.joinpath(*str(record["img_path"]).replace("\\", "/").split("/")[-2:]) for record in records]
         concepts = np.array([record["attribute_label"] for record in records], np.float32)
         if concepts.shape[1:] != (len(ATTRIBUTES),):
             raise ValueError(f"its records do not have {len(ATTRIBUTES)} attributes")
@@ -78,8 +78,8 @@ def _voted(home: Path, images: Path, seed: int) -> dict[str, Split]:
     """Hold out a fifth of the official training images, and give each class its training images' vote."""
     votes_file = LAYOUT.find(home, "attributes/image_attribute_labels.txt")
     files = LAYOUT.numbered(LAYOUT.find(home, "images.txt"))
-    labels, training = (_column(home, n, files) for n in ("image_class_labels.txt", "train_test_split.txt"))
-    labels -= 1
+    labels = _column(home, "image_class_labels.txt", files) - 1
+    training = _column(home, "train_test_split.txt", files)
     names = np.full(len(files), "test", dtype=object)
     rows = np.flatnonzero(training)
     names[rows] = stratified(labels[rows], np.array(list(files.values()))[rows].tolist(), {"val": 0.2}, seed)
@@ -106,7 +106,7 @@ def _shifted(root: Path, test: Split) -> dict[str, Split]:
     BACKGROUNDS.find(root, *_SHIFTS.values())
     trees = {name: BACKGROUNDS.look(root, folder) for name, folder in _SHIFTS.items()}
     return {
-        name: Split([tree.joinpath(*Path(f).parts[-2:]) for f in test.inputs], test.concepts, test.labels)
+        name: Split([tree.joinpath(*Path(file).parts[-2:]) for file in test.inputs], test.concepts, test.labels)
         for name, tree in trees.items()
         if tree
     }

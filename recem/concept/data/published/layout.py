@@ -21,8 +21,8 @@ class Layout:
 
     def find(self, root: Path, *places: str) -> Path:
         """Return the first of ``places`` that exists under ``root``."""
-        if found := self.look(root, *places):
-            return found
+        if path := self.look(root, *places):
+            return path
         raise InputError(f"{root / places[0]} is missing. {self}")
 
     def look(self, root: Path, *places: str) -> Path | None:

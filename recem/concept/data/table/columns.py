@@ -47,7 +47,9 @@ def _strays(counts: dict[str, int]) -> list[str]:
     """Return the values that occur once and are close to, or contain, a common one."""
     common = [value for value, count in counts.items() if count >= 5 and len(value) > 2]
     once = [value for value, count in counts.items() if count == 1]
-    return [repr(v) for v in once if get_close_matches(v, common, 1, 0.8) or any(other in v for other in common)]
+    return [
+        repr(rare) for rare in once if get_close_matches(rare, common, 1, 0.8) or any(word in rare for word in common)
+    ]
 
 
 def _identity(text: str) -> str:
@@ -168,19 +170,19 @@ def _refuse_unsure_marks(table: Table, columns: Sequence[str]) -> None:
 
 
 def _refuse_measurements(table: Table, columns: Sequence[str]) -> None:
-    found = {}
+    measurements = {}
     for column in columns:
         values = sorted(_distinct(table, column) - {""})
         numbers = [value for value in values if value not in _LIKE_A_GAP]
         # Few whole numbers are grades. Beside a word such as NA, so are few fractions.
         is_graded = len(numbers) <= MOST_GRADES and (numbers != values or not has_fractions(numbers))
         if not is_graded and is_numeric(numbers):
-            found[column] = numbers
-    if found:
-        names = ",".join(list(found)[:_MOST_NAMED])
+            measurements[column] = numbers
+    if names := list(measurements):
+        soft = ",".join(names[:_MOST_NAMED])
         raise InputError(
-            f"{table.name}: {_columns(list(found))} holds measurements ({some(next(iter(found.values())), 3)}), and a "
-            f"concept is binary or categorical. For scores from 0 to 1, give --set 'data.soft={names}'. Otherwise "
+            f"{table.name}: {_columns(names)} holds measurements ({some(measurements[names[0]], 3)}), and a "
+            f"concept is binary or categorical. For scores from 0 to 1, give --set 'data.soft={soft}'. Otherwise "
             "name such a column in data.ignore, data.features, data.subject or data.categorical."
         )
 

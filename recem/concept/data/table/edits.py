@@ -26,10 +26,10 @@ def renamed(table: Table, rules: str, untouched: Collection[str], warnings: list
         if not (equals and colon and columns):
             raise InputError(f"data.rename takes COLUMN:OLD=NEW, with commas between several; got {rule!r}.")
         named = [column for column in select(table, columns, "data.rename") if column not in untouched]
-        found = {column: matching(table.cells[column], old.strip()) for column in named}
-        if not any(rows.any() for rows in found.values()):
+        matched = {column: matching(table.cells[column], old.strip()) for column in named}
+        if not any(rows.any() for rows in matched.values()):
             warnings.append(f"No cell matches {rule!r} of data.rename.")
-        steps += [(column, rows, new.strip()) for column, rows in found.items()]
+        steps += [(column, rows, new.strip()) for column, rows in matched.items()]
     for column, rows, new in reversed(steps):
         changed[column] = changed.get(column, table.cells[column]).mask(rows, new)
     return _with_cells(table, changed)
@@ -37,16 +37,16 @@ def renamed(table: Table, rules: str, untouched: Collection[str], warnings: list
 
 def conditions(table: Table, drop: str) -> list[tuple[str, str]]:
     """Return each column and value in ``data.drop``."""
-    found = []
+    pairs = []
     for condition in items(drop):
         name, equals, value = condition.partition("=")
         if equals:
-            found.append((named_column(table, name.strip(), "data.drop"), value.strip()))
+            pairs.append((named_column(table, name.strip(), "data.drop"), value.strip()))
         elif condition != NO_LABEL:
             raise InputError(
                 f"data.drop takes COLUMN=VALUE or {NO_LABEL}, with commas between several; got {condition!r}."
             )
-    return found
+    return pairs
 
 
 def without_flagged(table: Table, drop: str, notes: list[str], warnings: list[str]) -> Table:
@@ -86,13 +86,14 @@ def _blank_as_no(cells: pd.Series, missing: pd.Series) -> pd.Series:
     """Fill empty cells with no. A column with a single value, such as X, holds ticks; categories stay as they are."""
     filled = cells[~missing & (cells != "")]
     words = {text: plain(text).casefold() for text in filled.unique()}
-    said = set(words.values()) - UNLABELLED
-    own_no = sorted(text for text, word in words.items() if word in FALSE | _ALSO_NO)
-    if len(said) == 1 and not (own_no or said <= TRUE):
-        cells = cells.mask(cells.isin([text for text, word in words.items() if word in said]), "1")
-    elif not (said <= TRUE | FALSE or (own_no and len(said) <= 2)):
-        return cells
-    return cells.mask(cells == "", own_no[-1] if own_no else "0")
+    values = set(words.values()) - UNLABELLED
+    no_spellings = [text for text, word in words.items() if word in FALSE | _ALSO_NO]
+    is_yes_or_no = values <= TRUE | FALSE or (no_spellings and len(values) <= 2)
+    if not is_yes_or_no:
+        if len(values) > 1:
+            return cells
+        cells = cells.mask(cells.isin([text for text, word in words.items() if word in values]), "1")
+    return cells.mask(cells == "", max(no_spellings, default="0"))
 
 
 def _with_cells(table: Table, changed: dict[str, pd.Series]) -> Table:

@@ -74,7 +74,7 @@ def read_classes(
     warn_of_gaps(cells.name, classes, "a class", warnings)
     if as_they_are:
         return classes, labels
-    let_through = f"If each value is a class of its own, set 'data.categorical={cells.name}'."
+    override_advice = f"If each value is a class of its own, set 'data.categorical={cells.name}'."
     if set(classes) == {"-1", "0", "1"}:
         warnings.append(f"In column {cells.name!r}, -1 is read as a class. If it means unsure, set data.missing=-1.")
     if is_numeric(classes) and not _are_codes(classes):
@@ -82,7 +82,7 @@ def read_classes(
             raise InputError(
                 f"{table.name}: column {cells.name!r} looks like a measurement, with {len(classes):,} different "
                 f"numbers ({some(classes, 3)}). recem predicts classes, and does no regression: cut it into classes, "
-                f"or name another column in data.label. {let_through}"
+                f"or name another column in data.label. {override_advice}"
             )
         if len(classes) > _MOST_COUNTS:
             warnings.append(
@@ -93,7 +93,7 @@ def read_classes(
         raise InputError(
             f"{table.name}, row {cells.index[labels == several][0]}, column {cells.name!r}: {classes[several]!r} looks "
             f"like several labels, and recem predicts one class for each row. data.drop can leave such rows out. "
-            f"{let_through}"
+            f"{override_advice}"
         )
     return classes, labels
 
@@ -114,9 +114,9 @@ def _are_measurements(classes: list[str], sizes: np.ndarray) -> bool:
 def _with_several_labels(classes: list[str]) -> int | None:
     """Return the position of a class whose name is a list of labels, if any. "carcinoma, basal cell" is no list."""
     parts = [[part.strip(" '\"") for part in re.split("[|;,]", name.casefold().strip("[]{}"))] for name in classes]
-    leading = {own[0] for own in parts}
-    for position, (name, own) in enumerate(zip(classes, parts, strict=True)):
+    leading = {labels[0] for labels in parts}
+    for position, (name, labels) in enumerate(zip(classes, parts, strict=True)):
         is_list = name.startswith(("[", "{")) and re.search(r"""['"], ?['"]""", name)
-        if is_list or (not is_numeric([name]) and leading.intersection(own[1:])):
+        if is_list or (not is_numeric([name]) and leading.intersection(labels[1:])):
             return position
     return None

@@ -65,7 +65,7 @@ def load(path: Path, options: Data) -> Dataset:
         raise InputError(f"{path} is a folder. {LAYOUT}")
     expected = [options.label, *items(options.label), options.path, options.split]
     table = read_table(path, expected, options.sheet, typed=True)
-    _refuse_twins(table, list(table.cells), [fold(column) for column in table.cells], "columns")
+    _refuse_duplicates(table, list(table.cells), [fold(column) for column in table.cells], "columns")
     roles = _Roles.of(table, options)
     folder = _image_folder(table, path, roles.path, options.images)
     warnings: list[str] = []
@@ -144,12 +144,14 @@ def _image_folder(table: Table, path: Path, column: str | None, setting: str) ->
     if not setting or column is None:
         return path.parent
     given = Path(setting).expanduser()
-    choices = [(path.parent / given).resolve(), given.resolve()]
-    holding = (folder for folder in choices if any(map(Path.is_file, _files(table, column, folder))))
-    return next(holding, choices[1] if choices[1].is_dir() and not choices[0].is_dir() else choices[0])
+    from_table, from_cwd = (path.parent / given).resolve(), given.resolve()
+    for folder in (from_table, from_cwd):
+        if any(file.is_file() for file in _files(table, column, folder)):
+            return folder
+    return from_cwd if from_cwd.is_dir() and not from_table.is_dir() else from_table
 
 
-def _refuse_twins(table: Table, names: list[str], keys: list[str], what: str) -> None:
+def _refuse_duplicates(table: Table, names: list[str], keys: list[str], what: str) -> None:
     if twice := pd.Index(names)[pd.Index(keys).duplicated()].tolist():
         raise InputError(f"{table.name} has two {what} named {some(twice)}.")
 
@@ -179,7 +181,7 @@ def _concepts(
             f"{table.name} has no column that is read as a concept. data.soft names columns of scores, and "
             "data.class_concepts a second table with the concepts of each class."
         )
-    _refuse_twins(table, list(concepts.names), list(concepts.names), "concepts")
+    _refuse_duplicates(table, list(concepts.names), list(concepts.names), "concepts")
     return concepts, values
 
 
@@ -189,11 +191,11 @@ def _class_concepts(file: Path, options: Data, classes: list[str], warnings: lis
     names = [plain(name) for name in table.cells[label]]
     rows = []
     for name in classes:
-        found = [i for i, other in enumerate(names) if other == name]
-        found = found or [i for i, other in enumerate(names) if other.casefold() == name.casefold()]
-        if len(found) != 1:
-            raise InputError(f"{table.name} has {len(found)} rows for the class {name!r}; it needs one.")
-        rows += found
+        exact = [row for row, other in enumerate(names) if other == name]
+        matched = exact or [row for row, other in enumerate(names) if other.casefold() == name.casefold()]
+        if len(matched) != 1:
+            raise InputError(f"{table.name} has {len(matched)} rows for the class {name!r}; it needs one.")
+        rows += matched
     columns = [column for column in table.cells if column != label]
     categorical = select(table, options.categorical, "data.categorical", strict=False)
     soft = select(table, options.soft, "data.soft", strict=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from recem.concept.data.patterns import matches, named_column
+from recem.concept.data.patterns import matches, named_column, plain
 from recem.concept.data.splitting import stratified
 from recem.concept.data.table.columns import categories, looks_like_id
 from recem.concept.settings import Data
@@ -73,7 +73,7 @@ def _given_splits(table: Table, column: str, warnings: list[str]) -> np.ndarray:
     _require_filled(table, column)
     cells = table.cells[column]
     texts = sorted(cells.unique())
-    codes = {text: next((name for code, name in _CODES.items() if matches(text, code)), None) for text in texts}
+    codes = {text: _CODES.get(fold(plain(text))) for text in texts}
     if set(codes.values()) == set(_CODES.values()):
         warnings.append(f"In column {column!r}, 0 is read as train, 1 as val and 2 as test (see data.rename).")
         return cells.map(codes).to_numpy(object, copy=True)
