@@ -91,8 +91,7 @@ class DiskCache:
             partial.write_bytes(content)
             self.commit(partial, key, hold)
         finally:
-            with suppress(OSError):
-                partial.unlink()
+            self.delete(partial.name)
 
     def partial(self, name: str) -> Path:
         """Return the path at which a file is written before ``commit``."""

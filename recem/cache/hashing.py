@@ -35,7 +35,12 @@ def code_digest(*paths: str) -> str:
 
 def trial_code_digest() -> str:
     """Return a hash of all of recem that a trial runs."""
-    concept: tuple[str, ...] = ("data", "models", "interventions", "metrics", "training", "evaluation", "workload")
-    general = ("cache", "config", "execution", "files", "runtime", "search", "store", "user_code", "workloads")
-    concept += ("declaration.py", "optimizers.py", "presets.py", "registry.py", "settings.py")
-    return code_digest(*general, "errors.py", "records.py", "function", *(f"concept/{package}" for package in concept))
+    general = (
+        "cache", "config", "execution", "files", "runtime", "search", "store", "user_code", "workloads",
+        "errors.py", "records.py", "function",
+    )  # fmt: skip
+    concept = (
+        "data", "models", "interventions", "metrics", "training", "evaluation", "workload",
+        "declaration.py", "optimizers.py", "presets.py", "registry.py", "settings.py",
+    )  # fmt: skip
+    return code_digest(*general, *(f"concept/{path}" for path in concept))

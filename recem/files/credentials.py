@@ -9,11 +9,15 @@ _LEAST_TO_RECUR = 6
 """The length from which a secret is hidden everywhere. A shorter one occurs in ordinary words, so it is hidden only
 beside its name."""
 _LEAST_RANDOM = 8
-_SECRET_WORDS = {"secret", "secrets", "password", "passwd", "passphrase", "credential", "credentials", "cookie"}
-_SECRET_WORDS |= {"apikey", "authorization", "accesskey", "accesstoken", "authtoken"}
-_HARMLESS_BEFORE_KEY = {"pad", "eos", "bos", "unk", "cls", "sep", "mask", "start", "end", "stop", "special", "class"}
-_HARMLESS_BEFORE_KEY |= {"sort", "label", "target", "metric", "monitor", "image", "text", "input", "output", "feature"}
-_HARMLESS_BEFORE_KEY |= {"data", "cache", "primary", "group", "join", "index", "column", "dict", "batch", "per", "rng"}
+_SECRET_WORDS = {
+    "secret", "secrets", "password", "passwd", "passphrase", "credential", "credentials", "cookie",
+    "apikey", "authorization", "accesskey", "accesstoken", "authtoken",
+}  # fmt: skip
+_HARMLESS_BEFORE_KEY = {
+    "pad", "eos", "bos", "unk", "cls", "sep", "mask", "start", "end", "stop", "special", "class",
+    "sort", "label", "target", "metric", "monitor", "image", "text", "input", "output", "feature",
+    "data", "cache", "primary", "group", "join", "index", "column", "dict", "batch", "per", "rng",
+}  # fmt: skip
 # As in api_key=VALUE, 'Authorization': 'Bearer VALUE', --token VALUE and '--token', 'VALUE'.
 _NAMED = re.compile(
     r"""(?<![\w.-])(?P<lead>

@@ -277,7 +277,7 @@ def _delimited(path: Path, expect: Sequence[str]) -> Table:
         top = list(islice(file, _HEADER_WITHIN))
         separator = max(",;\t|", key=lambda mark: _header(csv.reader(top, delimiter=mark), expect)[0])
         rows = csv.reader(chain(top, file), delimiter=separator, skipinitialspace=True)
-        return _from_rows(path.name, rows, expect, separator)
+        return replace(_from_rows(path.name, rows, expect), separator=separator)
 
 
 def _header(rows: Iterable[list[str]], expect: Sequence[str]) -> tuple[tuple[int, int], int]:
@@ -293,7 +293,7 @@ def _header(rows: Iterable[list[str]], expect: Sequence[str]) -> tuple[tuple[int
     return best, scores.index(best) if scores else 0
 
 
-def _from_rows(name: str, rows: Iterator[list[str]], expect: Sequence[str], separator: str = "") -> Table:
+def _from_rows(name: str, rows: Iterator[list[str]], expect: Sequence[str]) -> Table:
     top = list(islice(rows, _HEADER_WITHIN))
     (_, filled), position = _header(top, expect)
     if not filled:
@@ -314,7 +314,7 @@ def _from_rows(name: str, rows: Iterator[list[str]], expect: Sequence[str], sepa
         for chunk, cells in zip(chunks, zip(*padded, strict=False), strict=False):
             chunk.append(pa.array(cells, pa.string()))
     columns = [pa.chunked_array(chunk, pa.string()) for chunk in chunks]
-    return _assemble(name, header, columns, numbers, separator)
+    return _assemble(name, header, columns, numbers)
 
 
 def _check_size(name: str, cells: int) -> None:
@@ -322,9 +322,7 @@ def _check_size(name: str, cells: int) -> None:
         raise InputError(f"{name} has more than the limit of {MOST_CELLS:,} cells.")
 
 
-def _assemble(
-    name: str, header: Sequence[str], columns: Sequence[pa.ChunkedArray], rows: Sequence[int], separator: str = ""
-) -> Table:
+def _assemble(name: str, header: Sequence[str], columns: Sequence[pa.ChunkedArray], rows: Sequence[int]) -> Table:
     named: dict[str, pd.Series] = {}
     for position, (title, column) in enumerate(zip(header, columns, strict=True), start=1):
         cells = _series(column)
@@ -347,4 +345,4 @@ def _assemble(
     first = next(cells for _, cells in frame.items() if _is_filled(cells.tail(1)).all())
     if fold(str(first.iloc[-1])).rstrip(":") in _SUMMARIES and (first == first.iloc[-1]).sum() == 1:
         raise InputError(f"{name}, row {frame.index[-1]}: {first.iloc[-1]!r} looks like a summary row. Remove it.")
-    return Table(name, frame, separator)
+    return Table(name, frame)

@@ -52,6 +52,14 @@ def register_dataset(name: str) -> Callable[[Loader], Loader]:
 def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
     """Read and check a data set, and give it the defaults that suit it."""
     dataset = _read(name, path, options)
+    if name != "table":  # it chooses its rows before it splits them
+        dataset = subset(dataset, options)
+    dataset = check(dataset)
+    if name == "wbcatt" and options.shifted:
+        dataset = with_shifts(dataset, wbcatt.CELL_RADIUS, options.seed)
+    # The defaults already suit ``digits`` and the whole of a published data set.
+    if name in DATASETS or name == "table" or (name in _FROM_FILES and is_partial(options)):
+        dataset.defaults = small_data_defaults(len(dataset.splits["train"])) | dataset.defaults
     dataset.defaults = realigner_defaults(dataset) | dataset.defaults
     if unread := _unread_settings(name, options, dataset):
         dataset.warnings.append(f"The data set {name} does not read {listed(unread)}, so that changes nothing.")
@@ -70,23 +78,13 @@ def _unread_settings(name: str, options: Data, dataset: Dataset) -> list[str]:
 
 def _read(name: str, path: Path | None, options: Data) -> Dataset:
     if name in DATASETS:
-        dataset = check(subset(DATASETS[name](path, options), options))
-        dataset.defaults = small_data_defaults(len(dataset.splits["train"])) | dataset.defaults
-        return dataset
+        return DATASETS[name](path, options)
     if name == "digits":
         if path is not None:
             raise InputError(f"--data {path} needs --dataset: one of {', '.join(_FROM_FILES)}.")
-        return check(subset(digits.load(options), options))
+        return digits.load(options)
     if name not in _FROM_FILES:
         raise unknown("data set", name, ["digits", *_FROM_FILES, *DATASETS])
     if path is None:
         raise InputError(f"--dataset {name} needs --data PATH. {_FROM_FILES[name].LAYOUT}")
-    dataset = _FROM_FILES[name].load(path.resolve(), options)
-    if name == "table":  # it chooses its rows before it splits them
-        return check(dataset)
-    dataset = check(subset(dataset, options))
-    if name == "wbcatt" and options.shifted:
-        dataset = with_shifts(dataset, wbcatt.CELL_RADIUS, options.seed)
-    if is_partial(options):
-        dataset.defaults = small_data_defaults(len(dataset.splits["train"])) | dataset.defaults
-    return dataset
+    return _FROM_FILES[name].load(path.resolve(), options)

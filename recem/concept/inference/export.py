@@ -77,12 +77,14 @@ def write_model(stored: bytes, scores: dict[str, Any], folder: Path) -> None:
         "recem_version": __version__,
         "weights_digest": digest(weights),
         **notes,
+        "settings": {
+            name: value
+            for name, value in settings.items()
+            if not name.startswith("data.") and name != "backbone.weights"
+        },
+        "path_column": settings["data.path"],
+        "scores": scores | {"trial": {name: value for name, value in scores["trial"].items() if math.isfinite(value)}},
     }
-    description["settings"] = {
-        k: v for k, v in settings.items() if not k.startswith("data.") and k != "backbone.weights"
-    }
-    description["path_column"] = settings["data.path"]
-    description["scores"] = scores | {"trial": {k: v for k, v in scores["trial"].items() if math.isfinite(v)}}
     target = Folder(folder)
     target.write(WEIGHTS, weights)
     target.write(DESCRIPTION, json.dumps(description, indent=1).encode())

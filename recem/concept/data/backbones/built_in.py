@@ -27,14 +27,11 @@ class BuiltIn:
             layers += [nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU()]
         return _SmallCnn(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten())
 
-    def pretrained(self, size: int) -> nn.Module:
-        return self.untrained(size)
-
     def from_file(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
         return load_checked(self.untrained(size), weights)
 
-    def restored(self, size: int, weights: Mapping[str, Tensor]) -> nn.Module:
-        return self.from_file(size, weights)
+    pretrained = untrained  # there are no published weights
+    restored = from_file
 
     def statistics(self, network: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
         return (0.5,) * 3, (0.5,) * 3

@@ -10,7 +10,7 @@ import pandas as pd
 from recem.cache.hashing import digest
 from recem.concept.data.checks import check_sizes, hash_images
 from recem.concept.data.concepts import Concepts
-from recem.concept.data.dataset import Dataset, Split, small_data_defaults
+from recem.concept.data.dataset import Dataset, Split
 from recem.concept.data.patterns import items, named_column, plain, select
 from recem.concept.data.subsets import chosen_rows, is_partial
 from recem.concept.data.table import edits
@@ -93,8 +93,7 @@ def load(path: Path, options: Data) -> Dataset:
     order = np.lexsort((*np.nan_to_num(values, nan=-1).T, labels, np.array(digests)))
     kinds = sorted(set(names), key=lambda name: (name != "train", not name.startswith("val"), name))
     splits = {name: whole.take(order[names[order] == name]) for name in kinds}
-    defaults = small_data_defaults(int((names == "train").sum()))
-    return Dataset(concepts, classes, splits, defaults, features=roles.features, warnings=warnings, notes=notes)
+    return Dataset(concepts, classes, splits, features=roles.features, warnings=warnings, notes=notes)
 
 
 def _used_rows(
@@ -197,8 +196,7 @@ def _class_concepts(file: Path, options: Data, classes: list[str], warnings: lis
             raise InputError(f"{table.name} has {len(matched)} rows for the class {name!r}; it needs one.")
         rows += matched
     columns = [column for column in table.cells if column != label]
-    categorical = select(table, options.categorical, "data.categorical", strict=False)
     soft = select(table, options.soft, "data.soft", strict=False)
     table = edits.with_gaps_read(table, columns, options, soft)
-    concepts, values = read_concepts(table, columns, categorical, soft, warnings, per_class=True)
+    concepts, values = read_concepts(table, columns, _categorical(table, options), soft, warnings, per_class=True)
     return concepts, values[rows]
