@@ -12,7 +12,7 @@ from recem.concept.data.table.loading import read_features, read_images
 from recem.errors import InputError
 from recem.files.tables import read_table
 
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet", ".pq", ".json", ".jsonl")
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet", ".pq", ".json", ".jsonl", ".ndjson")
 
 
 def read_pictures(inputs: Any, column: str) -> tuple[list[str], Pictures]:

@@ -32,6 +32,13 @@ def test_a_table_a_frame_and_an_array_predict_alike(folder):
     assert found[0] == found[1] == found[2]
 
 
+@pytest.mark.parametrize("suffix", ["jsonl", "ndjson"])
+def test_json_lines_are_a_table_under_either_suffix(folder, tmp_path, suffix):
+    model, frame = recem.load(folder), feature_table()
+    frame.to_json(file := tmp_path / f"data.{suffix}", orient="records", lines=True)
+    assert [p.label for p in model.predict(file)] == [p.label for p in model.predict(frame)]
+
+
 def test_corrections_are_kept_and_the_rest_realigned(folder):
     model, sample = recem.load(folder), [0, 0, 0, 0, 1]
     (before,), (after,) = model.predict(sample), model.predict(sample, {"Striped": "yes", "colour": "None"})
