@@ -138,8 +138,8 @@ class Table:
         has_stray_mark = (text.str.contains(thousands, regex=False) & ~is_grouped).any()  # "64,32" or "1.5"
         if has_stray_mark and mark != ",":
             return text  # the mark groups no thousands here: a point is a decimal point, and a comma makes no number
-        is_settled = has_stray_mark or has_both_marks.any() or (mark == "," and self.separator == ";")
-        if is_whole.any() and not is_settled:
+        is_settled = has_both_marks.any() or (mark == "," and self.separator == ";")
+        if is_whole.any() and (has_stray_mark or not is_settled):
             raise self._ambiguous(column, is_whole, "may hold a decimal or a thousands mark")
         return text.mask(is_grouped, text.str.replace(thousands, "")).str.replace(",", ".")
 

@@ -96,6 +96,12 @@ def test_numbers(tmp_path, separator, cells, numbers):
     assert read_table(tmp_path / "t.csv", ["x"]).numbers("x").tolist() == numbers
 
 
+def test_a_column_with_both_decimal_marks_leaves_its_thousands_in_doubt(tmp_path):
+    (tmp_path / "t.csv").write_text("x;y\n0,5;a\n0.25;a\n1.234;a")
+    with pytest.raises(InputError, match=r"row 4, column 'x': '1\.234' may hold a decimal or a thousands mark"):
+        read_table(tmp_path / "t.csv", ["x"]).numbers("x")
+
+
 @pytest.mark.parametrize("cell", ["64,32", "1.234,5"])
 def test_a_comma_is_no_decimal_mark_where_commas_separate(tmp_path, cell):
     (tmp_path / "t.csv").write_text(f'x,y\n"{cell}",a')
