@@ -125,7 +125,7 @@ def test_every_link_leads_to_its_place_and_the_contents_stay_in_view(study, visi
     assert len(ids) == len(set(ids))
     assert set(links) <= {f"#{name}" for name in ids}
     assert page.locator("#what-matters li").count() == page.locator("#what-matters li a.see").count() > 0
-    page.locator("#what-matters a.see").first.click()
+    page.locator("#what-matters").get_by_label("Effects on validation accuracy").first.click()
     assert 0 <= page.locator("h3", has_text="Effects on validation accuracy").first.bounding_box()["y"] < 100
     assert 0 <= page.locator("nav").bounding_box()["y"] < 50
 

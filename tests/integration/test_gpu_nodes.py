@@ -14,7 +14,8 @@ UNCHECKED = "import recem.execution.ray.executor\nrecem.execution.ray.executor.s
 GPUS_ARE_BUSY = """
 import threading
 import ray
-from recem.execution.ray import executor, survey
+from recem.execution.ray import executor
+from recem.execution.ray.cluster import survey
 
 check, survey.BUSY_SECONDS = survey.survey, 2
 
@@ -32,12 +33,14 @@ import sys, time
 from pathlib import Path
 import ray
 import recem
-from recem.execution.ray import executor, trainable, tuning
+from recem.execution.ray import executor
+from recem.execution.ray.driver import tuning
+from recem.execution.ray.worker import trainable
 
 class Trial(trainable.RecemTrial):
     def setup(self, config):
         super().setup(config)
-        self.worker._on_gpu = self.worker.grant().node != "{node}"
+        self.worker._checks_gpu = self.worker.grant().node != "{node}"
 
 def train(config, trial):
     while not Path("go on").exists():

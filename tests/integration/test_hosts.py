@@ -169,7 +169,7 @@ study = recem.Study(
 )
 """
 IMPATIENT = """
-from recem.execution import activity
+from recem.execution.monitoring import activity
 activity.LEAST_SILENCE = 3
 activity.TIMES_THE_USUAL = activity.TIMES_THE_LONGEST = 1
 """

@@ -50,7 +50,7 @@ def test_the_pretend_device_catches_a_fault(tmp_path, file, right, wrong, case, 
     for folder in ("recem", "tests"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    source = tmp_path / "recem" / file
+    source = tmp_path / "recem/concept" / file
     assert right in source.read_text()
     source.write_text(source.read_text().replace(right, wrong))
     done = run_gpu_tests(tmp_path, "-x", "-k", case)

@@ -24,7 +24,7 @@ class Assignment:
     """Whether torch must be able to use its GPU."""
 
     def __repr__(self) -> str:
-        return self.spec.trial_id  # Tune puts it in the names of its folders
+        return str(self.spec.trial_id)  # Tune puts it in the names of its folders
 
 
 @dataclass(frozen=True)
