@@ -66,7 +66,7 @@ class Evaluation:
 
     @cached_property
     def concept_probabilities(self) -> np.ndarray:
-        return self._trace().probabilities.copy()
+        return self.trace().probabilities.copy()
 
     @property
     def correct(self) -> np.ndarray:
@@ -91,42 +91,28 @@ class Evaluation:
     @property
     def curves(self) -> dict[bool, Curve]:
         """Every sample's, by whether they are realigned."""
-        return self._trace(keep_whole=True).whole
-
-    @property
-    def reduced_curves(self) -> dict[bool, ReducedCurve]:
-        """By whether they are realigned."""
-        return self._trace().reduced
+        return self.trace(keep_whole=True).whole
 
     @property
     def reduced(self) -> ReducedCurve:
-        """With the realigner if there is one."""
-        return self.reduced_curves[self._realigned]
+        """The reduced curves, with the realigner if there is one."""
+        return self.trace().reduced[self._realigned]
 
     @property
     def plain_reduced(self) -> ReducedCurve:
-        return self.reduced_curves[False]
-
-    @property
-    def class_curves(self) -> dict[bool, ClassCurves]:
-        """By whether they are realigned."""
-        return self._trace().by_class
+        return self.trace().reduced[False]
 
     @property
     def by_class(self) -> ClassCurves:
-        """With the realigner if there is one."""
-        return self.class_curves[self._realigned]
+        """The curves of the class scores, with the realigner if there is one."""
+        return self.trace().by_class[self._realigned]
 
     @property
     def plain_by_class(self) -> ClassCurves:
-        return self.class_curves[False]
+        return self.trace().by_class[False]
 
-    @property
-    def fully_corrected(self) -> np.ndarray:
-        """(N,), 1 where the class is right once every concept is rightly corrected."""
-        return self._trace().fully_corrected
-
-    def _trace(self, keep_whole: bool = False) -> Traced:
+    def trace(self, keep_whole: bool = False) -> Traced:
+        """Return the split's pass through the model. It runs once, and again if the whole curves are wanted later."""
         if self._traced is None or (keep_whole and not self._traced.whole):
             self._traced = self._tracer.run(keep_whole)
         return self._traced
@@ -141,7 +127,7 @@ class Evaluation:
         }
 
     def _by_concept(self, formula: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        predicted = self._trace().probabilities
+        predicted = self.trace().probabilities
         truth = self._samples.concepts
         width = max(_RANKED_AT_ONCE // len(truth), 1)
         blocks = [slice(start, start + width) for start in range(0, truth.shape[1], width)]
@@ -150,7 +136,7 @@ class Evaluation:
     @property
     def concept_accuracy_by_sample(self) -> np.ndarray:
         """(N,), the share of a sample's labelled concepts that are predicted rightly."""
-        predicted = self._trace().probabilities
+        predicted = self.trace().probabilities
         truth = self._samples.concepts
         return self._samples.by_chunk(lambda rows: accuracy.accuracy(predicted[rows], rounded(truth[rows]), axis=1))
 
@@ -158,11 +144,6 @@ class Evaluation:
     def class_probabilities(self) -> np.ndarray:
         """(N, classes), before any correction or realignment."""
         return self._samples.by_chunk(self._class_probabilities)
-
-    @property
-    def predicted_classes(self) -> np.ndarray:
-        """(N,), likewise."""
-        return self.plain_by_class.predicted[0].astype(np.int64)
 
     @torch.no_grad()
     def _class_probabilities(self, rows: slice) -> np.ndarray:
@@ -193,5 +174,5 @@ class Evaluation:
     def _embed(self, most: int) -> Tensor:
         samples = self._samples
         if min(most, len(samples)) <= KEPT_EMBEDDINGS:
-            return self._trace().embeddings[:most]
+            return self.trace().embeddings[:most]
         return samples.model.uncorrected(samples.model.encode(samples.features[samples.subsample(most)]))

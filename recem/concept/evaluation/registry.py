@@ -67,123 +67,63 @@ def metric_names(split: str) -> list[str]:
     return [f"{split}.{name}" for name, metric in METRICS.items() if metric.covers(split)]
 
 
-@register_metric(CONCEPT_METRICS["task_accuracy"])
-def _task_accuracy(evaluation: Evaluation) -> float:
-    return evaluation.plain_reduced.first_right.mean()
-
-
-@register_metric(CONCEPT_METRICS["balanced_accuracy"])
-def _balanced_accuracy(evaluation: Evaluation) -> float:
-    return evaluation.plain_by_class.balanced_accuracy.first.mean
-
-
-@register_metric(CONCEPT_METRICS["macro_f1"])
-def _macro_f1(evaluation: Evaluation) -> float:
-    return evaluation.plain_by_class.macro_f1.first.mean
-
-
-@register_metric(CONCEPT_METRICS["task_auc"])
 def _task_auc(evaluation: Evaluation) -> float | None:
-    curves = evaluation.plain_by_class
-    return curves.task_auc.first.mean if len(curves.scored_states) else None
+    by_class = evaluation.plain_by_class
+    return by_class.task_auc.first.mean if len(by_class.scored_states) else None
 
 
-@register_metric(CONCEPT_METRICS["concept_accuracy"])
-def _concept_accuracy(evaluation: Evaluation) -> float:
-    return accuracy.defined_mean(evaluation.concept_scores["accuracy"])
-
-
-@register_metric(CONCEPT_METRICS["concept_auc"])
-def _concept_auc(evaluation: Evaluation) -> float:
-    return accuracy.defined_mean(evaluation.concept_scores["auc"])
-
-
-@register_metric(CONCEPT_METRICS["concept_f1"])
-def _concept_f1(evaluation: Evaluation) -> float:
-    return accuracy.defined_mean(evaluation.concept_scores["f1"])
-
-
-@register_metric(CONCEPT_METRICS["corrected_accuracy"])
-def _corrected_accuracy(evaluation: Evaluation) -> float:
-    return evaluation.fully_corrected.mean()
-
-
-@register_metric(CONCEPT_METRICS["intervention_accuracy"])
-def _intervention_accuracy(evaluation: Evaluation) -> float:
-    return evaluation.reduced.accuracy_height.mean()
-
-
-@register_metric(CONCEPT_METRICS["intervention_balanced_accuracy"])
-def _intervention_balanced_accuracy(evaluation: Evaluation) -> float:
-    return evaluation.by_class.balanced_accuracy.height
-
-
-@register_metric(CONCEPT_METRICS["intervention_macro_f1"])
-def _intervention_macro_f1(evaluation: Evaluation) -> float:
-    return evaluation.by_class.macro_f1.height
-
-
-@register_metric(CONCEPT_METRICS["intervention_task_auc"])
 def _intervention_task_auc(evaluation: Evaluation) -> float | None:
     return evaluation.by_class.task_auc.height if len(evaluation.by_class.scored_states) > 1 else None
 
 
-@register_metric(CONCEPT_METRICS["intervention_loss"])
-def _intervention_loss(evaluation: Evaluation) -> float:
-    return evaluation.reduced.loss_height.mean()
-
-
-@register_metric(CONCEPT_METRICS["plain_intervention_accuracy"])
-def _plain_intervention_accuracy(evaluation: Evaluation) -> float:
-    return evaluation.plain_reduced.accuracy_height.mean()
-
-
-@register_metric(CONCEPT_METRICS["plain_intervention_balanced_accuracy"])
-def _plain_intervention_balanced_accuracy(evaluation: Evaluation) -> float:
-    return evaluation.plain_by_class.balanced_accuracy.height
-
-
-@register_metric(CONCEPT_METRICS["plain_intervention_loss"])
-def _plain_intervention_loss(evaluation: Evaluation) -> float:
-    return evaluation.plain_reduced.loss_height.mean()
-
-
-@register_metric(CONCEPT_METRICS["accuracy_area"])
-def _accuracy_area(evaluation: Evaluation) -> float:
-    return 100 * float(curves.area(evaluation.reduced.mean.right))
-
-
-@register_metric(CONCEPT_METRICS["loss_area"])
-def _loss_area(evaluation: Evaluation) -> float:
-    return float(curves.area(evaluation.reduced.mean_weighted_concept_loss))
-
-
-@register_metric(CONCEPT_METRICS["corrections_needed"])
 def _corrections_needed(evaluation: Evaluation) -> float:
     return curves.corrections_needed(evaluation.reduced.mean.right, evaluation.settings.intervention.target)
 
 
-@register_metric(CONCEPT_METRICS["cas"], costly=True, splits="unshifted")
 def _cas(evaluation: Evaluation) -> float:
     most = evaluation.settings.metrics.samples or representation.MOST_SAMPLES
     return representation.cas(*evaluation.embeddings(min(most, representation.MOST_SAMPLES)))
 
 
-@register_metric(CONCEPT_METRICS["ois"], costly=True, splits="unshifted")
 def _ois(evaluation: Evaluation) -> float:
-    """More samples than CAS: it holds out only a fifth of them, and its cost does not grow with their square."""
+    # More samples than CAS: it holds out only a fifth of them, and its cost does not grow with their square.
     most = 4 * evaluation.settings.metrics.samples or representation.MOST_SAMPLES
     return representation.ois(*evaluation.embeddings(min(most, representation.MOST_SAMPLES)))
 
 
-@register_metric(CONCEPT_METRICS["sample_similarity"])
-def _sample_similarity(evaluation: Evaluation) -> SupportsFloat | None:
-    return evaluation.cosines["sample"].mean() if "sample" in evaluation.cosines else None
+def _mean_cosine(evaluation: Evaluation, across: str) -> SupportsFloat | None:
+    return evaluation.cosines[across].mean() if across in evaluation.cosines else None
 
 
-@register_metric(CONCEPT_METRICS["background_similarity"], splits="shifted")
-def _background_similarity(evaluation: Evaluation) -> SupportsFloat | None:
-    return evaluation.cosines["background"].mean() if "background" in evaluation.cosines else None
+_FORMULAS: dict[str, Formula] = {
+    "task_accuracy": lambda evaluation: evaluation.plain_reduced.first_right.mean(),
+    "balanced_accuracy": lambda evaluation: evaluation.plain_by_class.balanced_accuracy.first.mean,
+    "macro_f1": lambda evaluation: evaluation.plain_by_class.macro_f1.first.mean,
+    "task_auc": _task_auc,
+    "concept_accuracy": lambda evaluation: accuracy.defined_mean(evaluation.concept_scores["accuracy"]),
+    "concept_auc": lambda evaluation: accuracy.defined_mean(evaluation.concept_scores["auc"]),
+    "concept_f1": lambda evaluation: accuracy.defined_mean(evaluation.concept_scores["f1"]),
+    "corrected_accuracy": lambda evaluation: evaluation.trace().fully_corrected.mean(),
+    "intervention_accuracy": lambda evaluation: evaluation.reduced.accuracy_height.mean(),
+    "intervention_balanced_accuracy": lambda evaluation: evaluation.by_class.balanced_accuracy.height,
+    "intervention_macro_f1": lambda evaluation: evaluation.by_class.macro_f1.height,
+    "intervention_task_auc": _intervention_task_auc,
+    "intervention_loss": lambda evaluation: evaluation.reduced.loss_height.mean(),
+    "plain_intervention_accuracy": lambda evaluation: evaluation.plain_reduced.accuracy_height.mean(),
+    "plain_intervention_balanced_accuracy": lambda evaluation: evaluation.plain_by_class.balanced_accuracy.height,
+    "plain_intervention_loss": lambda evaluation: evaluation.plain_reduced.loss_height.mean(),
+    "accuracy_area": lambda evaluation: 100 * float(curves.area(evaluation.reduced.mean.right)),
+    "loss_area": lambda evaluation: float(curves.area(evaluation.reduced.mean_weighted_concept_loss)),
+    "corrections_needed": _corrections_needed,
+    "cas": _cas,
+    "ois": _ois,
+    "sample_similarity": lambda evaluation: _mean_cosine(evaluation, "sample"),
+    "background_similarity": lambda evaluation: _mean_cosine(evaluation, "background"),
+}
+_COSTLY = ("cas", "ois")
+_SPLITS: dict[str, Splits] = {"cas": "unshifted", "ois": "unshifted", "background_similarity": "shifted"}
 
-
-METRICS.mark_built_in()
+METRICS.built_in = {
+    name: RegisteredMetric(declaration, _FORMULAS[name], costly=name in _COSTLY, splits=_SPLITS.get(name, "all"))
+    for name, declaration in CONCEPT_METRICS.items()
+}

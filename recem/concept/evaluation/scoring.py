@@ -62,7 +62,7 @@ def _scores(evaluation: Evaluation, with_costly: bool) -> dict[str, float]:
 
 
 def _add_curves(evaluation: Evaluation, outcome: Outcome) -> None:
-    for realigned, reduced in evaluation.reduced_curves.items():
+    for realigned, reduced in evaluation.trace().reduced.items():
         curve = reduced.mean
         steps = len(curve.right)
         outcome.add(
@@ -75,21 +75,21 @@ def _add_curves(evaluation: Evaluation, outcome: Outcome) -> None:
             loss=curve.loss / evaluation.labelled_per_sample,
             weighted_loss=curve.weighted_loss / evaluation.labelled_per_sample,
             worst_error=curve.worst_error,
-            **{name: getattr(evaluation.class_curves[realigned], name).values for name in CLASS_SCORES},
+            **{name: getattr(evaluation.trace().by_class[realigned], name).values for name in CLASS_SCORES},
         )
 
 
 def _add_details(evaluation: Evaluation, concept_names: list[str], outcome: Outcome) -> None:
     split = evaluation.split
-    count = len(evaluation.fully_corrected)
+    fully_corrected = evaluation.trace().fully_corrected
     outcome.add(
         "samples",
-        count,
+        len(fully_corrected),
         split=split,
-        sample=np.arange(count),
+        sample=np.arange(len(fully_corrected)),
         task_accuracy=evaluation.plain_reduced.first_right,
         concept_accuracy=evaluation.concept_accuracy_by_sample,
-        corrected_accuracy=evaluation.fully_corrected,
+        corrected_accuracy=fully_corrected,
         intervention_accuracy=evaluation.reduced.accuracy_height,
         intervention_loss=evaluation.reduced.loss_height,
         **{name: getattr(evaluation.plain_by_class, name).first.per_sample for name in CLASS_SCORES},
@@ -105,7 +105,7 @@ def _add_details(evaluation: Evaluation, concept_names: list[str], outcome: Outc
 def _add_classes(evaluation: Evaluation, labels: np.ndarray, names: list[str], outcome: Outcome) -> None:
     """Before any correction."""
     curves = evaluation.plain_by_class
-    predicted = evaluation.predicted_classes
+    predicted = curves.predicted[0].astype(np.int64)
     outcome.add(
         "classes",
         len(names),
@@ -124,6 +124,6 @@ def _add_classes(evaluation: Evaluation, labels: np.ndarray, names: list[str], o
 
 def _class_facts(evaluation: Evaluation, labels: np.ndarray) -> dict[str, int | float]:
     """What shows a model that only guesses: how many classes it ever names, and what the commonest would score."""
-    predicted = np.unique(evaluation.predicted_classes)
+    predicted = np.unique(evaluation.plain_by_class.predicted[0])
     counts = np.bincount(labels)
     return {"classes_predicted": len(predicted), "majority_share": float(counts.max() / counts.sum())}

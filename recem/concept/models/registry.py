@@ -16,6 +16,17 @@ from recem.errors import InputError
 Model = TypeVar("Model", bound=type[ConceptModel])
 
 MODELS: Registry[type[ConceptModel]] = Registry("model.kind")
+MODELS.built_in = {
+    "recem": RECEM,
+    "cem": CEM,
+    "intcem": IntCEM,
+    "cbm_fuzzy": FuzzyCBM,
+    "cbm_bool": BoolCBM,
+    "cbm_sequential": SequentialCBM,
+    "cbm_independent": IndependentCBM,
+    "probcbm": ProbCBM,
+    "coop_cbm": CoopCBM,
+}
 
 
 def register_model(kind: str) -> Callable[[Model], Model]:
@@ -38,15 +49,3 @@ def register_model(kind: str) -> Callable[[Model], Model]:
         return model
 
     return register
-
-
-register_model("recem")(RECEM)
-register_model("cem")(CEM)
-register_model("intcem")(IntCEM)
-register_model("cbm_fuzzy")(FuzzyCBM)
-register_model("cbm_bool")(BoolCBM)
-register_model("cbm_sequential")(SequentialCBM)
-register_model("cbm_independent")(IndependentCBM)
-register_model("probcbm")(ProbCBM)
-register_model("coop_cbm")(CoopCBM)
-MODELS.mark_built_in()
