@@ -38,9 +38,17 @@ def paper_preset(dataset: str, variant: str = "") -> dict[str, Value]:
         "metrics.samples": 0,
     }
     if dataset == "celeba":
-        preset |= {"backbone.image_size": 64, "backbone.transform": "paper_celeba", "backbone.augment": False}
-        preset |= {"train.lr": 0.005, "train.head_lr": 0.005, "train.epochs": 200}
-        preset |= {"train.batch_size": 512, "realigner.batch_size": 512, "loss.rollout": 5.0}
+        preset |= {
+            "backbone.image_size": 64,
+            "backbone.transform": "paper_celeba",
+            "backbone.augment": False,
+            "train.lr": 0.005,
+            "train.head_lr": 0.005,
+            "train.epochs": 200,
+            "train.batch_size": 512,
+            "realigner.batch_size": 512,
+            "loss.rollout": 5.0,
+        }
         if variant == _REALIGNMENT_VARIANT:
             preset |= {"train.epochs": 500, "model.imbalance": True}
     return preset

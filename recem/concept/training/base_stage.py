@@ -178,16 +178,14 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
         zero=options.zero,
         backbone_lr=settings.backbone.lr,
     )
-    objective = Objective(model, None, dist)
-    if finetuning:
-        objective = Objective(model, finetuning.network, dist, finetuning.cut)
+    backbone, cut = (finetuning.network, finetuning.cut) if finetuning else (None, None)
     first_kept = 1
     if values.get("train.keep") == "after_warmup":
         first_kept = math.ceil(round(settings.beta.warmup * epochs, 6))
     return Task(
         stage=stage,
         key=f"{base.key}-{stage}",
-        module=objective,
+        module=Objective(model, backbone, dist, cut),
         batches=batches,
         validate=validate,
         optimization=optimization,

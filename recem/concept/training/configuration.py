@@ -13,11 +13,10 @@ _MODEL_SECTIONS = ("model.", "loss.", "beta.")
 
 def custom_defaults() -> dict[str, Value]:
     """The settings that users' models, realigners and policies declare."""
-    found: dict[str, Value] = {}
-    for registry in (POLICIES, REALIGNERS, MODELS):
-        for entry in registry.own.values():
-            found |= _custom(entry.defaults)
-    return found
+    defaults: dict[str, Value] = {}
+    for entry in (*POLICIES.own.values(), *REALIGNERS.own.values(), *MODELS.own.values()):
+        defaults |= entry.defaults
+    return _custom(defaults)
 
 
 def _custom(values: Values) -> dict[str, Value]:
@@ -128,21 +127,23 @@ def _realigner_settings(settings: Settings) -> set[str]:
     return own if trains_jointly(settings) else own | set(POLICIES[training_policy(settings)].defaults)
 
 
+def _active_among(settings: Settings, sections: tuple[str, ...], names: set[str]) -> dict[str, Value]:
+    return {name: value for name, value in active(settings).items() if name.startswith(sections) or name in names}
+
+
 def base_values(settings: Settings) -> dict[str, Value]:
     """The active settings that bear on the base model."""
     extra = MODELS[settings.model.kind].uses(settings) | model_settings(settings)
     if trains_jointly(settings):
         extra |= ARCHITECTURE | {"realigner.kind", "realigner.fit_on"} | _realigner_settings(settings)
-    sections = (*_MODEL_SECTIONS, "train.", "backbone.")
-    values = active(settings)
+    values = _active_among(settings, (*_MODEL_SECTIONS, "train.", "backbone."), extra)
     del values["train.checkpoint_seconds"]
-    return {name: value for name, value in values.items() if name.startswith(sections) or name in extra}
+    return values
 
 
 def policy_values(settings: Settings) -> dict[str, Value]:
     """The active settings that bear on the corrections, beyond the base model and without a realigner."""
-    own = _policy_settings(settings)
-    return {name: value for name, value in active(settings).items() if name.startswith("intervention.") or name in own}
+    return _active_among(settings, ("intervention.",), _policy_settings(settings))
 
 
 def training_policy(settings: Settings) -> str:
@@ -151,8 +152,7 @@ def training_policy(settings: Settings) -> str:
 
 def realigner_values(settings: Settings) -> dict[str, Value]:
     """What bears on a post-hoc realigner, beyond its base model."""
-    own = _realigner_settings(settings)
-    values = {name: value for name, value in active(settings).items() if name.startswith("realigner.") or name in own}
+    values = _active_among(settings, ("realigner.",), _realigner_settings(settings))
     return values | {"realigner.policy": training_policy(settings), "unit": settings.intervention.unit}
 
 

@@ -48,6 +48,8 @@ class FineTuning:
         network = backbone.build()
         end = last_frozen_module(network, backbone.name, options.blocks)
         self.cut: Cut | None = find_cut(network, end, options.image_size) if end else None
+        self._starts_at_cut = self.cut is not None and self.cut.shape is not None
+        self._at_once = min(_EVALUATION_PIXELS // options.image_size**2 + 1, 256)
         with torch.no_grad():
             self.width: int = network(torch.zeros(1, 3, options.image_size, options.image_size)).shape[1]
         self.network = network.to(dist.device)
@@ -79,14 +81,6 @@ class FineTuning:
             features.append(self._dist.gather(encoded, own, len(batch)))
             self._files.on_progress()
         return torch.cat(features)
-
-    @property
-    def _starts_at_cut(self) -> bool:
-        return self.cut is not None and self.cut.shape is not None
-
-    @property
-    def _at_once(self) -> int:
-        return min(_EVALUATION_PIXELS // self._options.image_size**2 + 1, 256)
 
     def _finish(self, share: Tensor) -> Tensor:
         return self.cut.after(self.network, share) if self.cut and self._starts_at_cut else self.network(share)

@@ -14,7 +14,7 @@ from recem.concept.interventions.policies import POLICIES, Case
 from recem.concept.interventions.realigners import Memory, Realigner, build_realigner
 from recem.concept.interventions.rollout import Trajectory, rollout
 from recem.concept.metrics.curves import concept_losses
-from recem.concept.models.base import Batch, ConceptModel, Encoding
+from recem.concept.models.base import Batch, ConceptModel
 from recem.concept.settings import Realigner as RealignerSettings
 from recem.concept.settings import Settings
 from recem.concept.training.base_stage import Base, train_base
@@ -51,10 +51,13 @@ class Samples:
         return Samples(base.model, features, base.probabilities_of(split, features), truth, membership)
 
     def case(self, rows: Tensor | slice) -> Case:
-        def encode() -> Encoding:
-            return self.model.encode(self.features[rows])
-
-        return Case(self.probabilities[rows], self.truth.take(rows), self.membership, self.model, encode)
+        return Case(
+            self.probabilities[rows],
+            self.truth.take(rows),
+            self.membership,
+            self.model,
+            encode=lambda: self.model.encode(self.features[rows]),
+        )
 
     def at_once(self, per_concept: int = 0) -> int:
         """``samples_at_once`` for trajectories that correct one group a step."""

@@ -19,9 +19,9 @@ from recem.concept.settings import Settings, parse_complete
 from recem.concept.training.configuration import base_values, realigner_values, resolve
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.inputs import Inputs, pixels_needed, prepare
-from recem.concept.workload.trial import ConceptTrial
+from recem.concept.workload.trial import ConceptTrial, with_precision_for
 from recem.config.space import Point
-from recem.runtime.devices import CPU, fast_precision, local_device
+from recem.runtime.devices import CPU, local_device
 from recem.runtime.machine import usable_cpus
 from recem.search.planning.plan import Plan
 from recem.search.protocols import Slot
@@ -106,10 +106,7 @@ class _Timer:
         self.dist = DistContext(local_device() if slot.device != "cpu" else CPU, slot.threads)
         self.scratch = scratch
         self.workers = slot.size if settings.backbone.finetune else 1
-        precision: str = settings.train.precision
-        if precision == "auto":
-            precision = fast_precision(self.dist.device.type == "cuda")
-        self.settings = resolve(settings.flat() | {"train.precision": precision, "train.engine": "torch"})
+        self.settings = with_precision_for(self.dist.device, resolve(settings.flat() | {"train.engine": "torch"}))
         self.folds = settings.realigner.folds - 1 if settings.realigner.fit_on == "folds" else 0
         short: Point = dict.fromkeys(("train.epochs", "train.head_epochs", "realigner.epochs"), 2)
         short |= {"train.accumulation": 1} | ({"realigner.fit_on": "train"} if self.folds else {})

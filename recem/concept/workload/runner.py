@@ -3,7 +3,6 @@
 import inspect
 import os
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from recem.concept.registry import Registry, own_entries
 from recem.concept.settings import parse_complete
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.inputs import Inputs
+from recem.concept.training.loop import Epoch
 from recem.concept.workload.custom_settings import CustomSettingsCheck, WatchedSettings
 from recem.concept.workload.trial import ConceptTrial
 from recem.records import Outcome
@@ -29,19 +29,21 @@ REGISTRIES: list[Registry[Any]] = [MODELS, REALIGNERS, POLICIES, METRICS]
 
 def registered_code() -> dict[str, object]:
     """The user's classes and functions that trials may run, by what they are."""
-    found: dict[str, object] = {}
-    found |= {f"the model {name!r}": model for name, model in MODELS.own.items()}
-    found |= {f"the realigner {name!r}": realigner for name, realigner in REALIGNERS.own.items()}
-    found |= {f"the policy {name!r}": policy for name, policy in POLICIES.own.items()}
-    found |= {f"the metric {name!r}": metric.definition for name, metric in METRICS.own.items()}
-    return found
+    return {
+        **{f"the model {name!r}": model for name, model in MODELS.own.items()},
+        **{f"the realigner {name!r}": realigner for name, realigner in REALIGNERS.own.items()},
+        **{f"the policy {name!r}": policy for name, policy in POLICIES.own.items()},
+        **{f"the metric {name!r}": metric.definition for name, metric in METRICS.own.items()},
+    }
 
 
 def registering_files(script: str | None) -> list[str]:
     """Return the files that ``recem train`` must import to know what the user has registered."""
     definitions = [getattr(entry, "definition", entry) for entry in own_entries()]
-    files = [script or getattr(inspect.getmodule(definition), "__file__", None) for definition in definitions]
-    return list(dict.fromkeys(script or os.path.relpath(file) for file in files if file))
+    if script and definitions:
+        return [script]
+    files = [getattr(inspect.getmodule(definition), "__file__", None) for definition in definitions]
+    return list(dict.fromkeys(os.path.relpath(file) for file in files if file))
 
 
 class ConceptRunner:
@@ -71,13 +73,14 @@ class ConceptRunner:
         trial.context.on_step = context.on_step
         trial.context.copy_images = context.copy_images
         ladder = Ladder(spec.bars)
-        pruned = False
+
+        def stops_after(epoch: Epoch) -> bool:
+            if epoch.stage == "labels" or spec.bars is None:
+                return False
+            return dist.run_on_rank0(lambda: ladder.stops_at(epoch.progress, epoch.monitor))
+
         with closing(trial.steps()) as epochs:
-            for epoch in epochs:
-                if epoch.stage != "labels" and spec.bars is not None:
-                    pruned = dist.run_on_rank0(partial(ladder.stops_at, epoch.progress, epoch.monitor))
-                if pruned:
-                    break
+            pruned = any(stops_after(epoch) for epoch in epochs)
         outcome = trial.outcome()
         outcome.facts |= self.provenance.facts()
         outcome.rungs = ladder.monitors

@@ -106,10 +106,7 @@ def local_trial(
     device = local_device()
     if warning := unseen_gpu_warning():
         notify(f"Warning: {warning}")
-    settings = resolve(chosen, dataset.defaults)
-    if settings.train.precision == "auto":
-        precision = fast_precision(device.type == "cuda")
-        settings = resolve({**chosen, "train.precision": precision}, dataset.defaults)
+    settings = with_precision_for(device, resolve(chosen, dataset.defaults))
     check_fits(settings, len(dataset.splits["train"]), 1)
     read = active(settings).keys() - ({"train.zero"} if engine_name(settings, 1) == "torch" else set())
     if idle := [name for name in chosen if name not in read and not name.startswith("data.")]:
@@ -118,6 +115,13 @@ def local_trial(
     dist = DistContext(device, threads or (usable_cpus() if settings.backbone.finetune else 1))
     cache = OptionalCache.of("stages", notify)
     return ConceptTrial(settings, seed, prepare(dataset, settings), dist, cache, final=True, user_code=user_code)
+
+
+def with_precision_for(device: torch.device, settings: Settings) -> Settings:
+    """Return the settings with ``train.precision=auto`` decided for a device of this machine."""
+    if settings.train.precision != "auto":
+        return settings
+    return resolve(settings.flat() | {"train.precision": fast_precision(device.type == "cuda")})
 
 
 def check_fits(settings: Settings, samples: int, workers: int) -> None:

@@ -77,16 +77,14 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
             check_fits(_settings(configuration), len(self.dataset.splits["train"]), self._options.workers)
         if not _finetunes(known):
             return Needs(whole_gpu=False, uses_torch=True)
-        options = {settings.backbone for settings in map(_settings, known) if settings.backbone.finetune}
-        needed = [pixels for own in options for pixels in pixels_needed(self.dataset.splits, own).values()]
+        backbones = {settings.backbone for settings in map(_settings, known) if settings.backbone.finetune}
+        needed = [pixels for backbone in backbones for pixels in pixels_needed(self.dataset.splits, backbone).values()]
         if all(fits(*pixels.shape) for pixels in needed):  # nodes copy the driver's cache
             return Needs(whole_gpu=True, uses_torch=True)
-        listed = [split.inputs for split in self.dataset.splits.values() if isinstance(split.inputs, list)]
-        return Needs(
-            whole_gpu=True,
-            uses_torch=True,
-            files=[file for inputs in listed for file in inputs if isinstance(file, Path)],
+        pictures = chain.from_iterable(
+            split.inputs for split in self.dataset.splits.values() if isinstance(split.inputs, list)
         )
+        return Needs(whole_gpu=True, uses_torch=True, files=[file for file in pictures if isinstance(file, Path)])
 
     def settle(
         self, study: ConceptDeclaration, known: Sequence[Configuration], machines: Machines
