@@ -24,9 +24,9 @@ class Inherited(Frozen):
     """The defaults as they stood when a study began, so that a later release's do not reach it."""
 
     defaults: Point
-    """The general ones, under the data set's."""
+    """The general defaults, under the data set's."""
     by_model: dict[str, Point]
-    """Each kind of model's own."""
+    """Each kind of model's own defaults."""
 
     def kind(self, chosen: Point) -> str:
         return str(chosen.get("model.kind", self.defaults["model.kind"]))
@@ -47,7 +47,7 @@ class DataFacts(Frozen):
     backbone: dict[str, str] | None = None
     """The ``name`` of the defaults' backbone, and a hash of its ``weights``."""
     backbones: dict[str, str] = Field(default_factory=dict)
-    """That hash for each name that the trials use."""
+    """The hash of the weights of each backbone that the trials use, by its name."""
     balance: ClassBalance | None = None
     notes: list[str] = Field(default_factory=list)
     soft_concepts: int = 0
@@ -85,7 +85,7 @@ class ConceptDeclaration(Declaration):
     keeps_space: bool = False
     """Whether a setting that its file has come to search or fix is left out, since recem ships that file."""
     train_command: list[Location]
-    """What trains on the same data, less the settings."""
+    """The command that trains on the same data, less the settings."""
 
     @property
     def default_out(self) -> str:
@@ -117,8 +117,8 @@ class ConceptDeclaration(Declaration):
     def spelled_out(self, point: Point) -> Point:
         """Return what today's ``recem train`` must be told, to train a configuration as this study does."""
         values = self.values(point)
-        told = {name: values[name] for name in self.outdated} | self.chosen(point)
-        return {name: value for name, value in told.items() if name not in self.retired}
+        explicit = {name: values[name] for name in self.outdated} | self.chosen(point)
+        return {name: value for name, value in explicit.items() if name not in self.retired}
 
     def needed_to_carry_over(self) -> Point:
         return {
@@ -154,9 +154,10 @@ class ConceptDeclaration(Declaration):
     def unlike(self, old: Self) -> str | None:
         if old.data.fingerprint != self.data.fingerprint:
             return "ran on other data"
-        then, now = old.data.weights, self.data.weights
-        shared = then.keys() & now.keys()
-        if then and now and (not shared or any(then[name] != now[name] for name in shared)):
+        old_weights, weights = old.data.weights, self.data.weights
+        shared = old_weights.keys() & weights.keys()
+        is_alike = shared and all(old_weights[name] == weights[name] for name in shared)
+        if old_weights and weights and not is_alike:
             return "used another backbone"
         return None
 
@@ -169,7 +170,7 @@ class ConceptDeclaration(Declaration):
         return True
 
     def are_rivals(self, first: str, second: str) -> bool:
-        """A configuration that is scored under another intervention protocol is no rival."""
+        """Return whether two configurations are scored under the same intervention protocol, as rivals must be."""
         ours, theirs = (self.defaults | self.compare.get(label, {}) for label in (first, second))
         return all(ours[name] == theirs.get(name) for name in ours if name.startswith("intervention."))
 

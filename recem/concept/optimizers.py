@@ -12,11 +12,11 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 Group = dict[str, Any]
-"""``params`` and their ``lr``."""
+"""A group of ``params``, with their ``lr``."""
 
 
 class FusedOptimizer:
-    """It steps as the classes do with their other defaults, and keeps its state under the same names."""
+    """An optimizer that steps as torch's do with their other defaults, and keeps its state under the same names."""
 
     def __init__(self, kind: str, groups: list[Group], weight_decay: float, momentum: float) -> None:
         self.param_groups = groups
@@ -38,19 +38,19 @@ class FusedOptimizer:
                 parameter.grad = None
 
     def _sgd(self, parameters: list[Tensor], gradients: list[Tensor], lr: float) -> None:
-        buffers = self._kept("momentum_buffer", parameters) if self._momentum else []
+        buffers = self._state_tensors("momentum_buffer", parameters) if self._momentum else []
         options = {"lr": lr, "momentum": self._momentum, "dampening": 0, "nesterov": False}
         sgd(parameters, gradients, buffers, **options, **self._shared)  # type: ignore[arg-type]
 
     def _adam(self, parameters: list[Tensor], gradients: list[Tensor], lr: float) -> None:
-        moments = [self._kept(name, parameters) for name in ("exp_avg", "exp_avg_sq")]
+        moments = [self._state_tensors(name, parameters) for name in ("exp_avg", "exp_avg_sq")]
         options: dict[str, Any] = {"lr": lr, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
         options["decoupled_weight_decay"] = self._kind == "adamw"
-        steps = self._kept("step", parameters)
+        steps = self._state_tensors("step", parameters)
         adam(parameters, gradients, moments[0], moments[1], [], steps, **options, **self._shared)
 
-    def _kept(self, name: str, parameters: list[Tensor]) -> list[Tensor]:
-        """Each begins at zero."""
+    def _state_tensors(self, name: str, parameters: list[Tensor]) -> list[Tensor]:
+        """Return each parameter's state of this name, which begins at zero."""
         for parameter in parameters:
             if name not in self.state[parameter]:
                 self.state[parameter][name] = parameter.new_zeros(()) if name == "step" else torch.zeros_like(parameter)

@@ -1,4 +1,4 @@
-"""``--preset paper``."""
+"""The settings that ``--preset paper`` stands for."""
 
 from recem.config.space import Value
 
@@ -6,7 +6,7 @@ _REALIGNMENT_VARIANT = "eight"
 
 
 def paper_preset(dataset: str, variant: str = "") -> dict[str, Value]:
-    """The papers' training settings, as their authors' configurations give them. ``variant`` is CelebA's."""
+    """Return the papers' training settings, as their authors' configurations give them. ``variant`` is CelebA's."""
     preset: dict[str, Value] = {
         "backbone.name": "resnet34.tv_in1k",
         "backbone.finetune": True,
@@ -55,7 +55,7 @@ def paper_preset(dataset: str, variant: str = "") -> dict[str, Value]:
 
 
 def paper_preset_by_model(dataset: str, variant: str = "") -> dict[str, dict[str, Value]]:
-    """Where the authors train one kind of model otherwise than ``paper_preset`` says."""
+    """Return the settings in which the authors train one kind of model otherwise than ``paper_preset`` says."""
     if dataset == "awa2":
         return {"intcem": {"train.lr": 0.0001}}
     if dataset == "celeba" and variant == _REALIGNMENT_VARIANT:

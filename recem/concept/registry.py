@@ -10,18 +10,19 @@ _REGISTRIES: "list[Registry[Any]]" = []
 
 
 def own_entries() -> list[Any]:
-    """All that the user has registered, of every kind."""
+    """Return all that the user has registered, of every kind."""
     return [entry for registry in _REGISTRIES for entry in registry.own.values()]
 
 
 class Registry(Mapping[str, T]):
+    """The built-in and the user's entries of one kind. ``reserved`` words mean something else in the same setting."""
+
     def __init__(self, what: str, reserved: Sequence[str] = ()) -> None:
-        """``reserved`` are the words that mean something else in the same setting."""
         self.what = what
         self.reserved = reserved
         self.built_in: dict[str, T] = {}
         self.own: dict[str, T] = {}
-        """The user's. One may replace another of its name, as when a notebook's cell runs again."""
+        """The user's entries. One may replace another of its name, as when a notebook's cell runs again."""
         _REGISTRIES.append(self)
 
     def check_name(self, name: str) -> None:
@@ -35,7 +36,7 @@ class Registry(Mapping[str, T]):
         self.own[name] = entry
 
     def mark_built_in(self) -> None:
-        """What has been registered so far is recem's own, and cannot be replaced."""
+        """Mark what has been registered so far as recem's own, which cannot be replaced."""
         self.built_in |= self.own
         self.own = {}
 

@@ -309,7 +309,7 @@ class Settings(_Section):
     """The settings that a user's model, realigner or policy declares, as ``custom.NAME``."""
 
     def flat(self) -> dict[str, Value]:
-        return {f"{s}.{key}": value for s, part in self.model_dump().items() for key, value in part.items()}
+        return {f"{section}.{key}": value for section, part in self.model_dump().items() for key, value in part.items()}
 
 
 DEFAULTS = Settings().flat()
@@ -327,15 +327,15 @@ def without_effect(settings: Settings, parts: Parts) -> set[str]:
     return {name for name, meaning in _MEANINGS.items() if not meaning.when(settings, parts)}
 
 
-def parse(values: Values, own: Values | None = None) -> Settings:
-    """Settings from dotted names; text is converted. ``own`` has the ``custom.*`` names and defaults."""
-    known = {**DEFAULTS, **(own or {})}
+def parse(values: Values, custom: Values | None = None) -> Settings:
+    """Build settings from dotted names, converting text. ``custom`` has the ``custom.*`` names and defaults."""
+    known = {**DEFAULTS, **(custom or {})}
     nested: dict[str, dict[str, Value]] = {}
-    for name, value in {**(own or {}), **values}.items():
+    for name, value in {**(custom or {}), **values}.items():
         if name not in known:
             raise unknown("setting", name, known)
         section, _, key = name.partition(".")
-        nested.setdefault(section, {})[key] = _own(name, value, known) if section == "custom" else value
+        nested.setdefault(section, {})[key] = _typed_custom(name, value, known) if section == "custom" else value
     try:
         return Settings.model_validate(nested)
     except ValidationError as error:
@@ -345,18 +345,18 @@ def parse(values: Values, own: Values | None = None) -> Settings:
 
 
 def with_implied(chosen: Values) -> Point:
-    """Whoever asks for some blocks to be trained asks for fine-tuning, unless they say otherwise."""
+    """Add fine-tuning where some blocks are to be trained, unless the user says otherwise."""
     if "backbone.blocks" in chosen and parse({"backbone.blocks": chosen["backbone.blocks"]}).backbone.blocks:
         return {"backbone.finetune": True, **chosen}
     return dict(chosen)
 
 
 def parse_complete(values: Values) -> Settings:
-    """The inverse of ``Settings.flat``. It needs none of the user's declarations."""
+    """Rebuild settings from ``Settings.flat``. It needs none of the user's declarations."""
     return parse(values, {name: value for name, value in values.items() if name.startswith("custom.")})
 
 
-def _own(name: str, value: Value, known: Values) -> Value:
+def _typed_custom(name: str, value: Value, known: Values) -> Value:
     try:
         return TypeAdapter(type(known[name]), config=_Section.model_config).validate_python(value)
     except ValidationError as error:

@@ -16,11 +16,11 @@ _MOST_AUC_STATES = 12
 
 class ScoreCurve(NamedTuple):
     first: ByClass
-    """Before any correction."""
+    """The scores before any correction."""
     values: np.ndarray
-    """(T + 1,)"""
+    """The (T + 1,) mean scores after each number of corrections."""
     height_per_sample: np.ndarray
-    """(N,), whose mean is the curve's mean height."""
+    """The (N,) values whose mean is the curve's mean height."""
 
     @property
     def height(self) -> float:
@@ -28,18 +28,21 @@ class ScoreCurve(NamedTuple):
 
 
 def auc_states(class_count: int, states: int, at_start: bool, along_curve: bool) -> np.ndarray:
-    """An AUC needs every sample's score for every class, so it is computed in few states, or in none."""
+    """Return the states in which the task AUC is computed.
+
+    It needs every sample's score for every class, so they are few, or none.
+    """
     if along_curve and class_count <= MOST_CLASSES_FOR_AUC_CURVE:
         return np.linspace(0, states - 1, min(states, _MOST_AUC_STATES)).round().astype(int)
     return np.zeros(1 if at_start and class_count <= MOST_CLASSES_FOR_AUC else 0, int)
 
 
 class ClassCurves:
-    """Filled a chunk of samples at a time.
+    """The class predictions along a split's intervention curves, filled a chunk of samples at a time.
 
     Attributes:
         predicted: (T + 1, N) classes.
-        log_chances: (len(scored_states), N, M)
+        log_chances: (len(scored_states), N, M) log-probabilities of the classes.
     """
 
     def __init__(self, labels: np.ndarray, class_count: int, states: int, scored_states: np.ndarray) -> None:
@@ -50,7 +53,7 @@ class ClassCurves:
         self.log_chances = np.empty((len(scored_states), len(labels), class_count), np.float32)
 
     def add(self, rows: slice, predicted: np.ndarray, log_chances: np.ndarray) -> None:
-        """Both have the samples first."""
+        """Add a chunk of samples. Both arrays have the samples first."""
         self.predicted[:, rows] = predicted.T
         self.log_chances[:, rows] = log_chances.swapaxes(0, 1)
 
@@ -64,26 +67,26 @@ class ClassCurves:
 
     @cached_property
     def task_auc(self) -> ScoreCurve:
-        """NaN where it is not computed, but for the states between two in which it is."""
+        """The task AUC, interpolated between the states in which it is computed, and NaN beyond them."""
         if not len(self.scored_states):
             unscored = ByClass(np.full(self._class_count, np.nan), np.full(len(self._labels), np.nan))
             return self._curve(np.zeros(1, int), lambda _: unscored)
         return self._curve(self.scored_states, lambda index: classes.auc(self._labels, self.log_chances[index]))
 
     def _of_predictions(self, formula: Callable[[np.ndarray, np.ndarray, int], ByClass]) -> ScoreCurve:
-        every = np.arange(len(self.predicted))
-        return self._curve(every, lambda state: formula(self._labels, self.predicted[state], self._class_count))
+        all_states = np.arange(len(self.predicted))
+        return self._curve(all_states, lambda state: formula(self._labels, self.predicted[state], self._class_count))
 
     def _curve(self, states: np.ndarray, score: Callable[[int], ByClass]) -> ScoreCurve:
-        """``score`` takes a position in ``states``."""
-        every = np.arange(len(self.predicted))
+        """Build a curve from the scores in ``states``. ``score`` takes a position among them."""
+        all_states = np.arange(len(self.predicted))
         first = score(0)
         means = []
         per_sample = np.zeros(len(self._labels))
         gaps = np.diff(states) if len(states) > 1 else np.full(1, np.nan)
-        trapezoid_weights = np.convolve(gaps, [0.5, 0.5]) / every[-1]
+        trapezoid_weights = np.convolve(gaps, [0.5, 0.5]) / all_states[-1]
         for index in range(len(states)):
-            found = score(index) if index else first
-            means.append(found.mean)
-            per_sample += trapezoid_weights[index] * found.per_sample
-        return ScoreCurve(first, np.interp(every, states, means, right=np.nan), per_sample)
+            state_score = score(index) if index else first
+            means.append(state_score.mean)
+            per_sample += trapezoid_weights[index] * state_score.per_sample
+        return ScoreCurve(first, np.interp(all_states, states, means, right=np.nan), per_sample)

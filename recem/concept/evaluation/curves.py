@@ -22,7 +22,7 @@ _WORST = 10
 
 
 class Curve(NamedTuple):
-    """After each of 0 to T corrections: (N, T + 1) for single samples, and (T + 1,) for their mean."""
+    """The values after each of 0 to T corrections: (N, T + 1) for single samples, and (T + 1,) for their mean."""
 
     right: np.ndarray
     loss: np.ndarray
@@ -62,12 +62,12 @@ class ReducedCurve:
 
     @property
     def mean_weighted_concept_loss(self) -> np.ndarray:
-        """(T + 1,), per labelled concept."""
+        """The (T + 1,) mean weighted loss per labelled concept."""
         return self._weighted_per_concept / len(self.first_right)
 
 
 def _running_sum(total: np.ndarray, chunk: np.ndarray) -> np.ndarray:
-    """Adds row after row, so that the last bits do not depend on the size of a chunk."""
+    """Add row after row, so that the last bits do not depend on the size of a chunk."""
     return np.vstack([total, chunk]).sum(0)
 
 
@@ -75,15 +75,15 @@ class TracedChunk(NamedTuple):
     curve: list[Tensor]
     """The parts of a ``Curve``."""
     predicted: Tensor
-    """(B, T + 1) classes."""
+    """The (B, T + 1) predicted classes."""
     log_chances: Tensor
-    """(B, scored states, M)"""
+    """The (B, scored states, M) log-probabilities of the classes."""
 
 
 def trace(
     case: Case, truth: Batch, weights: Tensor, options: Intervention, realigner: Realigner | None, scored: Tensor
 ) -> TracedChunk:
-    """``scored`` are the states whose class scores are kept."""
+    """Correct a chunk of samples, and measure each state. ``scored`` are the states whose class scores are kept."""
     policy = POLICIES[options.policy]
     updated = options.updated and not (policy.random and policy.independent)  # one order serves as well as new draws
     _, values, corrected, _ = rollout(case, policy, realigner, updated)
@@ -104,18 +104,18 @@ def _worst_error(probabilities: Tensor, values: Tensor, truth: Batch) -> Tensor:
 
 @dataclass
 class Traced:
-    """The curves by whether they are realigned."""
+    """What a split's pass through the model leaves. The curves are keyed by whether they are realigned."""
 
     reduced: dict[bool, ReducedCurve]
     by_class: dict[bool, ClassCurves]
     whole: dict[bool, Curve]
-    """Empty unless they were asked for."""
+    """Every sample's curves, if they were asked for."""
     fully_corrected: np.ndarray
-    """(N,), 1 where the class is right once every concept is rightly corrected."""
+    """An (N,) mask, 1 where the class is right once every concept is rightly corrected."""
     probabilities: np.ndarray
-    """(N, K), of the concepts before any correction."""
+    """The (N, K) probabilities of the concepts before any correction."""
     embeddings: Tensor
-    """(n, K, d), likewise, of the first ``KEPT_EMBEDDINGS`` samples of the split's subsample."""
+    """The (n, K, d) uncorrected embeddings of the first ``KEPT_EMBEDDINGS`` samples of the split's subsample."""
 
 
 class Tracer:
@@ -127,7 +127,7 @@ class Tracer:
     def __init__(self, samples: HeldOut, realigner: Realigner | None, weights: Tensor) -> None:
         self._samples = samples
         self._weights = weights
-        self._networks = {False: None} if realigner is None else {False: None, True: realigner}
+        self._realigners = {False: None} if realigner is None else {False: None, True: realigner}
         self._options = samples.model.settings.intervention
         # Drawn first, so that neither the expert's mistakes nor a random order depend on the realigner.
         self._order_seed = int(torch.randint(2**31, ()))
@@ -140,11 +140,11 @@ class Tracer:
         samples = self._samples
         groups, concepts = samples.membership.shape
         shape = (len(samples), groups + 1)
-        reduced = {realigned: ReducedCurve(*shape, samples.labelled_per_sample) for realigned in self._networks}
+        reduced = {realigned: ReducedCurve(*shape, samples.labelled_per_sample) for realigned in self._realigners}
         whole = {}
         if keep_whole:
-            whole = {realigned: Curve(*np.empty((len(Curve._fields), *shape))) for realigned in self._networks}
-        by_class = {realigned: self._class_curves(realigned) for realigned in self._networks}
+            whole = {realigned: Curve(*np.empty((len(Curve._fields), *shape))) for realigned in self._realigners}
+        by_class = {realigned: self._class_curves(realigned) for realigned in self._realigners}
         fully_corrected = np.empty(len(samples))
         probabilities = np.empty(samples.concepts.shape, np.float32)
         subsample = samples.subsample(KEPT_EMBEDDINGS)
@@ -153,18 +153,18 @@ class Tracer:
         for rows in samples.chunks(samples_at_once(concepts, max(groups + 1, samples.model.shape.classes))):
             case = samples.case(rows)
             probabilities[rows] = case.probabilities.cpu().numpy()
-            own = samples.model.uncorrected(case.encoding)
+            uncorrected = samples.model.uncorrected(case.encoding)
             if embeddings is None:
-                embeddings = own.new_empty(len(subsample), *own.shape[1:])
+                embeddings = uncorrected.new_empty(len(subsample), *uncorrected.shape[1:])
             inside = ((subsample >= rows.start) & (subsample < rows.stop)).nonzero()[:, 0]
-            embeddings[inside] = own[subsample[inside] - rows.start]
+            embeddings[inside] = uncorrected[subsample[inside] - rows.start]
             truth = case.answers
             if self._mistakes is not None:
                 case.answers = truth._replace(concepts=(truth.concepts - self._mistakes[rows] * truth.known).abs())
-            for realigned, network in self._networks.items():
+            for realigned, realigner in self._realigners.items():
                 torch.manual_seed(self._order_seed + rows.start)
                 scored = torch.tensor(by_class[realigned].scored_states, device=self._weights.device)
-                traced = trace(case, truth, self._weights, self._options, network, scored)
+                traced = trace(case, truth, self._weights, self._options, realigner, scored)
                 chunk = Curve(*map(_on_host, traced.curve))
                 reduced[realigned].add(rows, chunk)
                 by_class[realigned].add(rows, traced.predicted.cpu().numpy(), traced.log_chances.cpu().numpy())
@@ -180,7 +180,7 @@ class Tracer:
     def _class_curves(self, realigned: bool) -> ClassCurves:
         classes = self._samples.model.shape.classes
         states = len(self._samples.membership) + 1
-        scored = auc_states(classes, states, at_start=not realigned, along_curve=realigned == max(self._networks))
+        scored = auc_states(classes, states, at_start=not realigned, along_curve=realigned == max(self._realigners))
         return ClassCurves(self._samples.labels, classes, states, scored)
 
 

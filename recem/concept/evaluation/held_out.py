@@ -12,7 +12,7 @@ from recem.concept.training.inputs import targets
 
 
 class HeldOut:
-    """N samples with K concepts. Only their features are on the device all at once."""
+    """A split of N samples with K concepts. Only their features are on the device all at once."""
 
     def __init__(self, base: Base, split: str) -> None:
         self.model = base.model
@@ -31,11 +31,11 @@ class HeldOut:
         return (slice(start, start + size) for start in range(0, len(self), size))
 
     def subsample(self, most: int) -> torch.Tensor:
-        """The same rows in every trial. A smaller one is the start of a larger."""
+        """Return the rows of a subsample that is the same in every trial. A smaller one is the start of a larger."""
         return torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most]
 
     def by_chunk(self, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
-        """The rows that ``compute`` gives for each chunk, in one array.
+        """Join the rows that ``compute`` gives for each chunk into one array.
 
         It is filled as they come. A list of small results would pin the large freed blocks between them, and the
         heap would grow by a chunk's working memory each time.

@@ -16,7 +16,7 @@ from recem.concept.metrics import accuracy, similarity
 
 _COMPARED = 1000
 _RANKED_AT_ONCE = 2**15
-"""Probabilities. AUC needs about 60 bytes for each."""
+"""The most probabilities that are ranked together. AUC needs about 60 bytes for each."""
 
 
 class Evaluation:
@@ -90,7 +90,7 @@ class Evaluation:
 
     @property
     def curves(self) -> dict[bool, Curve]:
-        """Every sample's, by whether they are realigned."""
+        """Every sample's curves, by whether they are realigned."""
         return self.trace(keep_whole=True).whole
 
     @property
@@ -135,14 +135,14 @@ class Evaluation:
 
     @property
     def concept_accuracy_by_sample(self) -> np.ndarray:
-        """(N,), the share of a sample's labelled concepts that are predicted rightly."""
+        """The (N,) shares of each sample's labelled concepts that are predicted rightly."""
         predicted = self.trace().probabilities
         truth = self._samples.concepts
         return self._samples.by_chunk(lambda rows: accuracy.accuracy(predicted[rows], rounded(truth[rows]), axis=1))
 
     @cached_property
     def class_probabilities(self) -> np.ndarray:
-        """(N, classes), before any correction or realignment."""
+        """The (N, classes) probabilities before any correction or realignment."""
         return self._samples.by_chunk(self._class_probabilities)
 
     @torch.no_grad()
@@ -152,20 +152,20 @@ class Evaluation:
         return case.predict(values, torch.zeros_like(values))[:, 0].float().softmax(-1).cpu().numpy()
 
     def embeddings(self, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """The (n, K, d) embeddings of a subsample that is the same in every trial, and its (n, K) rounded labels."""
+        """Return the (n, K, d) embeddings and (n, K) rounded labels of a subsample that is the same in every trial."""
         return self._embed(most).cpu().numpy().copy(), self._labels_of(most)
 
     @cached_property
     def cosines(self) -> dict[str, Tensor]:
-        """Of a concept's embeddings in two samples and, for a shifted split, on two backgrounds."""
+        """The cosines of a concept's embeddings in two samples and, for a shifted split, on two backgrounds."""
         embeddings = self._embed(_COMPARED)
         if embeddings.shape[-1] == 1:  # a scalar has no direction
             return {}
         concepts = torch.tensor(self._labels_of(_COMPARED), device=embeddings.device).nan_to_num()
-        found = {"sample": similarity.across_samples(embeddings, concepts)}
+        cosines = {"sample": similarity.across_samples(embeddings, concepts)}
         if self._unshifted is not None:
-            found["background"] = similarity.across_backgrounds(self._unshifted._embed(_COMPARED), embeddings)
-        return found
+            cosines["background"] = similarity.across_backgrounds(self._unshifted._embed(_COMPARED), embeddings)
+        return cosines
 
     def _labels_of(self, most: int) -> np.ndarray:
         return rounded(self._samples.concepts[self._samples.subsample(most).numpy()])

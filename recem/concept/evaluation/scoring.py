@@ -103,7 +103,7 @@ def _add_details(evaluation: Evaluation, concept_names: list[str], outcome: Outc
 
 
 def _add_classes(evaluation: Evaluation, labels: np.ndarray, names: list[str], outcome: Outcome) -> None:
-    """Before any correction."""
+    """Add each class's scores, and the confusions, before any correction."""
     curves = evaluation.plain_by_class
     predicted = curves.predicted[0].astype(np.int64)
     outcome.add(
@@ -117,13 +117,19 @@ def _add_classes(evaluation: Evaluation, labels: np.ndarray, names: list[str], o
         f1=curves.macro_f1.first.per_class,
         auc=curves.task_auc.first.per_class,
     )
-    true, given, counts = classes.confusions(labels, predicted)
-    pairs = {"label": [names[index] for index in true], "predicted": [names[index] for index in given]}
-    outcome.add("confusions", len(counts), split=evaluation.split, samples=counts, **pairs)
+    true_classes, predicted_classes, counts = classes.confusions(labels, predicted)
+    outcome.add(
+        "confusions",
+        len(counts),
+        split=evaluation.split,
+        samples=counts,
+        label=[names[index] for index in true_classes],
+        predicted=[names[index] for index in predicted_classes],
+    )
 
 
 def _class_facts(evaluation: Evaluation, labels: np.ndarray) -> dict[str, int | float]:
-    """What shows a model that only guesses: how many classes it ever names, and what the commonest would score."""
+    """Return what exposes a guessing model: how many classes it ever names, and what the commonest would score."""
     predicted = np.unique(evaluation.plain_by_class.predicted[0])
     counts = np.bincount(labels)
     return {"classes_predicted": len(predicted), "majority_share": float(counts.max() / counts.sum())}

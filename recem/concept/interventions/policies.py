@@ -23,7 +23,7 @@ class Case:
     membership: Tensor
     model: ConceptModel
     encode: Callable[[], Encoding]
-    """Called only by a policy that needs embeddings."""
+    """Computes the samples' encoding. Only a policy that needs embeddings calls it."""
 
     @cached_property
     def encoding(self) -> Encoding:
@@ -31,12 +31,12 @@ class Case:
 
     @cached_property
     def sizes(self) -> Tensor:
-        """(B, G): labelled concepts in each group, and a sliver more so that it can divide."""
+        """The (B, G) counts of labelled concepts in each group, plus a sliver so that they can divide."""
         return self.answers.known @ self.membership.T + 1e-9
 
     @cached_property
     def group_of_concept(self) -> Tensor:
-        """(K,)"""
+        """The (K,) index of each concept's group."""
         return self.membership.argmax(0)
 
     @cached_property
@@ -61,18 +61,18 @@ class PolicyState:
     values: Tensor
     corrected: Tensor
     start: Tensor
-    """(B, K): what the next correction is written into before it is realigned."""
+    """The (B, K) values that the next correction is written into before they are realigned."""
     realigner: Realigner | None = None
     memory: Memory = ()
 
     @property
     def membership(self) -> Tensor:
-        """(G, K): 1 where the concept belongs to the group."""
+        """A (G, K) mask, 1 where the concept belongs to the group."""
         return self.case.membership
 
     @property
     def known(self) -> Tensor:
-        """(B, K): 1 where the expert can answer."""
+        """A (B, K) mask, 1 where the expert can answer."""
         return self.case.answers.known
 
     @property
@@ -80,7 +80,7 @@ class PolicyState:
         return self.case.model.settings
 
     def predict(self, values: Tensor, corrected: Tensor) -> Tensor:
-        """The class logits (B, S, M) for S other states of each sample, both given as (B, S, K)."""
+        """Return the class logits (B, S, M) for S other states of each sample, both given as (B, S, K)."""
         return self.case.predict(values, corrected)
 
 
@@ -89,7 +89,7 @@ Scores = Callable[[PolicyState], Tensor]
 
 @dataclass(frozen=True)
 class Policy:
-    """See ``register_policy`` for the fields."""
+    """A registered scoring function. ``register_policy`` explains the fields."""
 
     definition: Scores
     defaults: Values = field(default_factory=dict)
@@ -102,8 +102,8 @@ class Policy:
         scores = self.definition(state)
         expected = (len(state.values), len(state.membership))
         if not isinstance(scores, Tensor) or scores.shape != expected:
-            found = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
-            raise TypeError(f"a policy must return a tensor of (samples, groups), here {expected}; got {found}")
+            received = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+            raise TypeError(f"a policy must return a tensor of (samples, groups), here {expected}; got {received}")
         return scores.float().nan_to_num()
 
 
@@ -154,42 +154,42 @@ def register_policy(
 
 @register_policy("ucp", independent=True)
 def ucp(state: PolicyState) -> Tensor:
-    """The mean of 1 / |κ - 0.5| over a group's labelled concepts, so its least certain member dominates."""
+    """Score a group by the mean of 1 / |κ - 0.5| over its labelled concepts, so its least certain member dominates."""
     uncertainty = state.known / (state.values - 0.5).abs().add_(1e-8)
     return uncertainty @ state.membership.T / state.case.sizes
 
 
 @register_policy("random", independent=True, random=True)
 def at_random(state: PolicyState) -> Tensor:
-    """Uniform over groups, whatever their sizes."""
+    """Score the groups uniformly at random, whatever their sizes."""
     return torch.rand(len(state.values), len(state.case.membership), device=state.values.device)
 
 
 @register_policy("learned", needs_method="policy_scores")
 def learned(state: PolicyState) -> Tensor:
-    """IntCEM's own policy."""
+    """Score the groups by IntCEM's own policy."""
     return state.case.model.policy_scores(state.case.encoding, state.values, state.corrected)  # type: ignore[operator]
 
 
 @register_policy("expected_change")
 def expected_change(state: PolicyState) -> Tensor:
-    """The expected KL divergence of the class prediction if a concept were revealed, summed over the group."""
+    """Score a group by the sum over its concepts of the prediction's expected KL divergence if one were revealed."""
     case = state.case
     values = state.values[:, None]
     corrected = state.corrected[:, None]
-    now = case.predict(values, corrected).log_softmax(-1)
+    before = case.predict(values, corrected).log_softmax(-1)
     change = torch.zeros_like(state.values)
     for rows in torch.arange(values.shape[-1], device=values.device).split(128):
         revealed = torch.eye(values.shape[-1], device=values.device)[rows]
         for value, chance in ((0.0, 1 - state.values), (1.0, state.values)):
-            then = case.predict(values + revealed * (value - values), corrected.maximum(revealed)).log_softmax(-1)
-            change[:, rows] += chance[:, rows] * (then.exp() * (then - now)).sum(-1)
+            after = case.predict(values + revealed * (value - values), corrected.maximum(revealed)).log_softmax(-1)
+            change[:, rows] += chance[:, rows] * (after.exp() * (after - before)).sum(-1)
     return (change * case.answers.known) @ case.membership.T
 
 
 @register_policy("oracle", needs_answers=True)
 def oracle(state: PolicyState) -> Tensor:
-    """The true class's log-probability after each group's correction and its realignment. Greedy: one step."""
+    """Score a group by the true class's log-probability after its correction and realignment. Greedy: one step."""
     case = state.case
     groups = len(case.membership)
     corrected = state.corrected[:, None].maximum(case.membership * case.answers.known[:, None])

@@ -52,11 +52,11 @@ class Realigner(nn.Module):
         self.feeds_back = settings.realigner.input == "previous"
 
     def logits(self, values: Tensor) -> Tensor:
-        """From (N, K) concept values between 0 and 1 to (N, K) logits."""
+        """Turn (N, K) concept values between 0 and 1 into (N, K) logits."""
         raise NotImplementedError(f"{type(self).__name__} must define logits(values)")
 
     def forward(self, values: Tensor, memory: Memory = ()) -> tuple[Tensor, Memory]:
-        """From (B, S, K) values, one state after another, to as many logits and the memory after the last."""
+        """Turn (B, S, K) values, one state after another, into as many logits and the memory after the last."""
         return self.logits(values.flatten(0, 1)).reshape(values.shape), ()
 
 
@@ -100,7 +100,10 @@ def build_realigner(concepts: int, settings: Settings) -> Realigner:
 
 
 class _Dropout(nn.Dropout):
-    """torch draws a CPU mask one number at a time, which is as slow as the layer. This takes four from each draw."""
+    """Dropout that takes four mask entries from each draw.
+
+    torch draws a CPU mask one number at a time, which is as slow as the layer.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and self.p) or input.is_cuda:
@@ -145,10 +148,11 @@ class LstmRealigner(Realigner):
     def forward(self, values: Tensor, memory: Memory = ()) -> tuple[Tensor, Memory]:
         # Centred and widened: recurrent cells have no batch normalisation to do it, and learn slowly without.
         inputs = 4 * values.float() - 2
+        initial = memory[0] if len(memory) == 1 else memory  # a GRU takes one tensor, and an LSTM a pair
         # Always in fp32. Under any autocast cuDNN's cells run in fp16, where small gradients round to zero,
         # and torch has bf16 cells for only some CPUs.
         with torch.autocast(values.device.type, enabled=False):
-            hidden, state = self.body(inputs, memory[0] if len(memory) == 1 else memory or None)
+            hidden, state = self.body(inputs, initial if memory else None)
         return self.out(hidden), state if isinstance(state, tuple) else (state,)
 
 
@@ -161,7 +165,7 @@ REALIGNERS.mark_built_in()
 
 
 def fixed_forward(realigner: Realigner) -> Callable[[Tensor, Memory], tuple[Tensor, Memory]]:
-    """Its ``forward``, for as long as its weights do not change. The MLP's normalisation is folded into them."""
+    """Return a ``forward`` that holds while the weights do not change. The MLP's normalisation is folded into them."""
     if type(realigner) is not MlpRealigner or realigner.training:
         return realigner
     neighbours = pairwise(realigner.body)

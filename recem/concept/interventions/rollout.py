@@ -10,16 +10,16 @@ from recem.concept.interventions.realigners import Memory, Realigner, fixed_forw
 
 
 class Trajectory(NamedTuple):
-    """T steps give T + 1 states, the uncorrected one first."""
+    """The T + 1 states that T steps give, the uncorrected one first."""
 
     inputs: Tensor
-    """(B, T + 1, K): what the realigner was given."""
+    """The (B, T + 1, K) concepts that the realigner was given."""
     values: Tensor
-    """(B, T + 1, K): the concepts after realignment."""
+    """The (B, T + 1, K) concepts after realignment."""
     corrected: Tensor
-    """(B, T + 1, K)"""
+    """A (B, T + 1, K) mask, 1 where a concept has been corrected."""
     order: Tensor
-    """(B, corrected groups), in the order of their choice."""
+    """The (B, n) corrected groups, in the order of their choice."""
 
 
 @torch.no_grad()
@@ -76,19 +76,19 @@ def rollout(
 
 
 def _highest(scores: Tensor, count: int) -> Tensor:
-    """(B, count). For a single group ``argmax`` is faster, and it gives a tie to the first."""
+    """Return the (B, count) best groups. For a single one ``argmax`` is faster, and it gives a tie to the first."""
     return scores.argmax(1, keepdim=True) if count == 1 else scores.topk(count).indices
 
 
 def _members(case: Case, groups: Tensor) -> Tensor:
-    """(B, K): 1 where a concept belongs to one of the (B, n) groups."""
+    """Return a (B, K) mask, 1 where a concept belongs to one of the (B, n) groups."""
     if groups.shape[1] == 1:
         return case.membership.index_select(0, groups[:, 0])
     return torch.zeros_like(case.sizes).scatter_(1, groups, 1.0)[:, case.group_of_concept]
 
 
 def _in_one_order(case: Case, order: Tensor) -> Trajectory:
-    """Every state at once, where no correction can change what is chosen after it."""
+    """Compute every state at once, where no correction can change what is chosen after it."""
     steps = torch.arange(order.shape[1] + 1, device=order.device, dtype=torch.float32)
     turns = torch.full_like(case.sizes, len(steps)).scatter_(1, order, steps[:-1].expand_as(order))
     due = torch.where(case.answers.known > 0, turns[:, case.group_of_concept], len(steps))

@@ -9,7 +9,7 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
 
 
 def defined_mean(values: np.ndarray) -> float:
-    """The mean of the values that are not NaN."""
+    """Return the mean of the values that are not NaN."""
     defined = values[~np.isnan(values)]
     return float(defined.mean(dtype=np.float64)) if defined.size else np.nan
 
@@ -25,7 +25,7 @@ def f1(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def auc(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Area under the ROC curve, by ranks. ``scores`` may have more axes in front: (..., N, K)."""
+    """Return the area under the ROC curve, by ranks. ``scores`` may have more axes in front: (..., N, K)."""
     # Unlabelled samples rank last, so they move no labelled one.
     ranks = _ranks(np.where(np.isnan(truth), np.inf, scores))
     positives = (truth == 1).sum(0)
@@ -34,7 +34,7 @@ def auc(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def _ranks(scores: np.ndarray) -> np.ndarray:
-    """Along the last axis but one, from 1, with ties at their mean. SciPy's takes a second to import."""
+    """Rank along the last axis but one, from 1, with ties at their mean. SciPy's takes a second to import."""
     values = torch.from_numpy(scores).transpose(-1, -2).contiguous()
     ordered = values.sort().values
     below, up_to = (torch.searchsorted(ordered, values, side=side) for side in ("left", "right"))

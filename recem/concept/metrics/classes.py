@@ -13,9 +13,9 @@ from recem.concept.metrics.accuracy import defined_mean, ratio
 
 class ByClass(NamedTuple):
     per_class: np.ndarray
-    """(M,), NaN where it is undefined."""
+    """The (M,) scores of the classes, NaN where undefined."""
     per_sample: np.ndarray
-    """(N,)"""
+    """The (N,) values whose mean is the score."""
 
     @property
     def mean(self) -> float:
@@ -23,7 +23,7 @@ class ByClass(NamedTuple):
 
 
 def recall(labels: np.ndarray, predicted: np.ndarray, classes: int) -> ByClass:
-    """Its mean over the classes that occur is the balanced accuracy."""
+    """Return each class's recall. Its mean over the classes that occur is the balanced accuracy."""
     right = predicted == labels
     sizes = np.bincount(labels, minlength=classes)
     scores = ratio(np.bincount(labels, right, classes), sizes)
@@ -35,7 +35,7 @@ def precision(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.nda
 
 
 def f1(labels: np.ndarray, predicted: np.ndarray, classes: int) -> ByClass:
-    """Of the classes that occur or are predicted."""
+    """Return the F1 of the classes that occur or are predicted."""
     right = predicted == labels
     mentions = np.bincount(labels, minlength=classes) + np.bincount(predicted, minlength=classes)
     scores = ratio(2 * np.bincount(labels, right, classes), mentions)
@@ -44,24 +44,24 @@ def f1(labels: np.ndarray, predicted: np.ndarray, classes: int) -> ByClass:
 
 
 def auc(labels: np.ndarray, class_scores: np.ndarray) -> ByClass:
-    """Of each class against all the others, from (N, M) scores. A tie counts as half."""
+    """Return the AUC of each class against all the others, from (N, M) scores. A tie counts as half."""
     scores = np.full(class_scores.shape[1], np.nan)
     influence = np.zeros(len(labels))
     for label in np.unique(labels):
-        own = labels == label
-        if own.all():
+        in_class = labels == label
+        if in_class.all():
             break
-        inside = class_scores[own, label]
-        outside = class_scores[~own, label]
+        inside = class_scores[in_class, label]
+        outside = class_scores[~in_class, label]
         beats = _share_below(outside, inside)
         scores[label] = beats.mean()
-        influence[own] += (beats - scores[label]) / len(inside)
-        influence[~own] += (1 - _share_below(inside, outside) - scores[label]) / len(outside)
+        influence[in_class] += (beats - scores[label]) / len(inside)
+        influence[~in_class] += (1 - _share_below(inside, outside) - scores[label]) / len(outside)
     return _with_influence(scores, influence)
 
 
 def confusions(labels: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The true class, the predicted one and the count of each pair that occurs."""
+    """Return the true class, the predicted one and the count of each pair that occurs."""
     pairs, counts = np.unique(np.stack([labels, predicted]), axis=1, return_counts=True)
     return pairs[0], pairs[1], counts
 
@@ -72,6 +72,6 @@ def _share_below(values: np.ndarray, marks: np.ndarray) -> np.ndarray:
 
 
 def _with_influence(scores: np.ndarray, influence: np.ndarray) -> ByClass:
-    """``influence`` is each sample's on the sum of the scores."""
+    """Pair the scores with a value for each sample. ``influence`` is each sample's on the sum of the scores."""
     defined = max(np.isfinite(scores).sum(), 1)
     return ByClass(scores, defined_mean(scores) + influence * len(influence) / defined)

@@ -49,7 +49,7 @@ CONCEPT_METRICS = {metric.name: metric for metric in _DECLARED}
 
 _BY_CLASS = ("task_accuracy", "corrected_accuracy", "intervention_accuracy", "plain_intervention_accuracy")
 CLASS_SCORES = ("balanced_accuracy", "macro_f1", "task_auc")
-"""They count every class equally."""
+"""The scores that count every class equally."""
 CLASS_METRICS = (
     *CLASS_SCORES,
     *(f"intervention_{name}" for name in CLASS_SCORES),
@@ -67,7 +67,7 @@ These are typical of the reference studies' confirmations. A mean over concepts 
 
 
 def for_data(metrics: Iterable[Metric], most_corrections: int) -> list[Metric]:
-    """The same declarations, with a number in place of ``"unreached"``."""
+    """Return the same declarations, with a number in place of ``"unreached"``."""
     return [
         replace(metric, undefined=most_corrections + 1) if metric.undefined == "unreached" else metric
         for metric in metrics

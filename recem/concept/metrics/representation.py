@@ -3,6 +3,8 @@
 ``embeddings`` is (N, K, d); ``truth`` is (N, K) with NaN where unlabelled. Scores are fractions.
 """
 
+import math
+
 import numpy as np
 import torch
 from scipy.special import xlogy
@@ -20,7 +22,7 @@ _PROBE_RATE = 0.03
 
 
 def cas(embeddings: np.ndarray, truth: np.ndarray) -> float:
-    """How purely each concept's embeddings cluster by its value, over cluster counts from 2 to N.
+    """Measure how purely each concept's embeddings cluster by its value, over cluster counts from 2 to N.
 
     Chance is about 0.5, since N clusters are always pure. Constant concepts are left out.
     """
@@ -49,16 +51,16 @@ def _alignment(points: np.ndarray, values: np.ndarray) -> float:
 
 
 def _entropy(clusters: np.ndarray, values: np.ndarray) -> float:
-    """N times the entropy of the binary values within their clusters."""
+    """Return N times the entropy of the binary values within their clusters."""
     sizes = np.bincount(clusters)
     ones = np.bincount(clusters, values)
     return float((xlogy(sizes, sizes) - xlogy(ones, ones) - xlogy(sizes - ones, sizes - ones)).sum())
 
 
 def ois(embeddings: np.ndarray, truth: np.ndarray) -> float:
-    """How much more, or less, each embedding tells of every concept than its own true value does.
+    """Measure how much more, or less, each embedding tells of every concept than its own true value does.
 
-    Twice the root-mean-square difference of two K by K matrices of held-out AUCs, which share one split.
+    It is twice the root-mean-square difference of two K by K matrices of held-out AUCs, which share one split.
     """
     generator = torch.Generator().manual_seed(0)
     order = torch.randperm(len(truth), generator=generator).numpy()
@@ -67,7 +69,7 @@ def ois(embeddings: np.ndarray, truth: np.ndarray) -> float:
     if len(held) < 2:
         return np.nan
     differences = []
-    for sources in np.array_split(np.arange(truth.shape[1]), -(-truth.shape[1] // 16)):
+    for sources in np.array_split(np.arange(truth.shape[1]), math.ceil(truth.shape[1] / 16)):
         learnt = _probe(embeddings[:, sources], truth, fit, held, generator)
         ideal = _oracle(truth[:, sources], truth, fit, held)
         differences.append(auc(learnt, truth[held]) - auc(ideal, truth[held]))
@@ -75,7 +77,7 @@ def ois(embeddings: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _oracle(sources: np.ndarray, truth: np.ndarray, fit: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """(sources, held, K). From one bit, the best probe is the rate of each target given that bit."""
+    """Return the ideal (sources, held, K) scores. From one bit, the best probe is each target's rate given that bit."""
     present = (truth[fit] == 1).astype(float)
     known = (~np.isnan(truth[fit])).astype(float)
     scores = np.broadcast_to(ratio(present.sum(0), known.sum(0)), (sources.shape[1], len(held), truth.shape[1]))
@@ -89,7 +91,7 @@ def _oracle(sources: np.ndarray, truth: np.ndarray, fit: np.ndarray, held: np.nd
 def _probe(
     embeddings: np.ndarray, truth: np.ndarray, fit: np.ndarray, held: np.ndarray, generator: torch.Generator
 ) -> np.ndarray:
-    """(sources, held, K): one small network per source concept, all trained in one batched product."""
+    """Return the (sources, held, K) logits of one small network per source concept, all trained in one batch."""
     inputs = torch.from_numpy(embeddings).transpose(0, 1)
     inputs = (inputs - inputs[:, fit].mean(1, keepdim=True)) / (inputs[:, fit].std(1, keepdim=True) + 1e-6)
     targets = torch.from_numpy(np.nan_to_num(truth))
@@ -98,12 +100,13 @@ def _probe(
     shapes = [(entries, _PROBE_WIDTH), (1, _PROBE_WIDTH), (_PROBE_WIDTH, truth.shape[1]), (1, truth.shape[1])]
     scales = [entries**-0.5, 0.1, 0.01, 0.0]
     layers = [
-        (s * torch.randn(sources, *n, generator=generator)).requires_grad_()
-        for n, s in zip(shapes, scales, strict=True)
+        (scale * torch.randn(sources, *shape, generator=generator)).requires_grad_()
+        for shape, scale in zip(shapes, scales, strict=True)
     ]
 
     def predict(rows: np.ndarray) -> torch.Tensor:
-        return torch.baddbmm(layers[3], F.relu(torch.baddbmm(layers[1], inputs[:, rows], layers[0])), layers[2])
+        hidden = F.relu(torch.baddbmm(layers[1], inputs[:, rows], layers[0]))
+        return torch.baddbmm(layers[3], hidden, layers[2])
 
     optimizer = FusedOptimizer("adam", [{"params": layers}], weight_decay=0.0, momentum=0.0)
     for step in range(_PROBE_STEPS):

@@ -8,12 +8,12 @@ BINS = 40
 
 
 def across_backgrounds(plain: Tensor, shifted: Tensor) -> Tensor:
-    """The same sample and concept on two backgrounds: N times K cosines."""
+    """Return the N times K cosines of the same sample and concept on two backgrounds."""
     return F.cosine_similarity(plain, shifted, dim=-1).flatten()
 
 
 def across_samples(embeddings: Tensor, concepts: Tensor) -> Tensor:
-    """Random pairs of samples that both have a concept: one cosine per present concept of each sample."""
+    """Return cosines in random pairs of samples that both have a concept: one per present concept of each sample."""
     order = torch.randperm(len(concepts), generator=torch.Generator().manual_seed(0)).to(concepts.device)
     concept, position = concepts[order].T.nonzero(as_tuple=True)
     present = embeddings[order[position], concept]
@@ -21,5 +21,5 @@ def across_samples(embeddings: Tensor, concepts: Tensor) -> Tensor:
 
 
 def histogram(cosines: Tensor) -> list[float]:
-    """The share of cosines in each of ``BINS`` equal bins from -1 to 1."""
+    """Return the share of cosines in each of ``BINS`` equal bins from -1 to 1."""
     return (cosines.cpu().clamp(-1, 1).histc(BINS, -1, 1) / max(len(cosines), 1)).tolist()

@@ -18,7 +18,7 @@ from recem.config.space import Value
 from recem.errors import InputError
 
 Predictor = Callable[[Tensor, Tensor], Tensor]
-"""From concept values and the mask of corrected ones, both (B, S, K), to class logits (B, S, M)."""
+"""A function from concept values and the mask of corrected ones, both (B, S, K), to class logits (B, S, M)."""
 NO_EMBEDDINGS: Any = None
 
 
@@ -51,7 +51,10 @@ class Encoding(NamedTuple):
         return self.logits.float().sigmoid()
 
     def mix(self, values: Tensor) -> Tensor:
-        """RECEM Eq. 1: (B, K) values to (B, K, d) embeddings. Without embeddings, d is 1: the values themselves."""
+        """Mix (B, K) values into (B, K, d) embeddings (RECEM Eq. 1).
+
+        Without embeddings, d is 1: the values themselves.
+        """
         if self.positive is NO_EMBEDDINGS:
             return values.unsqueeze(-1)
         return torch.lerp(self.negative, self.positive, values.unsqueeze(-1).to(self.positive.dtype))
@@ -59,11 +62,11 @@ class Encoding(NamedTuple):
 
 class Batch(NamedTuple):
     concepts: Tensor
-    """(B, K) of 0 and 1, or scores between them; 0 where unlabelled."""
+    """The (B, K) true concepts: 0 and 1, or scores between them; 0 where unlabelled."""
     known: Tensor
-    """(B, K): 1 where the concept is labelled."""
+    """A (B, K) mask, 1 where the concept is labelled."""
     labels: Tensor
-    """(B,)"""
+    """The (B,) true classes."""
 
     def take(self, rows: Tensor | slice) -> "Batch":
         return Batch(self.concepts[rows], self.known[rows], self.labels[rows])
@@ -76,20 +79,23 @@ class Progress(NamedTuple):
 
 
 def concept_loss(logits: Tensor, batch: Batch, weights: Tensor | float = 1.0) -> Tensor:
-    """Mean binary cross-entropy over the labelled concepts, each scaled by its weight."""
+    """Return the mean binary cross-entropy over the labelled concepts, each scaled by its weight."""
     total = F.binary_cross_entropy_with_logits(logits.float(), batch.concepts, batch.known * weights, reduction="sum")
     return total / batch.known.sum().clamp(min=1)
 
 
 def imbalance_weights(batch: Batch) -> Tensor:
-    """(K,) negatives over positives. A concept that never varies gets 1."""
+    """Return the (K,) weights of the concepts: negatives over positives. A concept that never varies gets 1."""
     positives = batch.concepts.sum(0)
     negatives = batch.known.sum(0) - positives
     return torch.where(positives * negatives > 0, negatives / positives.clamp(min=1), 1.0)
 
 
 def balancing_weights(labels: Tensor, classes: int) -> Tensor:
-    """(M,) with which every class counts equally, and a sample as 1 on average. A class without samples gets 1."""
+    """Return the (M,) weights with which every class counts equally, and a sample as 1 on average.
+
+    A class without samples gets 1.
+    """
     sizes = labels.bincount(minlength=classes)
     return torch.where(sizes > 0, len(labels) / (sizes.count_nonzero() * sizes.clamp(min=1)), 1.0)
 
@@ -113,7 +119,7 @@ class ConceptModel(nn.Module, ABC):
     """
 
     stages: ClassVar[tuple[str, ...]] = ("joint",)
-    """Or ``("concepts", "labels")``: first everything but ``head``, then ``head`` alone."""
+    """The stages of training. ``("concepts", "labels")`` trains everything but ``head``, and then ``head`` alone."""
     defaults: ClassVar[dict[str, Value]] = {}
     """Settings that suit this model better than the general defaults, and its own, named ``custom.*``."""
 
@@ -131,15 +137,15 @@ class ConceptModel(nn.Module, ABC):
 
     @classmethod
     def uses(cls, settings: Settings) -> set[str]:
-        """The ``model.*``, ``loss.*`` and ``beta.*`` settings that it reads. Others cannot be searched."""
+        """Return the ``model.*``, ``loss.*`` and ``beta.*`` settings that it reads. Others cannot be searched."""
         return {"model.imbalance", "loss.concept"}
 
     @abstractmethod
     def encode(self, features: Tensor) -> Encoding:
-        """From (B, F) features to each concept's logit and, if the model has them, its two embeddings."""
+        """Turn (B, F) features into each concept's logit and, if the model has them, its two embeddings."""
 
     def embed(self, encoding: Encoding, values: Tensor, corrected: Tensor) -> Tensor:
-        """(B, K, d): what the label predictor reads when the concepts take ``values``."""
+        """Return the (B, K, d) embeddings that the label predictor reads when the concepts take ``values``."""
         return encoding.mix(values)
 
     def classify(self, embeddings: Tensor) -> Tensor:
@@ -153,12 +159,12 @@ class ConceptModel(nn.Module, ABC):
         return predict
 
     def uncorrected(self, encoding: Encoding) -> Tensor:
-        """(B, K, d): the embeddings before any correction."""
+        """Return the (B, K, d) embeddings before any correction."""
         probabilities = encoding.probabilities
         return self.embed(encoding, probabilities, torch.zeros_like(probabilities))
 
     def task_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Mean cross-entropy of (B, M) class logits, under ``model.class_weights``."""
+        """Return the mean cross-entropy of (B, M) class logits, under ``model.class_weights``."""
         if self.settings.model.class_weights == "none":
             return F.cross_entropy(logits, labels)
         self._has_weighted_classes = True
@@ -166,7 +172,7 @@ class ConceptModel(nn.Module, ABC):
         return (F.cross_entropy(logits, labels, reduction="none") * self.class_weights[labels]).mean()
 
     def losses(self, features: Tensor, batch: Batch, progress: Progress) -> dict[str, Tensor]:
-        """Unweighted losses by name. ``NAME`` is weighted by ``loss.NAME`` or ``custom.NAME``, else by 1."""
+        """Return unweighted losses by name. ``NAME`` is weighted by ``loss.NAME`` or ``custom.NAME``, else by 1."""
         encoding = self.encode(features)
         return {
             "task": self.task_loss(self.classify(self.uncorrected(encoding)), batch.labels),
@@ -174,7 +180,7 @@ class ConceptModel(nn.Module, ABC):
         }
 
     def monitor(self, features: Tensor, batch: Batch, stage: str) -> tuple[Tensor, Tensor]:
-        """The task and concept losses that choose the epoch to keep. No searched weight enters them."""
+        """Return the task and concept losses that choose the epoch to keep. No searched weight enters them."""
         encoding = self.encode(features)
         concept = concept_loss(encoding.logits, batch)
         if stage == "concepts":
@@ -182,7 +188,7 @@ class ConceptModel(nn.Module, ABC):
         return self.task_loss(self.classify(self.uncorrected(encoding)), batch.labels), concept
 
     def calibrate(self, features: Callable[[], Tensor], batch: Batch) -> None:
-        """Called once after training, with the training split."""
+        """Adjust the trained model to the training split. It is called once, and by default does nothing."""
 
     def forward(self, features: Tensor, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         self._has_weighted_classes = self.settings.model.class_weights == "none" or progress.stage == "concepts"

@@ -28,7 +28,7 @@ class ScalarCBM(ConceptModel):
 
 
 class FuzzyCBM(ScalarCBM):
-    """Trained jointly; the head reads probabilities."""
+    """A CBM that is trained jointly, and whose head reads probabilities."""
 
     def __init__(self, shape: Shape, settings: Settings) -> None:
         super().__init__(shape, settings)
@@ -54,14 +54,14 @@ class FuzzyCBM(ScalarCBM):
 
 
 class BoolCBM(FuzzyCBM):
-    """The head reads thresholded concepts, so the task loss never reaches the encoder."""
+    """A CBM whose head reads thresholded concepts, so the task loss never reaches the encoder."""
 
     def embed(self, encoding: Encoding, values: Tensor, corrected: Tensor) -> Tensor:
         return (values > 0.5).to(values.dtype).unsqueeze(-1)
 
 
 class SequentialCBM(ScalarCBM):
-    """First the encoder, on concepts alone; then the head, on the encoder's predictions."""
+    """A CBM that trains first the encoder, on concepts alone, and then the head, on the encoder's predictions."""
 
     stages = ("concepts", "labels")
 
@@ -80,7 +80,7 @@ class SequentialCBM(ScalarCBM):
 
 
 class IndependentCBM(SequentialCBM):
-    """The head learns from, and is judged on, the true concepts."""
+    """A sequential CBM whose head learns from, and is judged on, the true concepts."""
 
     def head_input(self, encoding: Encoding, batch: Batch) -> Tensor:
         return torch.lerp(encoding.probabilities, batch.concepts, batch.known)

@@ -57,10 +57,10 @@ class CEM(ConceptModel):
         }
 
     def predictor(self, encoding: Encoding) -> Predictor:
-        """The head is affine, so each concept's pull on the logits is computed once for all states."""
-        plain = type(self).embed is ConceptModel.embed and type(self).classify is ConceptModel.classify
-        if not (plain and type(self.head) is nn.Linear):
+        has_default_methods = type(self).embed is ConceptModel.embed and type(self).classify is ConceptModel.classify
+        if not (has_default_methods and type(self.head) is nn.Linear):
             return super().predictor(encoding)
+        # The head is affine, so each concept's pull on the logits is computed once for all states.
         absent = self.classify(encoding.negative).unsqueeze(1)
         weights = self.head.weight.T.unflatten(0, (len(self.shape.concepts), -1))  # (K, d, M)
         pulls = torch.bmm((encoding.positive - encoding.negative).transpose(0, 1), weights).transpose(0, 1)

@@ -14,20 +14,20 @@ from recem.config.space import Value
 
 
 def orthogonal_loss(features: Tensor, labels: Tensor) -> Tensor:
-    """1 - mean cosine within classes + half the mean cosine between them, over distinct samples."""
+    """Return 1 - mean cosine within classes + half the mean cosine between them, over distinct samples."""
     unit = F.normalize(features.float(), dim=1)
     cosines = unit @ unit.T
     same = labels[:, None] == labels
     within = same & ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
-    means = [(cosines * pairs).sum() / (pairs.sum() + 1e-6) for pairs in (within, ~same)]
-    return 1 - means[0] + 0.5 * means[1]
+    mean_within, mean_between = ((cosines * pairs).sum() / (pairs.sum() + 1e-6) for pairs in (within, ~same))
+    return 1 - mean_within + 0.5 * mean_between
 
 
 class CoopCBM(ScalarCBM):
     defaults: ClassVar[dict[str, Value]] = {**ScalarCBM.defaults, "train.lr": 0.002}
 
     corrections: Tensor
-    """(2, K): the logits that a correction to 0 and to 1 writes."""
+    """The (2, K) logits that a correction to 0 and to 1 writes."""
 
     def __init__(self, shape: Shape, settings: Settings) -> None:
         super().__init__(shape, settings)
@@ -69,7 +69,7 @@ class CoopCBM(ScalarCBM):
         return losses
 
     def calibrate(self, features: Callable[[], Tensor], batch: Batch) -> None:
-        """Corrections write the 5th and 95th percentile of a concept's training logits.
+        """Set the logits that corrections write to the 5th and 95th percentile of a concept's training logits.
 
         For a rare concept even the 95th says "absent", so they go at least as far as the median
         logit of the samples that have the value.

@@ -35,24 +35,24 @@ class IntCEM(CEM):
         self.policy = nn.Sequential(*[module for layer in layers for module in layer][:-1])
         self.mechanisms = Mechanisms(shape, settings.model.embedding, settings) if settings.model.mechanisms else None
         self.realigner: nn.Module | None = None
-        """Attached by the trainer for ``realigner.fit_on=joint``."""
+        """The realigner that the trainer attaches for ``realigner.fit_on=joint``."""
 
     @classmethod
     def uses(cls, settings: Settings) -> set[str]:
-        own = {"model.mechanisms", "model.discount", "model.horizon", "loss.rollout", "intervention.unit"}
-        return super().uses(settings) | own | (Mechanisms.uses(settings) if settings.model.mechanisms else set())
+        added = {"model.mechanisms", "model.discount", "model.horizon", "loss.rollout", "intervention.unit"}
+        return super().uses(settings) | added | (Mechanisms.uses(settings) if settings.model.mechanisms else set())
 
     def policy_scores(self, encoding: Encoding, values: Tensor, corrected: Tensor) -> Tensor:
-        """(B, G): how much each group is worth asking about."""
+        """Return (B, G) scores of how much each group is worth asking about."""
         return self.policy(torch.cat([encoding.mix(values).flatten(1).float(), corrected], dim=1)).float()
 
     def encoded_losses(
         self, features: Tensor, encoding: Encoding, batch: Batch, progress: Progress
     ) -> dict[str, Tensor]:
-        randint, used, steps = self._start(len(features), progress.step, features.device)
+        randint, used, steps = self._draw_start(len(features), progress.step, features.device)
         policy_loss, used = self._rollout(encoding, batch, used, steps)
         before = self._correct(encoding, batch, randint)[0]
-        (after, corrected) = self._correct(encoding, batch, used)
+        after, corrected = self._correct(encoding, batch, used)
         late = self.settings.model.discount**steps / (1 + self.settings.model.discount**steps)
         concept = concept_loss(encoding.logits, batch, self.concept_weights)
         if self.realigner is not None:  # Eq. 3
@@ -61,16 +61,17 @@ class IntCEM(CEM):
             last = concept_loss(logits[:, 1], batch, self.concept_weights * (1 - corrected))
             concept = (concept + (1 - late) * first + late * last) / 2
             after = torch.lerp(logits[:, 1].sigmoid(), after, corrected)
-        task = [self.task_loss(self.classify(encoding.mix(values)), batch.labels) for values in (before, after)]
-        losses = {"task": (1 - late) * task[0] + late * task[1], "concept": concept, "rollout": policy_loss}
+        task_before = self.task_loss(self.classify(encoding.mix(before)), batch.labels)
+        task_after = self.task_loss(self.classify(encoding.mix(after)), batch.labels)
+        losses = {"task": (1 - late) * task_before + late * task_after, "concept": concept, "rollout": policy_loss}
         if self.mechanisms is not None:
             losses |= self.mechanisms(features, encoding, batch, progress.beta, self.head, self.task_loss)
         return losses
 
-    def _start(self, samples: int, step: int, device: torch.device) -> tuple[Tensor, Tensor, int]:
-        """RandInt's groups (G,), each sample's groups before the rollout (B, G), and the rollout's length.
+    def _draw_start(self, samples: int, step: int, device: torch.device) -> tuple[Tensor, Tensor, int]:
+        """Draw RandInt's groups (G,), each sample's groups before the rollout (B, G), and the rollout's length.
 
-        Drawn on the host, so that a GPU is never waited for. One group always stays free for the policy.
+        They are drawn on the host, so that a GPU is never waited for. One group always stays free for the policy.
         """
         groups = len(self.membership)
         randint = torch.rand(groups) < self.settings.model.randint
@@ -88,7 +89,7 @@ class IntCEM(CEM):
         return torch.lerp(encoding.probabilities, batch.concepts, corrected), corrected
 
     def _rollout(self, encoding: Encoding, batch: Batch, used: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-        """The policy's loss against the oracle, and the groups used by the end."""
+        """Return the policy's loss against the oracle, and the groups used by the end."""
         with torch.no_grad():  # the head is affine, so a group's gain in the true logit is the same at every step
             weights = self.head.weight[batch.labels].view(encoding.positive.shape)  # type: ignore[index]
             pulls = ((encoding.positive - encoding.negative) * weights).sum(-1)

@@ -11,9 +11,9 @@ from recem.concept.models.base import Batch, Encoding, Shape
 from recem.concept.settings import Settings
 
 Head = Callable[[Tensor], Tensor]
-"""From (B, Kd) embeddings to (B, M) class logits."""
+"""A function from (B, Kd) embeddings to (B, M) class logits."""
 TaskLoss = Callable[[Tensor, Tensor], Tensor]
-"""Of class logits and labels."""
+"""A loss of class logits and labels."""
 
 
 class _Reversal(torch.autograd.Function):
@@ -28,7 +28,7 @@ class _Reversal(torch.autograd.Function):
 
 
 class _Gram(torch.autograd.Function):
-    """``x @ x.T``, whose gradient takes one product where autograd would take two."""
+    """The Gram matrix ``x @ x.T``, whose gradient takes one product where autograd would take two."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class _Gram(torch.autograd.Function):
 
 
 def _gaussian_kernel(rows: Tensor) -> Tensor:
-    """exp(-D² / median D²), with the (lower) median taken over distinct pairs and held constant."""
+    """Return exp(-D² / median D²), with the (lower) median taken over distinct pairs and held constant."""
     gram = _Gram.apply(rows)
     squares = gram.diagonal()
     distances = (squares[:, None] + squares - 2 * gram).clamp(min=0)
@@ -50,16 +50,16 @@ def _gaussian_kernel(rows: Tensor) -> Tensor:
 
 
 def hsic(first: Tensor, second: Tensor) -> Tensor:
-    """trace(KHLH) / (B - 1)² for two (B, n) samples, in fp32: bf16 loses the distances to cancellation."""
+    """Return trace(KHLH) / (B - 1)² for two (B, n) samples, in fp32: bf16 loses the distances to cancellation."""
     with torch.autocast(first.device.type, enabled=False):
-        k = _gaussian_kernel(first.float())
-        other = _gaussian_kernel(second.float())
-        centred = k - k.mean(0) - k.mean(1, keepdim=True) + k.mean()
-        return (centred * other).sum() / (len(k) - 1) ** 2
+        first_kernel = _gaussian_kernel(first.float())
+        second_kernel = _gaussian_kernel(second.float())
+        centred = first_kernel - first_kernel.mean(0) - first_kernel.mean(1, keepdim=True) + first_kernel.mean()
+        return (centred * second_kernel).sum() / (len(first) - 1) ** 2
 
 
 def align(encoding: Encoding, concepts: Tensor, beta: float) -> Tensor:
-    """Eq. 14-15, (B, K, d): each active concept's embedding moves towards its mean over the batch.
+    """Return (B, K, d) embeddings in which each active concept moves towards its mean over the batch (Eq. 14-15).
 
     A soft concept is active above 0.5, and then counts by its score.
     """
@@ -70,32 +70,35 @@ def align(encoding: Encoding, concepts: Tensor, beta: float) -> Tensor:
     return torch.lerp(mixed, means.to(mixed.dtype), beta * weights)  # CUDA's autocast makes a sum fp32
 
 
-def _reversed_contest(adversary: Head, irrelevant: Tensor, loss: Callable[[Tensor], Tensor], factor: float) -> Tensor:
-    """Eq. 10 as written: the adversary lowers its cross-entropy, and z (B, Kd) raises it.
+def _reversed_loss(adversary: Head, irrelevant: Tensor, loss: Callable[[Tensor], Tensor], factor: float) -> Tensor:
+    """Return Eq. 10 as written: the adversary lowers its cross-entropy, and z (B, Kd) raises it.
 
     Cross-entropy has no upper bound, so z can win by growing without limit, and still give the class away.
     """
     return loss(adversary(_Reversal.apply(irrelevant, factor)))
 
 
-def _bounded_contest(adversary: Head, irrelevant: Tensor, loss: Callable[[Tensor], Tensor], factor: float) -> Tensor:
-    """The adversary lowers its cross-entropy, and z (B, Kd) moves its guess towards the uniform one.
+def _bounded_loss(adversary: Head, irrelevant: Tensor, loss: Callable[[Tensor], Tensor], factor: float) -> Tensor:
+    """Return a loss by which the adversary lowers its cross-entropy, and z (B, Kd) moves its guess towards uniform.
 
-    The value is the adversary's cross-entropy, as in Eq. 11. The two confusions are equal, and so are their
+    The value is the adversary's cross-entropy, as in Eq. 11. The two uniform losses are equal, and so are their
     gradients into the adversary, so their difference adds nothing but the gradient into z.
     """
     guess = adversary(irrelevant.detach())
-    push = _confusion(adversary(irrelevant)) - _confusion(guess)
+    push = _uniform_loss(adversary(irrelevant)) - _uniform_loss(guess)
     return loss(guess) + factor * push
 
 
-def _confusion(logits: Tensor) -> Tensor:
-    """Cross-entropy against equal chances for every class. It is least, log M, at a uniform guess."""
+def _uniform_loss(logits: Tensor) -> Tensor:
+    """Return the cross-entropy against equal chances for every class. It is least, log M, at a uniform guess."""
     return -logits.float().log_softmax(-1).mean()
 
 
 class Mechanisms(nn.Module):
-    """A branch whose weight is 0 is not built: DeepSpeed would step its parameters, and torch would not."""
+    """The networks behind RECEM's mixup, disentanglement and reconstruction losses.
+
+    A branch whose weight is 0 is not built: DeepSpeed would step its parameters, and torch would not.
+    """
 
     def __init__(self, shape: Shape, entries: int, settings: Settings) -> None:
         super().__init__()
@@ -139,8 +142,8 @@ class Mechanisms(nn.Module):
         true_embeddings = encoding.mix(truth).flatten(1)  # Eq. 8-9
         if self.weights.disentangle:  # Eq. 10-11
             adversary = self.adversary if self.options.adversary == "own" else head
-            contest = _bounded_contest if self.options.adversary_loss == "bounded" else _reversed_contest
-            adversarial = contest(
+            adversarial_loss = _bounded_loss if self.options.adversary_loss == "bounded" else _reversed_loss
+            adversarial = adversarial_loss(
                 adversary, irrelevant, lambda logits: task_loss(logits, batch.labels), self.options.reversal
             )
             losses["disentangle"] = adversarial + beta * hsic(irrelevant, true_embeddings)

@@ -14,7 +14,7 @@ _CLASS_ENTRIES = 128
 
 
 class _Prototypes(nn.Module):
-    """Logits that fall with the root-mean-square distance to a learned vector per class."""
+    """A head whose logits fall with the root-mean-square distance to a learned vector per class."""
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class ProbCBM(ConceptModel):
         return Encoding(self._logits(means), means, means)
 
     def embed(self, encoding: Encoding, values: Tensor, corrected: Tensor) -> Tensor:
-        """A correction writes the anchor. A realigned value moves the mean along the line between anchors."""
+        # A correction writes the anchor. A realigned value moves the mean along the line between anchors.
         absent, present = F.normalize(self.anchors, dim=-1)
         moved = encoding.positive + (values - encoding.probabilities).unsqueeze(-1) * (present - absent)
         return torch.lerp(moved, torch.lerp(absent, present, values.unsqueeze(-1)), corrected.unsqueeze(-1))
@@ -72,7 +72,7 @@ class ProbCBM(ConceptModel):
         return {"task": self.task_loss(log_odds.logsumexp(0), batch.labels)}
 
     def _distribution(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Unit-length means and log-variances, each (B, K, d)."""
+        """Return unit-length means and log-variances, each (B, K, d)."""
         means, spread = self.gaussians(features).float().unflatten(1, (2, *self.anchors.shape[1:])).unbind(1)
         # Variances start small, or noise of length √d would bury the unit-length means.
         return F.normalize(means, dim=-1), (0.1 * spread - 5).clamp(max=10)

@@ -13,11 +13,14 @@ from torch.nn import functional as F
 _TRIES = 10
 _WIDEST = 4 / 3
 DRAWS = 2 * _TRIES + 5
-"""Uniform random numbers for each sample."""
+"""The number of uniform random values that each sample needs."""
 
 
 def augment(images: Tensor, aspects: Tensor, draws: Tensor, size: int, transform: str) -> Tensor:
-    """From (B, 3, S, S) between 0 and 1 to (B, 3, size, size). ``aspects`` are the widths over heights they had."""
+    """Turn (B, 3, S, S) images between 0 and 1 into random (B, 3, size, size) crops.
+
+    ``aspects`` are the widths over heights that the pictures had.
+    """
     least_area = 0.08 if transform == "paper" else 0.7
     width, height, fitted = _crop_sides(aspects, draws[:, :_TRIES], draws[:, _TRIES : 2 * _TRIES], least_area)
     across, down, flip, brightness, saturation = (2 * draws[:, 2 * _TRIES :] - 1).unbind(1)
@@ -31,7 +34,10 @@ def augment(images: Tensor, aspects: Tensor, draws: Tensor, size: int, transform
 
 
 def _crop_sides(aspects: Tensor, areas: Tensor, ratios: Tensor, least_area: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The first try that fits, as shares of the picture's sides, and whether any did. If none, the largest crop."""
+    """Return the first crop that fits, as shares of the picture's sides, and whether any did.
+
+    Where none did, it is the largest crop.
+    """
     area = least_area + (1 - least_area) * areas
     stretch = torch.exp((2 * ratios - 1) * math.log(_WIDEST)) / aspects[:, None]
     widths = (area * stretch).sqrt()

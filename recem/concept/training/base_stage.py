@@ -39,6 +39,8 @@ _CODE = (
 
 @dataclass
 class Base:
+    """A trial's base model, with its backbone if that is fine-tuned. ``key`` names it in the stage cache."""
+
     key: str
     model: ConceptModel
     finetuning: FineTuning | None
@@ -46,30 +48,33 @@ class Base:
     context: Context
 
     def encode(self, split: Split, rows: np.ndarray | None = None) -> Tensor:
-        """(N, F): what the concept model reads of a split, or of some of its rows."""
+        """Return the (N, F) features that the concept model reads of a split, or of some of its rows."""
         if self.finetuning:
             return self.finetuning.encode(split, rows)
         features = np.asarray(split.inputs)
         return torch.tensor(features if rows is None else features[rows], device=self.context.dist.device)
 
     def features(self, split: str) -> Tensor:
-        """A fine-tuned backbone's are cached, for the other trials over this base model."""
+        """Return a split's features. A fine-tuned backbone's are cached for the other trials over this base model."""
         if self.finetuning is None:
             return self.encode(self.inputs.splits[split])
-        return self._shared("features", split, lambda: self.encode(self.inputs.splits[split]))
+        return self._cached("features", split, lambda: self.encode(self.inputs.splits[split]))
 
     def probabilities_of(self, split: str, features: Tensor) -> Tensor:
-        """They are cached once a second trial has taken this base model, since more are then likely to."""
+        """Return a split's (N, K) concept probabilities.
+
+        They are cached once a second trial has taken this base model, since more are then likely to.
+        """
         if _CACHED_BASE not in self.context.cached:
             return self.probabilities(features)
-        return self._shared("probabilities", split, lambda: self.probabilities(features))
+        return self._cached("probabilities", split, lambda: self.probabilities(features))
 
-    def _shared(self, what: str, split: str, compute: Callable[[], Tensor]) -> Tensor:
-        key = f"{what}-{digest(self.key, split)}"
+    def _cached(self, part_name: str, split: str, compute: Callable[[], Tensor]) -> Tensor:
+        key = f"{part_name}-{digest(self.key, split)}"
         if not (stored := self.context.reserve(key)):
-            stored = TensorFile({"split": {what: compute()}}, {})
+            stored = TensorFile({"split": {part_name: compute()}}, {})
             self.context.keep(key, stored)
-        return stored.parts["split"][what].to(self.context.dist.device)
+        return stored.parts["split"][part_name].to(self.context.dist.device)
 
     @torch.no_grad()
     def probabilities(self, features: Tensor) -> Tensor:
@@ -83,11 +88,11 @@ class Base:
 def train_base(
     settings: Settings, inputs: Inputs, context: Context, rows: np.ndarray | None = None
 ) -> Generator[Epoch, None, Base]:
-    """The base model for these settings, trained on the training split or on ``rows`` of it."""
+    """Train the base model on the training split or on ``rows`` of it, or take it from the cache."""
     dist = context.dist
-    how = [engine_name(settings, dist.size), dist.size, dist.device.type, torch.__version__]
+    environment = [engine_name(settings, dist.size), dist.size, dist.device.type, torch.__version__]
     code = [code_digest(*_CODE), context.user_code]
-    key = digest(inputs.key, base_values(settings), context.seed, rows, how, code)
+    key = digest(inputs.key, base_values(settings), context.seed, rows, environment, code)
     base = _untrained(key, settings, inputs, context)
     if stored := context.reserve(f"base-{key}"):
         for_inference(base.model).load_state_dict(stored.parts["model"])
@@ -136,12 +141,12 @@ def _epochs(settings: Settings, stage: str) -> int:
 
 
 def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Task:
-    """``truth`` is that of the training split, or of the ``subset`` of its rows."""
+    """Describe a stage for ``fit``. ``truth`` is that of the training split, or of the ``subset`` of its rows."""
     model = base.model
     dist = base.context.dist
     settings = model.settings
     options = settings.train
-    values = active(settings)
+    active_values = active(settings)
     labels_only = stage == "labels"
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(stage == "joint" or name.startswith("head.") == labels_only)
@@ -149,11 +154,11 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
     epochs = _epochs(settings, stage)
     train = base.inputs.splits["train"]
     val = base.inputs.splits["val"]
-    fixed = [] if finetuning else [base.encode(train, subset), base.encode(val)]
+    fixed_features = {} if finetuning else {"train": base.encode(train, subset), "val": base.encode(val)}
     val_truth = targets(val, dist.device)
 
     def beta(epochs_done: float) -> float:
-        return beta_at(settings.beta, epochs_done / epochs) if "beta.max" in values else 0.0
+        return beta_at(settings.beta, epochs_done / epochs) if "beta.max" in active_values else 0.0
 
     def batches(epoch: int) -> Iterator[tuple[Any, ...]]:
         order = batch_rows(len(truth.labels), options.batch_size)
@@ -162,11 +167,12 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
         for step, rows in enumerate(order):
             rows = rows.to(dist.device, non_blocking=True)
             progress = Progress(stage, epoch * len(order) + step, beta(epoch + step / len(order)))
-            yield fixed[0][rows] if images is None else next(images), truth.take(rows), progress
+            inputs = fixed_features["train"][rows] if images is None else next(images)
+            yield inputs, truth.take(rows), progress
 
     def validate(epoch: int) -> Record:
-        record = _monitor(model, fixed[1] if fixed else base.encode(val), val_truth, stage)
-        return record | ({"beta": beta(epoch)} if "beta.max" in values else {})
+        record = _monitor(model, base.encode(val) if finetuning else fixed_features["val"], val_truth, stage)
+        return record | ({"beta": beta(epoch)} if "beta.max" in active_values else {})
 
     optimization = Optimization(
         optimizer=options.optimizer,
@@ -180,7 +186,7 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
     )
     backbone, cut = (finetuning.network, finetuning.cut) if finetuning else (None, None)
     first_kept = 1
-    if values.get("train.keep") == "after_warmup":
+    if active_values.get("train.keep") == "after_warmup":
         first_kept = math.ceil(round(settings.beta.warmup * epochs, 6))
     return Task(
         stage=stage,

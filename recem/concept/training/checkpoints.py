@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 Tensors = dict[str, Tensor]
 MOST_CHECKPOINT_SHARE = 0.02
 _COPIES = 4
-"""Of the weights in a checkpoint: the latest, the best, and Adam's two moments."""
+"""The copies of the weights in a checkpoint: the latest, the best, and Adam's two moments."""
 _CAUTIOUS_BYTES_PER_SECOND = 50 * 2**20
 
 
@@ -57,9 +57,10 @@ class TensorFile:
 
 
 class CheckpointSchedule:
-    """Checkpoints are at least ``least_seconds`` apart, and far enough to take at most 2% of a stage's time.
+    """Decides when to write a checkpoint.
 
-    With 0 seconds there is one after every epoch, whatever it costs.
+    They are at least ``least_seconds`` apart, and far enough to take at most 2% of a stage's time. With 0 seconds there
+    is one after every epoch, whatever it costs.
     """
 
     def __init__(self, least_seconds: float, weights: Tensors, clock: Callable[[], float] = time.monotonic) -> None:
@@ -68,13 +69,13 @@ class CheckpointSchedule:
         self._started = clock()
         self._written = clock()
         self._spent = 0.0
-        self._cost = _COPIES * sum(tensor.nbytes for tensor in weights.values()) / _CAUTIOUS_BYTES_PER_SECOND
-        """Of the next one: a guess from its size, and then what the last one took."""
+        # In seconds: a guess from its size, and later what the last checkpoint took.
+        self._next_cost = _COPIES * sum(tensor.nbytes for tensor in weights.values()) / _CAUTIOUS_BYTES_PER_SECOND
 
     def is_due(self) -> bool:
         if not self._least_seconds:
             return True
-        is_affordable = self._spent + self._cost <= MOST_CHECKPOINT_SHARE * (self._clock() - self._started)
+        is_affordable = self._spent + self._next_cost <= MOST_CHECKPOINT_SHARE * (self._clock() - self._started)
         return is_affordable and self._clock() - self._written >= self._least_seconds
 
     @contextmanager
@@ -82,12 +83,12 @@ class CheckpointSchedule:
         began = self._clock()
         yield
         self._written = self._clock()
-        self._cost = self._written - began
-        self._spent += self._cost
+        self._next_cost = self._written - began
+        self._spent += self._next_cost
 
 
 def cached(content: bytes | None) -> TensorFile | None:
-    """What a cache held. A damaged entry counts as none: it is computed again."""
+    """Unpack a cache's entry. A damaged one counts as none, so it is computed again."""
     try:
         return TensorFile.unpack(content) if content else None
     except InputError:

@@ -12,7 +12,7 @@ _MODEL_SECTIONS = ("model.", "loss.", "beta.")
 
 
 def custom_defaults() -> dict[str, Value]:
-    """The settings that users' models, realigners and policies declare."""
+    """Return the settings that users' models, realigners and policies declare, with their defaults."""
     defaults: dict[str, Value] = {}
     for entry in (*POLICIES.own.values(), *REALIGNERS.own.values(), *MODELS.own.values()):
         defaults |= entry.defaults
@@ -24,13 +24,13 @@ def _custom(values: Values) -> dict[str, Value]:
 
 
 def typed(values: Values) -> dict[str, Value]:
-    """The same settings, checked, with text turned into each one's type."""
+    """Check the settings, and return them with text turned into each one's type."""
     flat = parse(values, custom_defaults()).flat()
     return {name: flat[name] for name in values}
 
 
 def chosen_values(dataset: str, preset: str | None, values: Values, for_model: bool = True) -> dict[str, Value]:
-    """A preset's settings, under those given by name. Without ``for_model``, only those for every kind of model."""
+    """Lay ``values`` over a preset's settings. Without ``for_model``, take only those for every kind of model."""
     if preset is None:
         return dict(values)
     if preset != "paper":
@@ -41,28 +41,31 @@ def chosen_values(dataset: str, preset: str | None, values: Values, for_model: b
 
 
 def model_defaults(kind: str, suited: Values) -> dict[str, Value]:
-    """What a kind of model puts in place of the defaults that are ``suited`` to the data."""
-    own = dict(MODELS.require(kind).defaults)
-    if "train.epochs" in suited and "train.epochs" in own:  # small data and a slow model each ask for more epochs
-        own["train.epochs"] = max(int(suited["train.epochs"]), int(own["train.epochs"]))
-    return own
+    """Return what a kind of model puts in place of the defaults that are ``suited`` to the data."""
+    defaults = dict(MODELS.require(kind).defaults)
+    if "train.epochs" in suited and "train.epochs" in defaults:  # small data and a slow model each ask for more epochs
+        defaults["train.epochs"] = max(int(suited["train.epochs"]), int(defaults["train.epochs"]))
+    return defaults
 
 
 def resolve(chosen: Values, suited: Values | None = None) -> Settings:
-    """General defaults, then those ``suited`` to the data, then the model's, then what was ``chosen``."""
+    """Build full settings from the general defaults, those ``suited`` to the data, the model's, and the ``chosen``.
+
+    Each of these overrides those before it.
+    """
     suited = suited or {}
     chosen = with_implied(chosen)
 
     def choice(name: str) -> str:
         return str(chosen.get(name, suited.get(name, DEFAULTS[name])))
 
-    own: dict[str, Value] = {}
+    declared: dict[str, Value] = {}
     for policy in (choice("realigner.policy"), choice("intervention.policy")):
         if policy != "same":
-            own |= POLICIES.require(policy).defaults
+            declared |= POLICIES.require(policy).defaults
     if choice("realigner.kind") != "none":
-        own |= REALIGNERS.require(choice("realigner.kind")).defaults
-    return parse({**suited, **own, **model_defaults(choice("model.kind"), suited), **chosen}, custom_defaults())
+        declared |= REALIGNERS.require(choice("realigner.kind")).defaults
+    return parse({**suited, **declared, **model_defaults(choice("model.kind"), suited), **chosen}, custom_defaults())
 
 
 def check_combination(settings: Settings) -> None:
@@ -71,8 +74,8 @@ def check_combination(settings: Settings) -> None:
     for name in (settings.intervention.policy, training_policy(settings)):
         method = POLICIES.require(name).needs_method
         if method and not hasattr(model, method):
-            able = " or ".join(kind for kind, other in MODELS.items() if hasattr(other, method))
-            wanted = f"model.kind={able}" if able else f"a model with a method {method}"
+            capable_kinds = " or ".join(kind for kind, other in MODELS.items() if hasattr(other, method))
+            wanted = f"model.kind={capable_kinds}" if capable_kinds else f"a model with a method {method}"
             raise InputError(f"The {name} policy needs {wanted}, not {settings.model.kind}.")
     if trains_jointly(settings):
         rehearses = hasattr(model, "policy_scores")
@@ -85,7 +88,7 @@ def trains_jointly(settings: Settings) -> bool:
 
 
 def active(settings: Settings) -> dict[str, Value]:
-    """The settings that bear on a trial. The others are null in the store, and cannot be searched."""
+    """Return the settings that bear on a trial. The others are null in the store, and cannot be searched."""
     model = MODELS[settings.model.kind]
     flat = settings.flat()
     read_by_model = model.uses(settings) | {"model.kind", "model.class_weights"}
@@ -99,18 +102,18 @@ def active(settings: Settings) -> dict[str, Value]:
 
 def _idle_realigner_settings(settings: Settings, flat: Values) -> set[str]:
     options = settings.realigner
-    every = {name for name in flat if name.startswith("realigner.")} - {"realigner.kind"}
+    names = {name for name in flat if name.startswith("realigner.")} - {"realigner.kind"}
     if options.kind == "none":
-        return every
+        return names
     kind = REALIGNERS[options.kind]
     idle = ARCHITECTURE - set(kind.uses)
     if options.fit_on == "joint":
-        idle |= every - ARCHITECTURE - {"realigner.fit_on", "realigner.input"}
+        idle |= names - ARCHITECTURE - {"realigner.fit_on", "realigner.input"}
     return idle
 
 
 def model_settings(settings: Settings) -> set[str]:
-    """The model's own ``custom.*`` settings."""
+    """Return the names of the model's ``custom.*`` settings."""
     model = MODELS[settings.model.kind]
     return {name for name in (*model.defaults, *model.uses(settings)) if name.startswith("custom.")}
 
@@ -120,11 +123,11 @@ def _policy_settings(settings: Settings) -> set[str]:
 
 
 def _realigner_settings(settings: Settings) -> set[str]:
-    """The ``custom.*`` settings of the realigner, and of the policy that it is trained under."""
+    """Return the names of the ``custom.*`` settings of the realigner, and of the policy that it is trained under."""
     if settings.realigner.kind == "none":
         return set()
-    own = set(REALIGNERS[settings.realigner.kind].defaults)
-    return own if trains_jointly(settings) else own | set(POLICIES[training_policy(settings)].defaults)
+    names = set(REALIGNERS[settings.realigner.kind].defaults)
+    return names if trains_jointly(settings) else names | set(POLICIES[training_policy(settings)].defaults)
 
 
 def _active_among(settings: Settings, sections: tuple[str, ...], names: set[str]) -> dict[str, Value]:
@@ -132,7 +135,7 @@ def _active_among(settings: Settings, sections: tuple[str, ...], names: set[str]
 
 
 def base_values(settings: Settings) -> dict[str, Value]:
-    """The active settings that bear on the base model."""
+    """Return the active settings that bear on the base model."""
     extra = MODELS[settings.model.kind].uses(settings) | model_settings(settings)
     if trains_jointly(settings):
         extra |= ARCHITECTURE | {"realigner.kind", "realigner.fit_on"} | _realigner_settings(settings)
@@ -142,7 +145,7 @@ def base_values(settings: Settings) -> dict[str, Value]:
 
 
 def policy_values(settings: Settings) -> dict[str, Value]:
-    """The active settings that bear on the corrections, beyond the base model and without a realigner."""
+    """Return the active settings that bear on the corrections, beyond the base model and without a realigner."""
     return _active_among(settings, ("intervention.",), _policy_settings(settings))
 
 
@@ -151,7 +154,7 @@ def training_policy(settings: Settings) -> str:
 
 
 def realigner_values(settings: Settings) -> dict[str, Value]:
-    """What bears on a post-hoc realigner, beyond its base model."""
+    """Return the active settings that bear on a post-hoc realigner, beyond its base model."""
     values = _active_among(settings, ("realigner.",), _realigner_settings(settings))
     return values | {"realigner.policy": training_policy(settings), "unit": settings.intervention.unit}
 

@@ -33,28 +33,28 @@ class DistContext:
         return box[0]
 
     def all_gather_object(self, value: T) -> list[T]:
-        """Each worker's value, by rank."""
+        """Return each worker's value, by rank."""
         values = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
     def shard(self, rows: Tensor) -> Tensor:
-        """This worker's part of some rows."""
+        """Return this worker's part of some rows."""
         return rows.tensor_split(self.size)[self.rank]
 
-    def gather(self, own: Tensor, positions: Tensor, count: int) -> Tensor:
-        """(count, F) from each worker's rows, with gradients to this worker's own.
+    def gather(self, local: Tensor, positions: Tensor, count: int) -> Tensor:
+        """Join each worker's ``local`` rows into (count, F), with gradients to this worker's.
 
         Every worker then computes the same loss and the engine averages their gradients, so the gradient
         into a worker's rows is scaled by their number.
         """
         if self.size == 1:
-            return own
-        positions = positions.to(own.device)
-        whole = own.new_zeros(count, own.shape[1]).index_copy_(0, positions, own.detach())
+            return local
+        positions = positions.to(local.device)
+        whole = local.new_zeros(count, local.shape[1]).index_copy_(0, positions, local.detach())
         distributed.all_reduce(whole)
-        return whole.index_add(0, positions, (own - own.detach()) * self.size)
+        return whole.index_add(0, positions, (local - local.detach()) * self.size)
 
 
 class _SumOverWorkers(torch.autograd.Function):
@@ -70,7 +70,7 @@ class _SumOverWorkers(torch.autograd.Function):
 
 
 class SynchronisedNorm(TorchFunctionMode):
-    """Within this, batch normalisation takes its statistics over all workers.
+    """A context in which batch normalisation takes its statistics over all workers.
 
     torch's SyncBatchNorm needs CUDA, and swapping modules would miss timm's fused norm-and-activation layers.
     """
@@ -94,8 +94,8 @@ def _shared_norm(
     axes = [0, *range(2, values.dim())]
     exact = values.float()
     shape = [1, -1] + [1] * (values.dim() - 2)
-    own = exact.new_full((1,), exact.numel() // exact.shape[1])
-    sums = _SumOverWorkers.apply(torch.cat([exact.sum(axes), own]))
+    local_count = exact.new_full((1,), exact.numel() // exact.shape[1])
+    sums = _SumOverWorkers.apply(torch.cat([exact.sum(axes), local_count]))
     count = sums[-1].detach()
     mean = sums[:-1] / count
     centred = exact - mean.view(shape)

@@ -27,15 +27,16 @@ class Optimization:
     engine: str = "torch"
     zero: int = 0
     backbone_lr: float = 0.0
-    """Of the module's ``backbone``; 0 is ``lr``. The two decay together."""
+    """The learning rate of the module's ``backbone``; 0 is ``lr``. The two decay together."""
 
     def groups(self, module: nn.Module) -> list[Group]:
-        """The trained parameters, by the ``factor`` that their rate has on ``lr``."""
+        """Group the trained parameters by the ``factor`` that their rate has on ``lr``."""
         groups: dict[float, list[nn.Parameter]] = {}
         for name, parameter in module.named_parameters():
             if parameter.requires_grad:
-                own = self.backbone_lr if name.startswith("backbone.") else 0.0
-                groups.setdefault(own / self.lr or 1.0, []).append(parameter)
+                has_own_rate = self.backbone_lr and name.startswith("backbone.")
+                factor = self.backbone_lr / self.lr if has_own_rate else 1.0
+                groups.setdefault(factor, []).append(parameter)
         return [{"params": group, "factor": factor, "lr": factor * self.lr} for factor, group in groups.items()]
 
 
@@ -55,7 +56,7 @@ class TorchEngine:
         losses = self.module(*batch)
         losses["total"].backward()
         if self.options.clip:
-            nn.utils.clip_grad_norm_(self._slots(), self.options.clip)
+            nn.utils.clip_grad_norm_(self._stepped_parameters(), self.options.clip)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return losses
@@ -71,25 +72,25 @@ class TorchEngine:
         pass
 
     def optimizer_state(self) -> dict[str, Tensor]:
-        """Plain tensors, this worker's shard under ZeRO."""
-        states = [self.optimizer.state[slot] for slot in self._slots()]
-        return {f"{index}.{k}": v.cpu() for index, state in enumerate(states) for k, v in state.items()}
+        """Return the optimizer's state as plain tensors. Under ZeRO it is this worker's shard."""
+        states = [self.optimizer.state[parameter] for parameter in self._stepped_parameters()]
+        return {f"{index}.{key}": tensor.cpu() for index, state in enumerate(states) for key, tensor in state.items()}
 
     def restore_optimizer(self, stored: dict[str, Tensor]) -> None:
-        slots = self._slots()
+        parameters = self._stepped_parameters()
         for name, tensor in stored.items():
             index, key = name.split(".")
-            slot = slots[int(index)]
+            parameter = parameters[int(index)]
             # Fused optimizers read raw memory, so a state must be laid out as its parameter is.
-            like = torch.empty_like(slot) if tensor.shape == slot.shape else tensor.to(slot.device)
-            self.optimizer.state[slot][key] = like.copy_(tensor)
+            restored = torch.empty_like(parameter) if tensor.shape == parameter.shape else tensor.to(parameter.device)
+            self.optimizer.state[parameter][key] = restored.copy_(tensor)
 
-    def _slots(self) -> list[Tensor]:
-        return [slot for group in self.optimizer.param_groups for slot in group["params"]]
+    def _stepped_parameters(self) -> list[Tensor]:
+        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
 
 
 class DeepSpeedEngine(TorchEngine):
-    """Trains a copy, because ZeRO takes over a module's parameters. The original stays plain."""
+    """An engine that trains a copy, because ZeRO takes over a module's parameters. The original stays plain."""
 
     def __init__(self, module: nn.Module, options: Optimization, dist: DistContext) -> None:
         deepspeed = _import_deepspeed(dist)
@@ -111,7 +112,7 @@ class DeepSpeedEngine(TorchEngine):
         self._gathered = deepspeed.zero.GatheredParameters
 
     def _optimizer(self, groups: list[Group]) -> Any:
-        """DeepSpeed takes only torch's classes."""
+        # DeepSpeed takes only torch's classes.
         options = self.options
         if options.optimizer == "sgd":
             return torch.optim.SGD(groups, options.lr, options.momentum, weight_decay=options.weight_decay, fused=True)
@@ -131,16 +132,16 @@ class DeepSpeedEngine(TorchEngine):
     def close(self) -> None:
         self.engine.destroy()
 
-    def _slots(self) -> list[Tensor]:
+    def _stepped_parameters(self) -> list[Tensor]:
         if self.options.zero < 3:
-            return super()._slots()
+            return super()._stepped_parameters()
         # ZeRO 3 takes its parameters out of the optimizer, and has no public way to list them.
-        if (slots := getattr(self.engine.optimizer, "fp32_partitioned_groups_flat", None)) is None:
+        if (parameters := getattr(self.engine.optimizer, "fp32_partitioned_groups_flat", None)) is None:
             raise RuntimeError(
                 f"recem cannot checkpoint train.zero=3 with DeepSpeed {version('deepspeed')}. "
                 f"It is tested with DeepSpeed {_TESTED_DEEPSPEED}: install that, or set train.zero=2."
             )
-        return slots
+        return parameters
 
 
 def _import_deepspeed(dist: DistContext) -> Any:

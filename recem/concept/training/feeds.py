@@ -16,7 +16,10 @@ _UPLOAD_BYTES = 2**26
 
 
 class Feed:
-    """``source`` is an array of every row, or a function that makes those which a batch needs."""
+    """Brings batches of rows to a device.
+
+    ``source`` is an array of every row, or a function that makes those which a batch needs.
+    """
 
     def __init__(self, source: np.ndarray | Callable[[np.ndarray], np.ndarray], dist: DistContext) -> None:
         self._read = source if callable(source) else source.__getitem__
@@ -27,7 +30,7 @@ class Feed:
             self._resident = _upload(source, dist.device)
 
     def stream(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
-        """The bytes of each batch's rows, on the device. Threads read ahead of it."""
+        """Yield the bytes of each batch's rows, on the device. Threads read ahead of it."""
         if self._resident is not None:
             return (self._resident[rows.to(self._device, non_blocking=True)] for rows in batches)
         on_host = map_ahead(_readers(self._threads, self._device), self._on_host, batches, self._threads)
@@ -39,7 +42,10 @@ class Feed:
 
 
 def _room_on(device: torch.device) -> float:
-    """Most of a GPU is left to training. A CPU reads the mapped file, which all its trials share."""
+    """Return the bytes that a feed may keep on a device.
+
+    Most of a GPU is left to training. A CPU reads the mapped file, which all its trials share.
+    """
     return _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
 
 
@@ -53,7 +59,10 @@ def _upload(stored: np.ndarray, device: torch.device) -> Tensor:
 
 @cache
 def _readers(threads: int, device: torch.device) -> ThreadPoolExecutor:
-    """They last as long as the process. A new thread would pin its memory through the first GPU, whoever has that."""
+    """Return the reading threads, which last as long as the process.
+
+    A new thread would pin its memory through the first GPU, whoever has that.
+    """
     if device.type == "cuda":
         return ThreadPoolExecutor(threads, initializer=torch.cuda.set_device, initargs=(device,))
     return ThreadPoolExecutor(threads)

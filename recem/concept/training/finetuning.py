@@ -59,47 +59,50 @@ class FineTuning:
         self._std = torch.tensor(backbone.preprocessing.std, device=dist.device).view(3, 1, 1)
 
     def batches(self, split: Split, order: Sequence[Tensor], parts: int) -> Iterator[Images]:
-        """This worker's share of each training batch, in ``parts``. The random numbers are drawn at once."""
-        positions = [[self._dist.shard(part) for part in torch.arange(len(rows)).tensor_split(parts)] for rows in order]
-        own = [rows[part] for rows, shares in zip(order, positions, strict=True) for part in shares]
+        """Yield this worker's share of each training batch, in ``parts``. The random numbers are drawn at once."""
+        positions = [self._local_positions(len(rows), parts) for rows in order]
+        local_rows = [rows[part] for rows, shares in zip(order, positions, strict=True) for part in shares]
         augmented = self._options.augment
-        stream = self._augmenting(split, own) if augmented else self._unchanged(split, own)
+        stream = self._augmented(split, local_rows) if augmented else self._unaugmented(split, local_rows)
         at_cut = self._starts_at_cut and not augmented
         return (Images(list(islice(stream, parts)), torch.cat(shares), at_cut) for shares in positions)
 
     @torch.no_grad()
     def encode(self, split: Split, rows: np.ndarray | None = None) -> Tensor:
-        """(N, F) in fp32. Workers share the rows out without padding, so each is counted once."""
+        """Return the (N, F) features in fp32. Workers share the rows out without padding, so each is counted once."""
         chosen = torch.arange(len(split)) if rows is None else torch.tensor(rows)
         batches = chosen.split(self._at_once * self._dist.size)
         positions = [self._dist.shard(torch.arange(len(batch))) for batch in batches]
-        stream = self._unchanged(split, [batch[own] for batch, own in zip(batches, positions, strict=True)])
+        stream = self._unaugmented(split, [batch[local] for batch, local in zip(batches, positions, strict=True)])
         self.network.eval()
         features = []
-        for batch, own, share in zip(batches, positions, stream, strict=True):
-            encoded = share.new_zeros(0, self.width) if not len(own) else self._finish(share)
-            features.append(self._dist.gather(encoded, own, len(batch)))
+        for batch, local, share in zip(batches, positions, stream, strict=True):
+            encoded = self._features(share) if len(local) else share.new_zeros(0, self.width)
+            features.append(self._dist.gather(encoded, local, len(batch)))
             self._files.on_progress()
         return torch.cat(features)
 
-    def _finish(self, share: Tensor) -> Tensor:
+    def _local_positions(self, batch_size: int, parts: int) -> list[Tensor]:
+        return [self._dist.shard(part) for part in torch.arange(batch_size).tensor_split(parts)]
+
+    def _features(self, share: Tensor) -> Tensor:
         return self.cut.after(self.network, share) if self.cut and self._starts_at_cut else self.network(share)
 
-    def _augmenting(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+    def _augmented(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
         pixels = pixels_of(split, self._options, augmented=True)
         device = self._dist.device
         draws = torch.rand(len(split), DRAWS).to(device, non_blocking=True)
 
         def crops(rows: Tensor, content: Tensor) -> Tensor:
             aspects = content[:, -ASPECT_BYTES:].flatten().clone().view(torch.float32)
-            own = draws[rows.to(device, non_blocking=True)]
+            batch_draws = draws[rows.to(device, non_blocking=True)]
             whole = _scaled(content, pixels.side)
-            return self._normalised(augment(whole, aspects, own, pixels.size, pixels.transform))
+            return self._normalised(augment(whole, aspects, batch_draws, pixels.size, pixels.transform))
 
         return map(crops, batches, self._pixel_feed(pixels).stream(batches))
 
-    def _unchanged(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
-        """Images as evaluation sees them or, if there is a frozen part, its fp32 activations."""
+    def _unaugmented(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Yield images as evaluation sees them or, if there is a frozen part, its fp32 activations."""
         pixels = pixels_of(split, self._options)
         cut = self.cut
         if cut is None or cut.shape is None:
@@ -125,7 +128,7 @@ class FineTuning:
         return Feed(pixels.decode if stored is None else stored, self._dist)
 
     def _activation_feed(self, pixels: Pixels, cut: Cut) -> Feed | None:
-        """None if they cannot be cached."""
+        """Return a feed of the frozen blocks' activations, or None if they don't fit in the cache."""
         count = len(pixels.pictures)
 
         def chunks() -> Iterator[bytes]:
@@ -133,8 +136,8 @@ class FineTuning:
                 yield cut.pack(cut.before(self.network, images))
 
         weights = [self._backbone.weights_digest(), self._mean.tolist(), self._std.tolist()]
-        how = [code_digest(*_CODE), self._dist.device.type, torch.__version__]
-        stored = self._files.open(digest(pixels.key, weights, cut.end, how), (count, cut.row_bytes), chunks)
+        environment = [code_digest(*_CODE), self._dist.device.type, torch.__version__]
+        stored = self._files.open(digest(pixels.key, weights, cut.end, environment), (count, cut.row_bytes), chunks)
         return None if stored is None else Feed(stored, self._dist)
 
     def _normalised(self, images: Tensor) -> Tensor:
@@ -142,5 +145,5 @@ class FineTuning:
 
 
 def _scaled(content: Tensor, side: int) -> Tensor:
-    """(B, 3, side, side) between 0 and 1, from rows of ``Pixels``."""
+    """Turn rows of ``Pixels`` into (B, 3, side, side) images between 0 and 1."""
     return (content[:, :-ASPECT_BYTES].unflatten(1, (side, side, 3)) / 255).movedim(-1, 1)

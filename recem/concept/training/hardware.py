@@ -14,12 +14,15 @@ _M_MMAP_THRESHOLD = -3
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    """Products in bf16 over fp32 weights. Both engines use this, so they agree in bf16 as in fp32."""
+    """Return a context with products in bf16 over fp32 weights, if ``precision`` asks for that.
+
+    Both engines use it, so they agree in bf16 as in fp32.
+    """
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands large freed blocks back to the system, and a step would fault its gradients in anew."""
+    """Stop glibc from handing large freed blocks back to the system: a step would fault its gradients in anew."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)

@@ -26,7 +26,8 @@ class Probes:
 def occlude(split: Split, count: int, preprocessing: Preprocessing) -> Probes:
     rows = np.linspace(0, len(split) - 1, min(count, len(split))).astype(int)
     crops = [preprocessing.crop(picture) for picture in split.take(rows).inputs]
-    edges = np.linspace(0, preprocessing.size, (4 if preprocessing.size < 64 else 7) + 1).astype(int)
+    cells_per_side = 4 if preprocessing.size < 64 else 7
+    edges = np.linspace(0, preprocessing.size, cells_per_side + 1).astype(int)
     pictures = []
     for crop in crops:
         pictures.append(crop)
@@ -39,9 +40,9 @@ def occlude(split: Split, count: int, preprocessing: Preprocessing) -> Probes:
 
 
 def record(probes: Probes, logits: np.ndarray, concepts: Concepts, outcome: Outcome) -> None:
-    """For a few concepts that each image has: how far the concept's logit falls when a cell is hidden."""
+    """Record, for a few concepts that each image has, how far the concept's logit falls when a cell is hidden."""
     by_image = logits.reshape(len(probes.concepts), -1, len(concepts))
-    for sample, (seen, truth) in enumerate(zip(by_image, probes.concepts, strict=True)):
+    for sample, (image_logits, truth) in enumerate(zip(by_image, probes.concepts, strict=True)):
         present = np.flatnonzero(truth > 0.5)
         shown = present[:: max(1, len(present) // _CONCEPTS_SHOWN)][:_CONCEPTS_SHOWN]
         outcome.add(
@@ -49,6 +50,6 @@ def record(probes: Probes, logits: np.ndarray, concepts: Concepts, outcome: Outc
             len(shown),
             sample=sample,
             concept=[concepts.names[k] for k in shown],
-            drops=[(seen[0, k] - seen[1:, k]).tolist() for k in shown],
+            drops=[(image_logits[0, k] - image_logits[1:, k]).tolist() for k in shown],
             thumbnail=[probes.thumbnails[sample].tobytes()] * len(shown),
         )

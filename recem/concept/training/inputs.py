@@ -36,17 +36,18 @@ class Inputs:
     description: dict[str, Any]
     """What a stored model needs to know of its input: names, backbone and preprocessing."""
     backbone: Backbone | None = None
-    """Present only for fine-tuning."""
+    """The backbone to fine-tune, or None if the splits hold features."""
     scaling: dict[str, np.ndarray] = field(default_factory=dict)
     probes: heatmaps.Probes | None = None
 
     def for_search(self) -> "Inputs":
-        """Without the test splits, so that a search trial cannot see them."""
-        return replace(self, splits={k: v for k, v in self.splits.items() if not k.startswith("test")}, probes=None)
+        """Return the inputs without the test splits, so that a search trial cannot see them."""
+        splits = {name: split for name, split in self.splits.items() if not name.startswith("test")}
+        return replace(self, splits=splits, probes=None)
 
 
 def read_data(name: str, path: str | Path | None, chosen: Values) -> Dataset:
-    """The data set, under the ``data.*`` settings among those chosen. All of them are checked first."""
+    """Load a data set under the ``data.*`` settings among those chosen. All of them are checked first."""
     return load_dataset(name, Path(path).expanduser() if path else None, parse(chosen, custom_defaults()).data)
 
 
@@ -56,13 +57,13 @@ def targets(split: Split, device: torch.device) -> Batch:
 
 
 def inputs_key(settings: Settings) -> str:
-    """Trials of one study with the same key can share their inputs."""
+    """Return a key that is the same for the trials of one study that can share their inputs."""
     unread = {"blocks", "lr"} if settings.backbone.finetune else {"blocks", "lr", "augment"}
     return digest(settings.backbone.model_dump(exclude=unread), settings.metrics.heatmaps)
 
 
 def pixels_needed(splits: dict[str, Split], options: BackboneSettings) -> dict[str, Pixels]:
-    """What fine-tuning decodes, by a name for each."""
+    """Return the sets of images that fine-tuning decodes, by a name for each."""
     needed = {name: pixels_of(split, options) for name, split in splits.items()}
     if options.augment:
         needed["train for augmentation"] = pixels_of(splits["train"], options, augmented=True)
@@ -70,7 +71,10 @@ def pixels_needed(splits: dict[str, Split], options: BackboneSettings) -> dict[s
 
 
 def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract, download: bool = True) -> Inputs:
-    """Without ``download`` a pretrained backbone keeps random weights, which is enough to time it."""
+    """Extract and standardise a data set's features or, for fine-tuning, decode its images into the cache.
+
+    Without ``download`` a pretrained backbone keeps random weights, which is enough to time it.
+    """
     description: dict[str, Any] = {
         "concepts": list(dataset.concepts.names),
         "exclusive": list(dataset.concepts.exclusive),
@@ -94,14 +98,14 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
     key = digest(dataset.fingerprint, description["backbone"], description.get("preprocessing"))
     inputs = Inputs(key, dataset.concepts, splits, dataset.paired, description, backbone, probes=probes)
     if not settings.backbone.finetune:
-        return _frozen(inputs, extractor)
+        return _with_frozen_features(inputs, extractor)
     files = RowFiles()
     for name, pixels in pixels_needed(splits, settings.backbone).items():
         pixels.cached(files, usable_cpus(), name)
     return inputs
 
 
-def _frozen(inputs: Inputs, extractor: Extractor) -> Inputs:
+def _with_frozen_features(inputs: Inputs, extractor: Extractor) -> Inputs:
     backbone = inputs.backbone
     probes = inputs.probes
     cache = OptionalCache.of("features")
@@ -116,7 +120,10 @@ def _frozen(inputs: Inputs, extractor: Extractor) -> Inputs:
     # A feature that is constant in training would blow up wherever it does vary.
     spread = np.where(spread > 1e-6 * np.abs(mean) + 1e-30, spread, 1)
     scaling = {"mean": mean.astype(np.float32), "spread": spread.astype(np.float32)}
-    splits = {n: Split(standardise(features[n], scaling), s.concepts, s.labels) for n, s in inputs.splits.items()}
+    splits = {
+        name: Split(standardise(features[name], scaling), split.concepts, split.labels)
+        for name, split in inputs.splits.items()
+    }
     if backbone and probes:
         probed = np.concatenate(list(extractor(backbone, probes.inputs)))
         probes = replace(probes, inputs=standardise(probed, scaling))

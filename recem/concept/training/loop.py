@@ -54,10 +54,10 @@ class Context:
     on_report: Callable[[Report], None] = lambda report: None
     on_step: Callable[[], None] = lambda: None
     copy_images: Callable[[str], Iterable[bytes]] = lambda key: ()
-    """A file of the driver's image cache."""
+    """Gives the chunks of a file in the driver's image cache."""
 
     def reseed(self, *purpose: object) -> None:
-        """Random state follows from the seed and the purpose, so a checkpoint restores it by its epoch alone."""
+        """Set the random state from the seed and the purpose, so that a checkpoint restores it by its epoch alone."""
         seed = int(digest(self.seed, *purpose)[:15], 16)
         torch.default_generator.manual_seed(seed)
         if self.dist.device.type == "cuda":
@@ -72,19 +72,21 @@ class Context:
 
 @dataclass
 class Task:
+    """One stage of training, as ``fit`` takes it."""
+
     stage: str
     key: str
     module: nn.Module
     batches: Callable[[int], Iterable[tuple[Any, ...]]]
-    """The arguments of ``module`` for each step of an epoch, counted from 0."""
+    """Gives the arguments of ``module`` for each step of an epoch, which is counted from 0."""
     validate: Callable[[int], Record]
-    """After an epoch, counted from 1: ``monitor``, and anything else to record."""
+    """Gives ``monitor``, and anything else to record, after an epoch, which is counted from 1."""
     optimization: Optimization
     epochs: int
     patience: int
     decay_patience: int
     first_kept: int = 1
-    """Earlier epochs are neither kept nor counted as stale."""
+    """The first epoch that can be kept. Earlier ones are not counted as stale either."""
 
 
 @dataclass
@@ -115,9 +117,9 @@ def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
             context.on_report(_report(record))
         yield from replay(state.records, task.epochs, context)
         schedule = CheckpointSchedule(context.checkpoint_seconds, task.module.state_dict())
-        while not _finished(task, state):
+        while not _is_finished(task, state):
             record = _epoch(task, state, engine, context)
-            if _judge(task, state, record["monitor"]):
+            if _track_best(task, state, record["monitor"]):
                 best = {name: tensor.clone() for name, tensor in task.module.state_dict().items()}
             if dist.all_gather_object(schedule.is_due())[0]:  # the first worker's clock decides for all
                 with schedule.writing():
@@ -150,8 +152,9 @@ def drop_checkpoint(key: str, context: Context) -> None:
     context.dist.run_on_rank0(lambda: context.cache.delete(CHECKPOINT + key))
 
 
-def _finished(task: Task, state: _State) -> bool:
-    return state.epoch >= task.epochs or (state.best is not None and state.epoch - state.best_epoch >= task.patience)
+def _is_finished(task: Task, state: _State) -> bool:
+    is_stale = state.best is not None and state.epoch - state.best_epoch >= task.patience
+    return is_stale or state.epoch >= task.epochs
 
 
 def _epoch(task: Task, state: _State, engine: TorchEngine, context: Context) -> Record:
@@ -181,14 +184,14 @@ def _epoch(task: Task, state: _State, engine: TorchEngine, context: Context) -> 
 
 
 def _report(record: Record) -> Report:
-    chief = {"loss": record["loss_total"], "val_loss": record["monitor"]}
-    told = ("stage", "epoch", "kept", "loss_total", "monitor")
-    others = {name: float(value) for name, value in record.items() if name not in told}
-    return Report(record["stage"], record["epoch"], chief | others)
+    main_losses = {"loss": record["loss_total"], "val_loss": record["monitor"]}
+    reported = ("stage", "epoch", "kept", "loss_total", "monitor")
+    others = {name: float(value) for name, value in record.items() if name not in reported}
+    return Report(record["stage"], record["epoch"], main_losses | others)
 
 
-def _judge(task: Task, state: _State, monitor: float) -> bool:
-    """Whether this epoch is the best so far. After a plateau, lower the rate."""
+def _track_best(task: Task, state: _State, monitor: float) -> bool:
+    """Return whether this epoch is the best so far, and note it in the state. After a plateau, lower the rate."""
     if state.epoch < task.first_kept:
         return False
     if state.best is None or monitor < state.best:
@@ -201,12 +204,11 @@ def _judge(task: Task, state: _State, monitor: float) -> bool:
 
 
 def _checkpoint(task: Task, state: _State, engine: TorchEngine, best: Tensors) -> TensorFile:
-    shards = {
-        f"optimizer{rank}": shard for rank, shard in enumerate(engine.dist.all_gather_object(engine.optimizer_state()))
-    }
+    by_rank = engine.dist.all_gather_object(engine.optimizer_state())
+    shards = {f"optimizer{rank}": shard for rank, shard in enumerate(by_rank)}
     return TensorFile({"weights": task.module.state_dict(), "best": best, **shards}, asdict(state))
 
 
 def batch_rows(count: int, most: int) -> tuple[torch.Tensor, ...]:
-    """A shuffled epoch in batches of nearly equal size, so that none is too small for batch statistics."""
+    """Shuffle the rows into batches of nearly equal size, so that none is too small for batch statistics."""
     return torch.randperm(count).tensor_split(math.ceil(count / most))

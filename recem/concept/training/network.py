@@ -25,7 +25,7 @@ def build_model(shape: Shape, settings: Settings) -> ConceptModel:
 
 
 def for_inference(model: ConceptModel) -> ConceptModel:
-    """Without RECEM's encoder, decoder and adversary, which are most of its weights and serve only training."""
+    """Drop RECEM's encoder, decoder and adversary, which are most of its weights and serve only training."""
     if hasattr(model, "mechanisms"):
         model.mechanisms = None  # type: ignore[assignment]
     return model.eval()
@@ -41,11 +41,11 @@ class Objective(nn.Module):
         self.dist = dist
         self.cut = cut
         self.precision = model.settings.train.precision
-        own = model_settings(model.settings)
+        custom_names = model_settings(model.settings)
         self.weights = {
             name.partition(".")[2]: value
             for name, value in active(model.settings).items()
-            if name.startswith("loss.") or name in own
+            if name.startswith("loss.") or name in custom_names
         }
 
     def train(self, mode: bool = True) -> "Objective":
@@ -61,16 +61,17 @@ class Objective(nn.Module):
         return {**losses, "total": sum(self.weights.get(name, 1.0) * loss for name, loss in losses.items())}
 
     def _features(self, images: Images, count: int) -> Tensor:
-        """With several parts, each is encoded again in the backward pass, and its gradients accumulate.
+        """Return the features of the whole batch, from this worker's share of it.
 
-        Memory is then one part's, while the loss still sees the whole batch.
+        With several parts, each is encoded again in the backward pass, and its gradients accumulate. Memory is then one
+        part's, while the loss still sees the whole batch.
         """
         parts = images.parts
         if len(parts) == 1:
-            own = self._encode(parts[0], images.at_cut)
+            local = self._encode(parts[0], images.at_cut)
         else:
-            own = torch.cat([checkpoint(self._encode, part, images.at_cut, use_reentrant=False) for part in parts])
-        return self.dist.gather(own.float(), images.positions, count)
+            local = torch.cat([checkpoint(self._encode, part, images.at_cut, use_reentrant=False) for part in parts])
+        return self.dist.gather(local.float(), images.positions, count)
 
     def _encode(self, part: Tensor, at_cut: bool) -> Tensor:
         assert self.backbone is not None

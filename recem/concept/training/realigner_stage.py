@@ -29,7 +29,10 @@ _FEWEST_AT_ONCE = 8
 _MOST_AT_ONCE = 512
 _BLOCK_VALUES = 2**21
 _WINDOWS = 3
-"""Of each trajectory in an epoch. A rollout costs about as much as training on that many, and each is a step."""
+"""The windows that an epoch takes of each trajectory.
+
+A rollout costs about as much as training on that many, and each is a step.
+"""
 
 
 @dataclass
@@ -60,13 +63,13 @@ class Samples:
         )
 
     def at_once(self, per_concept: int = 0) -> int:
-        """``samples_at_once`` for trajectories that correct one group a step."""
+        """Return ``samples_at_once`` for trajectories that correct one group a step."""
         groups, concepts = self.membership.shape
         return samples_at_once(concepts, max(groups + 1, per_concept))
 
 
 def samples_at_once(concepts: int, per_concept: int) -> int:
-    """How many samples to roll out together: enough for fast products, few enough to stay in cache.
+    """Return how many samples to roll out together: enough for fast products, few enough to stay in cache.
 
     ``per_concept`` is the most values that a sample needs for each concept, such as one for each state.
     """
@@ -117,9 +120,11 @@ def train_realigner(base: Base) -> Realigner | None:
 
 
 def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples, settings: Settings) -> Task:
-    """Only a rollout's choices are sequential, and they need no gradients.
+    """Describe a realigner's training for ``fit``.
 
-    So a few batches are rolled out together, and each batch's states then pass through the network in one call.
+    Only a rollout's choices are sequential, and they need no gradients. So a few batches are rolled out together, and
+    each batch's states then pass through the network in one call.
+
     A trajectory's length is bounded, or an epoch would cost the number of groups times that of the network's weights.
     """
     options = settings.realigner
@@ -147,16 +152,17 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
             truth = train.truth.take(rows)
             sizes = [len(part) for part in block]
             realigner.train()
-            for given, done, memory in _trained_states(realigner, options, inputs, corrected, memories):
-                scaled = (1 - done).mul_((truth.known * weights)[:, None])
-                parts = [part.split(sizes) for part in (given, truth.concepts, scaled)]
-                parts += [tuple(own.contiguous() for own in part.split(sizes, dim=1)) for part in memory]
+            for states, is_corrected, memory in _trained_states(realigner, options, inputs, corrected, memories):
+                loss_weights = (1 - is_corrected).mul_((truth.known * weights)[:, None])
+                parts = [tensor.split(sizes) for tensor in (states, truth.concepts, loss_weights)]
+                parts += [tuple(map(Tensor.contiguous, tensor.split(sizes, dim=1))) for tensor in memory]
                 yield from zip(*parts, strict=True)
 
     def validate(epoch: int) -> Record:
         total = 0.0
         for start in range(0, len(val.features), at_once):
-            truth = val.truth.take(rows := slice(start, start + at_once))
+            rows = slice(start, start + at_once)
+            truth = val.truth.take(rows)
             losses = concept_losses(roll(val, rows).values, truth.concepts, truth.known, weights, is_soft)
             total += float(losses[..., 1].mean(1).sum())
         return {"monitor": total / float(val.truth.known.sum())}
@@ -179,7 +185,7 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
 def _trained_states(
     realigner: Realigner, options: RealignerSettings, inputs: Tensor, corrected: Tensor, memories: list[Memory]
 ) -> list[tuple[Tensor, Tensor, Memory]]:
-    """For each pass over some trajectories, the states that get gradients and the memory before them."""
+    """Return, for each pass over some trajectories, the states that get gradients and the memory before them."""
     if memories:
         return [_sample_windows(options.window, inputs, corrected, memories) for _ in range(_WINDOWS)]
     if not realigner.recurrent and 0 < options.states < inputs.shape[1]:
@@ -188,7 +194,7 @@ def _trained_states(
 
 
 def _sample_states(count: int, inputs: Tensor, corrected: Tensor) -> tuple[Tensor, Tensor]:
-    """Evenly spaced states from a random start: neighbours differ by one group, so this loses little."""
+    """Take evenly spaced states from a random start. Neighbours differ by one group, so this loses little."""
     samples, states, _ = inputs.shape
     offsets = torch.rand(samples, 1, device=inputs.device) + torch.arange(count, device=inputs.device)
     chosen = (offsets * (states / count)).long().clamp_(max=states - 1)
@@ -199,7 +205,7 @@ def _sample_states(count: int, inputs: Tensor, corrected: Tensor) -> tuple[Tenso
 def _sample_windows(
     length: int, inputs: Tensor, corrected: Tensor, memories: list[Memory]
 ) -> tuple[Tensor, Tensor, Memory]:
-    """One of the windows that tile each trajectory, with the memory that the rollout had at its start."""
+    """Take one of the windows that tile each trajectory, with the memory that the rollout had at its start."""
     samples, states, _ = inputs.shape
     device = inputs.device
     tiles = math.ceil(states / length)
@@ -214,7 +220,7 @@ def _sample_windows(
 
 
 def _out_of_fold(base: Base) -> Tensor:
-    """Each training sample's concepts, as predicted by a base model that did not train on it."""
+    """Predict each training sample's concepts by a base model that did not train on it."""
     settings = base.model.settings
     train = base.inputs.splits["train"]
     order = np.lexsort((np.random.default_rng(base.context.seed).random(len(train)), train.labels))
@@ -222,7 +228,7 @@ def _out_of_fold(base: Base) -> Tensor:
     probabilities = torch.empty(train.concepts.shape, device=base.context.dist.device)
     for fold in np.unique(fold_of):
         context = replace(base.context, history=[], cached=[])
-        other = to_end(train_base(settings, base.inputs, context, np.flatnonzero(fold_of != fold)))
-        held = np.flatnonzero(fold_of == fold)
-        probabilities[held] = other.probabilities(other.encode(train, held))
+        fold_base = to_end(train_base(settings, base.inputs, context, np.flatnonzero(fold_of != fold)))
+        held_out = np.flatnonzero(fold_of == fold)
+        probabilities[held_out] = fold_base.probabilities(fold_base.encode(train, held_out))
     return probabilities

@@ -26,7 +26,7 @@ class WatchedSettings(dict):
         return super().get(name, default)
 
     def __iter__(self) -> Iterator[str]:
-        """With this defined, unpacking and copying go through ``__getitem__``."""
+        # With this defined, unpacking and copying go through __getitem__.
         return super().__iter__()
 
     def items(self) -> Any:
@@ -39,25 +39,25 @@ class WatchedSettings(dict):
 
 
 class CustomSettingsCheck:
-    """A setting is read if a trial looks it up or has a loss of its name, or if code that can run names it.
+    """Tells whether a trial has left unread any of the ``chosen`` settings: those that its study sets or varies.
 
-    The last allows for a setting that is read only under some values of another.
+    A setting is read if a trial looks it up or has a loss of its name, or if code that can run names it. The last
+    allows for a setting that is read only under some values of another.
     """
 
     def __init__(self, code: UserCode, chosen: Collection[str]) -> None:
-        """``chosen`` are the settings that the study sets, searches or compares. No other can mislead."""
-        self._chosen = [name for name in chosen if name.startswith("custom.")]
+        self._chosen = [name for name in chosen if name.startswith("custom.")]  # no other can mislead
+        library_bases = [base for cls in code.classes for base in cls.__mro__ if base not in code.classes]
         called = {name for function in code.functions for name in names_in(function.__code__)}
-        called |= {
-            name for own in code.classes for base in own.__mro__ if base not in code.classes for name in dir(base)
-        }
-        methods = {member for own in code.classes for member in vars(own).values() if isinstance(member, FunctionType)}
-        live = [own for own in code.functions if own not in methods or own.__name__ in called - {"uses"}]
-        self._named = {text.removeprefix("custom.") for own in live for text in strings_in(own.__code__)}
-        self._looks_up = any("custom" in names_in(own.__code__) for own in live)
+        called |= {name for base in library_bases for name in dir(base)}
+        called -= {"uses"}
+        methods = {member for cls in code.classes for member in vars(cls).values() if isinstance(member, FunctionType)}
+        live = [function for function in code.functions if function not in methods or function.__name__ in called]
+        self._named = {text.removeprefix("custom.") for function in live for text in strings_in(function.__code__)}
+        self._looks_up = any("custom" in names_in(function.__code__) for function in live)
 
-    def complaint(self, active: list[str], watched: WatchedSettings, outcome: Outcome) -> str | None:
-        """``active`` are the settings that bear on the trial."""
+    def refusal(self, active: list[str], watched: WatchedSettings, outcome: Outcome) -> str | None:
+        """Return why the study must stop, or None. ``active`` are the settings that bear on the trial."""
         is_partly_run = outcome.facts["cached_stages"] or outcome.facts["resumed_epochs"]
         if outcome.status != "complete" or (is_partly_run and self._looks_up):
             return None

@@ -59,9 +59,9 @@ def describe(
     _check_aucs([*objectives, *required, *(claim.metric for claim in study.claims)], len(dataset.classes))
     if absent := sorted({claim.metric for claim in study.claims} - set(metrics)):
         notify(f"Warning: this data has no split that gives {some(absent)}. Claims about those cannot be judged.")
-    if dataset.balance.is_unequal and any(_bare(name) in RULED_BY_THE_MAJORITY for name in objectives):
+    if dataset.balance.is_unequal and any(_without_split(name) in RULED_BY_THE_MAJORITY for name in objectives):
         notify(f"Warning: {dataset.balance.warning}")
-    if any(METRICS[_bare(name)].costly for name in objectives + required):
+    if any(METRICS[_without_split(name)].costly for name in objectives + required):
         basis = replace(basis, fixed=basis.fixed | {"metrics.representation": "always"})
 
     check = SpaceCheck(study, options, basis, dataset, stored)
@@ -102,7 +102,7 @@ def describe(
 
 
 def _space(check: SpaceCheck, compared: list[Point], notify: Notify) -> tuple[bool, dict[str, Range]]:
-    """Whether each compared configuration is tuned, and over which space.
+    """Return whether each compared configuration is tuned, and over which space.
 
     With counts in its file, a study searches its defaults and lists the compared configurations beside them. If the
     space fits only the compared ones, the counts are meant for those.
@@ -126,7 +126,7 @@ def _space(check: SpaceCheck, compared: list[Point], notify: Notify) -> tuple[bo
     return False, space
 
 
-def _bare(name: str) -> str:
+def _without_split(name: str) -> str:
     return name.rpartition(".")[2]
 
 
@@ -136,13 +136,14 @@ def _check_metrics(study: StudySpec, objectives: list[str], required: list[str],
             kind = "objective" if name in objectives else "metric in a requirement"
             raise unknown(kind, name, [other for other in metrics if other.startswith("val")])
     for name in (*study.show, *(claim.metric for claim in study.claims)):
-        METRICS.require(_bare(name))
+        METRICS.require(_without_split(name))
 
 
 def _check_aucs(names: list[str], classes: int) -> None:
     limits = {"task_auc": MOST_CLASSES_FOR_AUC, "intervention_task_auc": MOST_CLASSES_FOR_AUC_CURVE}
     for name in names:
-        if classes > (most := limits.get(_bare(name), classes)):
+        most = limits.get(_without_split(name), classes)
+        if classes > most:
             raise InputError(
                 f"{name} is computed for at most {most:,} classes, and the data has {classes:,}. "
                 "Balanced accuracy and macro-F1 have no such limit."
@@ -150,11 +151,11 @@ def _check_aucs(names: list[str], classes: int) -> None:
 
 
 def _refined(declared: Metric) -> Metric:
-    """A registered metric's declaration, with what the study says otherwise."""
+    """Return a registered metric's declaration, with what the study says otherwise."""
     plain = Metric(declared.name)
     names = [field.name for field in fields(Metric)]
     given = {name: getattr(declared, name) for name in names if getattr(declared, name) != getattr(plain, name)}
-    return replace(METRICS.require(_bare(declared.name)).declaration, name=declared.name, **given)
+    return replace(METRICS.require(_without_split(declared.name)).declaration, name=declared.name, **given)
 
 
 def _data_facts(study: StudySpec, options: RunOptions, dataset: Dataset) -> DataFacts:
@@ -175,7 +176,7 @@ def _data_facts(study: StudySpec, options: RunOptions, dataset: Dataset) -> Data
 
 
 def _published(study: StudySpec, name: str, settings: Settings, dataset: Dataset) -> list[dict[str, object]]:
-    """The published figures for this very data set: a part of it, or another split, has none."""
+    """Return the published figures for this very data set: a part of it, or another split, has none."""
     is_whole = len(dataset.classes) == _ALL_CLASSES.get(name, len(dataset.classes))
     is_whole &= all(getattr(settings.data, key) == getattr(Data(), key) for key in _CHOOSE_SAMPLES)
     if study.published is None or not is_whole:
@@ -187,5 +188,5 @@ def _published(study: StudySpec, name: str, settings: Settings, dataset: Dataset
         {"configuration": row["configuration"], "source": row["source"], "metric": column, "value": float(value)}
         for row in rows
         for column, value in row.items()
-        if "." in column and value and METRICS.require(_bare(column))
+        if "." in column and value and METRICS.require(_without_split(column))
     ]

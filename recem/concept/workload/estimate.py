@@ -33,24 +33,23 @@ _DISTINCT_IMAGES = 16
 _MOST_FEATURE_ROWS = 4096
 _MOST_SMALL_IMAGES = 512
 _MOST_LARGE_IMAGES = 8
-_SHORT_ENOUGH_TO_RUN = 4.0
-"""Seconds."""
+_MOST_SECONDS_TO_RUN_WHOLE = 4.0
 
 
 class _Costs(NamedTuple):
-    """In seconds."""
+    """The seconds that the parts of a trial take."""
 
     base: float
     realigner: float
     rest: float
-    """Setting up, and scoring the validation split."""
+    """The time to set up, and to score the validation split."""
 
 
 def estimate(plan: Plan, dataset: Dataset, known: list[Settings], slot: Slot, trials: int) -> dict[str, Any]:
     planned = plan.manifest.planned()
     share = trials / max(sum(planned.values()), 1)
     bases, realigners = (math.ceil(share * count) for count in _stage_counts(plan))
-    timed = known[:1] if _heavy(known[0]) else known[:: math.ceil(len(known) / _TIMED_CONFIGURATIONS)]
+    timed = known[:1] if _is_heavy(known[0]) else known[:: math.ceil(len(known) / _TIMED_CONFIGURATIONS)]
     with tempfile.TemporaryDirectory() as scratch:
         timers = [_Timer(settings, dataset, slot, Path(scratch)) for settings in timed]
         warm_up = timers[0].warm_up()
@@ -67,13 +66,13 @@ def estimate(plan: Plan, dataset: Dataset, known: list[Settings], slot: Slot, tr
 
 
 def _final_seconds(timers: list["_Timer"]) -> float:
-    """CAS takes several times as long for some kinds of model, so one of each is timed."""
+    """Time a confirm trial's scoring for one model of each kind, since CAS takes several times as long for some."""
     kinds = {timer.settings.model.kind: timer for timer in reversed(timers)}
     return float(np.mean([timer.final_seconds() for timer in kinds.values()]))
 
 
 def _stage_counts(plan: Plan) -> tuple[int, int]:
-    """Distinct base models and realigners. A trial that the search has yet to choose counts as new in both."""
+    """Count the distinct base models and realigners. A trial that the search has yet to choose is new in both."""
     study, counts = plan.study, plan.manifest.counts
     trials = [(spec.configuration, spec.seed) for spec in plan.explore]
     if counts.confirm:
@@ -94,7 +93,7 @@ def _stage_counts(plan: Plan) -> tuple[int, int]:
     return len(bases) + new_bases, len(realigners) + new_realigners
 
 
-def _heavy(settings: Settings) -> bool:
+def _is_heavy(settings: Settings) -> bool:
     return settings.backbone.finetune and settings.backbone.name not in ("pixels", "cnn")
 
 
@@ -109,34 +108,40 @@ class _Timer:
         self.settings = with_precision_for(self.dist.device, resolve(settings.flat() | {"train.engine": "torch"}))
         self.folds = settings.realigner.folds - 1 if settings.realigner.fit_on == "folds" else 0
         short: Point = dict.fromkeys(("train.epochs", "train.head_epochs", "realigner.epochs"), 2)
-        short |= {"train.accumulation": 1} | ({"realigner.fit_on": "train"} if self.folds else {})
-        short |= {"metrics.representation": "never"} if _heavy(settings) else {}
+        short["train.accumulation"] = 1
+        if self.folds:
+            short["realigner.fit_on"] = "train"
+        if _is_heavy(settings):
+            short["metrics.representation"] = "never"
         self.brief = resolve(self.settings.flat() | short)
         self.inputs = self._stand_in()
 
     def warm_up(self) -> float:
-        """What a process's first trial takes beyond the others."""
+        """Return the seconds that a process's first trial takes beyond the others."""
         few = {name: split.take(np.arange(min(len(split), 8))) for name, split in self.inputs.splits.items()}
         return self._run(self.brief, replace(self.inputs, splits=few).for_search(), cache="warm-up")[0]
 
     def costs(self, may_train: bool) -> _Costs:
-        """A short trial on features that cost nothing is run whole, which also shows where it stops early."""
+        """Estimate a search trial's costs.
+
+        A short trial on features that cost nothing is run whole, which also shows where it stops early.
+        """
         settings = self.settings
         seconds, history = self._run(self.brief, self.inputs.for_search())
         epoch = {record["stage"]: record["seconds"] * self._scale("train") for record in history}
         realigner = epoch.pop("realigner", 0) * settings.realigner.epochs
         base = epoch.pop("labels", 0) * settings.train.head_epochs + sum(epoch.values()) * settings.train.epochs
         rest = (seconds - sum(record["seconds"] for record in history)) * self._scale("val")
-        found = _Costs(base * (1 + self.folds) / self.workers, realigner, rest)
+        scaled_up = _Costs(base * (1 + self.folds) / self.workers, realigner, rest)
         is_free = not self.dataset.splits["train"].has_images or settings.backbone.name == "pixels"
-        if not (may_train and is_free and sum(found) < _SHORT_ENOUGH_TO_RUN):
-            return found
+        if not (may_train and is_free and sum(scaled_up) < _MOST_SECONDS_TO_RUN_WHOLE):
+            return scaled_up
         seconds, history = self._run(settings, prepare(self.dataset, settings).for_search(), cache="whole")
         realigner = sum(record["seconds"] for record in history if record["stage"] == "realigner")
-        return _Costs(max(seconds - realigner - rest, 0), realigner, rest) if history else found
+        return _Costs(max(seconds - realigner - rest, 0), realigner, rest) if history else scaled_up
 
     def final_seconds(self) -> float:
-        """To score every split as a confirm trial does, with CAS and OIS. The stages come from the cache."""
+        """Time the scoring of every split as in a confirm trial, with CAS and OIS. The stages come from the cache."""
         return self._run(self.brief, self.inputs, final=True)[0] * self._scale("test")
 
     def _scale(self, split: str) -> float:
@@ -148,10 +153,10 @@ class _Timer:
         return trial.run().facts["seconds"], trial.context.history
 
     def _stand_in(self) -> Inputs:
-        """A few images, repeated. Frozen features are random numbers instead, since copies would make CAS easy."""
+        """Return inputs of a few images, repeated. Frozen features are random instead: copies would make CAS easy."""
         most = _MOST_FEATURE_ROWS
         if self.settings.backbone.finetune:
-            most = _MOST_LARGE_IMAGES if _heavy(self.settings) else _MOST_SMALL_IMAGES
+            most = _MOST_LARGE_IMAGES if _is_heavy(self.settings) else _MOST_SMALL_IMAGES
         share = min(most / len(self.dataset.splits["train"]), 1)
         sizes = {name: max(round(share * len(split)), 2) for name, split in self.dataset.splits.items()}
         few = {
@@ -187,7 +192,7 @@ def _feature_seconds(settings: Settings, dataset: Dataset, slot: Slot) -> float:
 
 
 def _decoding_seconds(settings: Settings, dataset: Dataset) -> float:
-    """To fill the image cache for fine-tuning, on all of this machine's cores."""
+    """Estimate the seconds to fill the image cache for fine-tuning, on all of this machine's cores."""
     seconds = 0.0
     for pixels in pixels_needed(dataset.splits, settings.backbone).values():
         rows = range(min(len(pixels.pictures), _DISTINCT_IMAGES))

@@ -16,15 +16,15 @@ _NOT_KEPT = ("data.", "custom.")
 
 
 def inherited_defaults(suited: Values, stored: ConceptDeclaration | None) -> Inherited:
-    """``suited`` are the data set's defaults."""
+    """Return today's defaults under a stored study's, if there is one. ``suited`` are the data set's defaults."""
     today = Inherited(
         defaults=_kept({**DEFAULTS, **suited}),
         by_model={kind: _kept(model_defaults(kind, suited)) for kind in MODELS},
     )
     if stored is None:
         return today
-    then = stored.inherited
-    return Inherited(defaults=today.defaults | then.defaults, by_model=today.by_model | then.by_model)
+    original = stored.inherited
+    return Inherited(defaults=today.defaults | original.defaults, by_model=today.by_model | original.by_model)
 
 
 def _kept(values: Values) -> Point:
@@ -34,15 +34,15 @@ def _kept(values: Values) -> Point:
 def fixed_values(
     dataset: str, preset: str | None, named: Values, stored: ConceptDeclaration | None
 ) -> tuple[Point, dict[str, Point]]:
-    """The settings ``named`` over the preset's, and what the preset gives some kinds of model in their place."""
+    """Return the settings ``named`` over the preset's, and what the preset gives some kinds of model instead."""
     fixed = typed(chosen_values(dataset, preset, named, for_model=False))
     if preset is None:
         return fixed, {}
     by_model = paper_preset_by_model(dataset, str(fixed.get("data.variant", "")))
     if stored is not None and preset in _flag_values(stored, "--preset"):
         by_model = stored.fixed_by_model
-        named_then = {assignment.partition("=")[0] for assignment in _flag_values(stored, "--set")}
-        for name in fixed.keys() - named.keys() - named_then:
+        named_originally = {assignment.partition("=")[0] for assignment in _flag_values(stored, "--set")}
+        for name in fixed.keys() - named.keys() - named_originally:
             if name in stored.fixed:
                 fixed[name] = stored.fixed[name]
             else:
@@ -66,7 +66,7 @@ def as_first_declared(study: StudySpec, stored: ConceptDeclaration | None) -> St
 
 
 def kept_defaults(study: ConceptDeclaration, suited: Values) -> Point:
-    """The defaults of a stored study that a new one would not have."""
+    """Return the defaults of a stored study that a new one would not have."""
     today = inherited_defaults(suited, None)
     kept: Point = {}
     for point in ({}, *study.compare.values()):

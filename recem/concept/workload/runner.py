@@ -28,7 +28,7 @@ REGISTRIES: list[Registry[Any]] = [MODELS, REALIGNERS, POLICIES, METRICS]
 
 
 def registered_code() -> dict[str, object]:
-    """The user's classes and functions that trials may run, by what they are."""
+    """Return the user's classes and functions that trials may run, by what they are."""
     return {
         **{f"the model {name!r}": model for name, model in MODELS.own.items()},
         **{f"the realigner {name!r}": realigner for name, realigner in REALIGNERS.own.items()},
@@ -54,8 +54,8 @@ class ConceptRunner:
         self.registered = [dict(registry.own) for registry in REGISTRIES]
 
     def run(self, spec: TrialSpec, inputs: Inputs, context: TrialContext) -> Outcome:
-        for registry, own in zip(REGISTRIES, self.registered, strict=True):
-            registry.own = dict(own)
+        for registry, entries in zip(REGISTRIES, self.registered, strict=True):
+            registry.own = dict(entries)
         settings = parse_complete(spec.configuration.values)
         custom = WatchedSettings(settings.custom)
         slot = context.slot
@@ -86,5 +86,5 @@ class ConceptRunner:
         outcome.rungs = ladder.monitors
         if pruned:
             outcome.status = "pruned"
-        outcome.refusal = self.custom_check.complaint(list(spec.configuration.active), custom, outcome)
+        outcome.refusal = self.custom_check.refusal(list(spec.configuration.active), custom, outcome)
         return outcome

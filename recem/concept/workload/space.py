@@ -43,7 +43,7 @@ class Basis:
         return resolve(self.inherited.under(self.fixed | by_model | point))
 
     def probes(self, space: dict[str, Range], arms: list[Point]) -> Iterator[Settings]:
-        """Settings from all over the space, under each arm."""
+        """Yield settings from all over the space, under each arm."""
         for point in sobol_points(space, _PROBED_POINTS if space else 1):
             for arm in arms:
                 yield self.settings(point | arm)
@@ -58,7 +58,7 @@ class SpaceCheck:
     stored: ConceptDeclaration | None
 
     def searched(self, arms: list[Point], notify: Notify) -> dict[str, Range]:
-        """The declared and the varied ranges, less those that a flag has made idle."""
+        """Return the declared and the varied ranges, less those that a flag has made idle."""
         declared = {name: span for name, span in self.study.space.items() if name not in self.options.fixed}
         space = _typed_space(declared | self.options.vary)
         trials = list(self.basis.probes(space, arms))
@@ -79,7 +79,7 @@ class SpaceCheck:
         return names if on_deepspeed or was_searched else names - {"train.zero"}
 
     def _refuse_unless_flagged(self, idle: list[str], arms: list[Point], trials: list[Settings]) -> None:
-        """A flag may switch off part of the declared space. A study that itself asks for the impossible is refused."""
+        """Refuse a study that itself asks to search an idle setting. A flag may switch off part of its space."""
         unflagged = Basis(self.basis.inherited, typed(self.study.fixed))
         meant = self.read_by(list(unflagged.probes(_typed_space(self.study.space), arms)))
         refused = [name for name in idle if name in self.options.vary or name not in meant]
@@ -93,7 +93,7 @@ class SpaceCheck:
 
 
 def affects(space: dict[str, Range], trials: list[Settings]) -> dict[str, list[str]]:
-    """For each stage of a metric, the searched settings that can bear on it."""
+    """Return, for each stage of a metric, the searched settings that can bear on it."""
     base = {name for settings in trials for name in base_values(settings)}
     policy = base | {name for settings in trials for name in policy_values(settings)}
     return {

@@ -36,7 +36,10 @@ Steps = Generator[Epoch, None, None]
 
 @dataclass
 class ConceptTrial:
-    """``settings.train.precision`` must be resolved. A ``final`` trial keeps its model and per-sample outcomes."""
+    """The training and scoring of one configuration with one seed.
+
+    ``settings.train.precision`` must be resolved. A ``final`` trial keeps its model and per-sample outcomes.
+    """
 
     settings: Settings
     seed: int
@@ -57,7 +60,7 @@ class ConceptTrial:
         return self.outcome()
 
     def steps(self) -> Steps:
-        """Yields after each epoch of the base model, where a search may prune it.
+        """Run the trial, yielding after each epoch of the base model, where a search may prune it.
 
         Divergence and errors end up in the outcome; they are not raised.
         """
@@ -82,7 +85,7 @@ class ConceptTrial:
             self._outcome.model = _stored_model(base, realigner).pack()
 
     def outcome(self) -> Outcome:
-        """The outcome so far."""
+        """Return the outcome so far."""
         outcome = replace(self._outcome, tables=dict(self._outcome.tables))
         history = self.context.history
         for record in history:
@@ -102,7 +105,7 @@ class ConceptTrial:
 def local_trial(
     dataset: Dataset, chosen: Values, seed: int, threads: int | None, notify: Notify, user_code: str = ""
 ) -> ConceptTrial:
-    """A final trial on this machine, on its GPU if it has one."""
+    """Set up a final trial on this machine, on its GPU if it has one."""
     device = local_device()
     if warning := unseen_gpu_warning():
         notify(f"Warning: {warning}")
@@ -143,7 +146,7 @@ def check_fits(settings: Settings, samples: int, workers: int) -> None:
 
 def _stored_model(base: Base, realigner: Realigner | None) -> TensorFile:
     settings = base.model.settings
-    parts = base.weights() | {"scaling": {k: torch.tensor(v) for k, v in base.inputs.scaling.items()}}
+    parts = base.weights() | {"scaling": {name: torch.tensor(array) for name, array in base.inputs.scaling.items()}}
     if realigner is not None and not trains_jointly(settings):
         parts["realigner"] = realigner.state_dict()
     notes = {**base.inputs.description, "features": base.model.shape.features, "settings": settings.flat()}

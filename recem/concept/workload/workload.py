@@ -100,12 +100,13 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
         data = study.data
         if data.backbone is None:  # a comparison of backbones may never use the defaults' one
             data = data.replace(backbone=backbones.get(inputs_key(reference), next(iter(backbones.values()))))
-        found: dict[str, set[str]] = {}
+        hashes: dict[str, set[str]] = {}
         for backbone in filter(None, backbones.values()):
-            found.setdefault(backbone["name"], set()).add(backbone["weights"])
-        if changed := [name for name, then in data.weights.items() if then not in found.get(name, {then})]:
-            raise InputError(f"The weights of {changed[0]} have changed since this study began. Choose another --out.")
-        weights = {name: min(hashes) for name, hashes in found.items()} | data.weights
+            hashes.setdefault(backbone["name"], set()).add(backbone["weights"])
+        for name, stored_hash in data.weights.items():
+            if name in hashes and stored_hash not in hashes[name]:
+                raise InputError(f"The weights of {name} have changed since this study began. Choose another --out.")
+        weights = {name: min(candidates) for name, candidates in hashes.items()} | data.weights
         return study.replace(data=data.replace(backbones=weights))
 
     def inputs_key(self, spec: TrialSpec) -> str:
@@ -116,7 +117,10 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
         return inputs if spec.final else inputs.for_search()
 
     def _prepared(self, settings: Settings) -> Inputs:
-        """Only the latest is kept. Executors hold those in use, and the features are cached on disk."""
+        """Return the inputs for these settings.
+
+        Only the latest are kept. Executors hold those in use, and the features are cached on disk.
+        """
         key = inputs_key(settings)
         if self._latest is None or self._latest[0] != key:
             self._latest = key, prepare(self.dataset, settings, self._extractor)
@@ -137,7 +141,7 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
         return notes
 
     def final_cost(self, study: ConceptDeclaration) -> float:
-        """It scores the test splits too, and may add CAS and OIS."""
+        # A confirm trial scores the test splits too, and may add CAS and OIS.
         return 2.5 if study.defaults["metrics.representation"] == "confirm" else 1.3
 
     def estimate(self, manifest: Manifest, known: Sequence[Configuration], slot: Slot, trials: int) -> dict[str, Any]:
@@ -153,6 +157,6 @@ def _finetunes(known: Sequence[Configuration]) -> bool:
 
 
 def _with_precision(study: ConceptDeclaration, precision: str) -> ConceptDeclaration:
-    """``auto`` is decided once for a study, so that all its trials can be compared."""
+    """Decide ``train.precision=auto`` once for a study, so that all its trials can be compared."""
     decided = {"train.precision": precision} if study.defaults["train.precision"] == "auto" else {}
     return study.replace(fixed=study.fixed | decided, defaults=study.defaults | decided)
