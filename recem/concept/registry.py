@@ -21,6 +21,7 @@ class Registry(Mapping[str, T]):
         self.what = what
         self.reserved = reserved
         self.built_in: dict[str, T] = {}
+        """The entries that come with recem, which cannot be replaced."""
         self.own: dict[str, T] = {}
         """The user's entries. One may replace another of its name, as when a notebook's cell runs again."""
         _REGISTRIES.append(self)
@@ -34,11 +35,6 @@ class Registry(Mapping[str, T]):
     def add(self, name: str, entry: T) -> None:
         self.check_name(name)
         self.own[name] = entry
-
-    def mark_built_in(self) -> None:
-        """Mark what has been registered so far as recem's own, which cannot be replaced."""
-        self.built_in |= self.own
-        self.own = {}
 
     def require(self, name: str) -> T:
         if name not in self:

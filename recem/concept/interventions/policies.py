@@ -152,26 +152,22 @@ def register_policy(
     return register
 
 
-@register_policy("ucp", independent=True)
 def ucp(state: PolicyState) -> Tensor:
     """Score a group by the mean of 1 / |κ - 0.5| over its labelled concepts, so its least certain member dominates."""
     uncertainty = state.known / (state.values - 0.5).abs().add_(1e-8)
     return uncertainty @ state.membership.T / state.case.sizes
 
 
-@register_policy("random", independent=True, random=True)
 def at_random(state: PolicyState) -> Tensor:
     """Score the groups uniformly at random, whatever their sizes."""
     return torch.rand(len(state.values), len(state.case.membership), device=state.values.device)
 
 
-@register_policy("learned", needs_method="policy_scores")
 def learned(state: PolicyState) -> Tensor:
     """Score the groups by IntCEM's own policy."""
     return state.case.model.policy_scores(state.case.encoding, state.values, state.corrected)  # type: ignore[operator]
 
 
-@register_policy("expected_change")
 def expected_change(state: PolicyState) -> Tensor:
     """Score a group by the sum over its concepts of the prediction's expected KL divergence if one were revealed."""
     case = state.case
@@ -187,7 +183,6 @@ def expected_change(state: PolicyState) -> Tensor:
     return (change * case.answers.known) @ case.membership.T
 
 
-@register_policy("oracle", needs_answers=True)
 def oracle(state: PolicyState) -> Tensor:
     """Score a group by the true class's log-probability after its correction and realignment. Greedy: one step."""
     case = state.case
@@ -202,4 +197,10 @@ def oracle(state: PolicyState) -> Tensor:
     return log_odds.gather(2, case.answers.labels.view(-1, 1, 1).expand(-1, groups, 1)).squeeze(2)
 
 
-POLICIES.mark_built_in()
+POLICIES.built_in = {
+    "ucp": Policy(ucp, independent=True),
+    "random": Policy(at_random, independent=True, random=True),
+    "learned": Policy(learned, needs_method="policy_scores"),
+    "expected_change": Policy(expected_change),
+    "oracle": Policy(oracle, needs_answers=True),
+}

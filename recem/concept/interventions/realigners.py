@@ -113,7 +113,6 @@ class _Dropout(nn.Dropout):
         return input * kept.view(torch.uint8).to(input.dtype).div_(1 - self.p)
 
 
-@register_realigner("mlp")
 class MlpRealigner(Realigner):
     def __init__(self, concepts: int, settings: Settings) -> None:
         super().__init__(concepts, settings)
@@ -131,7 +130,6 @@ class MlpRealigner(Realigner):
         return self.out(self.body(values))
 
 
-@register_realigner("lstm")
 class LstmRealigner(Realigner):
     recurrent = True
     uses: ClassVar[set[str]] = {"realigner.layers", "realigner.width"}
@@ -156,12 +154,11 @@ class LstmRealigner(Realigner):
         return self.out(hidden), state if isinstance(state, tuple) else (state,)
 
 
-@register_realigner("gru")
 class GruRealigner(LstmRealigner):
     cell = nn.GRU
 
 
-REALIGNERS.mark_built_in()
+REALIGNERS.built_in = {"mlp": MlpRealigner, "lstm": LstmRealigner, "gru": GruRealigner}
 
 
 def fixed_forward(realigner: Realigner) -> Callable[[Tensor, Memory], tuple[Tensor, Memory]]:

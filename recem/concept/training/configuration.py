@@ -14,8 +14,9 @@ _MODEL_SECTIONS = ("model.", "loss.", "beta.")
 def custom_defaults() -> dict[str, Value]:
     """Return the settings that users' models, realigners and policies declare, with their defaults."""
     defaults: dict[str, Value] = {}
-    for entry in (*POLICIES.own.values(), *REALIGNERS.own.values(), *MODELS.own.values()):
-        defaults |= entry.defaults
+    for registry in (POLICIES, REALIGNERS, MODELS):
+        for entry in registry.own.values():
+            defaults |= entry.defaults
     return _custom(defaults)
 
 
