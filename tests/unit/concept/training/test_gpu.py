@@ -26,7 +26,7 @@ from recem.concept.training.finetuning import FineTuning
 from recem.concept.workload.trial import local_trial
 from recem.function.runner import FunctionRunner
 from recem.function.settings import Setting
-from recem.runtime.devices import CPU
+from recem.runtime.devices import CPU, fast_precision
 from recem.search.protocols import TrialContext
 from recem.search.trials import Configuration, TrialSpec
 from recem.user_code.reads.places import Surroundings
@@ -235,7 +235,7 @@ def test_a_fine_tuned_epoch_never_waits_and_feeds_whole_batches(train, values, f
 def test_recurrent_cells_stay_in_fp32(kind):
     realigner = build_realigner(4, parse({"realigner.kind": kind})).cuda()
     values = torch.rand(2, 3, 4, device="cuda")
-    with hardware.autocast(values.device, hardware.fast_precision(gpu=True)):
+    with hardware.autocast(values.device, fast_precision(gpu=True)):
         _, memory = realigner(values)
     assert {part.dtype for part in memory} == {torch.float32}
 
