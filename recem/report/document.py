@@ -147,7 +147,10 @@ class Figure(Block):
     data: pd.DataFrame
     """For the CSV file, in the page's units."""
     chart: str
-    """The function that draws it, as ``module:name``. A module that begins with a dot is in ``report.figures``."""
+    """The function that draws it, as ``module:name``. A module that begins with a dot is in ``report.figures``.
+
+    It is called with an empty matplotlib figure, the table to draw, and ``options`` as keywords.
+    """
     options: dict[str, Any] = field(default_factory=dict)
     drawn: pd.DataFrame | None = None
     """What is drawn, where that is not ``data``."""

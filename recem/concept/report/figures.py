@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from recem.report.figures import style
 from recem.report.figures.comparison import lines_of
-from recem.report.figures.style import BLUE, ORANGE, entries_of, legend, line, panels, short, wrapped
+from recem.report.figures.style import BLUE, ORANGE, is_narrow, legend, line, panels, short, width, wrapped
 
 _MOST_NUMBERED = 10
 _CURVES = {
@@ -24,21 +23,20 @@ _CURVES = {
 }
 
 
-def overlaid_curves(table: pd.DataFrame, score: str = "accuracy") -> Figure:
-    figure, axes = panels(2, 2, 2.0 if style.is_narrow() else 2.5)
+def overlaid_curves(figure: Figure, table: pd.DataFrame, score: str = "accuracy") -> None:
+    axes = panels(figure, 2, 2, 2.0 if is_narrow() else 2.5)
     groups = dict(list(table.groupby("configuration", sort=False)))
     for axis, column in zip(axes, (score, "loss"), strict=True):
         for index, rows in enumerate(groups.values()):
             _intervention_curve(axis, rows, column, line(index))
     legend(figure, lines_of(list(groups)))
-    return figure
 
 
-def realigned_curves(table: pd.DataFrame, score: str = "accuracy") -> Figure:
+def realigned_curves(figure: Figure, table: pd.DataFrame, score: str = "accuracy") -> None:
     """A row of panels per configuration. One column's width has no room for the last of them."""
     groups = list(table.groupby("configuration", sort=False))
-    columns = [score, "loss", "worst_error"][: 2 if style.is_narrow() else 3]
-    figure, axes = panels(len(columns) * len(groups), 3, 1.65, narrow=2, sharey="col")
+    columns = [score, "loss", "worst_error"][: 2 if is_narrow() else 3]
+    axes = panels(figure, len(columns) * len(groups), 3, 1.65, narrow=2, sharey="col")
     looks = {
         True: {"color": BLUE, "label": "realigned"},
         False: {"color": ORANGE, "ls": "--", "label": "not realigned"},
@@ -48,9 +46,7 @@ def realigned_curves(table: pd.DataFrame, score: str = "accuracy") -> Figure:
         for axis, column in zip(own, columns, strict=False):
             for realigned, rows in curves.groupby("realigned"):
                 _intervention_curve(axis, rows, column, looks[realigned])
-        own[0].set_title(wrapped(label, 1.2 if style.is_narrow() else 2.0), loc="left")
-    legend(figure, entries_of(axes))
-    return figure
+        own[0].set_title(wrapped(label, 1.2 if is_narrow() else 2.0), loc="left")
 
 
 def _intervention_curve(axis: Axes, rows: pd.DataFrame, column: str, look: dict) -> None:
@@ -63,29 +59,28 @@ def _intervention_curve(axis: Axes, rows: pd.DataFrame, column: str, look: dict)
     axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))
 
 
-def confusions(table: pd.DataFrame, classes: Sequence[str]) -> Figure:
+def confusions(figure: Figure, table: pd.DataFrame, classes: Sequence[str]) -> None:
     """A row for each true class, in percent of its samples."""
     shares = table.pivot(index="label", columns="predicted", values="share")
     grid = 100 * shares.reindex(index=classes, columns=classes).fillna(0).to_numpy()
-    figure, (axis,) = panels(1, 1, min(1.5 + 0.3 * len(classes), style.width()))
+    (axis,) = panels(figure, 1, 1, min(1.5 + 0.3 * len(classes), width()))
     image = axis.imshow(grid, cmap="Blues", vmin=0, vmax=100, interpolation="none")
-    names = [short(name, 14 if style.is_narrow() else 24) for name in classes]
-    size = 5 if style.is_narrow() and len(classes) > _MOST_NUMBERED else 7
+    names = [short(name, 14 if is_narrow() else 24) for name in classes]
+    size = 5 if is_narrow() and len(classes) > _MOST_NUMBERED else 7
     axis.set_xticks(range(len(names)), names, rotation=90 if len(names) > 3 else 0, fontsize=size)
     axis.set_yticks(range(len(names)), names, fontsize=size)
     axis.set(xlabel="Predicted class", ylabel="True class")
     if len(classes) > _MOST_NUMBERED:
         figure.colorbar(image, label="Samples of the true class (%)", shrink=0.6)
-        return figure
-    for (row, column), share in np.ndenumerate(grid):
-        axis.text(column, row, f"{share:.0f}", ha="center", va="center", color="white" if share > 60 else "black")
-    return figure
+    else:
+        for (row, column), share in np.ndenumerate(grid):
+            axis.text(column, row, f"{share:.0f}", ha="center", va="center", color="white" if share > 60 else "black")
 
 
-def similarities(table: pd.DataFrame) -> Figure:
+def similarities(figure: Figure, table: pd.DataFrame) -> None:
     groups = list(table.groupby(["across", "split"], sort=False))
     labels = list(table["configuration"].unique())
-    figure, axes = panels(len(groups), 2, 1.9)
+    axes = panels(figure, len(groups), 2, 1.9)
     for axis, ((across, split), rows) in zip(axes, groups, strict=True):
         for label, own in rows.groupby("configuration", sort=False):
             axis.plot(own["cosine"], 100 * own["share"], drawstyle="steps-mid", **line(labels.index(label)))
@@ -95,16 +90,13 @@ def similarities(table: pd.DataFrame) -> Figure:
         axis.yaxis.set_major_formatter("{x:g}")
         axis.set_xlim(rows["cosine"][rows["share"] > 0.001].min() - 0.05, 1)
     legend(figure, lines_of(labels))
-    return figure
 
 
-def heatmaps(table: pd.DataFrame) -> Figure:
+def heatmaps(figure: Figure, table: pd.DataFrame) -> None:
     """A column per image and concept; the image on top, then a row per configuration."""
-    cases = list(table.groupby(["sample", "concept"], sort=False))[: 3 if style.is_narrow() else None]
+    cases = list(table.groupby(["sample", "concept"], sort=False))[: 3 if is_narrow() else None]
     labels = list(table["configuration"].unique())
-    figure, axes = panels(
-        len(cases) * (len(labels) + 1), len(cases), min(style.width() / len(cases), 1.3), narrow=len(cases)
-    )
+    axes = panels(figure, len(cases) * (len(labels) + 1), len(cases), min(width() / len(cases), 1.3), narrow=len(cases))
     for column, ((_, concept), rows) in enumerate(cases):
         pixels = np.frombuffer(rows["thumbnail"].iloc[0], np.uint8)
         image = pixels.reshape(math.isqrt(len(pixels) // 3), -1, 3)
@@ -121,4 +113,3 @@ def heatmaps(table: pd.DataFrame) -> Figure:
             yticks=[],
             ylabel="" if index % len(cases) else short(["Image", *labels][index // len(cases)], 16),
         )
-    return figure

@@ -8,16 +8,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from recem.report.figures import style
-from recem.report.figures.style import BLUE, GREY, legend, line, panels, short, wrapped
+from recem.report.figures.style import BLUE, GREY, legend, line, panels, row_height, row_labels, short, wrapped
 from recem.report.text.labels import in_words
 from recem.report.text.wording import Scale
 
 
-def differences(table: pd.DataFrame, scales: Sequence[Scale], reference: str) -> Figure:
+def differences(figure: Figure, table: pd.DataFrame, scales: Sequence[Scale], reference: str) -> None:
     labels = list(table["configuration"].unique())
-    height = 0.85 + style.row_height() * len(labels)
-    figure, axes = panels(len(scales), 2 if len(scales) == 4 else 3, height, sharey=True)
+    height = 0.85 + row_height() * len(labels)
+    axes = panels(figure, len(scales), 2 if len(scales) == 4 else 3, height, sharey=True)
     for axis, scale in zip(axes, scales, strict=True):
         rows = table[table["metric"] == scale.name]
         at = rows["configuration"].map(labels.index)
@@ -28,15 +27,14 @@ def differences(table: pd.DataFrame, scales: Sequence[Scale], reference: str) ->
         axis.set_title(wrapped(scale.labels.title(scale.name), 1.8) + better)
         axis.set_xlabel(f"Minus {short(reference, 14)}{scale.gap_unit}")
         axis.xaxis.set_major_locator(MaxNLocator(3))
-    style.row_labels(axes[0], labels)
-    return figure
+    row_labels(axes[0], labels)
 
 
-def learning_curves(table: pd.DataFrame, stages: Mapping[str, str], kept: str) -> Figure:
+def learning_curves(figure: Figure, table: pd.DataFrame, stages: Mapping[str, str], kept: str) -> None:
     """A panel for each stage and recorded value. ``kept`` names the marked epochs."""
     labels = list(table["configuration"].unique())
     groups = list(table.groupby(["stage", "name"], sort=False))
-    figure, axes = panels(len(groups), 2 if len(groups) == 4 else 3, 1.9)
+    axes = panels(figure, len(groups), 2 if len(groups) == 4 else 3, 1.9)
     for axis, ((stage, name), curves) in zip(axes, groups, strict=True):
         for label, rows in curves.sort_values("epoch").groupby("configuration", sort=False):
             look = line(labels.index(label))
@@ -48,7 +46,6 @@ def learning_curves(table: pd.DataFrame, stages: Mapping[str, str], kept: str) -
         axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     dot = {kept: Line2D([], [], ls="", marker="o", color=GREY, mec="black", mew=0.5, ms=4)}
     legend(figure, lines_of(labels) | (dot if table["kept"].any() else {}))
-    return figure
 
 
 def lines_of(labels: Sequence[str]) -> dict[str, Artist]:

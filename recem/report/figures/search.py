@@ -6,8 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from recem.report.figures import style
-from recem.report.figures.style import BLUE, GREY, LIGHT_GREY, RED, SKY, entries_of, legend, panels, wrapped
+from recem.report.figures.style import BLUE, GREY, LIGHT_GREY, RED, SKY, panels, plain_log_ticks, wrapped
 from recem.report.text.wording import Scale
 
 _MOST_DOTS = 1000
@@ -18,9 +17,9 @@ _PHASES = {
 }
 
 
-def progress(table: pd.DataFrame, scale: Scale, cost: str, confirmed: Mapping[str, float]) -> Figure:
+def progress(figure: Figure, table: pd.DataFrame, scale: Scale, cost: str, confirmed: Mapping[str, float]) -> None:
     """``confirmed`` has the mean scores of the ``default`` and the ``recommended`` configuration."""
-    figure, (axis,) = panels(1, 1, 2.3)
+    (axis,) = panels(figure, 1, 1, 2.3)
     dots = table.iloc[:: len(table) // _MOST_DOTS + 1]
     for phase, rows in dots.groupby("phase", sort=False) if "phase" in dots else [("", dots)]:
         colour, label = _PHASES[phase]
@@ -31,19 +30,17 @@ def progress(table: pd.DataFrame, scale: Scale, cost: str, confirmed: Mapping[st
         axis.axhline(scale.factor * score, lw=1.1, label=f"{kind}, confirmed", **look)
     if scale.measure.log:
         axis.set_yscale("log")
-        style.plain_log_ticks(axis.yaxis)
+        plain_log_ticks(axis.yaxis)
     else:  # the worst trials would flatten the rest
         worst = scale.sign * (scale.sign * table["score"]).quantile(0.1)
         levels = [scale.factor * level for level in (worst, table["best"].iloc[-1], *confirmed.values())]
         if reach := 0.08 * (max(levels) - min(levels)):
             axis.set_ylim(min(levels) - reach, max(levels) + reach)
     axis.set(xlabel=cost, ylabel=wrapped(scale.label, 1.9), xlim=(0, None))
-    legend(figure, entries_of([axis]))
-    return figure
 
 
-def held_out(table: pd.DataFrame, scales: Sequence[Scale]) -> Figure:
-    figure, axes = panels(len(scales), 4, 2.1 if len(scales) > 1 else 2.6, narrow=2)
+def held_out(figure: Figure, table: pd.DataFrame, scales: Sequence[Scale]) -> None:
+    axes = panels(figure, len(scales), 4, 2.1 if len(scales) > 1 else 2.6, narrow=2)
     for axis, scale in zip(axes, scales, strict=True):
         scores = scale.factor * table[table["metric"] == scale.name][["predicted", "measured"]]
         ends = [scores.min(axis=None), scores.max(axis=None)]
@@ -55,20 +52,17 @@ def held_out(table: pd.DataFrame, scales: Sequence[Scale]) -> Figure:
             axis.set(xscale="log", yscale="log")
         for own in (axis.xaxis, axis.yaxis):
             if scale.measure.log:
-                style.plain_log_ticks(own)
+                plain_log_ticks(own)
             else:
                 own.set_major_locator(MaxNLocator(3))
         axis.set(xlabel="Predicted", ylabel="Measured")
-    return figure
 
 
-def pareto(table: pd.DataFrame, first: Scale, second: Scale) -> Figure:
-    figure, (axis,) = panels(1, 1, 2.6)
+def pareto(figure: Figure, table: pd.DataFrame, first: Scale, second: Scale) -> None:
+    (axis,) = panels(figure, 1, 1, 2.6)
     for chosen, colour, size, label in ((False, GREY, 3, "other configurations"), (True, BLUE, 5, "Pareto front")):
         rows = table[table["pareto"] == chosen]
         axis.plot(
             first.factor * rows[first.name], second.factor * rows[second.name], "o", c=colour, ms=size, label=label
         )
     axis.set(xlabel=wrapped(first.label, 2.6), ylabel=wrapped(second.label, 2.1))
-    legend(figure, entries_of([axis]))
-    return figure

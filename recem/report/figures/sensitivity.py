@@ -11,54 +11,61 @@ from matplotlib.lines import Line2D
 
 from recem.analysis.surrogate.factors import Factor
 from recem.report.document import Marks
-from recem.report.figures import setting_axes, style
-from recem.report.figures.setting_axes import PANEL_WIDTH
-from recem.report.figures.style import BLUE, GREY, ORANGE, RED, SKY, entries_of, legend, panels, wrapped
+from recem.report.figures import setting_axes
+from recem.report.figures.style import (
+    BLUE,
+    GREY,
+    LIGHT_GREY,
+    ORANGE,
+    RED,
+    SKY,
+    is_narrow,
+    legend,
+    panels,
+    plain_log_ticks,
+    row_height,
+    row_labels,
+    wrapped,
+)
 from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale
 
 
-def indices(table: pd.DataFrame, labels: Labels) -> Figure:
-    figure, (axis,) = panels(1, 1, 0.5 + style.row_height() * len(table))
+def indices(figure: Figure, table: pd.DataFrame, labels: Labels) -> None:
+    (axis,) = panels(figure, 1, 1, 0.5 + row_height() * len(table))
     rows = np.arange(len(table))
     axis.barh(rows, 100 * table["total"], color=SKY, height=0.7, label="with others (total index)")
     axis.barh(rows, 100 * table["first_order"], color=BLUE, height=0.7, label="alone (first-order index)")
     axis.hlines(rows, 100 * table["total_low"], 100 * table["total_high"], "black", lw=1, label="90% interval")
-    style.row_labels(axis, [labels.title(name) for name in table["setting"]])
+    row_labels(axis, [labels.title(name) for name in table["setting"]])
     axis.set_xlabel("Share of the variation (%)")
-    legend(figure, entries_of([axis]))
-    return figure
 
 
-def sizes(table: pd.DataFrame, scale: Scale) -> Figure:
-    figure, (axis,) = panels(1, 1, 0.5 + style.row_height() * len(table))
+def sizes(figure: Figure, table: pd.DataFrame, scale: Scale) -> None:
+    (axis,) = panels(figure, 1, 1, 0.5 + row_height() * len(table))
     rows = np.arange(len(table))
     low, high = (scale.factor * table[end] for end in ("effect_at_least", "effect_at_most"))
     axis.hlines(rows, low, high, BLUE, label="90% interval")
     axis.plot(scale.factor * table["effect"], rows, "o", color=BLUE, ms=4, label="estimate")
     axis.axvline(scale.factor * scale.measure.margin_in_units, color="black", ls="--", lw=1, label="margin")
-    style.row_labels(axis, [scale.labels.title(name) for name in table["setting"]])
+    row_labels(axis, [scale.labels.title(name) for name in table["setting"]])
     axis.set(xlabel=f"Worst to best value{scale.gap_unit}", xlim=(0, None))
-    legend(figure, entries_of([axis]))
-    return figure
 
 
-def shares(table: pd.DataFrame, labels: Labels) -> Figure:
-    figure, (axis,) = panels(1, 1, 0.5 + (0.42 if style.is_narrow() else 0.32) * len(table))
+def shares(figure: Figure, table: pd.DataFrame, labels: Labels) -> None:
+    (axis,) = panels(figure, 1, 1, 0.5 + (0.42 if is_narrow() else 0.32) * len(table))
     rows = np.arange(len(table))
     left = np.zeros(len(table))
     for part, colour in zip(table.columns[1:], (BLUE, SKY, ORANGE, GREY), strict=True):
         if table[part].any():
             axis.barh(rows, 100 * table[part], left=left, color=colour, height=0.65, label=part)
         left += 100 * table[part].to_numpy()
-    style.row_labels(axis, [labels.title(name) for name in table["metric"]], lines=3)
+    row_labels(axis, [labels.title(name) for name in table["metric"]], lines=3)
     axis.set(xlabel="Share of the variance (%)", xlim=(0, 100))
-    legend(figure, entries_of([axis]))
-    return figure
 
 
-def effects(table: pd.DataFrame, factors: Mapping[str, Factor], scale: Scale, marks: Marks) -> Figure:
-    figure, axes = _setting_panels(factors)
+def effects(figure: Figure, table: pd.DataFrame, factors: Mapping[str, Factor], scale: Scale, marks: Marks) -> None:
+    axes = _setting_panels(figure, factors)
     for axis, (name, factor) in zip(axes, factors.items(), strict=True):
         own = table[table["setting"] == name]
         _effect(axis, own[own["row"] == "curve"], own[own["row"] == "trial"], factor, scale.factor)
@@ -68,12 +75,11 @@ def effects(table: pd.DataFrame, factors: Mapping[str, Factor], scale: Scale, ma
     high = max(curves["high"].max(), trials["mean"].quantile(0.98))
     if scale.measure.log:
         axes[0].set(yscale="log", ylim=(low / (high / low) ** 0.12, high * (high / low) ** 0.05))
-        style.plain_log_ticks(axes[0].yaxis)
+        plain_log_ticks(axes[0].yaxis)
     else:
         axes[0].set_ylim(low - 0.12 * (high - low) - 1e-12, high + 0.05 * (high - low) + 1e-12)
     figure.supylabel(wrapped(scale.label, figure.get_figheight()))
     legend(figure, setting_axes.key(marks, "safe"))
-    return figure
 
 
 def _effect(axis: Axes, curve: pd.DataFrame, trials: pd.DataFrame, factor: Factor, times: int) -> None:
@@ -88,11 +94,11 @@ def _effect(axis: Axes, curve: pd.DataFrame, trials: pd.DataFrame, factor: Facto
         axis.vlines(at, low, high, BLUE, lw=2.2, zorder=6)
         axis.plot(at, mean, "o", color=BLUE, ms=4.5, zorder=6)
     setting_axes.mark_levels(axis, factor, at, curve["safe"].to_numpy(bool))
-    axis.plot(dots, times * trials["mean"], "o", color=style.LIGHT_GREY, ms=2, mew=0, zorder=1)
+    axis.plot(dots, times * trials["mean"], "o", color=LIGHT_GREY, ms=2, mew=0, zorder=1)
 
 
-def risks(table: pd.DataFrame, factors: Mapping[str, Factor], labels: Labels, marks: Marks) -> Figure:
-    figure, axes = _setting_panels(factors)
+def risks(figure: Figure, table: pd.DataFrame, factors: Mapping[str, Factor], labels: Labels, marks: Marks) -> None:
+    axes = _setting_panels(figure, factors)
     for axis, (name, factor) in zip(axes, factors.items(), strict=True):
         own = table[table["setting"] == name]
         at = setting_axes.lay_out(axis, factor)
@@ -110,21 +116,20 @@ def risks(table: pd.DataFrame, factors: Mapping[str, Factor], labels: Labels, ma
     crosses = {"a trial went wrong": Line2D([], [], ls="", marker="x", color="black", ms=3, mew=0.7)}
     has_crosses = any(factor.continuous for factor in factors.values())
     legend(figure, setting_axes.key(marks, "working range") | (crosses if has_crosses else {}))
-    return figure
 
 
-def _setting_panels(factors: Mapping[str, Factor]) -> tuple[Figure, list[Axes]]:
-    is_large = len(factors) <= 2 and not style.is_narrow()
-    return panels(len(factors), 4, 2.4 if is_large else 1.8, narrow=2, sharey=True, gridspec_kw={"hspace": 0.1})
+def _setting_panels(figure: Figure, factors: Mapping[str, Factor]) -> list[Axes]:
+    is_large = len(factors) <= 2 and not is_narrow()
+    return panels(figure, len(factors), 4, 2.4 if is_large else 1.8, narrow=2, sharey=True, gridspec_kw={"hspace": 0.1})
 
 
 def _name_panel(axis: Axes, factor: Factor, labels: Labels, marks: Marks) -> None:
-    axis.set_xlabel(wrapped(labels.title(factor.name), PANEL_WIDTH))
+    axis.set_xlabel(wrapped(labels.title(factor.name), setting_axes.PANEL_WIDTH))
     setting_axes.mark_values(axis, factor, marks)
 
 
-def interaction(table: pd.DataFrame, pair: tuple[Factor, Factor], scale: Scale, marks: Marks) -> Figure:
-    figure, (axis,) = panels(1, 1, 2.7)
+def interaction(figure: Figure, table: pd.DataFrame, pair: tuple[Factor, Factor], scale: Scale, marks: Marks) -> None:
+    (axis,) = panels(figure, 1, 1, 2.7)
     places = []
     for column, factor in zip(("first", "second"), pair, strict=True):
         values = table[column].drop_duplicates()
@@ -139,7 +144,7 @@ def interaction(table: pd.DataFrame, pair: tuple[Factor, Factor], scale: Scale, 
     )
     axis.set(xscale="log" if pair[0].log else "linear", yscale="log" if pair[1].log else "linear")
     for own, factor in zip((axis.xaxis, axis.yaxis), pair, strict=True):
-        setting_axes.tick(own, factor, most=3 if style.is_narrow() else 6)
+        setting_axes.tick(own, factor, most=3 if is_narrow() else 6)
         own.set_label_text(wrapped(scale.labels.title(factor.name), 2.0))
     looks = {"default": ("o", "white", 9), "recommended": ("*", RED, 11)}
     for kind, point in marks.items():
@@ -149,9 +154,7 @@ def interaction(table: pd.DataFrame, pair: tuple[Factor, Factor], scale: Scale, 
             axis.plot(across, up, marker, mfc=colour, mec="black", mew=0.6, ms=size, label=kind, clip_on=False)
     bar = figure.colorbar(mesh, label=wrapped(scale.label, 2.1))
     if scale.measure.log:
-        style.plain_log_ticks(bar.ax.yaxis)
-    legend(figure, entries_of([axis]))
-    return figure
+        plain_log_ticks(bar.ax.yaxis)
 
 
 def _cell_edges(factor: Factor, at: np.ndarray) -> np.ndarray:
@@ -162,10 +165,10 @@ def _cell_edges(factor: Factor, at: np.ndarray) -> np.ndarray:
     return np.r_[stretches[0][0], between, stretches[-1][1]]
 
 
-def along_curve(table: pd.DataFrame, labels: Labels) -> Figure:
+def along_curve(figure: Figure, table: pd.DataFrame, labels: Labels) -> None:
     grid = 100 * table.pivot(index="setting", columns="corrections", values="deviation")
     grid = grid.loc[grid.max(axis=1).sort_values(ascending=False, kind="stable").index]
-    figure, (axis,) = panels(1, 1, 0.6 + style.row_height() * len(grid))
+    (axis,) = panels(figure, 1, 1, 0.6 + row_height() * len(grid))
     top = grid.max(axis=None)
     edges = (np.arange(count + 1) - 0.5 for count in reversed(grid.shape))
     axis.pcolormesh(*edges, grid, cmap="Blues", vmin=0, vmax=top, edgecolors="white", lw=0.5)
@@ -174,6 +177,5 @@ def along_curve(table: pd.DataFrame, labels: Labels) -> Figure:
         colour = "white" if value > 0.6 * top else "black" if shown[row, column] else GREY
         axis.text(column, row, "" if np.isnan(value) else f"{value:.2f}", ha="center", va="center", color=colour)
     axis.set_xticks(np.arange(grid.shape[1]), grid.columns)
-    style.row_labels(axis, [labels.title(name) for name in grid.index])
+    row_labels(axis, [labels.title(name) for name in grid.index])
     axis.set_xlabel("Corrections")
-    return figure

@@ -14,10 +14,9 @@ from matplotlib.lines import Line2D
 from recem.analysis.surrogate.factors import Factor
 from recem.config.space import Choice
 from recem.report.document import Marks
-from recem.report.figures import setting_axes, style
+from recem.report.figures import setting_axes
 from recem.report.figures.comparison import lines_of
-from recem.report.figures.setting_axes import PANEL_WIDTH
-from recem.report.figures.style import GREEN, GREY, legend, line, panels, wrapped
+from recem.report.figures.style import GREEN, GREY, legend, line, panels, row_labels, wrapped
 from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale
 
@@ -27,30 +26,30 @@ _MARKERS: dict[str, dict[str, Any]] = {
 }
 
 
-def indices(table: pd.DataFrame, order: list[str], studies: list[str], labels: Labels) -> Figure:
-    figure, (axis,) = panels(1, 1, 0.5 + (0.08 + 0.1 * len(studies)) * len(order))
+def indices(figure: Figure, table: pd.DataFrame, order: list[str], studies: list[str], labels: Labels) -> None:
+    (axis,) = panels(figure, 1, 1, 0.5 + (0.08 + 0.1 * len(studies)) * len(order))
     height = 0.8 / len(studies)
     for number, study in enumerate(studies):
         own = table[table["study"] == study]
         rows = np.array([order.index(name) for name in own["setting"]]) + height * (number + 0.5) - 0.4
         axis.barh(rows, 100 * own["total"], height, color=line(number)["color"])
         axis.hlines(rows, 100 * own["total_low"], 100 * own["total_high"], "black", lw=0.8)
-    style.row_labels(axis, [labels.title(name) for name in order])
+    row_labels(axis, [labels.title(name) for name in order])
     axis.set_xlabel("Total index (%)")
     legend(figure, {study: Line2D([], [], lw=5, color=line(number)["color"]) for number, study in enumerate(studies)})
-    return figure
 
 
 def effects(
+    figure: Figure,
     table: pd.DataFrame,
     factors: Mapping[str, Mapping[str, Factor]],
     marks: Mapping[str, Marks],
     safe: Mapping[str, list[Any]],
     scale: Scale,
-) -> Figure:
+) -> None:
     """``factors`` are by setting and study, ``marks`` by study, and ``safe`` has what is safe in all."""
     studies = list(marks)
-    figure, axes = panels(len(factors), 4, 1.7 if len(factors) > 2 else 2.3, narrow=2, sharey=True)
+    axes = panels(figure, len(factors), 4, 1.7 if len(factors) > 2 else 2.3, narrow=2, sharey=True)
     for axis, (name, by_study) in zip(axes, factors.items(), strict=True):
         shared = _covering(list(by_study.values()))
         setting_axes.lay_out(axis, shared)
@@ -62,13 +61,12 @@ def effects(
             ends = stretch if isinstance(stretch, list) else [stretch, stretch]
             at = ends if shared.continuous else shared.values.index(stretch) + np.array([-0.25, 0.25])
             setting_axes.mark_stretch(axis, at)
-        axis.set_xlabel(wrapped(scale.labels.title(name), PANEL_WIDTH))
+        axis.set_xlabel(wrapped(scale.labels.title(name), setting_axes.PANEL_WIDTH))
     low, high = axes[0].get_ylim()
     axes[0].set_ylim(low - 0.06 * (high - low), high + 0.08 * len(studies) * (high - low))
     figure.supylabel(wrapped(f"Difference from the best value{scale.gap_unit}", figure.get_figheight()))
     key: dict[str, Artist] = {kind: Line2D([], [], ls="", color=GREY, **look) for kind, look in _MARKERS.items()}
     legend(figure, lines_of(studies) | key | {"safe in all": Line2D([], [], color=GREEN, lw=4)})
-    return figure
 
 
 def _mark_values(axis: Axes, factor: Factor, shared: Factor, marks: Marks, number: int, count: int) -> None:

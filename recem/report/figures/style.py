@@ -53,15 +53,15 @@ def is_narrow() -> bool:
     return width() < PAGE_WIDTH
 
 
-def panels(count: int, columns: int, height: float, narrow: int = 1, **shared: Any) -> tuple[Figure, list[Axes]]:
-    """A grid of ``count`` panels, each ``height`` inches tall. At one column's width it has ``narrow`` columns."""
+def panels(figure: Figure, count: int, columns: int, height: float, narrow: int = 1, **shared: Any) -> list[Axes]:
+    """Add a grid of ``count`` panels, each ``height`` inches tall. At one column's width it has ``narrow`` columns."""
     columns = min(narrow if is_narrow() else columns, count)
     rows = math.ceil(count / columns)
-    figure = Figure((width(), rows * height + 0.1), layout="constrained")
+    figure.set_figheight(rows * height + 0.1)
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for spare in axes[count:]:
         spare.remove()
-    return figure, axes[:count]
+    return axes[:count]
 
 
 def line(index: int) -> dict[str, Any]:
@@ -79,9 +79,9 @@ def legend(figure: Figure, entries: dict[str, Artist]) -> None:
     _grow(figure, math.ceil(len(labels) / columns) + 1)
 
 
-def entries_of(axes: Sequence[Axes]) -> dict[str, Artist]:
+def labelled_artists(figure: Figure) -> dict[str, Artist]:
     entries: dict[str, Artist] = {}
-    for axis in axes:
+    for axis in figure.axes:
         handles, labels = axis.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     return entries

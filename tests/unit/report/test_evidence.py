@@ -2,6 +2,7 @@
 
 import math
 
+import matplotlib.figure
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,7 +104,7 @@ def test_a_log_axis_has_plain_numbers():
 @pytest.mark.parametrize("span", [Uniform(0.0, 1.0), Choice(1, 2, 3)])
 def test_a_safe_range_of_one_point_is_drawn(span):
     factor = Factor.of("x", span)
-    _, (axis,) = style.panels(1, 1, 2)
+    (axis,) = style.panels(matplotlib.figure.Figure(), 1, 1, 2)
     at = setting_axes.lay_out(axis, factor)
     setting_axes.mark_levels(axis, factor, at, np.arange(len(at)) == len(at) - 1)
     (bar,) = axis.lines
