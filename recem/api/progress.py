@@ -51,8 +51,8 @@ def trial_lines(trials: list["RunningTrial"], most: int | None = TRIALS_SHOWN) -
     return lines
 
 
-def many_failed(statuses: Counter[str]) -> bool:
-    return statuses["failed"] > MANY_FAILED * statuses.total()
+def many_failed(trials: "pd.DataFrame") -> bool:
+    return (trials["status"] == "failed").sum() > MANY_FAILED * len(trials)
 
 
 def failure_warning(trials: "pd.DataFrame") -> str | None:
@@ -62,7 +62,7 @@ def failure_warning(trials: "pd.DataFrame") -> str | None:
         return None
     ((error, count),) = errors.most_common(1)
     text = f"{errors.total()} of {len(trials)} trials failed"
-    if many_failed(Counter(trials["status"])):
+    if many_failed(trials):
         text += ", which is too many to rely on the results"
     return f"{text}. The error of {count}: {error}\nOnce that is mended, add --retry-failed."
 

@@ -25,7 +25,7 @@ def compare(locations: Sequence[str], out: str, metric: str | None, margin: Marg
     stores = [open_store(location) for location in locations]
     studies = {label: findings_of(store, margin) for label, store in zip(_labels(stores), stores, strict=True)}
     document = side_by_side_report(SideBySide(studies, metric))
-    write(document, folder, "")
+    write(document, folder)
     return document, folder.name("index.html")
 
 

@@ -4,7 +4,6 @@ import builtins
 import shlex
 import signal
 import sys
-from collections import Counter
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -150,7 +149,7 @@ def run_command(
         raise SystemExit(128 + (signals[0] if signals else signal.SIGINT)) from None
     terminal.show(result, lines, as_json)
     if not dry_run and (warning := failure_warning(results.trials)):
-        if many_failed(Counter(results.trials["status"])):
+        if many_failed(results.trials):
             terminal.fail(warning, _MANY_FAILED)
         to_stderr(f"Warning: {warning}")
 

@@ -24,7 +24,14 @@ HEALTH = "Health checks"
 TRIALS = "Trials"
 METHODS = "Methods"
 
-FIGURE_FILES = {"SVG": ".svg", "PDF": ".pdf", "one-column SVG": "_column.svg", "one-column PDF": "_column.pdf"}
+MOST_IN_A_HEADLINE = 2
+_FIGURE_FILES = {
+    "SVG": ".svg",
+    "PDF": ".pdf",
+    "one-column SVG": "_column.svg",
+    "one-column PDF": "_column.pdf",
+    "CSV": ".csv",
+}
 _NUMBER = re.compile(r"(< )?[-+]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?%?( [±\[].*)?")
 MISSING = "–"
 
@@ -115,7 +122,6 @@ class Table(Block):
     """As people read it."""
     strong: set[tuple[int, int]] = field(default_factory=set)
     """The rows and columns of the cells in bold: the best scores, or the values to set."""
-    see: str = ""
     kind = "table"
 
     def words(self) -> str:
@@ -161,8 +167,7 @@ class Figure(Block):
         return self.caption
 
     def files(self) -> dict[str, str]:
-        endings = FIGURE_FILES | {"CSV": ".csv"}
-        return {text: f"figures/{self.name}{ending}" for text, ending in endings.items()}
+        return {text: f"figures/{self.name}{ending}" for text, ending in _FIGURE_FILES.items()}
 
 
 @dataclass
@@ -179,6 +184,15 @@ class Document:
     def add(self, section: str, *blocks: Block) -> None:
         if blocks:
             self.sections.setdefault(section, []).extend(blocks)
+
+    def announce(self, *blocks: Headline | Text | Command) -> None:
+        """Add blocks to the answer, and a line for each to what the terminal prints."""
+        self.add(ANSWER, *blocks)
+        for block in blocks:
+            if isinstance(block, Headline):
+                self.headline.append(f"{block.text} ({block.aside}).")
+            else:
+                self.headline.append(f"  {block.text}" if isinstance(block, Command) else block.text)
 
     def add_methods(self, paragraph: str, facts: dict[str, str]) -> None:
         table = pd.DataFrame(facts.items(), columns=["Item", "Value"])

@@ -54,14 +54,13 @@ def data(
     """Check a data set, and show what was understood."""
     with terminal.quiet_stdout():
         from recem.concept.api import read_dataset
-        from recem.runtime.terminal import to_stderr
         from recem.user_code.scripts import load_scripts
 
         load_scripts(imports)
         found, _ = read_dataset(dataset, data, fixed, preset=None)
     unequal = [found.balance.warning] if found.balance.is_unequal else []
     for warning in unequal:
-        to_stderr(f"Warning: {warning}")
+        terminal.to_stderr(f"Warning: {warning}")
     result: dict[str, Any] = {
         "splits": {name: len(split) for name, split in found.splits.items()},
         "concepts": list(found.concepts.names),

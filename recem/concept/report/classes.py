@@ -13,7 +13,7 @@ _TITLES = {"recall": "Recall (%)", "precision": "Precision (%)", "f1": "F1 (%)",
 
 
 def add_classes(document: Document, findings: ConceptFindings) -> None:
-    if findings.confirmation is None or (scores := findings.class_scores()).empty:
+    if (scores := findings.class_scores()).empty:
         return
     if balance := findings.study.data.balance:
         document.add(CLASSES, Text(f"The majority class is {balance}. Always naming it would score about that."))

@@ -25,27 +25,25 @@ class ConceptSections(OwnSections):
     findings: ConceptFindings
 
     def points(self) -> list[Text]:
-        return [Text(text, see=INTERVENTIONS) for text in _realignment_sentences(self.findings, self.labels)]
+        """Say what the realigner does to the scores of the recommended configuration."""
+        changes = []
+        for name, (before, after) in self.findings.realignment_gain().items():
+            scale = Scale.of(self.labels, name)
+            if not math.isnan(before - after):
+                verb = "improves" if scale.sign * (after - before) > 0 else "worsens" if after != before else "leaves"
+                changes.append(f"{verb} {scale.say()} from {scale.score(before)} to {scale.score(after)}")
+        if self.findings.study.compare or not changes:
+            return []
+        return [Text(f"In the recommended configuration, the realigner {', and '.join(changes)}.", see=INTERVENTIONS)]
 
     def add_to(self, document: Document) -> None:
         if len(published := self.findings.beside_published()):
             document.add(CONFIRMATION, _published(published, self.labels))
         _add_along_curve(document, self.findings, self.labels)
         _add_curves(document, self.findings)
-        add_classes(document, self.findings)
-        _add_concepts(document, self.findings)
-
-
-def _realignment_sentences(findings: ConceptFindings, labels: Labels) -> list[str]:
-    changes = []
-    for name, (before, after) in findings.realignment_gain().items():
-        scale = Scale.of(labels, name)
-        if not math.isnan(before - after):
-            verb = "improves" if scale.sign * (after - before) > 0 else "worsens" if after != before else "leaves"
-            changes.append(f"{verb} {scale.say()} from {scale.score(before)} to {scale.score(after)}")
-    if findings.study.compare or not changes:
-        return []
-    return [f"In the recommended configuration, the realigner {', and '.join(changes)}."]
+        if self.findings.confirmation:
+            add_classes(document, self.findings)
+            _add_concepts(document, self.findings)
 
 
 def _add_along_curve(document: Document, findings: ConceptFindings, labels: Labels) -> None:
@@ -107,8 +105,6 @@ def _add_curves(document: Document, findings: ConceptFindings) -> None:
 
 
 def _add_concepts(document: Document, findings: ConceptFindings) -> None:
-    if findings.confirmation is None:
-        return
     if len(scores := findings.concept_scores()):
         titles = {"accuracy": "Accuracy (%)", "auc": "AUC (%)", "f1": "F1 (%)"}
         columns = [Column(title, (100 * scores[name]).round(2)) for name, title in titles.items()]

@@ -25,8 +25,16 @@ from recem.report.sections.answer import marks_of
 from recem.report.sections.sensitivity import MOST_PANELS, SHARES
 from recem.report.text import sensitivity_sentences as sentences
 from recem.report.text.glossary import explain_terms
-from recem.report.text.labels import Labels, said
-from recem.report.text.wording import Scale, exact_text, in_percent, range_text, safe_text, share_text, stretches_text
+from recem.report.text.labels import Labels
+from recem.report.text.wording import (
+    Scale,
+    exact_text,
+    in_percent,
+    range_text,
+    safe_text,
+    stretches_text,
+    total_index_text,
+)
 from recem.version import __version__
 
 
@@ -84,16 +92,13 @@ def _add_answer(document: Document, found: SideBySide, scale: Scale) -> None:
         verdict = Headline(f"One choice suits all studies for {which}", "Estimated, not tested", "unsure")
         texts.append("To use one configuration everywhere, keep to the values that are safe in all, and test it.")
     if apart:
-        texts.append(f"No value is shown to be safe in all for {listed(said(labels, apart))}.")
-    document.add(ANSWER, verdict, Text(" ".join(texts), see=EFFECTS))
-    document.headline += [f"{verdict.text} ({verdict.aside}).", " ".join(texts)]
+        texts.append(f"No value is shown to be safe in all for {labels.say_all(apart)}.")
+    document.announce(verdict, Text(" ".join(texts), see=EFFECTS))
     if names:
         document.add(ANSWER, _shared_values(found, names, labels))
         shared = {name: stretches_text(found.safe_in_all[name]) for name in names if name not in apart}
         document.headline += [f"Safe in all for {labels.code(name)}: {values}." for name, values in shared.items()]
-    for text in _warnings(found, labels):
-        document.add(ANSWER, Notice(text))
-        document.headline.append(text)
+    document.announce(*map(Notice, _warnings(found, labels)))
 
 
 def _shared_values(found: SideBySide, names: list[str], labels: Labels) -> Table:
@@ -122,7 +127,7 @@ def _warnings(found: SideBySide, labels: Labels) -> list[str]:
     names = dict.fromkeys(name for space in spaces for name in space)
     if differing := [name for name in names if len({str(space.get(name)) for space in spaces}) > 1]:
         warnings.append(
-            f"Warning: the studies search {listed(said(labels, differing))} over different ranges, or not all search "
+            f"Warning: the studies search {labels.say_all(differing)} over different ranges, or not all search "
             "them. A ranking holds for its own study's ranges, so the shares cannot be compared one to one."
         )
     for label, own in found.studies.items():
@@ -150,9 +155,7 @@ def _index_blocks(found: SideBySide, scale: Scale) -> list[Block]:
     table = found.indices
     labels = scale.labels
     order = [name for name in found.effects if name in set(table["setting"])]
-    cells = [
-        f"{share_text(r.total)} [{share_text(r.total_low)}, {share_text(r.total_high)}]" for r in table.itertuples()
-    ]
+    cells = [total_index_text(row) for row in table.itertuples()]
     grid = table.assign(cell=cells).pivot(index="setting", columns="study", values="cell")
     shown = grid.reindex(index=order, columns=list(found.studies)).astype(object).fillna(MISSING).rename_axis("Setting")
     shown = shown.rename(index=lambda name: labels.say(name, title=True)).reset_index(allow_duplicates=True)

@@ -6,7 +6,7 @@ from recem.analysis.findings import Findings
 from recem.analysis.summary import summarize
 from recem.config.space import spell
 from recem.errors import some
-from recem.report.document import ANSWER, EFFECTS, SEARCH, TRIALS, Document, Notice, Text
+from recem.report.document import ANSWER, SEARCH, TRIALS, Document, Notice, Text
 from recem.report.sections import checks, course, listings
 from recem.report.sections.answer import add_answer, marks_of
 from recem.report.sections.claims import add_claims
@@ -62,7 +62,6 @@ def _add_evidence(document: Document, findings: Findings, labels: Labels, own: O
     if findings.confirmation:
         add_confirmation(document, findings, findings.confirmation, labels)
     add_effects(document, results, labels, marks, has_answer=findings.confirmation is not None)
-    document.add(EFFECTS, *map(Text, sentences.margin_sentences([Scale.of(labels, name) for name in results])))
     checks.add_failures(document, results, labels, marks)
     checks.add_errors(document, findings.trials)
     course.add_pareto(document, findings, labels)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from recem.analysis.external.findings import TableFindings
-from recem.analysis.health import checks
+from recem.analysis.health.checks import of_edges
 from recem.analysis.search_progress import best_so_far
 from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.analysis.sensitivity.tables import matters
@@ -14,10 +14,10 @@ from recem.config.space import Point
 from recem.errors import counted, listed
 from recem.report.document import (
     ANSWER,
-    EFFECTS,
     FAILURES,
     FINDINGS,
     HEALTH,
+    MOST_IN_A_HEADLINE,
     SEARCH,
     TRIALS,
     Bullets,
@@ -28,18 +28,15 @@ from recem.report.document import (
     Table,
     Text,
 )
-from recem.report.sections import checks as check_sections
-from recem.report.sections import listings
+from recem.report.sections import checks, listings
 from recem.report.sections.course import progress_figure
-from recem.report.sections.sensitivity import add_effects, chief_evidence, fit_blocks, heading_of
+from recem.report.sections.sensitivity import add_effects, fit_blocks, heading_of, main_picture, main_points
 from recem.report.text import methods
 from recem.report.text import sensitivity_sentences as sentences
 from recem.report.text.glossary import explain_terms
 from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale, exact_text, safe_text, significant
 from recem.version import __version__
-
-_MOST_IN_A_HEADLINE = 2
 
 
 def table_report(findings: TableFindings) -> Document:
@@ -56,10 +53,9 @@ def table_report(findings: TableFindings) -> Document:
     _add_answer(document, findings, scales[0], values)
     _add_findings(document, findings, scales, values)
     add_effects(document, results, labels, marks, has_answer=bool(values), hidden=table.hidden_settings)
-    document.add(EFFECTS, *map(Text, sentences.margin_sentences(scales)))
-    check_sections.add_failures(document, results, labels, marks)
+    checks.add_failures(document, results, labels, marks)
     _add_search(document, findings, scales)
-    check_sections.add_checks(document, findings.checks, labels)
+    checks.add_checks(document, findings.checks, labels)
     document.add(TRIALS, listings.of_table(findings, labels))
     facts = {
         "Table": f"{table.name}, {len(findings.trials):,} rows",
@@ -94,7 +90,7 @@ def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Headline:
         where = "where training works" if found.failures else "in these ranges"
         return Headline(f"Any values will do {where}", "No setting matters", "sure")
     action = f"Set the {len(values)} settings that matter"
-    if len(values) <= _MOST_IN_A_HEADLINE:
+    if len(values) <= MOST_IN_A_HEADLINE:
         texts = [
             f"{labels[name]} to about {significant(float(value), 2)}"
             if found.effects[name].factor.continuous
@@ -110,7 +106,8 @@ def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Headline:
 def _add_answer(document: Document, findings: TableFindings, scale: Scale, values: Point) -> None:
     found = findings.sensitivities[scale.name]
     hidden = findings.table.hidden_settings
-    verdict = _verdict(found, values, scale.labels)
+    document.announce(_verdict(found, values, scale.labels))
+    document.add(ANSWER, *(Notice(f"Warning: {doubt}") for doubt in findings.doubts))
     parts = [sentences.direction_sentence(scale)]
     if values:
         parts.append(
@@ -119,21 +116,18 @@ def _add_answer(document: Document, findings: TableFindings, scale: Scale, value
     parts.append(sentences.verdict_sentence(found, scale, hidden))
     if found.verdict == "inconclusive" and found.needed and not (values or found.seeds_needed or hidden):
         parts.append("Draw new configurations at random or from a Sobol sequence, two seeds each, and run this again.")
-    text = Text(" ".join(parts + sentences.roughness(found)), see=heading_of(scale))
-    document.add(ANSWER, verdict, *(Notice(f"Warning: {doubt}") for doubt in findings.doubts), text)
-    document.headline += [f"{verdict.text} ({verdict.aside}).", text.text]
+    document.announce(Text(" ".join(parts + sentences.roughness(found)), see=heading_of(scale)))
     if values:
         document.add(ANSWER, _answer_table(found, scale, values))
     document.add(ANSWER, *(Notice(f"Warning: {warning}") for warning in findings.table.warnings))
     if failures := found.failures:
         count = f"{failures.failed.sum():,} of the {counted(failures.trials, 'trial')}"
         document.add(ANSWER, Notice(f"{count} ended without a score, or collapsed.", see=FAILURES))
-    for check in checks.of_edges(scale.name, found):
+    for check in of_edges(scale.name, found):
         if not (check.ok or check.undecided):
             document.add(ANSWER, Notice(scale.labels.reword(check.text), see=HEALTH))
     if values:
-        document.add(ANSWER, Command("To copy them", f"config = {values!r}"))
-        document.headline.append(f"  config = {values!r}")
+        document.announce(Command("To copy them", f"config = {values!r}"))
 
 
 def _answer_table(found: Sensitivity, scale: Scale, values: Point) -> Table:
@@ -160,13 +154,8 @@ def _add_findings(document: Document, findings: TableFindings, scales: list[Scal
     hidden = findings.table.hidden_settings
     found = findings.sensitivities[scale.name]
     if found.effects:
-        document.add(FINDINGS, chief_evidence(found, scale, {"recommended": values} if values else {}).picture())
-    points = []
-    if failures := " ".join(sentences.failure_sentences(found, scale)):
-        points.append(Text(failures, see=FAILURES))
-        document.headline.append(failures)
-    about_effects = sentences.working_sentences(found, scale) + sentences.leave_alone(found, scale, values)
-    points += [Text(text, see=heading_of(scale)) for text in about_effects]
+        document.add(FINDINGS, main_picture(found, scale, {"recommended": values} if values else {}))
+    points = main_points(document, found, scale, values)
     for other in others:
         its = findings.sensitivities[other.name]
         text = f"{sentences.direction_sentence(other)} {sentences.verdict_sentence(its, other, hidden)}"

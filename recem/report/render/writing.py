@@ -8,7 +8,7 @@ from contextlib import suppress
 from io import BytesIO
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from matplotlib.text import Text
 
 from recem.files.folder import Folder
@@ -62,11 +62,8 @@ def render(template: str, document: Document, files: dict[str, bytes], **values:
 def _with_code(text: str, codes: set[str]) -> Markup:
     """As HTML, with each code name that stands in brackets set as code."""
     parts = re.split(r"(?<=\()([^()]+)(?=\))", text)
-    is_code = [place % 2 and part in codes for place, part in enumerate(parts)]
-    spans = [
-        Markup("<code>%s</code>") % part if code else escape(part) for part, code in zip(parts, is_code, strict=True)
-    ]
-    return Markup("").join(spans)
+    parts[1::2] = [Markup("<code>%s</code>") % part if part in codes else part for part in parts[1::2]]
+    return Markup("").join(parts)  # this escapes the parts that are still plain
 
 
 def drawn(figure: Figure, width: float = PAGE_WIDTH, kinds: tuple[str, ...] = ("svg", "pdf")) -> dict[str, bytes]:

@@ -41,62 +41,51 @@ def marks_of(findings: Findings) -> Marks:
 
 
 def add_answer(document: Document, findings: Findings, labels: Labels) -> None:
-    verdict = sentences.verdict(findings, labels)
-    document.add(ANSWER, verdict)
-    document.headline.append(f"{verdict.text} ({verdict.aside}).")
-    for notice in cautions.of_state(findings):
-        document.add(ANSWER, notice)
-        document.headline.append(notice.text)
+    document.announce(sentences.verdict(findings, labels), *cautions.of_state(findings))
     if findings.complete.empty:
         return
     _add_sureness(document, findings, labels)
-    table, rest = _settings(findings, labels)
-    document.add(ANSWER, *table)
+    if changes := changes_of(findings):
+        document.add(ANSWER, _changes(findings, changes, labels))
+    else:
+        document.add(ANSWER, *_values_to_keep(findings, labels))
     if findings.confirmation and findings.recommendation:
         document.add(ANSWER, *_gains(findings, findings.confirmation, findings.recommendation, labels))
-    document.add(ANSWER, *rest)
+    if len(changes) > _MOST_ROWS:
+        document.add(ANSWER, _further_changes(changes[_MOST_ROWS:], labels))
     notices = cautions.of_answer(findings, labels)
-    document.add(ANSWER, *notices)
-    document.headline += [notice.text for notice in notices]
-    command = findings.train_command()
     purpose = findings.vocabulary.to_train
     if any(notice.see == HEALTH for notice in notices):
         purpose = "To train it as this study did, without the warnings' untested remedies"
-    document.add(ANSWER, Command(purpose, command))
-    document.headline.append(f"  {command}")
+    document.announce(*notices, Command(purpose, findings.train_command()))
 
 
 def _add_sureness(document: Document, findings: Findings, labels: Labels) -> None:
     scale = Scale.of(labels, findings.objective.name)
     parts = [direction_sentence(scale), *sentences.sureness(findings, labels), *sentences.time_cost(findings)]
-    texts = [Text(" ".join(parts), see=CONFIRMATION if findings.confirmation else TRIALS)]
+    document.announce(Text(" ".join(parts), see=CONFIRMATION if findings.confirmation else TRIALS))
     if requirements := sentences.requirements(findings, labels):
-        texts.append(Text(" ".join(requirements)))
+        document.announce(Text(" ".join(requirements)))
     if found := findings.sensitivities.get(scale.name):
-        texts.append(Text(" ".join([verdict_sentence(found, scale), *roughness(found)]), see=heading_of(scale)))
+        document.announce(Text(" ".join([verdict_sentence(found, scale), *roughness(found)]), see=heading_of(scale)))
     if findings.confirmation and findings.confirmation.verdicts:
-        texts.append(Text(claims.tally(findings, findings.confirmation.verdicts), see=CLAIMS))
-    document.add(ANSWER, *texts)
-    document.headline += [text.text for text in texts]
+        document.announce(Text(claims.tally(findings, findings.confirmation.verdicts), see=CLAIMS))
 
 
-def _settings(findings: Findings, labels: Labels) -> tuple[list[Block], list[Block]]:
-    """The table of what to set, and a line for what does not fit into it."""
-    if changes := changes_of(findings):
-        return _changes(findings, changes, labels)
-    values = _kept_values(findings)
+def _values_to_keep(findings: Findings, labels: Labels) -> list[Block]:
+    values = _reference_values(findings)
     if not values or (findings.confirmation and findings.confirmation.reference_lacks_score):
-        return [], []
+        return []
     data = pd.DataFrame({"setting": map(labels.code, values), "recommended": pd.Series(values.values(), dtype=object)})
     names = list(values)
     rows = [
         {"Setting": labels.say(name, title=True), "Keep at": exact_text(values[name])} for name in names[:_MOST_ROWS]
     ]
     caption = "What to keep." if len(rows) == len(names) else f"{len(rows)} of the {len(names)} values to keep."
-    return [Table("answer_settings", caption, data, pd.DataFrame(rows), {(row, 1) for row in range(len(rows))})], []
+    return [Table("answer_settings", caption, data, pd.DataFrame(rows), {(row, 1) for row in range(len(rows))})]
 
 
-def _kept_values(findings: Findings) -> dict[str, object]:
+def _reference_values(findings: Findings) -> dict[str, object]:
     """What the study searches or compares, as the reference has it. What matters most comes first."""
     study = findings.study
     compared = [name for point in study.compare.values() for name in point]
@@ -106,7 +95,7 @@ def _kept_values(findings: Findings) -> dict[str, object]:
     return {name: values[name] for name in [*order, *values] if name in values}
 
 
-def _changes(findings: Findings, changes: list[Change], labels: Labels) -> tuple[list[Block], list[Block]]:
+def _changes(findings: Findings, changes: list[Change], labels: Labels) -> Table:
     assert findings.recommendation is not None
     is_gain = findings.recommendation.reason == "better"
     with_shares = is_gain and len(changes) > 1 and changes[0].share is not None
@@ -119,12 +108,15 @@ def _changes(findings: Findings, changes: list[Change], labels: Labels) -> tuple
     data = in_percent(data, ["share"]) if with_shares else data.drop(columns="share")
     strong = {(row, 2) for row in range(len(rows))}
     caption = "What to set. Shares of the gain are estimates." if with_shares else "What to set."
-    table = Table("answer_settings", caption, data, pd.DataFrame(rows, columns=titles), strong)
-    rest = [
+    return Table("answer_settings", caption, data, pd.DataFrame(rows, columns=titles), strong)
+
+
+def _further_changes(changes: list[Change], labels: Labels) -> Text:
+    phrases = [
         f"{labels.say(change.setting)} from {exact_text(change.default)} to {exact_text(change.recommended)}"
-        for change in changes[_MOST_ROWS:]
+        for change in changes
     ]
-    return [table], [Text(f"Also change {listed(rest)}.")] if rest else []
+    return Text(f"Also change {listed(phrases)}.")
 
 
 def _gains(findings: Findings, confirmation: Confirmation, found: Recommendation, labels: Labels) -> list[Block]:

@@ -22,7 +22,7 @@ _ORIGINS = {
 
 
 def add_confirmation(document: Document, findings: Findings, confirmation: Confirmation, labels: Labels) -> None:
-    introduction = _introduction(findings, confirmation) + _requirements(findings, labels)
+    introduction = _introduction(findings, confirmation) + _ruled_out(findings, labels)
     document.add(CONFIRMATION, Text(" ".join(introduction)), _scores(findings, confirmation, labels))
     document.add(CONFIRMATION, *_settings(findings, confirmation, labels))
     if not any(isinstance(block, Figure) and block.name == "differences" for block in document.blocks()):
@@ -44,11 +44,13 @@ def _introduction(findings: Findings, confirmation: Confirmation) -> list[str]:
     return [*sentences, "Choices are made on validation; test is only reported."]
 
 
-def _requirements(findings: Findings, labels: Labels) -> list[str]:
-    found = findings.recommendation
-    assert found is not None
-    others = {label: breaches for label, breaches in found.breaches.items() if label != found.label}
-    return [f"Ruled out: {label}, which {misses(own, labels)}." for label, own in others.items()]
+def _ruled_out(findings: Findings, labels: Labels) -> list[str]:
+    assert findings.recommendation is not None
+    return [
+        f"Ruled out: {label}, which {misses(breaches, labels)}."
+        for label, breaches in findings.recommendation.breaches.items()
+        if label != findings.recommended
+    ]
 
 
 def _marked(label: str, findings: Findings) -> str:

@@ -9,11 +9,9 @@ from recem.analysis.health.checks import Check
 from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.analysis.sensitivity.tables import matters
 from recem.config.space import holds
-from recem.errors import listed
 from recem.report.document import (
     CLAIMS,
     CONFIRMATION,
-    FAILURES,
     FINDINGS,
     HEALTH,
     Bullets,
@@ -23,9 +21,8 @@ from recem.report.document import (
 )
 from recem.report.sections import claims, confirmation
 from recem.report.sections.answer import marks_of
-from recem.report.sections.sensitivity import chief_evidence, heading_of
-from recem.report.text import sensitivity_sentences as sentences
-from recem.report.text.labels import Labels, said
+from recem.report.sections.sensitivity import main_picture, main_points
+from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale
 
 
@@ -34,9 +31,10 @@ def add_findings(document: Document, findings: Findings, labels: Labels, own_poi
     found = findings.sensitivities.get(scale.name)
     points = []
     if found:
-        points += _sensitivity_points(document, findings, found, scale)
+        points += main_points(document, found, scale, [change.setting for change in changes_of(findings)])
+        points += [Text(text, see=CONFIRMATION) for text in _reconciling(findings, found, scale)]
     if found and found.effects:
-        document.add(FINDINGS, chief_evidence(found, scale, marks_of(findings)).picture())
+        document.add(FINDINGS, main_picture(found, scale, marks_of(findings)))
     elif findings.confirmation and findings.study.compare:
         document.add(FINDINGS, *confirmation.differences_figure(findings, findings.confirmation, labels))
     points += own_points()
@@ -50,17 +48,6 @@ def add_findings(document: Document, findings: Findings, labels: Labels, own_poi
         document.add(FINDINGS, Text(" ".join(limits)))
 
 
-def _sensitivity_points(document: Document, findings: Findings, found: Sensitivity, scale: Scale) -> list[Text]:
-    points = []
-    if failures := " ".join(sentences.failure_sentences(found, scale)):
-        points.append(Text(failures, see=FAILURES))
-        document.headline.append(failures)
-    changed = [change.setting for change in changes_of(findings)]
-    about_effects = sentences.working_sentences(found, scale) + sentences.leave_alone(found, scale, changed)
-    points += [Text(text, see=heading_of(scale)) for text in about_effects]
-    return points + [Text(text, see=CONFIRMATION) for text in _reconciling(findings, found, scale)]
-
-
 def _reconciling(findings: Findings, found: Sensitivity, scale: Scale) -> list[str]:
     """Where the surrogate's view and the answer may seem to differ, which of them to go by."""
     labels = scale.labels
@@ -70,7 +57,7 @@ def _reconciling(findings: Findings, found: Sensitivity, scale: Scale) -> list[s
         defaults = findings.values_of(findings.reference)
         outside = [name for name, value in defaults.items() if not holds(findings.study.ranges[name], value)]
         if outside:
-            return [f"The default {listed(said(labels, outside))} lies outside those ranges, so a change still helps."]
+            return [f"The default {labels.say_all(outside)} lies outside those ranges, so a change still helps."]
         return ["That is an estimate from the search. The answer's figures were measured afterwards, so go by those."]
     part = found.advised
     if part.verdict != "ranked":
@@ -79,9 +66,7 @@ def _reconciling(findings: Findings, found: Sensitivity, scale: Scale) -> list[s
     unsafe = [name for name, effect in effects.items() if effect.safe.any() and not effect.is_safe(values[name])]
     if not unsafe:
         return []
-    opening = (
-        f"The answer's {listed(said(labels, unsafe))} {'is' if len(unsafe) == 1 else 'are'} not among the safe values"
-    )
+    opening = f"The answer's {labels.say_all(unsafe)} {'is' if len(unsafe) == 1 else 'are'} not among the safe values"
     if findings.confirmation is None:
         return [f"{opening}, so a confirmation may well find something better."]
     tested = "was tested as a whole" if is_change else "stands because no rival beat it"

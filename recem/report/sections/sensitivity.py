@@ -1,6 +1,6 @@
 """The tables and figures that say which settings matter. Studies and outside tables share them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,10 +9,21 @@ import pandas as pd
 from recem.analysis.sensitivity import tables
 from recem.analysis.sensitivity.interaction import interaction_map
 from recem.analysis.sensitivity.ranking import Sensitivity
-from recem.analysis.sensitivity.tables import matters
 from recem.analysis.surrogate.fit import MOST_CONFIGURATIONS
 from recem.errors import listed
-from recem.report.document import EFFECTS, MISSING, Block, Bullets, Document, Figure, Heading, Marks, Table, Text
+from recem.report.document import (
+    EFFECTS,
+    FAILURES,
+    MISSING,
+    Block,
+    Bullets,
+    Document,
+    Figure,
+    Heading,
+    Marks,
+    Table,
+    Text,
+)
 from recem.report.text import sensitivity_sentences as sentences
 from recem.report.text.labels import Labels
 from recem.report.text.wording import (
@@ -22,6 +33,7 @@ from recem.report.text.wording import (
     range_text,
     safe_text,
     share_text,
+    total_index_text,
     value_text,
     with_unit_column,
 )
@@ -102,17 +114,17 @@ class Evidence:
         shown = []
         for name in self._order:
             effect = self.found.effects[name]
-            index = self.found.indices[name]
             row = {"Setting": self.scale.labels.say(name, title=True), "Searched": range_text(effect.factor.span)}
             row |= {kind.capitalize(): exact_text(point.get(name)) for kind, point in self.marks.items()}
             row["Safe values"] = safe_text(effect)
             if self._ranked and with_best:
-                best = effect.factor.values[effect.advised] if matters(self.found.advised.indices[name]) else None
+                best = (
+                    effect.factor.values[effect.advised] if tables.matters(self.found.advised.indices[name]) else None
+                )
                 row["Best for this score alone"] = value_text(best)
             row[f"Worst to best{self.scale.gap_unit}"] = self.scale.effect_size(effect)
             if self._ranked:
-                low, high = share_text(index.total_low), share_text(index.total_high)
-                row["Total index (%)"] = f"{share_text(index.total)} [{low}, {high}]"
+                row["Total index (%)"] = total_index_text(self.found.indices[name])
             shown.append(row)
         caption = (
             f"Effects on {self._subject}, averaged over the other settings, with 90% intervals. The margin is "
@@ -157,10 +169,20 @@ class Evidence:
         return [text, self._figure("interaction", "The strongest interaction in", caption, data, grid, **options)]
 
 
-def chief_evidence(found: Sensitivity, scale: Scale, marks: Marks) -> Evidence:
-    """The part of the main metric whose picture stands with the findings."""
+def main_picture(found: Sensitivity, scale: Scale, marks: Marks) -> Figure:
+    """Return the main metric's picture for the findings: among the runs that work, if only those give a ranking."""
     use_working = found.verdict != "ranked" and found.advised is not found and found.advised.verdict == "ranked"
-    return Evidence(found.advised if use_working else found, scale, marks, use_working)
+    return Evidence(found.advised if use_working else found, scale, marks, use_working).picture()
+
+
+def main_points(document: Document, found: Sensitivity, scale: Scale, changed: Collection[str]) -> list[Text]:
+    """Return the findings' list items on the main metric. The one on failures is also noted for the terminal."""
+    points = []
+    if failures := " ".join(sentences.failure_sentences(found, scale)):
+        points.append(Text(failures, see=FAILURES))
+        document.headline.append(failures)
+    about_effects = sentences.working_sentences(found, scale) + sentences.leave_alone(found, scale, changed)
+    return points + [Text(text, see=heading_of(scale)) for text in about_effects]
 
 
 def add_effects(
@@ -196,6 +218,7 @@ def add_effects(
                 document.add(EFFECTS, picture)
             document.add(EFFECTS, part.table(with_best=number > 1 or not has_answer), part.effects())
             document.add(EFFECTS, *part.interactions(with_map=number == 1 and part is mapped))
+    document.add(EFFECTS, *map(Text, sentences.margin_sentences([Scale.of(labels, name) for name in results])))
 
 
 def _introduction(found: Sensitivity, scale: Scale, number: int, hidden: Sequence[str]) -> Text:
@@ -223,7 +246,6 @@ def _overview(results: Mapping[str, Sensitivity], labels: Labels) -> Table:
 
 def fit_blocks(results: Mapping[str, Sensitivity], labels: Labels) -> list[Block]:
     """How far the surrogates can be trusted."""
-    fitted = {name: found for name, found in results.items() if found.fit}
     if not results:
         return []
     overview = tables.overview(results)
@@ -243,9 +265,9 @@ def fit_blocks(results: Mapping[str, Sensitivity], labels: Labels) -> list[Block
     if overview["configurations"].max() > MOST_CONFIGURATIONS:
         caption += f" It is fitted to a random {MOST_CONFIGURATIONS:,} of the configurations."
     blocks: list[Block] = [Table("verdicts", caption, in_percent(overview, ["noise_share"]), shown)]
-    if not fitted:
-        return blocks
-    return [*blocks, _held_out(fitted, labels), _variance(fitted, labels)]
+    if fitted := {name: found for name, found in results.items() if found.fit}:
+        blocks += [_held_out(fitted, labels), _variance(fitted, labels)]
+    return blocks
 
 
 def _held_out(results: Mapping[str, Sensitivity], labels: Labels) -> Figure:

@@ -11,11 +11,9 @@ from recem.config.metrics import on_test
 from recem.config.space import searched_point
 from recem.config.study import DEFAULTS_LABEL
 from recem.errors import counted, duration, listed
-from recem.report.document import Headline
-from recem.report.text.labels import Labels, said
+from recem.report.document import MOST_IN_A_HEADLINE, Headline
+from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale, exact_text, significant
-
-_MOST_IN_A_HEADLINE = 2
 
 
 def verdict(findings: Findings, labels: Labels) -> Headline:
@@ -71,7 +69,7 @@ def _action(findings: Findings, found: Recommendation, labels: Labels) -> str:
     changes = changes_of(findings)
     if found.label in findings.study.compare or not changes:
         return f"Use {found.label} in place of {_base(findings)}"
-    if len(changes) > _MOST_IN_A_HEADLINE:
+    if len(changes) > MOST_IN_A_HEADLINE:
         return f"Change {len(changes)} settings from {_base(findings)}"
     return f"Set {listed([f'{labels[change.setting]} to {exact_text(change.recommended)}' for change in changes])}"
 
@@ -143,12 +141,12 @@ def _costs(findings: Findings, found: Recommendation, labels: Labels) -> list[st
     """The other metrics that get worse by more than their margins."""
     said = (findings.objective.name, on_test(findings.objective.name))
     results = results_against_reference(findings, found.label)
-    results = [one for one in results if one.is_cost and one.measure.name not in said]
+    worse = [one for one in results if one.is_cost and one.measure.name not in said]
     costs = [
         f"{labels.say(one.measure.name)} gets worse by {Scale(one.measure, labels).amount(abs(one.gap.mean))}"
-        for one in results
+        for one in worse
     ]
-    verb = "has" if any(one.gap.shown for one in results) else "may have"
+    verb = "has" if any(one.gap.shown for one in worse) else "may have"
     return [f"That {verb} a cost: {listed(costs)}."] if costs else []
 
 
@@ -181,7 +179,7 @@ def requirements(findings: Findings, labels: Labels) -> list[str]:
     for requirement in (one for one in findings.study.requirements if one not in missed):
         settings = expected.serves.get(str(requirement), []) if expected else []
         if needed := settings or (changed if requirement in missed_before else []):
-            sentences.append(f"It meets {requirement} by the change to {listed(said(labels, needed))}.")
+            sentences.append(f"It meets {requirement} by the change to {labels.say_all(needed)}.")
         else:
             unserved.append(str(requirement))
     return [f"It meets {listed(unserved)}.", *sentences] if unserved else sentences

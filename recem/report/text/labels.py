@@ -9,6 +9,7 @@ from recem.analysis.findings import Findings
 from recem.analysis.metrics.measures import Measure
 from recem.analysis.vocabulary import Vocabulary
 from recem.config.metrics import Metric, is_on_test
+from recem.errors import listed
 
 _SPELLED_OUT = {
     "lr": "learning rate",
@@ -22,7 +23,6 @@ _SPELLED_OUT = {
     "dim": "dimension",
 } | {word: word.upper() for word in ("auc", "auroc", "f1", "mse", "rmse", "mae", "nll", "bleu")}
 _LONGEST_SLUG = 60
-_PLAIN = Vocabulary()
 
 
 class Labels:
@@ -33,7 +33,7 @@ class Labels:
         words: Mapping[str, str],
         codes: Mapping[str, str],
         measure: Callable[[str], Measure],
-        vocabulary: Vocabulary = _PLAIN,
+        vocabulary: Vocabulary,
     ) -> None:
         """``words`` are by column, and ``codes`` has the user's names for the columns that are stored under others."""
         self.vocabulary = vocabulary
@@ -60,7 +60,8 @@ class Labels:
     @staticmethod
     def of_table(findings: TableFindings) -> "Labels":
         metrics = {name: _metric_words(findings.measure(name).declaration) for name in findings.sensitivities}
-        return Labels({name: in_words(name) for name in findings.table.space} | metrics, {}, findings.measure)
+        settings = {name: in_words(name) for name in findings.table.space}
+        return Labels(settings | metrics, {}, findings.measure, Vocabulary())
 
     def __getitem__(self, name: str) -> str:
         return self._words.get(name, name)
@@ -83,6 +84,9 @@ class Labels:
         is_new = name not in self._said and self[name] != self.code(name)
         self._said.add(name)
         return f"{label} ({self.code(name)})" if is_new else label
+
+    def say_all(self, names: Iterable[str]) -> str:
+        return listed([self.say(name) for name in names])
 
     def reword(self, text: str) -> str:
         """Put labels for the names in one of the analysis's sentences, except where it says what to type."""
@@ -122,7 +126,3 @@ def _metric_words(metric: Metric) -> str:
 
 def _on_split(label: str, split: str) -> str:
     return f"{split} {re.sub(r'(?i)^(validation|test) ', '', label)}"
-
-
-def said(labels: Labels, names: Iterable[str]) -> list[str]:
-    return [labels.say(name) for name in names]

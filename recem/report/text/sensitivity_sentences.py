@@ -4,12 +4,11 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from recem.analysis.failures.regions import Failures
-from recem.analysis.sensitivity import tables
 from recem.analysis.sensitivity.effects import Effect
 from recem.analysis.sensitivity.ranking import Sensitivity
-from recem.analysis.sensitivity.tables import matters
+from recem.analysis.sensitivity.tables import cost_of_advice, matters
 from recem.errors import counted, listed, some
-from recem.report.text.labels import Labels, said
+from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale, safe_text, stretches_text
 
 _MOST_NAMED = 3
@@ -63,7 +62,7 @@ def _leading_with_shares(found: Sensitivity, labels: Labels) -> str:
     indices = [found.indices[name] for name in names]
     shares = [f"{index.total:.0%} [{100 * index.total_low:.0f}, {100 * index.total_high:.0f}]" for index in indices]
     noun = "total indices" if len(names) > 1 else "a total index"
-    return f"{listed(said(labels, names))}, with {noun} of {listed(shares)}"
+    return f"{labels.say_all(names)}, with {noun} of {listed(shares)}"
 
 
 def roughness(found: Sensitivity) -> list[str]:
@@ -87,7 +86,7 @@ def leave_alone(found: Sensitivity, scale: Scale, changed: Collection[str]) -> l
     if idle:
         subject = "it moves" if len(idle) == 1 else "each moves"
         sentences.append(
-            f"Leave alone: {listed(said(scale.labels, idle))}. On average over the other settings, {subject} the score "
+            f"Leave alone: {scale.labels.say_all(idle)}. On average over the other settings, {subject} the score "
             f"by less than {scale.margin_text}."
         )
     if part.verdict != "ranked":
@@ -98,7 +97,7 @@ def leave_alone(found: Sensitivity, scale: Scale, changed: Collection[str]) -> l
     if unshown:
         most = max(free[name].at_most for name in unshown)
         sentences.append(
-            f"Probably fine as {'it is' if len(unshown) == 1 else 'they are'}: {listed(said(scale.labels, unshown))}. "
+            f"Probably fine as {'it is' if len(unshown) == 1 else 'they are'}: {scale.labels.say_all(unshown)}. "
             f"No clear effect is shown, but one of up to {scale.amount(most)} is not ruled out."
         )
     return sentences
@@ -108,7 +107,7 @@ def _reach(found: Sensitivity, name: str, scale: Scale) -> float:
     """A setting's total effect as a standard deviation, in margins."""
     assert found.fit is not None
     centre = found.fit.centre
-    return float(scale.measure.criterion.gap(centre + found.indices[name].deviation, centre)) / scale.margin  # type: ignore[arg-type]
+    return float(scale.measure.criterion.gap(centre + found.indices[name].deviation, centre)) / scale.measure.margin  # type: ignore[arg-type]
 
 
 def failure_sentences(found: Sensitivity, scale: Scale) -> list[str]:
@@ -137,8 +136,7 @@ def _what_went_wrong(failures: Failures, scale: Scale) -> str:
     if failures.collapsed:
         parts.append(f"{len(failures.collapsed)} collapsed ({_named(failures.collapsed)})")
     text = f"Of the {counted(failures.trials, 'trial')} analysed, {' and '.join(parts)}."
-    left_out = len(failures.lost) + len(failures.left_out)
-    if left_out == len(failures.lost) + len(failures.collapsed):
+    if len(failures.left_out) == len(failures.collapsed):
         return f"{text} The ranking describes the others."
     if failures.left_out:
         return f"{text} The ranking includes the collapsed runs, except {_named(failures.left_out)}."
@@ -183,8 +181,8 @@ def effect_sentences(found: Sensitivity, scale: Scale, others: Mapping[str, Sens
 def _costs(effect: Effect, others: Mapping[str, Sensitivity], labels: Labels) -> Iterator[str]:
     for name, found in others.items():
         scale = Scale.of(labels, name)
-        cost = tables.cost_of_advice(effect, found.advised, scale.measure.criterion)
-        if cost > scale.margin:
+        cost = cost_of_advice(effect, found.advised, scale.measure.criterion)
+        if cost > scale.measure.margin:
             yield f"Those values leave {scale.say()} up to {scale.gap(cost)} from its own best."
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from recem.analysis.confirmation.paired import Difference
 from recem.analysis.metrics.measures import Measure
 from recem.analysis.sensitivity.effects import Effect
+from recem.analysis.sensitivity.estimates import Index
 from recem.config.metrics import lower_is_better
 from recem.config.space import Choice, Log, Range, spell
 from recem.report.document import MISSING
@@ -79,12 +80,8 @@ class Scale:
         return 0 if lower_is_better(self.measure.declaration) is None else self.measure.sign
 
     @property
-    def margin(self) -> float:
-        return self.measure.margin
-
-    @property
     def margin_text(self) -> str:
-        return self.gap(self.margin)
+        return self.gap(self.measure.margin)
 
     def gap(self, value: float) -> str:
         """A difference in the terms of the margin."""
@@ -186,6 +183,10 @@ def stretches_text(stretches: list[Any]) -> str:
 
 def share_text(share: float | None) -> str:
     return MISSING if share is None or math.isnan(share) else f"{100 * share:z.0f}"
+
+
+def total_index_text(index: Index) -> str:
+    return f"{share_text(index.total)} [{share_text(index.total_low)}, {share_text(index.total_high)}]"
 
 
 def p_text(p: float) -> str:

@@ -248,5 +248,5 @@ def test_the_shares_of_a_gain_add_up_when_some_changes_cost_a_little():
     changes = [Change("a", 0, 1, 1.062), Change("b", 0, 1, -0.002), Change("c", 0, 1, -0.06)]
     findings = SimpleNamespace(recommendation=SimpleNamespace(reason="better"))
     labels = SimpleNamespace(say=lambda name, title: name, code=str)
-    table = _changes(findings, changes, labels)[0][0]
+    table = _changes(findings, changes, labels)
     assert table.shown["% of gain"].tolist() == ["106", "0", "-6"]
