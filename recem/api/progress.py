@@ -23,10 +23,8 @@ def progress_line(summary: "Progress") -> str:
     parts = [f"{summary['phase']}: {summary['done']}/{summary['total']} trials"]
     parts += [f"{count} {status}" for status, count in summary["statuses"].items() if count and status != "complete"]
     if best := summary["best"]:
-        value = best["value"]
-        parts.append(
-            f"best {best['metric']} {value:.4f}" if abs(value) >= 0.01 else f"best {best['metric']} {value:.3g}"
-        )
+        precision = ".4f" if abs(best["value"]) >= 0.01 else ".3g"
+        parts.append(f"best {best['metric']} {best['value']:{precision}}")
     if summary["seconds_left"]:
         bound = "at least" if summary["timed_from_cache"] else "about"
         parts.append(f"{bound} {duration(summary['seconds_left'])} left")

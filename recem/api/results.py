@@ -129,12 +129,12 @@ class Results:
         from recem.report.render.writing import drawn, render
 
         document = self._document
-        blocks = [*document.sections[ANSWER], *document.sections.get(FINDINGS, [])]
-        blocks += [
+        effect_figures = [
             block
             for block in document.sections.get(EFFECTS, [])
             if isinstance(block, Figure) and block.name.endswith("_effects")
-        ][:1]
+        ]
+        blocks = [*document.sections[ANSWER], *document.sections.get(FINDINGS, []), *effect_figures[:1]]
         figures = [block for block in blocks if isinstance(block, Figure)]
         files = {name: content for figure in figures for name, content in drawn(figure, kinds=("svg",)).items()}
         return render("notebook.html", document, files, blocks=blocks)

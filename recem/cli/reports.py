@@ -24,7 +24,8 @@ def status(out: flags.Out, as_json: flags.Json = False) -> None:
     from recem.store.store import Store
 
     found = progress.status(RedactedStore(Store.open(out)))
-    state = "running" if found["running"] else "finished" if found["phase"] == "finished" else "not running"
+    idle_state = "finished" if found["phase"] == "finished" else "not running"
+    state = "running" if found["running"] else idle_state
     lines = [f"{found['study']} ({state})", progress_line(found)]
     lines += [f"  {phase:<9}{counts['done']}/{counts['planned']}" for phase, counts in found["phases"].items()]
     if found["running_trials"]:

@@ -58,8 +58,8 @@ def data(
 
         load_scripts(imports)
         found, _ = read_dataset(dataset, data, fixed, preset=None)
-    unequal = [found.balance.warning] if found.balance.is_unequal else []
-    for warning in unequal:
+    balance_warnings = [found.balance.warning] if found.balance.is_unequal else []
+    for warning in balance_warnings:
         terminal.to_stderr(f"Warning: {warning}")
     result: dict[str, Any] = {
         "splits": {name: len(split) for name, split in found.splits.items()},
@@ -71,14 +71,12 @@ def data(
         "majority_share": found.balance.majority_share,
         "features": list(found.features),
         "fingerprint": found.fingerprint,
-        "warnings": found.warnings + unequal,
+        "warnings": found.warnings + balance_warnings,
         "notes": found.notes,
     }
     lines = [f"Splits:      {', '.join(f'{name} {len(split)}' for name, split in found.splits.items())}"]
-    lines += [
-        f"{key.title() + ':':<13}{len(names)}: {some(names, 12)}"
-        for key in ("classes", "concepts", "groups", "soft", "features")
-        if (names := list(result[key]))
-    ]
+    for key in ("classes", "concepts", "groups", "soft", "features"):
+        if names := list(result[key]):
+            lines.append(f"{key.title() + ':':<13}{len(names)}: {some(names, 12)}")
     lines += [f"Majority:    {found.balance}", f"Fingerprint: {found.fingerprint}", *found.notes]
     terminal.show(result, lines, as_json)

@@ -108,8 +108,5 @@ def heatmaps(figure: Figure, table: pd.DataFrame) -> None:
                 grid, cmap="cividis", vmin=0, interpolation="none"
             )
     for index, axis in enumerate(axes):
-        axis.set(
-            xticks=[],
-            yticks=[],
-            ylabel="" if index % len(cases) else short(["Image", *labels][index // len(cases)], 16),
-        )
+        row, column = divmod(index, len(cases))
+        axis.set(xticks=[], yticks=[], ylabel="" if column else short(["Image", *labels][row], 16))

@@ -130,17 +130,13 @@ def _name_panel(axis: Axes, factor: Factor, labels: Labels, marks: Marks) -> Non
 
 def interaction(figure: Figure, table: pd.DataFrame, pair: tuple[Factor, Factor], scale: Scale, marks: Marks) -> None:
     (axis,) = panels(figure, 1, 1, 2.7)
-    places = []
-    for column, factor in zip(("first", "second"), pair, strict=True):
-        values = table[column].drop_duplicates()
-        places.append(values.to_numpy(float) if factor.continuous else factor.levels(values))
-    grid = np.full([len(at) if f.continuous else len(f.values) for f, at in zip(pair, places, strict=True)], np.nan)
-    cells = [np.arange(len(at)) if f.continuous else at for f, at in zip(pair, places, strict=True)]
-    grid[np.ix_(*cells)] = scale.factor * table["mean"].to_numpy().reshape(len(places[0]), -1)
-    edges = [_cell_edges(factor, at) for factor, at in zip(pair, places, strict=True)]
+    columns, x_edges = _cells(pair[0], table["first"].drop_duplicates())
+    rows, y_edges = _cells(pair[1], table["second"].drop_duplicates())
+    grid = np.full((len(x_edges) - 1, len(y_edges) - 1), np.nan)
+    grid[np.ix_(columns, rows)] = scale.factor * table["mean"].to_numpy().reshape(len(columns), -1)
     colours = "viridis" if scale.sign > 0 else "viridis_r"
     mesh = axis.pcolormesh(
-        *edges, grid.T, cmap=colours, norm=LogNorm() if scale.measure.log else None, antialiased=False
+        x_edges, y_edges, grid.T, cmap=colours, norm=LogNorm() if scale.measure.log else None, antialiased=False
     )
     axis.set(xscale="log" if pair[0].log else "linear", yscale="log" if pair[1].log else "linear")
     for own, factor in zip((axis.xaxis, axis.yaxis), pair, strict=True):
@@ -157,12 +153,14 @@ def interaction(figure: Figure, table: pd.DataFrame, pair: tuple[Factor, Factor]
         plain_log_ticks(bar.ax.yaxis)
 
 
-def _cell_edges(factor: Factor, at: np.ndarray) -> np.ndarray:
+def _cells(factor: Factor, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cell of each value along one side of the interaction map, and the edges of all cells there."""
     if not factor.continuous:
-        return np.arange(len(factor.values) + 1) - 0.5
+        return factor.levels(values), np.arange(len(factor.values) + 1) - 0.5
+    at = values.to_numpy(float)
     stretches = factor.working_range()
     between = np.sqrt(at[1:] * at[:-1]) if factor.log else (at[1:] + at[:-1]) / 2
-    return np.r_[stretches[0][0], between, stretches[-1][1]]
+    return np.arange(len(at)), np.r_[stretches[0][0], between, stretches[-1][1]]
 
 
 def along_curve(figure: Figure, table: pd.DataFrame, labels: Labels) -> None:
@@ -174,7 +172,8 @@ def along_curve(figure: Figure, table: pd.DataFrame, labels: Labels) -> None:
     axis.pcolormesh(*edges, grid, cmap="Blues", vmin=0, vmax=top, edgecolors="white", lw=0.5)
     shown = table.pivot(index="setting", columns="corrections", values="total_low").loc[grid.index].to_numpy() >= 0.01
     for (row, column), value in np.ndenumerate(grid.to_numpy()):
-        colour = "white" if value > 0.6 * top else "black" if shown[row, column] else GREY
+        on_light_cell = "black" if shown[row, column] else GREY
+        colour = "white" if value > 0.6 * top else on_light_cell
         axis.text(column, row, "" if np.isnan(value) else f"{value:.2f}", ha="center", va="center", color=colour)
     axis.set_xticks(np.arange(grid.shape[1]), grid.columns)
     row_labels(axis, [labels.title(name) for name in grid.index])

@@ -46,7 +46,8 @@ def tick(axis: Axis, factor: Factor, most: int = 3) -> np.ndarray:
     at = np.array(factor.values, float)
     decades = range(math.ceil(math.log10(at[0]) - 0.1), math.floor(math.log10(at[-1]) + 1.1)) if factor.log else ()
     if len(decades) > 1:
-        axis.set_major_locator(FixedLocator([10.0**power for power in decades[:: math.ceil(len(decades) / most)]]))
+        every = math.ceil(len(decades) / most)
+        axis.set_major_locator(FixedLocator([10.0**power for power in decades[::every]]))
     else:
         is_wordy = not 0.1 <= np.abs(at).max() < 1e4
         axis.set_major_locator(MaxNLocator(most - 1 if is_wordy else most, min_n_ticks=2))

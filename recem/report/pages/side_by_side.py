@@ -107,11 +107,9 @@ def _shared_values(found: SideBySide, names: list[str], labels: Labels) -> Table
         [stretches_text(found.safe_in_all[name]) or "none shown", *(exact_text(own.get(name)) for own in recommended)]
         for name in names
     ]
-    values = pd.DataFrame(rows, columns=["Safe in all", *(f"Recommended for {label} alone" for label in found.studies)])
-    data, shown = (
-        values.set_axis(pd.Index(index, name="Setting")).reset_index()
-        for index in (names, [labels.say(name, title=True) for name in names])
-    )
+    titles = ["Safe in all", *(f"Recommended for {label} alone" for label in found.studies)]
+    data = pd.DataFrame(rows, pd.Index(names, name="Setting"), titles).reset_index()
+    shown = data.assign(Setting=[labels.say(name, title=True) for name in names])
     return Table(
         "answer_settings",
         "The settings that matter in any study.",

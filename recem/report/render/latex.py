@@ -52,8 +52,8 @@ def tabular(table: Table) -> str:
         cells = [rf"\textbf{{{cell}}}" if (row, place) in table.strong else cell for row, cell in enumerate(cells)]
         if is_numeric:
             cells = [cell + padding for cell, padding in zip(cells, _paddings(texts), strict=True)]
-        is_long = max(map(len, texts), default=0) > _LONGEST_UNWRAPPED
-        specification += "r" if is_numeric else r"p{0.3\linewidth}" if is_long else "l"
+        for_text = r"p{0.3\linewidth}" if max(map(len, texts), default=0) > _LONGEST_UNWRAPPED else "l"
+        specification += "r" if is_numeric else for_text
         columns.append(cells)
     headings = [_heading(title, numeric) for title, numeric in zip(table.shown.columns, table.numeric, strict=True)]
     rows = [" & ".join(cells) + r" \\" for cells in [headings, *zip(*columns, strict=True)]]

@@ -93,19 +93,20 @@ def _settings(findings: Findings, confirmation: Confirmation, labels: Labels) ->
     shown = differing.map(exact_text).rename(
         index=lambda name: labels.say(name, title=True), columns=lambda label: _marked(label, findings)
     )
-    is_wide = len(differing.columns) > len(differing)
-    data, shown = (
-        (table.T if is_wide else table)
-        .rename_axis("Configuration" if is_wide else "Setting")
-        .reset_index(allow_duplicates=True)
-        for table in (differing, shown)
-    )
+    data, shown = _upright(differing), _upright(shown)
     caption = "The settings that were searched or that differ"
     if findings.study.null_means_idle:
         caption += f", by a model's own defaults too. {MISSING} marks a setting that has no effect there."
     else:
         caption += f". {MISSING} marks a default that is not a number."
     return [Table("configurations", caption, data, shown)]
+
+
+def _upright(by_setting: pd.DataFrame) -> pd.DataFrame:
+    """Return the table with a row per setting, or with a row per configuration if there are more of those."""
+    is_wide = len(by_setting.columns) > len(by_setting)
+    table = by_setting.T.rename_axis("Configuration") if is_wide else by_setting.rename_axis("Setting")
+    return table.reset_index(allow_duplicates=True)
 
 
 def differences_figure(findings: Findings, confirmation: Confirmation, labels: Labels) -> list[Block]:
@@ -128,6 +129,7 @@ def _tests(findings: Findings, confirmation: Confirmation, labels: Labels) -> li
     gaps = pd.DataFrame(tables.differences(findings, confirmation))
     if gaps.empty:
         return []
+    first_metrics = gaps["metric"].unique()[:2]
     shown = pd.DataFrame(
         {
             "Configuration": _marked(row.configuration, findings),
@@ -136,7 +138,7 @@ def _tests(findings: Findings, confirmation: Confirmation, labels: Labels) -> li
             "p": p_text(row.p),
             "p after Holm": p_text(row.p_holm),
         }
-        for row in gaps[gaps["metric"].isin(gaps["metric"].unique()[:2])].itertuples()
+        for row in gaps[gaps["metric"].isin(first_metrics)].itertuples()
     )
     caption = (
         f"Tests against {confirmation.reference}. A difference counts as shown if p is below 0.05 after Holm's "

@@ -27,7 +27,8 @@ def add_learning_curves(document: Document, findings: Findings) -> None:
         caption += f" A dot marks each seed's {kept}, by its {in_words(monitor)}."
     means = learning.mean_curves(curves)
     position = means.groupby(["stage", "name", "configuration"]).cumcount()
-    drawn = means[(position % (position.max() // _MOST_EPOCHS_DRAWN + 1) == 0) | (means["kept"] > 0)]
+    stride = position.max() // _MOST_EPOCHS_DRAWN + 1
+    drawn = means[(position % stride == 0) | (means["kept"] > 0)]
     options = {"stages": vocabulary.stages, "kept": kept}
     document.add(
         LEARNING,

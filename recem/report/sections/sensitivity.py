@@ -210,14 +210,15 @@ def add_effects(
         parts = [Evidence(found, scale, marks)]
         if found.advised is not found:
             parts.append(Evidence(found.advised, scale, marks, working=True))
-        mapped = next((part for part in reversed(parts) if part.found.verdict == "ranked" and part.found.pairs), None)
+        with_pairs = [part for part in parts if part.found.verdict == "ranked" and part.found.pairs]
+        mapped = with_pairs[-1] if with_pairs and number == 1 else None
         for part in parts:
             if part.working:
                 document.add(EFFECTS, Heading(f"{heading_of(scale)}, among the runs that work"))
             if part.found.verdict == "ranked" and (picture := part.picture()).name not in drawn:
                 document.add(EFFECTS, picture)
             document.add(EFFECTS, part.table(with_best=number > 1 or not has_answer), part.effects())
-            document.add(EFFECTS, *part.interactions(with_map=number == 1 and part is mapped))
+            document.add(EFFECTS, *part.interactions(with_map=part is mapped))
     document.add(EFFECTS, *map(Text, sentences.margin_sentences([Scale.of(labels, name) for name in results])))
 
 
@@ -238,10 +239,10 @@ def _overview(results: Mapping[str, Sensitivity], labels: Labels) -> Table:
         leading = listed([labels[setting] for setting in sentences.leading(found)]) if found.indices else MISSING
         better = "higher" if scale.sign > 0 else "lower"
         rows.append([scale.say(title=True), better, _VERDICTS.get(found.verdict, leading)])
-    data = pd.DataFrame([[name, *row[1:]] for name, row in zip(results, rows, strict=True)])
     shown = pd.DataFrame(rows, columns=["Score", "Better is", "Depends most on"])
+    data = shown.assign(Score=list(results)).set_axis(["metric", "better", "depends_most_on"], axis=1)
     caption = "What matters to each score. A setting that cannot affect a score is left out of it."
-    return Table("overview", caption, data.set_axis(["metric", "better", "depends_most_on"], axis=1), shown)
+    return Table("overview", caption, data, shown)
 
 
 def fit_blocks(results: Mapping[str, Sensitivity], labels: Labels) -> list[Block]:

@@ -71,7 +71,8 @@ def _action(findings: Findings, found: Recommendation, labels: Labels) -> str:
         return f"Use {found.label} in place of {_base(findings)}"
     if len(changes) > MOST_IN_A_HEADLINE:
         return f"Change {len(changes)} settings from {_base(findings)}"
-    return f"Set {listed([f'{labels[change.setting]} to {exact_text(change.recommended)}' for change in changes])}"
+    phrases = [f"{labels[change.setting]} to {exact_text(change.recommended)}" for change in changes]
+    return f"Set {listed(phrases)}"
 
 
 def _result(findings: Findings, label: str, name: str) -> Result | None:
@@ -173,12 +174,14 @@ def requirements(findings: Findings, labels: Labels) -> list[str]:
     missed = [breach.requirement for breach in found.breaches.get(found.label, [])]
     missed_before = [breach.requirement for breach in found.breaches.get(findings.reference, [])]
     expected = findings.confirmation.round.expected.get(found.label)
-    changed = findings.confirmation.changed(found.label)
+    met = [requirement for requirement in findings.study.requirements if requirement not in missed]
     sentences = []
     unserved = []
-    for requirement in (one for one in findings.study.requirements if one not in missed):
-        settings = expected.serves.get(str(requirement), []) if expected else []
-        if needed := settings or (changed if requirement in missed_before else []):
+    for requirement in met:
+        needed = expected.serves.get(str(requirement), []) if expected else []
+        if not needed and requirement in missed_before:
+            needed = findings.confirmation.changed(found.label)
+        if needed:
             sentences.append(f"It meets {requirement} by the change to {labels.say_all(needed)}.")
         else:
             unserved.append(str(requirement))

@@ -175,10 +175,13 @@ def safe_text(effect: Effect) -> str:
 
 
 def stretches_text(stretches: list[Any]) -> str:
-    parts = [
-        " to ".join(dict.fromkeys(map(value_text, p))) if isinstance(p, list) else exact_text(p) for p in stretches
-    ]
-    return ", ".join(parts)
+    return ", ".join(map(_stretch_text, stretches))
+
+
+def _stretch_text(stretch: Any) -> str:
+    if not isinstance(stretch, list):
+        return exact_text(stretch)
+    return " to ".join(dict.fromkeys(map(value_text, stretch)))  # ends that read the same are given once
 
 
 def share_text(share: float | None) -> str:
