@@ -1,4 +1,4 @@
-"""The kinds of workload. Each is imported only when it is needed, and no other module imports one."""
+"""The list of the kinds of workload. Each is imported only when it is needed, and no other module imports one."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING

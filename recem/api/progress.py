@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from recem.records import Progress, RunningTrial
 
 MANY_FAILED = 1 / 3
-"""If more than this share of a study's trials have failed, its results are not to be taken as they are."""
+"""The share of failed trials above which a study's results are not to be taken as they are."""
 TRIALS_SHOWN = 8
 _SHOWN_AFTER_SECONDS = 5
 
@@ -32,7 +32,7 @@ def progress_line(summary: "Progress") -> str:
 
 
 def trial_lines(trials: list["RunningTrial"], most: int | None = TRIALS_SHOWN) -> list[str]:
-    """A line for each running trial, and one for where its prints go."""
+    """Return a line for each running trial, and one for where its prints go."""
     from recem.records import Report  # it loads NumPy, which `recem --help` must not wait for
 
     lines = []
@@ -54,7 +54,7 @@ def many_failed(trials: "pd.DataFrame") -> bool:
 
 
 def failure_warning(trials: "pd.DataFrame") -> str | None:
-    """For a study that has ended with failed trials."""
+    """Return the warning for a study that has ended with failed trials, or None if none failed."""
     errors = Counter(trials.loc[trials["status"] == "failed", "error"])
     if not errors:
         return None

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Results:
-    """Returned by ``Study.run``, ``open_study`` and ``analyze``. Each part is computed when it is first read.
+    """The findings of ``Study.run``, ``open_study`` or ``analyze``. Each part is computed when it is first read.
 
     In a notebook it shows itself as the report's answer and findings, with the chief figures.
 
@@ -90,8 +90,8 @@ class Results:
     @cached_property
     def curves(self) -> pd.DataFrame:
         """Intervention curves: a row per trial, split and step. For a training function, its learning curves."""
-        has_own = isinstance(self._findings, Findings) and "curves" in self._findings.store.schemas
-        return self._details("curves" if has_own else "epochs")
+        has_curves_table = isinstance(self._findings, Findings) and "curves" in self._findings.store.schemas
+        return self._details("curves" if has_curves_table else "epochs")
 
     @cached_property
     def figures(self) -> "dict[str, matplotlib.figure.Figure]":

@@ -16,7 +16,7 @@ from recem.store.store import Store
 
 
 def compare(locations: Sequence[str], out: str, metric: str | None, margin: MarginsGiven) -> tuple[Document, str]:
-    """Writes the report, and returns it with the path of its page. The studies are only read."""
+    """Write the comparison's report, and return it with the path of its page. The studies are only read."""
     if not 2 <= len(locations) <= MOST_STUDIES:
         raise InputError(f"Give 2 to {MOST_STUDIES} studies to compare; got {len(locations)}.")
     folder = Folder(out)
@@ -30,7 +30,7 @@ def compare(locations: Sequence[str], out: str, metric: str | None, margin: Marg
 
 
 def _labels(stores: list[Store]) -> list[str]:
-    """As few of the last parts of their paths as tell them apart."""
+    """Return a label for each study: as few of the last parts of their paths as tell them apart."""
     places = [str(store.folder.local.resolve() if store.folder.local else store.folder.location) for store in stores]
     paths = [PurePosixPath(without_credentials(place).partition("?")[0]).parts for place in places]
     for length in range(1, max(map(len, paths)) + 1):

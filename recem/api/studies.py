@@ -49,7 +49,7 @@ def plan_of(study: StudySpec, options: RunOptions, watcher: Watcher) -> dict[str
 
 
 def run_and_report(study: StudySpec, options: RunOptions, watcher: Watcher) -> tuple[Results, str]:
-    """The results, and the path of the report's page. A study that fails still gets its report."""
+    """Run a study, and return its results and the path of the report's page. A study that fails still gets a report."""
     from recem.execution.choice import open_executor
     from recem.execution.dry_run import check_time_budget
     from recem.search.driver import run_study

@@ -44,9 +44,10 @@ def analyze(
     """
     source = table if isinstance(table, pd.DataFrame) else Path(table)
     given = [metric] if isinstance(metric, str | Metric) else metric
-    metrics = [Metric(one) if isinstance(one, str) else one for one in given]
+    metrics = [Metric(entry) if isinstance(entry, str) else entry for entry in given]
     margins = Margins.of(margin)
-    trials = read_trials(source, [one.name for one in metrics], split_names(params), split_names(log), keep_stopped)
+    names = [declaration.name for declaration in metrics]
+    trials = read_trials(source, names, split_names(params), split_names(log), keep_stopped)
     declared, doubts = declarations(trials, metrics, minimize, maximize, margins)
     findings = TableFindings(trials, declared, doubts)
     results = Results(findings)

@@ -62,7 +62,7 @@ class Screen:
 
 
 def stop_on_signals() -> list[int]:
-    """Ctrl-C and SIGTERM raise KeyboardInterrupt once; a repeat must not interrupt the clean-up.
+    """Make Ctrl-C and SIGTERM raise KeyboardInterrupt once; a repeat must not interrupt the clean-up.
 
     The signal is put in the returned list, because Ray replaces an exception that is raised while it waits.
     """

@@ -23,18 +23,18 @@ def status(out: flags.Out, as_json: flags.Json = False) -> None:
     from recem.store.redaction import RedactedStore
     from recem.store.store import Store
 
-    found = progress.status(RedactedStore(Store.open(out)))
-    idle_state = "finished" if found["phase"] == "finished" else "not running"
-    state = "running" if found["running"] else idle_state
-    lines = [f"{found['study']} ({state})", progress_line(found)]
-    lines += [f"  {phase:<9}{counts['done']}/{counts['planned']}" for phase, counts in found["phases"].items()]
-    if found["running_trials"]:
-        lines += ["Running:", *trial_lines(found["running_trials"], most=None)]
-    lines += [f"Failed {failure['trials']} times: {failure['error']}" for failure in found["failures"]]
-    lines += [f"Damaged, and left out: {file}" for file in found["damaged"]]
-    if found["damaged"]:
+    summary = progress.status(RedactedStore(Store.open(out)))
+    idle_state = "finished" if summary["phase"] == "finished" else "not running"
+    state = "running" if summary["running"] else idle_state
+    lines = [f"{summary['study']} ({state})", progress_line(summary)]
+    lines += [f"  {phase:<9}{counts['done']}/{counts['planned']}" for phase, counts in summary["phases"].items()]
+    if summary["running_trials"]:
+        lines += ["Running:", *trial_lines(summary["running_trials"], most=None)]
+    lines += [f"Failed {failure['trials']} times: {failure['error']}" for failure in summary["failures"]]
+    lines += [f"Damaged, and left out: {file}" for file in summary["damaged"]]
+    if summary["damaged"]:
         lines.append("Running the study's command again mends what is damaged.")
-    terminal.show(found, lines, as_json)
+    terminal.show(summary, lines, as_json)
 
 
 def report(
@@ -94,17 +94,22 @@ def _write_and_show(results: "Results", out: str | None, as_json: bool) -> None:
 
 
 class AnalyzeCommand(TyperCommand):
-    """``--minimize`` and ``--maximize`` stand alone or before a metric's name, which the parser cannot express."""
+    """The parser of ``recem analyze``.
+
+    ``--minimize`` and ``--maximize`` stand alone or before a metric's name, which Typer cannot express.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        following = list(pairwise([*args, ""]))
-        metrics = {after for word, after in following if word == "--metric"}
+        pairs = list(pairwise([*args, ""]))
+        metrics = {next_word for word, next_word in pairs if word == "--metric"}
         metrics |= {word.removeprefix("--metric=") for word in args if word.startswith("--metric=")}
-        spelled = []
-        for word, after in following:
-            names_one = after in metrics or (after and not after.startswith("-") and not Path(after).exists())
-            spelled += [word, ""] if word in ("--minimize", "--maximize") and not names_one else [word]
-        return super().parse_args(ctx, spelled)
+        expanded = []
+        for word, next_word in pairs:
+            names_metric = next_word in metrics or (
+                next_word and not next_word.startswith("-") and not Path(next_word).exists()
+            )
+            expanded += [word, ""] if word in ("--minimize", "--maximize") and not names_metric else [word]
+        return super().parse_args(ctx, expanded)
 
 
 def analyze(

@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from recem.config.options import RunKeywords
 
 
-_MANY_FAILED = 3
+_EXIT_MANY_FAILED = 3
 """The exit status of a study that has ended and has its report, but with many failed trials."""
 
 
-def _count(text: str) -> Any:
-    return Option(metavar="N", help=text)
+def _count_option(description: str) -> Any:
+    return Option(metavar="N", help=description)
 
 
 def run_command(
@@ -43,11 +43,11 @@ def run_command(
     dataset: flags.Dataset = None,
     data: flags.Data = None,
     out: Annotated[str | None, Option(metavar="PATH_OR_URI", help="By default runs/STUDY-DATASET.")] = None,
-    explore: Annotated[int | None, _count("Configurations in the Sobol design; 0 skips it.")] = None,
-    optimize: Annotated[int | None, _count("Configurations that Optuna suggests; 0 skips it.")] = None,
-    confirm: Annotated[int | None, _count("Finalists to test against the defaults; 0 skips it.")] = None,
-    seeds: Annotated[int | None, _count("Seeds for each explored or compared configuration.")] = None,
-    confirm_seeds: Annotated[int | None, _count("Seeds in confirm. By default planned from the noise.")] = None,
+    explore: Annotated[int | None, _count_option("Configurations in the Sobol design; 0 skips it.")] = None,
+    optimize: Annotated[int | None, _count_option("Configurations that Optuna suggests; 0 skips it.")] = None,
+    confirm: Annotated[int | None, _count_option("Finalists to test against the defaults; 0 skips it.")] = None,
+    seeds: Annotated[int | None, _count_option("Seeds for each explored or compared configuration.")] = None,
+    confirm_seeds: Annotated[int | None, _count_option("Seeds in confirm. By default planned from the noise.")] = None,
     goal: Annotated[
         str | None, Option(help="`understand` which settings matter (the default), or `tune` them.")
     ] = None,
@@ -62,7 +62,7 @@ def run_command(
         Option(metavar="RULE", help='"METRIC >= 0.9", "METRIC >= defaults - 0.01", or `none`. Repeatable.'),
     ] = None,
     source: Annotated[str | None, Option("--from", metavar="OUT", help="Start from another study's trials.")] = None,
-    seed: Annotated[int | None, _count("Of the design and the sampler. By default 0.")] = None,
+    seed: Annotated[int | None, _count_option("Of the design and the sampler. By default 0.")] = None,
     fixed: flags.Set = None,
     vary: Annotated[
         list[str] | None, Option(metavar="KEY=RANGE", help="Search LOW..HIGH, log:LOW..HIGH or A,B,C. Repeatable.")
@@ -143,26 +143,26 @@ def run_command(
                 result = results.summary
                 lines = report_lines(results, page)
     except KeyboardInterrupt:
-        again = ["python", *sys.argv] if from_script else ["recem", *sys.argv[1:]]
-        resume = shlex.join(command_without_secrets(again))
+        invocation = ["python", *sys.argv] if from_script else ["recem", *sys.argv[1:]]
+        resume = shlex.join(command_without_secrets(invocation))
         to_stderr(f"\nStopped. Finished trials are stored. To resume, run:\n  {resume}")
         raise SystemExit(128 + (signals[0] if signals else signal.SIGINT)) from None
     terminal.show(result, lines, as_json)
     if not dry_run and (warning := failure_warning(results.trials)):
         if many_failed(results.trials):
-            terminal.fail(warning, _MANY_FAILED)
+            terminal.fail(warning, _EXIT_MANY_FAILED)
         to_stderr(f"Warning: {warning}")
 
 
 def _plan_lines(plan: dict[str, Any]) -> list[str]:
-    place = plan["placement"]
+    placement = plan["placement"]
     counts = ", ".join(f"{count} {phase}" for phase, count in plan["trials"].items())
     lines = [f"Study:     {plan['study']}, into {plan['out']}", f"Trials:    {counts}; {plan['trials_left']} to run"]
     if stages := plan.get("stages"):
         lines.append(f"Stages:    about {stages['base_models']} base models and {stages['realigners']} realigners")
     lines.append(
-        f"Placement: {place['trials_at_once']} at a time on {place['nodes']} node(s); "
-        f"{place['workers']} worker(s) each, with {place['cpus']} CPU and {place['gpus']:g} GPU"
+        f"Placement: {placement['trials_at_once']} at a time on {placement['nodes']} node(s); "
+        f"{placement['workers']} worker(s) each, with {placement['cpus']} CPU and {placement['gpus']:g} GPU"
     )
     if plan["until_settled"]:
         lines[1] += ", at most"
@@ -208,6 +208,9 @@ def run(study: "Study") -> "Results | None":
 
 
 def _is_interactive() -> bool:
-    """IPython's ``%run FILE FLAGS`` is not: it gives the script a file and flags of its own."""
+    """Return whether this is a notebook or a prompt.
+
+    IPython's ``%run FILE FLAGS`` is not: it gives the script a file and flags of its own.
+    """
     has_prompt = "ipykernel" in sys.modules or hasattr(builtins, "get_ipython") or hasattr(sys, "ps1")
     return has_prompt and not hasattr(sys.modules["__main__"], "__file__")

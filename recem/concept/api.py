@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class TrainResult:
-    """Returned by ``recem.train``.
+    """The result of ``recem.train``.
 
     Attributes:
         metrics: By name, such as ``test.task_accuracy``.
@@ -58,19 +58,19 @@ class TrainResult:
 
     @property
     def trials(self) -> pd.DataFrame:
-        """Its seed, settings and metrics as one row."""
+        """The training's seed, settings and metrics as one row."""
         return pd.DataFrame([{"seed": self.seed, **self.settings, **self.metrics}])
 
     @cached_property
     def model(self) -> Model:
-        """Ready to predict and to take corrections."""
+        """The trained model, ready to predict and to take corrections."""
         with tempfile.TemporaryDirectory(prefix="recem-") as folder:
             self.export(folder)
             return load(folder)
 
     @cached_property
     def figures(self) -> "dict[str, matplotlib.figure.Figure]":
-        """``curves``: the intervention curves on the test split."""
+        """The figures by name. ``curves`` has the intervention curves on the test split."""
         from recem.report.document import Figure
         from recem.report.figures.drawing import draw
 
@@ -129,23 +129,23 @@ def train(
     with process_preserved(), torch.random.fork_rng(devices=gpus, device_type="cuda"):
         if out is not None:
             check_target(Path(out))
-        found, chosen = read_dataset(dataset, data, set, preset)
-        for note in found.notes:
+        loaded, settings = read_dataset(dataset, data, set, preset)
+        for note in loaded.notes:
             to_stderr(note)
-        trial = local_trial(found, chosen, seed, threads, to_stderr, UserCode(registered_code()).digest)
-        tell = occasionally(to_stderr)
+        trial = local_trial(loaded, settings, seed, threads, to_stderr, UserCode(registered_code()).digest)
+        log_progress = occasionally(to_stderr)
         for epoch in trial.steps():
             if not epoch.is_stored:
-                tell(epoch.describe())
+                log_progress(epoch.describe())
         outcome = trial.outcome()
     if trial.context.cached:
         to_stderr(f"Taken from the cache in {cache_root() / 'stages'}: the trained {listed(trial.context.cached)}.")
     if outcome.model is None:
         raise TrainingFailed(outcome.status, outcome.error)
     row = trial.settings.flat() | outcome.metrics | outcome.facts
-    warnings = warnings_of_trial(row, trial.context.history, len(found.classes), len(found.splits["val"]))
-    if found.balance.is_unequal and trial.settings.model.class_weights == "none":
-        warnings.insert(0, found.balance.warning)
+    warnings = warnings_of_trial(row, trial.context.history, len(loaded.classes), len(loaded.splits["val"]))
+    if loaded.balance.is_unequal and trial.settings.model.class_weights == "none":
+        warnings.insert(0, loaded.balance.warning)
     for warning in warnings:
         to_stderr(f"Warning: {warning}")
     result = TrainResult(
@@ -165,7 +165,7 @@ def train(
 def read_dataset(
     name: str | None, path: str | Path | None, fixed: Assignments | None, preset: str | None
 ) -> tuple[Dataset, Point]:
-    """The data set, and the settings that were chosen."""
+    """Read a data set and print its warnings. Return it with the settings that were chosen."""
     name = name or "digits"
     chosen = chosen_values(name, preset, assignments(fixed, "--set"))
     dataset = read_data(name, path, chosen)

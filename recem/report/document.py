@@ -46,11 +46,11 @@ class Block:
     kind = ""
 
     def words(self) -> str:
-        """All that a reader sees of it."""
+        """Return all the text that a reader sees of the block."""
         return ""
 
     def files(self) -> dict[str, str]:
-        """Its exports, by the text of their links."""
+        """Return the block's exports, by the text of their links."""
         return {}
 
 
@@ -83,7 +83,7 @@ class Heading(Text):
 
 @dataclass
 class Headline(Block):
-    """What to do, and in a few words how sure that is."""
+    """The first line of an answer: what to do, and in a few words how sure that is."""
 
     text: str
     standing: str
@@ -117,9 +117,9 @@ class Table(Block):
     name: str
     caption: str
     data: pd.DataFrame
-    """For the CSV file: unrounded, and in the page's units."""
+    """The values for the CSV file: unrounded, and in the page's units."""
     shown: pd.DataFrame
-    """As people read it."""
+    """The table as people read it."""
     strong: set[tuple[int, int]] = field(default_factory=set)
     """The rows and columns of the cells in bold: the best scores, or the values to set."""
     kind = "table"
@@ -142,7 +142,7 @@ class Listing(Table):
     """A long table, which the page's script filters and sorts. ``shown`` has only the rows for the LaTeX file."""
 
     content: dict[str, Any] = field(default_factory=dict)
-    """For ``listing.js``."""
+    """The data that ``listing.js`` reads."""
     kind = "listing"
 
 
@@ -151,7 +151,7 @@ class Figure(Block):
     name: str
     caption: str
     data: pd.DataFrame
-    """For the CSV file, in the page's units."""
+    """The values for the CSV file, in the page's units."""
     chart: str
     """The function that draws it, as ``module:name``. A module that begins with a dot is in ``report.figures``.
 
@@ -159,7 +159,7 @@ class Figure(Block):
     """
     options: dict[str, Any] = field(default_factory=dict)
     drawn: pd.DataFrame | None = None
-    """What is drawn, where that is not ``data``."""
+    """The table that is drawn, where that is not ``data``."""
     title: str = ""
     kind = "figure"
 
@@ -177,7 +177,7 @@ class Document:
     sections: dict[str, list[Block]] = field(default_factory=dict)
     summary: dict[str, Any] = field(default_factory=dict)
     headline: list[str] = field(default_factory=list)
-    """What the terminal prints."""
+    """The lines that the terminal prints."""
     codes: set[str] = field(default_factory=set)
     """The names of the settings and metrics, which the page sets as code."""
 
@@ -203,11 +203,11 @@ class Document:
             yield from blocks
 
     def files(self) -> list[str]:
-        """The figures and tables that are written beside the pages."""
+        """Return the names of the figures and tables that are written beside the pages."""
         return sorted(name for block in self.blocks() for name in block.files().values())
 
     def anchors(self) -> dict[str, str]:
-        """For each title and heading, as GitHub makes them, so that the page and the Markdown share their links."""
+        """Return an anchor for each title and heading, as GitHub makes them, so that page and Markdown share links."""
         titles = [self.title]
         for title, blocks in self.sections.items():
             titles += [title, *(block.text for block in blocks if isinstance(block, Heading))]

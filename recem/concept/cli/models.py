@@ -13,7 +13,7 @@ from recem.runtime import terminal
 if TYPE_CHECKING:
     from recem.concept.inference.predictor import Prediction
 
-_SHOWN = 15
+_CONCEPTS_SHOWN = 15
 
 
 def export(
@@ -28,10 +28,10 @@ def export(
 
         scores = export_study(out, to, configuration)
     accuracy = scores["trial"]["test.task_accuracy"]
-    how_good = f"test accuracy {accuracy:.4f}"
+    quality = f"test accuracy {accuracy:.4f}"
     if (balanced := scores["trial"].get("test.balanced_accuracy")) is not None:
-        how_good += f", balanced {balanced:.4f}"
-    line = f"Exported {scores['configuration']!r} (trial {scores['trial_id']}, {how_good}) to {to}"
+        quality += f", balanced {balanced:.4f}"
+    line = f"Exported {scores['configuration']!r} (trial {scores['trial_id']}, {quality}) to {to}"
     terminal.show({"to": str(to), **scores}, [line], as_json)
 
 
@@ -50,41 +50,48 @@ def predict(
         from recem.user_code.scripts import load_scripts
 
         load_scripts(imports)
-        predictions = load(model).predict(inputs, _said(correct or []))
+        predictions = load(model).predict(inputs, _parse_corrections(correct or []))
     lines = [] if as_json else [line for prediction in predictions for line in _lines(prediction)]
     terminal.show({"predictions": [asdict(prediction) for prediction in predictions]}, lines, as_json)
 
 
-def _said(corrections: list[str]) -> dict[str, str]:
-    """Split at the last equals sign, since a user's concept may have one in its name."""
-    said: dict[str, str] = {}
-    for text in corrections:
+def _parse_corrections(texts: list[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for text in texts:
+        # At the last equals sign, since a user's concept may have one in its name.
         name, _, value = map(str.strip, text.rpartition("="))
-        if not name or said.setdefault(name, value) != value:
+        if not name or values.setdefault(name, value) != value:
             raise InputError(f"--correct takes NAME=VALUE, with one value for each name; got {text!r}.")
-    return said
+    return values
 
 
-def _lines(found: "Prediction") -> list[str]:
-    lines = [f"{found.input}: {found.label} ({found.classes[found.label]:.1%})"]
-    if found.corrected:
-        lines[0] += f"; before the corrections, {found.label_before}"
-    moved = sorted(
-        found.concepts, key=lambda n: (n not in found.corrected, n not in found.changed, -abs(found.contributions[n]))
+def _lines(prediction: "Prediction") -> list[str]:
+    lines = [f"{prediction.input}: {prediction.label} ({prediction.classes[prediction.label]:.1%})"]
+    if prediction.corrected:
+        lines[0] += f"; before the corrections, {prediction.label_before}"
+    ordered = sorted(
+        prediction.concepts,
+        key=lambda concept: (
+            concept not in prediction.corrected,
+            concept not in prediction.changed,
+            -abs(prediction.contributions[concept]),
+        ),
     )
-    width = max(len("concept"), *map(len, moved[:_SHOWN]))
+    width = max(len("concept"), *map(len, ordered[:_CONCEPTS_SHOWN]))
     lines.append(f"  {'concept':<{width}}  probability  contribution")
-    for name in moved[:_SHOWN]:
-        note = _note(found, name)
-        lines.append(f"  {name:<{width}}  {found.concepts[name]:>11.2f}  {found.contributions[name]:>+12.2f}{note}")
-    if len(moved) > _SHOWN:
-        lines.append(f"  and {len(moved) - _SHOWN} more; --json has them all")
-    return [*lines, f"  Ask next about: {found.ask_next or 'nothing; every concept is corrected'}"]
+    for name in ordered[:_CONCEPTS_SHOWN]:
+        note = _note(prediction, name)
+        lines.append(
+            f"  {name:<{width}}  {prediction.concepts[name]:>11.2f}  {prediction.contributions[name]:>+12.2f}{note}"
+        )
+    if len(ordered) > _CONCEPTS_SHOWN:
+        lines.append(f"  and {len(ordered) - _CONCEPTS_SHOWN} more; --json has them all")
+    return [*lines, f"  Ask next about: {prediction.ask_next or 'nothing; every concept is corrected'}"]
 
 
-def _note(found: "Prediction", concept: str) -> str:
-    """What the corrections did to a concept."""
-    before = f" from {found.changed[concept]:.2f}" if concept in found.changed else ""
-    if concept in found.corrected:
+def _note(prediction: "Prediction", concept: str) -> str:
+    """Return a note on what the corrections did to a concept."""
+    before = f" from {prediction.changed[concept]:.2f}" if concept in prediction.changed else ""
+    if concept in prediction.corrected:
         return f"  corrected{before}"
     return f"  realigned{before}" if before else ""

@@ -57,26 +57,26 @@ def data(
         from recem.user_code.scripts import load_scripts
 
         load_scripts(imports)
-        found, _ = read_dataset(dataset, data, fixed, preset=None)
-    balance_warnings = [found.balance.warning] if found.balance.is_unequal else []
+        loaded, _ = read_dataset(dataset, data, fixed, preset=None)
+    balance_warnings = [loaded.balance.warning] if loaded.balance.is_unequal else []
     for warning in balance_warnings:
         terminal.to_stderr(f"Warning: {warning}")
     result: dict[str, Any] = {
-        "splits": {name: len(split) for name, split in found.splits.items()},
-        "concepts": list(found.concepts.names),
-        "groups": found.concepts.groups,
-        "classes": list(found.classes),
-        "soft": list(found.concepts.soft),
-        "majority_class": found.balance.majority,
-        "majority_share": found.balance.majority_share,
-        "features": list(found.features),
-        "fingerprint": found.fingerprint,
-        "warnings": found.warnings + balance_warnings,
-        "notes": found.notes,
+        "splits": {name: len(split) for name, split in loaded.splits.items()},
+        "concepts": list(loaded.concepts.names),
+        "groups": loaded.concepts.groups,
+        "classes": list(loaded.classes),
+        "soft": list(loaded.concepts.soft),
+        "majority_class": loaded.balance.majority,
+        "majority_share": loaded.balance.majority_share,
+        "features": list(loaded.features),
+        "fingerprint": loaded.fingerprint,
+        "warnings": loaded.warnings + balance_warnings,
+        "notes": loaded.notes,
     }
-    lines = [f"Splits:      {', '.join(f'{name} {len(split)}' for name, split in found.splits.items())}"]
+    lines = [f"Splits:      {', '.join(f'{name} {len(split)}' for name, split in loaded.splits.items())}"]
     for key in ("classes", "concepts", "groups", "soft", "features"):
         if names := list(result[key]):
             lines.append(f"{key.title() + ':':<13}{len(names)}: {some(names, 12)}")
-    lines += [f"Majority:    {found.balance}", f"Fingerprint: {found.fingerprint}", *found.notes]
+    lines += [f"Majority:    {loaded.balance}", f"Fingerprint: {loaded.fingerprint}", *loaded.notes]
     terminal.show(result, lines, as_json)

@@ -33,7 +33,7 @@ def overlaid_curves(figure: Figure, table: pd.DataFrame, score: str = "accuracy"
 
 
 def realigned_curves(figure: Figure, table: pd.DataFrame, score: str = "accuracy") -> None:
-    """A row of panels per configuration. One column's width has no room for the last of them."""
+    """Draw a row of panels per configuration. One column's width has no room for the last panel."""
     groups = list(table.groupby("configuration", sort=False))
     columns = [score, "loss", "worst_error"][: 2 if is_narrow() else 3]
     axes = panels(figure, len(columns) * len(groups), 3, 1.65, narrow=2, sharey="col")
@@ -42,25 +42,25 @@ def realigned_curves(figure: Figure, table: pd.DataFrame, score: str = "accuracy
         False: {"color": ORANGE, "ls": "--", "label": "not realigned"},
     }
     for index, (label, curves) in enumerate(groups):
-        own = axes[len(columns) * index :]
-        for axis, column in zip(own, columns, strict=False):
+        row_axes = axes[len(columns) * index :]
+        for axis, column in zip(row_axes, columns, strict=False):
             for realigned, rows in curves.groupby("realigned"):
                 _intervention_curve(axis, rows, column, looks[realigned])
-        own[0].set_title(wrapped(label, 1.2 if is_narrow() else 2.0), loc="left")
+        row_axes[0].set_title(wrapped(label, 1.2 if is_narrow() else 2.0), loc="left")
 
 
 def _intervention_curve(axis: Axes, rows: pd.DataFrame, column: str, look: dict) -> None:
-    title, times = _CURVES[column]
-    axis.plot(rows["step"], times * rows[column], **look)
+    title, multiplier = _CURVES[column]
+    axis.plot(rows["step"], multiplier * rows[column], **look)
     if f"{column}_min" in rows:
-        band = (times * rows[f"{column}_{end}"] for end in ("min", "max"))
+        band = (multiplier * rows[f"{column}_{end}"] for end in ("min", "max"))
         axis.fill_between(rows["step"], *band, color=look["color"], alpha=0.18, lw=0)
     axis.set(xlabel="Corrections", ylabel=title)
     axis.xaxis.set_major_locator(MaxNLocator(4, integer=True))
 
 
 def confusions(figure: Figure, table: pd.DataFrame, classes: Sequence[str]) -> None:
-    """A row for each true class, in percent of its samples."""
+    """Draw the confusion matrix: a row for each true class, in percent of its samples."""
     shares = table.pivot(index="label", columns="predicted", values="share")
     grid = 100 * shares.reindex(index=classes, columns=classes).fillna(0).to_numpy()
     (axis,) = panels(figure, 1, 1, min(1.5 + 0.3 * len(classes), width()))
@@ -82,8 +82,8 @@ def similarities(figure: Figure, table: pd.DataFrame) -> None:
     labels = list(table["configuration"].unique())
     axes = panels(figure, len(groups), 2, 1.9)
     for axis, ((across, split), rows) in zip(axes, groups, strict=True):
-        for label, own in rows.groupby("configuration", sort=False):
-            axis.plot(own["cosine"], 100 * own["share"], drawstyle="steps-mid", **line(labels.index(label)))
+        for label, histogram in rows.groupby("configuration", sort=False):
+            axis.plot(histogram["cosine"], 100 * histogram["share"], drawstyle="steps-mid", **line(labels.index(label)))
         axis.set(title=f"Across {across}s, {short(split)}", xlabel="Cosine similarity", ylabel="Embeddings (%)")
         axis.set_yscale("symlog", linthresh=0.1)  # nearly all lie in the last bin
         axis.set_ylim(0, 150)
@@ -93,7 +93,7 @@ def similarities(figure: Figure, table: pd.DataFrame) -> None:
 
 
 def heatmaps(figure: Figure, table: pd.DataFrame) -> None:
-    """A column per image and concept; the image on top, then a row per configuration."""
+    """Draw a column per image and concept: the image on top, then a row per configuration."""
     cases = list(table.groupby(["sample", "concept"], sort=False))[: 3 if is_narrow() else None]
     labels = list(table["configuration"].unique())
     axes = panels(figure, len(cases) * (len(labels) + 1), len(cases), min(width() / len(cases), 1.3), narrow=len(cases))

@@ -64,8 +64,8 @@ def _metric_label(metric: Metric) -> str:
     if bare not in CONCEPT_METRICS or metric.label != CONCEPT_METRICS[bare].label:
         return ""
     words = _METRICS.get(bare) or in_words(bare)
-    usual, _, shift = split.partition("_")
-    return f"{words} on the {in_words(usual)} set “{shift}”" if shift else f"{in_words(split)} {words}"
+    base_split, _, shift = split.partition("_")
+    return f"{words} on the {in_words(base_split)} set “{shift}”" if shift else f"{in_words(split)} {words}"
 
 
 VOCABULARY = Vocabulary(_setting_label, _metric_label, _STAGES, _TERMS, kept_epoch="kept epoch")

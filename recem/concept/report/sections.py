@@ -62,7 +62,7 @@ def _add_along_curve(document: Document, findings: ConceptFindings, labels: Labe
         document.add(
             EFFECTS, Figure("along_curve", caption, data, ".sensitivity:along_curve", {"labels": labels}, table, title)
         )
-    if unranked := [str(step) for step, found in findings.along_curve.items() if found.verdict != "ranked"]:
+    if unranked := [str(step) for step, sensitivity in findings.along_curve.items() if sensitivity.verdict != "ranked"]:
         document.add(EFFECTS, Text(f"No ranking can be given for the {score} after {listed(unranked)} corrections."))
 
 
@@ -74,19 +74,22 @@ def _add_curves(document: Document, findings: ConceptFindings) -> None:
     options = {"score": findings.curve_score}
     fractions = [f"{name}{end}" for name in {"accuracy", findings.curve_score} for end in ("", "_min", "_max")]
     table = table.assign(policy=table["configuration"].map(policies))
-    kinds = list(dict.fromkeys(policies.values()))
+    distinct_policies = list(dict.fromkeys(policies.values()))
     title = f"{'Test' if findings.curve_split == 'test' else 'Validation'} scores under corrections"
     named = table
-    if len(kinds) == 1:
-        title += f" ({kinds[0]} policy)"
+    if len(distinct_policies) == 1:
+        title += f" ({distinct_policies[0]} policy)"
     else:
         named = table.assign(configuration=table["configuration"] + " (" + table["policy"] + ")")
-    orders = "; ".join(f"{kind}, {POLICIES[kind]}" if kind in POLICIES else kind for kind in kinds)
-    shared = f"Lines are means, and bands span the seeds. The policy that chooses what to correct: {orders}."
+    orders = "; ".join(
+        f"{policy}, {POLICIES[policy]}" if policy in POLICIES else policy for policy in distinct_policies
+    )
+    common_caption = f"Lines are means, and bands span the seeds. The policy that chooses what to correct: {orders}."
     has_realigner = table.groupby("configuration")["realigned"].transform("any").astype(bool)
     is_final = table["realigned"] == has_realigner
     if findings.study.compare or not has_realigner.any():
-        caption = f"{shared} A configuration with a realigner is shown with it." if has_realigner.any() else shared
+        realigner_note = " A configuration with a realigner is shown with it." if has_realigner.any() else ""
+        caption = common_caption + realigner_note
         data = in_percent(table[is_final], fractions)
         document.add(
             INTERVENTIONS,
@@ -95,7 +98,7 @@ def _add_curves(document: Document, findings: ConceptFindings) -> None:
     if len(paired := named[has_realigner]):
         drawn = paired[paired["configuration"].isin(paired["configuration"].unique()[:_MOST_CURVE_ROWS])]
         caption = (
-            f"With and without the realigner. {shared} The 10 worst are the concepts of each sample that were "
+            f"With and without the realigner. {common_caption} The 10 worst are the concepts of each sample that were "
             "predicted worst."
         )
         data = in_percent(table[has_realigner], fractions)

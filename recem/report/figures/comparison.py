@@ -31,7 +31,7 @@ def differences(figure: Figure, table: pd.DataFrame, scales: Sequence[Scale], re
 
 
 def learning_curves(figure: Figure, table: pd.DataFrame, stages: Mapping[str, str], kept: str) -> None:
-    """A panel for each stage and recorded value. ``kept`` names the marked epochs."""
+    """Draw a panel for each stage and recorded value. ``kept`` names the marked epochs."""
     labels = list(table["configuration"].unique())
     groups = list(table.groupby(["stage", "name"], sort=False))
     axes = panels(figure, len(groups), 2 if len(groups) == 4 else 3, 1.9)

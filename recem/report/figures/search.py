@@ -18,7 +18,7 @@ _PHASES = {
 
 
 def progress(figure: Figure, table: pd.DataFrame, scale: Scale, cost: str, confirmed: Mapping[str, float]) -> None:
-    """``confirmed`` has the mean scores of the ``default`` and the ``recommended`` configuration."""
+    """Draw the best score so far. ``confirmed`` has the ``default`` and ``recommended`` configurations' mean scores."""
     (axis,) = panels(figure, 1, 1, 2.3)
     dots = table.iloc[:: len(table) // _MOST_DOTS + 1]
     for phase, rows in dots.groupby("phase", sort=False) if "phase" in dots else [("", dots)]:
@@ -34,8 +34,8 @@ def progress(figure: Figure, table: pd.DataFrame, scale: Scale, cost: str, confi
     else:  # the worst trials would flatten the rest
         worst = scale.sign * (scale.sign * table["score"]).quantile(0.1)
         levels = [scale.factor * level for level in (worst, table["best"].iloc[-1], *confirmed.values())]
-        if reach := 0.08 * (max(levels) - min(levels)):
-            axis.set_ylim(min(levels) - reach, max(levels) + reach)
+        if padding := 0.08 * (max(levels) - min(levels)):
+            axis.set_ylim(min(levels) - padding, max(levels) + padding)
     axis.set(xlabel=cost, ylabel=wrapped(scale.label, 1.9), xlim=(0, None))
 
 
@@ -50,11 +50,11 @@ def held_out(figure: Figure, table: pd.DataFrame, scales: Sequence[Scale]) -> No
         axis.set_box_aspect(1)
         if scale.measure.log:
             axis.set(xscale="log", yscale="log")
-        for own in (axis.xaxis, axis.yaxis):
+        for side in (axis.xaxis, axis.yaxis):
             if scale.measure.log:
-                plain_log_ticks(own)
+                plain_log_ticks(side)
             else:
-                own.set_major_locator(MaxNLocator(3))
+                side.set_major_locator(MaxNLocator(3))
         axis.set(xlabel="Predicted", ylabel="Measured")
 
 

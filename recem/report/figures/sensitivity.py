@@ -67,8 +67,8 @@ def shares(figure: Figure, table: pd.DataFrame, labels: Labels) -> None:
 def effects(figure: Figure, table: pd.DataFrame, factors: Mapping[str, Factor], scale: Scale, marks: Marks) -> None:
     axes = _setting_panels(figure, factors)
     for axis, (name, factor) in zip(axes, factors.items(), strict=True):
-        own = table[table["setting"] == name]
-        _effect(axis, own[own["row"] == "curve"], own[own["row"] == "trial"], factor, scale.factor)
+        rows = table[table["setting"] == name]
+        _effect(axis, rows[rows["row"] == "curve"], rows[rows["row"] == "trial"], factor, scale.factor)
         _name_panel(axis, factor, scale.labels, marks)
     curves, trials = (scale.factor * table[table["row"] == row][["mean", "low", "high"]] for row in ("curve", "trial"))
     low = min(curves["low"].min(), trials["mean"].quantile(0.02))
@@ -82,8 +82,8 @@ def effects(figure: Figure, table: pd.DataFrame, factors: Mapping[str, Factor], 
     legend(figure, setting_axes.key(marks, "safe"))
 
 
-def _effect(axis: Axes, curve: pd.DataFrame, trials: pd.DataFrame, factor: Factor, times: int) -> None:
-    mean, low, high = (times * curve[column].to_numpy(float) for column in ("mean", "low", "high"))
+def _effect(axis: Axes, curve: pd.DataFrame, trials: pd.DataFrame, factor: Factor, multiplier: int) -> None:
+    mean, low, high = (multiplier * curve[column].to_numpy(float) for column in ("mean", "low", "high"))
     at = setting_axes.lay_out(axis, factor)
     if factor.continuous:
         dots = trials["value"].to_numpy(float)
@@ -94,22 +94,22 @@ def _effect(axis: Axes, curve: pd.DataFrame, trials: pd.DataFrame, factor: Facto
         axis.vlines(at, low, high, BLUE, lw=2.2, zorder=6)
         axis.plot(at, mean, "o", color=BLUE, ms=4.5, zorder=6)
     setting_axes.mark_levels(axis, factor, at, curve["safe"].to_numpy(bool))
-    axis.plot(dots, times * trials["mean"], "o", color=LIGHT_GREY, ms=2, mew=0, zorder=1)
+    axis.plot(dots, multiplier * trials["mean"], "o", color=LIGHT_GREY, ms=2, mew=0, zorder=1)
 
 
 def risks(figure: Figure, table: pd.DataFrame, factors: Mapping[str, Factor], labels: Labels, marks: Marks) -> None:
     axes = _setting_panels(figure, factors)
     for axis, (name, factor) in zip(axes, factors.items(), strict=True):
-        own = table[table["setting"] == name]
+        rows = table[table["setting"] == name]
         at = setting_axes.lay_out(axis, factor)
-        failed = own["went_wrong"].to_numpy()
-        axis.plot(at, 100 * own["risk"], "-" if factor.continuous else "o", color=ORANGE, ms=4, zorder=6)
+        failed = rows["went_wrong"].to_numpy()
+        axis.plot(at, 100 * rows["risk"], "-" if factor.continuous else "o", color=ORANGE, ms=4, zorder=6)
         if factor.continuous:
             axis.plot(at[failed > 0], np.full((failed > 0).sum(), 108), "x", color="black", ms=3, mew=0.7)
         else:
-            for place, count, trials in zip(at, failed, own["trials"], strict=True):
+            for place, count, trials in zip(at, failed, rows["trials"], strict=True):
                 axis.text(place, 106, f"{count}/{trials}" if count else "", ha="center", fontsize=6)
-        setting_axes.mark_levels(axis, factor, at, own["works"].to_numpy(bool))
+        setting_axes.mark_levels(axis, factor, at, rows["works"].to_numpy(bool))
         _name_panel(axis, factor, labels, marks)
         axis.set(ylim=(-12, 118), yticks=[0, 50, 100])
     figure.supylabel("Chance of going wrong (%)")
@@ -139,15 +139,15 @@ def interaction(figure: Figure, table: pd.DataFrame, pair: tuple[Factor, Factor]
         x_edges, y_edges, grid.T, cmap=colours, norm=LogNorm() if scale.measure.log else None, antialiased=False
     )
     axis.set(xscale="log" if pair[0].log else "linear", yscale="log" if pair[1].log else "linear")
-    for own, factor in zip((axis.xaxis, axis.yaxis), pair, strict=True):
-        setting_axes.tick(own, factor, most=3 if is_narrow() else 6)
-        own.set_label_text(wrapped(scale.labels.title(factor.name), 2.0))
+    for side, factor in zip((axis.xaxis, axis.yaxis), pair, strict=True):
+        setting_axes.tick(side, factor, most=3 if is_narrow() else 6)
+        side.set_label_text(wrapped(scale.labels.title(factor.name), 2.0))
     looks = {"default": ("o", "white", 9), "recommended": ("*", RED, 11)}
     for kind, point in marks.items():
-        across, up = (setting_axes.place_of(factor, point.get(factor.name)) for factor in pair)
-        if across is not None and up is not None:
+        x, y = (setting_axes.place_of(factor, point.get(factor.name)) for factor in pair)
+        if x is not None and y is not None:
             marker, colour, size = looks[kind]
-            axis.plot(across, up, marker, mfc=colour, mec="black", mew=0.6, ms=size, label=kind, clip_on=False)
+            axis.plot(x, y, marker, mfc=colour, mec="black", mew=0.6, ms=size, label=kind, clip_on=False)
     bar = figure.colorbar(mesh, label=wrapped(scale.label, 2.1))
     if scale.measure.log:
         plain_log_ticks(bar.ax.yaxis)
@@ -170,9 +170,11 @@ def along_curve(figure: Figure, table: pd.DataFrame, labels: Labels) -> None:
     top = grid.max(axis=None)
     edges = (np.arange(count + 1) - 0.5 for count in reversed(grid.shape))
     axis.pcolormesh(*edges, grid, cmap="Blues", vmin=0, vmax=top, edgecolors="white", lw=0.5)
-    shown = table.pivot(index="setting", columns="corrections", values="total_low").loc[grid.index].to_numpy() >= 0.01
+    is_above_zero = (
+        table.pivot(index="setting", columns="corrections", values="total_low").loc[grid.index].to_numpy() >= 0.01
+    )
     for (row, column), value in np.ndenumerate(grid.to_numpy()):
-        on_light_cell = "black" if shown[row, column] else GREY
+        on_light_cell = "black" if is_above_zero[row, column] else GREY
         colour = "white" if value > 0.6 * top else on_light_cell
         axis.text(column, row, "" if np.isnan(value) else f"{value:.2f}", ha="center", va="center", color=colour)
     axis.set_xticks(np.arange(grid.shape[1]), grid.columns)

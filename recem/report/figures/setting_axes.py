@@ -25,7 +25,7 @@ _MOST_TICKS = 8
 
 
 def lay_out(axis: Axes, factor: Factor) -> np.ndarray:
-    """Give the horizontal axis the factor's scale. Returns the place of each level."""
+    """Give the horizontal axis the factor's scale, and return the place of each level."""
     if factor.log:
         axis.set_xscale("log")
     at = tick(axis.xaxis, factor)
@@ -35,7 +35,7 @@ def lay_out(axis: Axes, factor: Factor) -> np.ndarray:
 
 
 def tick(axis: Axis, factor: Factor, most: int = 3) -> np.ndarray:
-    """A numeric range gets about ``most`` ticks."""
+    """Set the ticks of a factor's axis, and return the place of each level. A numeric range gets about ``most``."""
     if not factor.continuous:
         at = np.arange(len(factor.values), dtype=float)
         every = math.ceil(len(at) / _MOST_TICKS) if factor.ordered else 1
@@ -49,22 +49,22 @@ def tick(axis: Axis, factor: Factor, most: int = 3) -> np.ndarray:
         every = math.ceil(len(decades) / most)
         axis.set_major_locator(FixedLocator([10.0**power for power in decades[::every]]))
     else:
-        is_wordy = not 0.1 <= np.abs(at).max() < 1e4
-        axis.set_major_locator(MaxNLocator(most - 1 if is_wordy else most, min_n_ticks=2))
+        has_long_labels = not 0.1 <= np.abs(at).max() < 1e4
+        axis.set_major_locator(MaxNLocator(most - 1 if has_long_labels else most, min_n_ticks=2))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     return at
 
 
 def place_of(factor: Factor, value: Any) -> float | None:
-    """On the factor's axis. None if the value lies outside its range."""
+    """Return a value's place on the factor's axis, or None if it lies outside the factor's range."""
     if not holds(factor.span, value):
         return None
     return float(value) if factor.continuous else factor.values.index(value)
 
 
 def mark_values(axis: Axes, factor: Factor, marks: Marks) -> None:
-    """The title gives the values too, since one may lie outside the range."""
+    """Mark the default and the recommended value. The title gives them too, since one may lie outside the range."""
     values = {kind: point[factor.name] for kind, point in marks.items() if point.get(factor.name) is not None}
     for kind, value in values.items():
         if (at := place_of(factor, value)) is not None:
@@ -86,11 +86,11 @@ def mark_levels(axis: Axes, factor: Factor, at: np.ndarray, chosen: np.ndarray) 
 
 
 def mark_stretch(axis: Axes, ends: Any) -> None:
-    """A green bar at the foot. The markers show a stretch of a single point, which a line would not."""
+    """Draw a green bar at the foot. The markers show a stretch of a single point, which a line would not."""
     axis.plot(ends, [0.03, 0.03], "s-", color=GREEN, lw=4, ms=4, mew=0, transform=axis.get_xaxis_transform())
 
 
 def key(marks: Marks, bar: str) -> dict[str, Artist]:
-    """The legend's entries for the marks, and for the green ``bar``."""
+    """Return the legend's entries for the marks, and for the green ``bar``."""
     lines: dict[str, Artist] = {kind: Line2D([], [], **_LOOKS[kind]) for kind, point in marks.items() if point}
     return lines | {bar: Line2D([], [], color=GREEN, lw=4)}

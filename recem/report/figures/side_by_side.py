@@ -30,10 +30,10 @@ def indices(figure: Figure, table: pd.DataFrame, order: list[str], studies: list
     (axis,) = panels(figure, 1, 1, 0.5 + (0.08 + 0.1 * len(studies)) * len(order))
     height = 0.8 / len(studies)
     for number, study in enumerate(studies):
-        own = table[table["study"] == study]
-        rows = np.array([order.index(name) for name in own["setting"]]) + height * (number + 0.5) - 0.4
-        axis.barh(rows, 100 * own["total"], height, color=line(number)["color"])
-        axis.hlines(rows, 100 * own["total_low"], 100 * own["total_high"], "black", lw=0.8)
+        study_indices = table[table["study"] == study]
+        rows = np.array([order.index(name) for name in study_indices["setting"]]) + height * (number + 0.5) - 0.4
+        axis.barh(rows, 100 * study_indices["total"], height, color=line(number)["color"])
+        axis.hlines(rows, 100 * study_indices["total_low"], 100 * study_indices["total_high"], "black", lw=0.8)
     row_labels(axis, [labels.title(name) for name in order])
     axis.set_xlabel("Total index (%)")
     legend(figure, {study: Line2D([], [], lw=5, color=line(number)["color"]) for number, study in enumerate(studies)})
@@ -47,7 +47,10 @@ def effects(
     safe: Mapping[str, list[Any]],
     scale: Scale,
 ) -> None:
-    """``factors`` are by setting and study, ``marks`` by study, and ``safe`` has what is safe in all."""
+    """Draw a panel for each setting, with a curve for each study.
+
+    ``factors`` are by setting and study, ``marks`` by study, and ``safe`` has what is safe in all.
+    """
     studies = list(marks)
     axes = panels(figure, len(factors), 4, 1.7 if len(factors) > 2 else 2.3, narrow=2, sharey=True)
     for axis, (name, by_study) in zip(axes, factors.items(), strict=True):
@@ -70,7 +73,7 @@ def effects(
 
 
 def _mark_values(axis: Axes, factor: Factor, shared: Factor, marks: Marks, number: int, count: int) -> None:
-    """Each study has a row of its own at the top of the panel."""
+    """Mark a study's default and recommended value, in a row of its own at the top of the panel."""
     height = 0.96 - min(0.07, 0.4 / count) * number
     for kind, point in marks.items():
         value = point.get(factor.name)
@@ -80,7 +83,7 @@ def _mark_values(axis: Axes, factor: Factor, shared: Factor, marks: Marks, numbe
 
 
 def _covering(factors: list[Factor]) -> Factor:
-    """A factor on whose axis all of these can be drawn."""
+    """Return a factor on whose axis all of these can be drawn."""
     values = list(dict.fromkeys(value for factor in factors for value in factor.values))
     ordered = all(factor.ordered for factor in factors)
     continuous = [factor for factor in factors if factor.continuous]
@@ -91,9 +94,11 @@ def _covering(factors: list[Factor]) -> Factor:
 
 
 def _curve(
-    axis: Axes, curve: pd.DataFrame, factor: Factor, shared: Factor, number: int, count: int, times: int
+    axis: Axes, curve: pd.DataFrame, factor: Factor, shared: Factor, number: int, count: int, multiplier: int
 ) -> None:
-    mean, low, high = (times * (curve[column] - curve["best"]).to_numpy(float) for column in ("mean", "low", "high"))
+    mean, low, high = (
+        multiplier * (curve[column] - curve["best"]).to_numpy(float) for column in ("mean", "low", "high")
+    )
     look = line(number)
     if shared.continuous:
         at = np.array(factor.values, float)

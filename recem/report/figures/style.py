@@ -17,7 +17,7 @@ LIGHT_GREY = "#b0b0b0"
 PALETTE = (BLUE, ORANGE, GREEN, RED, "#CC79A7", SKY, "#000000")
 PAGE_WIDTH = 7.2
 COLUMN_WIDTH = 3.3
-"""In inches."""
+"""The widths of figures, in inches."""
 _CHARACTERS_PER_INCH = 15
 _LINE_HEIGHT = 0.15
 _SETTINGS: Any = {
@@ -65,12 +65,15 @@ def panels(figure: Figure, count: int, columns: int, height: float, narrow: int 
 
 
 def line(index: int) -> dict[str, Any]:
-    """No two of 28 lines look alike, and neighbours differ in their dashes, so that one never hides the other."""
+    """Return the colour and dashes of a line.
+
+    No two of 28 lines look alike, and neighbours differ in their dashes, so that one never hides the other.
+    """
     return {"color": PALETTE[index % len(PALETTE)], "linestyle": ("-", "--", "-.", ":")[index % 4]}
 
 
 def legend(figure: Figure, entries: dict[str, Artist]) -> None:
-    """Below the panels, in as many columns as fit. The figure grows to hold it."""
+    """Add a legend below the panels, in as many columns as fit. The figure grows to hold it."""
     if not entries:
         return
     labels = [f" {short(label, 46)}" for label in entries]  # matplotlib drops a label that starts with "_"
@@ -110,7 +113,7 @@ def row_labels(axis: Axes, labels: Sequence[str], lines: int = 2) -> None:
 
 
 def plain_log_ticks(axis: Axis) -> None:
-    """The usual labels of a log axis are mathematics, which these figures do not parse."""
+    """Label a log axis with plain numbers. Its usual labels are mathematics, which these figures do not parse."""
     low, high = sorted(axis.get_view_interval())
     steps = (1,) if high > 30 * low else (1, 2, 5)
     axis.set_major_locator(LogLocator(subs=steps, numticks=5) if high > 4 * low else MaxNLocator(3))
@@ -123,6 +126,6 @@ def row_height() -> float:
 
 
 def short(text: object, most: int = 34) -> str:
-    """Without the control characters that an SVG file may not hold."""
+    """Return the text cut to ``most`` characters, without the control characters that an SVG file may not hold."""
     printable = "".join(character if character.isprintable() else " " for character in str(text))
     return printable if len(printable) <= most else f"{printable[: most - 1]}…"

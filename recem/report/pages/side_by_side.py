@@ -38,29 +38,29 @@ from recem.report.text.wording import (
 from recem.version import __version__
 
 
-def side_by_side_report(found: SideBySide) -> Document:
-    labels = Labels.of_studies(*found.studies.values())
-    scale = Scale.of(labels, found.metric)
-    title = f"{listed(list(found.studies))}, side by side"
+def side_by_side_report(comparison: SideBySide) -> Document:
+    labels = Labels.of_studies(*comparison.studies.values())
+    scale = Scale.of(labels, comparison.metric)
+    title = f"{listed(list(comparison.studies))}, side by side"
     document = Document(title, f"What matters to {scale.words} in each?", codes=labels.codes)
-    _add_answer(document, found, scale)
-    points = _study_sentences(found, labels)
+    _add_answer(document, comparison, scale)
+    points = _study_sentences(comparison, labels)
     document.headline += points
     document.add(FINDINGS, Bullets([Text(point, see=EFFECTS) for point in points]))
-    if len(found.indices):
-        document.add(FINDINGS, *_index_blocks(found, scale))
-    if found.effects:
-        document.add(EFFECTS, *_effect_blocks(found, scale))
-    if len(found.scores):
-        document.add(CONFIRMATION, _scores(found, labels))
-    for label, own in found.studies.items():
-        if own.confirmation is None:
+    if len(comparison.indices):
+        document.add(FINDINGS, *_index_blocks(comparison, scale))
+    if comparison.effects:
+        document.add(EFFECTS, *_effect_blocks(comparison, scale))
+    if len(comparison.scores):
+        document.add(CONFIRMATION, _scores(comparison, labels))
+    for label, findings in comparison.studies.items():
+        if findings.confirmation is None:
             document.add(CONFIRMATION, Text(f"Nothing has been confirmed in {label}, so it has no scores."))
         else:
-            document.add(CONFIRMATION, Command(f"To train what {label} recommends", own.train_command()))
+            document.add(CONFIRMATION, Command(f"To train what {label} recommends", findings.train_command()))
     facts = {
-        label: f"{own.study.name}, for {own.setting}; {len(own.trials):,} trials"
-        for label, own in found.studies.items()
+        label: f"{findings.study.name}, for {findings.setting}; {len(findings.trials):,} trials"
+        for label, findings in comparison.studies.items()
     }
     methods = (
         f"We compared {len(facts)} studies with recem {__version__}. For each that varied "
@@ -68,46 +68,53 @@ def side_by_side_report(found: SideBySide) -> Document:
         "counts as safe in all if, in each, it is likely to be within the margin of that setting's best value."
     )
     document.add_methods(methods, facts | {"Version": f"recem {__version__}"})
-    document.summary = found.summary() | {"files": document.files()}
-    explain_terms(document, *(own.vocabulary for own in found.studies.values()))
+    document.summary = comparison.summary() | {"files": document.files()}
+    explain_terms(document, *(findings.vocabulary for findings in comparison.studies.values()))
     return document
 
 
-def _add_answer(document: Document, found: SideBySide, scale: Scale) -> None:
+def _add_answer(document: Document, comparison: SideBySide, scale: Scale) -> None:
     labels = scale.labels
-    parts = [own.advised for own in found.sensitivities.values() if own.advised.verdict == "ranked"]
-    names = [name for name in found.safe_in_all if any(matters(part.indices[name]) for part in parts)]
-    apart = [name for name in names if not found.safe_in_all[name]]
+    parts = [
+        sensitivity.advised
+        for sensitivity in comparison.sensitivities.values()
+        if sensitivity.advised.verdict == "ranked"
+    ]
+    names = [name for name in comparison.safe_in_all if any(matters(part.indices[name]) for part in parts)]
+    conflicting = [name for name in names if not comparison.safe_in_all[name]]
     texts = [sentences.direction_sentence(scale)]
     if not names:
         verdict = Headline("No shared values can be given", "No shared setting is shown to matter", "none")
-    elif len(apart) == len(names):
+    elif len(conflicting) == len(names):
         verdict = Headline("Tune each case by itself", "No value is shown to suit all", "unsure")
     else:
-        which = (
+        scope = (
             "every setting that matters"
-            if not apart
-            else f"{len(names) - len(apart)} of the {len(names)} settings that matter"
+            if not conflicting
+            else f"{len(names) - len(conflicting)} of the {len(names)} settings that matter"
         )
-        verdict = Headline(f"One choice suits all studies for {which}", "Estimated, not tested", "unsure")
+        verdict = Headline(f"One choice suits all studies for {scope}", "Estimated, not tested", "unsure")
         texts.append("To use one configuration everywhere, keep to the values that are safe in all, and test it.")
-    if apart:
-        texts.append(f"No value is shown to be safe in all for {labels.say_all(apart)}.")
+    if conflicting:
+        texts.append(f"No value is shown to be safe in all for {labels.say_all(conflicting)}.")
     document.announce(verdict, Text(" ".join(texts), see=EFFECTS))
     if names:
-        document.add(ANSWER, _shared_values(found, names, labels))
-        shared = {name: stretches_text(found.safe_in_all[name]) for name in names if name not in apart}
+        document.add(ANSWER, _shared_values(comparison, names, labels))
+        shared = {name: stretches_text(comparison.safe_in_all[name]) for name in names if name not in conflicting}
         document.headline += [f"Safe in all for {labels.code(name)}: {values}." for name, values in shared.items()]
-    document.announce(*map(Notice, _warnings(found, labels)))
+    document.announce(*map(Notice, _warnings(comparison, labels)))
 
 
-def _shared_values(found: SideBySide, names: list[str], labels: Labels) -> Table:
-    recommended = [marks_of(own)["recommended"] for own in found.studies.values()]
+def _shared_values(comparison: SideBySide, names: list[str], labels: Labels) -> Table:
+    recommended = [marks_of(findings)["recommended"] for findings in comparison.studies.values()]
     rows = [
-        [stretches_text(found.safe_in_all[name]) or "none shown", *(exact_text(own.get(name)) for own in recommended)]
+        [
+            stretches_text(comparison.safe_in_all[name]) or "none shown",
+            *(exact_text(point.get(name)) for point in recommended),
+        ]
         for name in names
     ]
-    titles = ["Safe in all", *(f"Recommended for {label} alone" for label in found.studies)]
+    titles = ["Safe in all", *(f"Recommended for {label} alone" for label in comparison.studies)]
     data = pd.DataFrame(rows, pd.Index(names, name="Setting"), titles).reset_index()
     shown = data.assign(Setting=[labels.say(name, title=True) for name in names])
     return Table(
@@ -119,47 +126,56 @@ def _shared_values(found: SideBySide, names: list[str], labels: Labels) -> Table
     )
 
 
-def _warnings(found: SideBySide, labels: Labels) -> list[str]:
+def _warnings(comparison: SideBySide, labels: Labels) -> list[str]:
     warnings = []
-    spaces = [own.space_of(found.metric) for label, own in found.studies.items() if label in found.sensitivities]
+    spaces = [
+        findings.space_of(comparison.metric)
+        for label, findings in comparison.studies.items()
+        if label in comparison.sensitivities
+    ]
     names = dict.fromkeys(name for space in spaces for name in space)
     if differing := [name for name in names if len({str(space.get(name)) for space in spaces}) > 1]:
         warnings.append(
             f"Warning: the studies search {labels.say_all(differing)} over different ranges, or not all search "
             "them. A ranking holds for its own study's ranges, so the shares cannot be compared one to one."
         )
-    for label, own in found.studies.items():
-        if own.state != "finished":
-            warnings.append(f"Warning: the study {label} is {own.state}.")
-        if label in found.sensitivities and found.sensitivities[label].verdict == "inconclusive":
+    for label, findings in comparison.studies.items():
+        if findings.state != "finished":
+            warnings.append(f"Warning: the study {label} is {findings.state}.")
+        if label in comparison.sensitivities and comparison.sensitivities[label].verdict == "inconclusive":
             warnings.append(f"Warning: the trials of {label} cannot yet say which settings matter.")
-        if own.study.goal == "tune":
+        if findings.study.goal == "tune":
             warnings.append(f"Warning: the goal of {label} was to tune, so it says little about importance.")
     return warnings
 
 
-def _study_sentences(found: SideBySide, labels: Labels) -> list[str]:
+def _study_sentences(comparison: SideBySide, labels: Labels) -> list[str]:
     points = []
-    for label in found.studies:
+    for label in comparison.studies:
         parts = ["It searches no setting that bears on this score."]
-        if sensitivity := found.sensitivities.get(label):
-            scale = Scale(found.measures[label], labels)
+        if sensitivity := comparison.sensitivities.get(label):
+            scale = Scale(comparison.measures[label], labels)
             parts = [sentences.verdict_sentence(sensitivity, scale), *sentences.roughness(sensitivity)]
         points.append(f"{label}: {' '.join(parts)}")
     return points
 
 
-def _index_blocks(found: SideBySide, scale: Scale) -> list[Block]:
-    table = found.indices
+def _index_blocks(comparison: SideBySide, scale: Scale) -> list[Block]:
+    table = comparison.indices
     labels = scale.labels
-    order = [name for name in found.effects if name in set(table["setting"])]
+    order = [name for name in comparison.effects if name in set(table["setting"])]
     cells = [total_index_text(row) for row in table.itertuples()]
     grid = table.assign(cell=cells).pivot(index="setting", columns="study", values="cell")
-    shown = grid.reindex(index=order, columns=list(found.studies)).astype(object).fillna(MISSING).rename_axis("Setting")
+    shown = (
+        grid.reindex(index=order, columns=list(comparison.studies))
+        .astype(object)
+        .fillna(MISSING)
+        .rename_axis("Setting")
+    )
     shown = shown.rename(index=lambda name: labels.say(name, title=True)).reset_index(allow_duplicates=True)
     caption = "Total indices in percent, with 90% intervals."
     data = in_percent(table.drop(columns="deviation"), SHARES)
-    options = {"order": order, "studies": list(found.studies), "labels": labels}
+    options = {"order": order, "studies": list(comparison.studies), "labels": labels}
     name = f"{labels.slug(scale.name)}_indices"
     return [
         Figure(name, caption, data, ".side_by_side:indices", options, table, f"What matters to {scale.words}"),
@@ -167,55 +183,57 @@ def _index_blocks(found: SideBySide, scale: Scale) -> list[Block]:
     ]
 
 
-def _effect_blocks(found: SideBySide, scale: Scale) -> list[Block]:
+def _effect_blocks(comparison: SideBySide, scale: Scale) -> list[Block]:
     labels = scale.labels
-    marks = {label: marks_of(own) for label, own in found.studies.items()}
+    marks = {label: marks_of(findings) for label, findings in comparison.studies.items()}
     rows = []
-    for name, effects in found.effects.items():
+    for name, effects in comparison.effects.items():
         for label, effect in effects.items():
             values = [exact_text(point.get(name)) for point in marks[label].values()]
             rows.append([name, label, range_text(effect.factor.span), *values, safe_text(effect)])
     data = pd.DataFrame(rows, columns=["Setting", "Study", "Searched", "Default", "Recommended", "Safe values"])
-    data["Safe in all"] = [_safe_in_all(found, name) for name in data["Setting"]]
+    data["Safe in all"] = [_safe_in_all(comparison, name) for name in data["Setting"]]
     shown = data.assign(Setting=[labels.say(name, title=True) for name in data["Setting"]])
     shown.loc[data["Setting"].duplicated(), ["Setting", "Safe in all"]] = ""
-    margins = listed([f"{Scale(own, labels).margin_text} in {label}" for label, own in found.measures.items()])
+    margins = listed(
+        [f"{Scale(measure, labels).margin_text} in {label}" for label, measure in comparison.measures.items()]
+    )
     factors = {
         name: {label: effect.factor for label, effect in effects.items()}
-        for name, effects in list(found.effects.items())[:MOST_PANELS]
+        for name, effects in list(comparison.effects.items())[:MOST_PANELS]
     }
-    curves = found.curves
+    curves = comparison.curves
     figure = Figure(
         f"{labels.slug(scale.name)}_effects",
         "Each setting's effect among the runs that work, as a difference from its best value, with 90% bands.",
         scale.in_units(curves, levels=["mean", "low", "high", "best"]),
         ".side_by_side:effects",
-        {"factors": factors, "marks": marks, "safe": found.safe_in_all, "scale": scale},
+        {"factors": factors, "marks": marks, "safe": comparison.safe_in_all, "scale": scale},
         curves,
         title=f"Effects on {scale.words}",
     )
     return [figure, Table("safe", f"The margin is {margins}.", data, shown)]
 
 
-def _safe_in_all(found: SideBySide, name: str) -> str:
-    if name not in found.safe_in_all:
+def _safe_in_all(comparison: SideBySide, name: str) -> str:
+    if name not in comparison.safe_in_all:
         return MISSING
-    effects = found.effects[name].values()
+    effects = comparison.effects[name].values()
     if all(effect.safe.all() for effect in effects) and len({str(effect.factor.span) for effect in effects}) == 1:
         return "any"
-    return stretches_text(found.safe_in_all[name]) or "none shown"
+    return stretches_text(comparison.safe_in_all[name]) or "none shown"
 
 
-def _scores(found: SideBySide, labels: Labels) -> Table:
-    scores = found.scores
+def _scores(comparison: SideBySide, labels: Labels) -> Table:
+    scores = comparison.scores
     marked = scores["configuration"] + scores["recommended"].map({True: " (recommended)", False: ""})
     columns = [scores["study"].rename("Study"), marked.rename("Configuration"), scores["seeds"].rename("Seeds")]
     data = scores
     best = set()
     for name in scores.columns[4:]:
         scale = Scale.of(labels, name)
-        for _, own in scores.groupby("study")[name]:
-            best |= {(own.index[place], len(columns)) for place in scale.best_of(own.tolist())}
+        for _, study_scores in scores.groupby("study")[name]:
+            best |= {(study_scores.index[place], len(columns)) for place in scale.best_of(study_scores.tolist())}
         columns.append(scores[name].map(scale.level).rename(scale.heading()))
         data = scale.in_units(data, levels=[name])
     caption = "Means over each study's confirmation seeds. The best in each study is bold."

@@ -22,7 +22,7 @@ from recem.report.text.wording import Scale
 
 @dataclass(frozen=True)
 class OwnSections:
-    """What a kind of workload adds to the report of a study that has results."""
+    """The parts that a kind of workload adds to the report of a study that has results."""
 
     findings: Findings
     labels: Labels
@@ -35,12 +35,12 @@ class OwnSections:
         """Add blocks to the sections so far, or new sections, which follow the learning curves."""
 
 
-def study_report(findings: Findings, own_sections: type[OwnSections]) -> Document:
+def study_report(findings: Findings, kind_sections: type[OwnSections]) -> Document:
     labels = Labels.of_studies(findings)
     document = Document(findings.title, findings.study.question, codes=labels.codes)
     add_answer(document, findings, labels)
     if len(findings.complete):
-        _add_evidence(document, findings, labels, own_sections(findings, labels))
+        _add_evidence(document, findings, labels, kind_sections(findings, labels))
     else:
         checks.add_errors(document, findings.trials)
     checks.add_checks(document, findings.checks, labels)
@@ -54,23 +54,25 @@ def study_report(findings: Findings, own_sections: type[OwnSections]) -> Documen
     return document
 
 
-def _add_evidence(document: Document, findings: Findings, labels: Labels, own: OwnSections) -> None:
-    results = findings.sensitivities
+def _add_evidence(document: Document, findings: Findings, labels: Labels, kind_sections: OwnSections) -> None:
+    sensitivities = findings.sensitivities
     marks = marks_of(findings)
-    add_findings(document, findings, labels, own.points)
+    add_findings(document, findings, labels, kind_sections.points)
     add_claims(document, findings, labels)
     if findings.confirmation:
         add_confirmation(document, findings, findings.confirmation, labels)
-    add_effects(document, results, labels, marks, has_answer=findings.confirmation is not None)
-    checks.add_failures(document, results, labels, marks)
+    add_effects(document, sensitivities, labels, marks, has_answer=findings.confirmation is not None)
+    checks.add_failures(document, sensitivities, labels, marks)
     checks.add_errors(document, findings.trials)
     course.add_pareto(document, findings, labels)
     course.add_learning_curves(document, findings)
-    own.add_to(document)
+    kind_sections.add_to(document)
     document.add(SEARCH, *course.progress_of_study(findings, labels))
-    if found := results.get(findings.objective.name):
-        document.add(SEARCH, *map(Text, sentences.noise_sentences(found, Scale.of(labels, findings.objective.name))))
-    document.add(SEARCH, *fit_blocks(results, labels))
+    if sensitivity := sensitivities.get(findings.objective.name):
+        document.add(
+            SEARCH, *map(Text, sentences.noise_sentences(sensitivity, Scale.of(labels, findings.objective.name)))
+        )
+    document.add(SEARCH, *fit_blocks(sensitivities, labels))
 
 
 def _provenance(findings: Findings) -> dict[str, str]:

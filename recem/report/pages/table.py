@@ -45,15 +45,15 @@ def table_report(findings: TableFindings) -> Document:
     document = Document(
         f"Sensitivity of {table.name}", "Which settings matter, and how sure is that?", codes=labels.codes
     )
-    results = findings.sensitivities
-    scales = [Scale.of(labels, name) for name in results]
-    found = results[scales[0].name]
-    values = _values_to_set(findings, found)
+    sensitivities = findings.sensitivities
+    scales = [Scale.of(labels, name) for name in sensitivities]
+    sensitivity = sensitivities[scales[0].name]
+    values = _values_to_set(findings, sensitivity)
     marks = {"recommended": values} if values else {}
     _add_answer(document, findings, scales[0], values)
     _add_findings(document, findings, scales, values)
-    add_effects(document, results, labels, marks, has_answer=bool(values), hidden=table.hidden_settings)
-    checks.add_failures(document, results, labels, marks)
+    add_effects(document, sensitivities, labels, marks, has_answer=bool(values), hidden=table.hidden_settings)
+    checks.add_failures(document, sensitivities, labels, marks)
     _add_search(document, findings, scales)
     checks.add_checks(document, findings.checks, labels)
     document.add(TRIALS, listings.of_table(findings, labels))
@@ -70,68 +70,74 @@ def table_report(findings: TableFindings) -> Document:
     return document
 
 
-def _values_to_set(findings: TableFindings, found: Sensitivity) -> Point:
-    """The best values of the settings that matter, less those that the others' values switch off."""
+def _values_to_set(findings: TableFindings, sensitivity: Sensitivity) -> Point:
+    """Return the best values of the settings that matter, less those that the others' values switch off."""
     if not (best := findings.recommendation):
         return {}
-    ranked = [part for part in (found.advised, found) if part.verdict == "ranked"]
+    ranked = [part for part in (sensitivity.advised, sensitivity) if part.verdict == "ranked"]
     names = [name for name, index in ranked[0].indices.items() if matters(index)] or sentences.leading(ranked[0])
-    names += [name for name, effect in found.effects.items() if effect.advised != effect.best]
-    names += [factor.name for factor in found.failures.restricted] if found.failures else []
-    levels = switch_off(found.factors, np.array([[found.effects[factor.name].advised for factor in found.factors]]))[0]
-    active = [factor.name for factor, level in zip(found.factors, levels, strict=True) if level < len(factor.values)]
+    names += [name for name, effect in sensitivity.effects.items() if effect.advised != effect.best]
+    names += [factor.name for factor in sensitivity.failures.restricted] if sensitivity.failures else []
+    factors = sensitivity.factors
+    advised_levels = [sensitivity.effects[factor.name].advised for factor in factors]
+    (levels,) = switch_off(factors, np.array([advised_levels]))
+    active = [factor.name for factor, level in zip(factors, levels, strict=True) if level < len(factor.values)]
     return {name: best[name] for name in names if name in active}
 
 
-def _verdict(found: Sensitivity, values: Point, labels: Labels) -> Headline:
+def _verdict(sensitivity: Sensitivity, values: Point, labels: Labels) -> Headline:
     if not values:
-        if found.verdict != "no_effect":
+        if sensitivity.verdict != "no_effect":
             return Headline("No answer yet", "The trials cannot tell", "none")
-        where = "where training works" if found.failures else "in these ranges"
+        where = "where training works" if sensitivity.failures else "in these ranges"
         return Headline(f"Any values will do {where}", "No setting matters", "sure")
     action = f"Set the {len(values)} settings that matter"
     if len(values) <= MOST_IN_A_HEADLINE:
         texts = [
             f"{labels[name]} to about {significant(float(value), 2)}"
-            if found.effects[name].factor.continuous
+            if sensitivity.effects[name].factor.continuous
             else f"{labels[name]} to {exact_text(value)}"
             for name, value in values.items()
         ]
         action = f"Set {listed(texts)}"
     return Headline(
-        action, "Rough estimate, not tested" if sentences.roughness(found) else "Estimated, not tested", "unsure"
+        action, "Rough estimate, not tested" if sentences.roughness(sensitivity) else "Estimated, not tested", "unsure"
     )
 
 
 def _add_answer(document: Document, findings: TableFindings, scale: Scale, values: Point) -> None:
-    found = findings.sensitivities[scale.name]
+    sensitivity = findings.sensitivities[scale.name]
     hidden = findings.table.hidden_settings
-    document.announce(_verdict(found, values, scale.labels))
+    document.announce(_verdict(sensitivity, values, scale.labels))
     document.add(ANSWER, *(Notice(f"Warning: {doubt}") for doubt in findings.doubts))
     parts = [sentences.direction_sentence(scale)]
     if values:
         parts.append(
-            f"These values are estimated from {counted(found.rows, 'trial')}. Train them before you rely on them."
+            f"These values are estimated from {counted(sensitivity.rows, 'trial')}. Train them before you rely on them."
         )
-    parts.append(sentences.verdict_sentence(found, scale, hidden))
-    if found.verdict == "inconclusive" and found.needed and not (values or found.seeds_needed or hidden):
+    parts.append(sentences.verdict_sentence(sensitivity, scale, hidden))
+    if (
+        sensitivity.verdict == "inconclusive"
+        and sensitivity.needed
+        and not (values or sensitivity.seeds_needed or hidden)
+    ):
         parts.append("Draw new configurations at random or from a Sobol sequence, two seeds each, and run this again.")
-    document.announce(Text(" ".join(parts + sentences.roughness(found)), see=heading_of(scale)))
+    document.announce(Text(" ".join(parts + sentences.roughness(sensitivity)), see=heading_of(scale)))
     if values:
-        document.add(ANSWER, _answer_table(found, scale, values))
+        document.add(ANSWER, _answer_table(sensitivity, scale, values))
     document.add(ANSWER, *(Notice(f"Warning: {warning}") for warning in findings.table.warnings))
-    if failures := found.failures:
+    if failures := sensitivity.failures:
         count = f"{failures.failed.sum():,} of the {counted(failures.trials, 'trial')}"
         document.add(ANSWER, Notice(f"{count} ended without a score, or collapsed.", see=FAILURES))
-    for check in of_edges(scale.name, found):
+    for check in of_edges(scale.name, sensitivity):
         if not (check.ok or check.undecided):
             document.add(ANSWER, Notice(scale.labels.reword(check.text), see=HEALTH))
     if values:
         document.announce(Command("To copy them", f"config = {values!r}"))
 
 
-def _answer_table(found: Sensitivity, scale: Scale, values: Point) -> Table:
-    effects = {name: found.advised.effects[name] for name in values}
+def _answer_table(sensitivity: Sensitivity, scale: Scale, values: Point) -> Table:
+    effects = {name: sensitivity.advised.effects[name] for name in values}
     shown = pd.DataFrame(
         {
             "Setting": scale.labels.say(name, title=True),
@@ -141,9 +147,12 @@ def _answer_table(found: Sensitivity, scale: Scale, values: Point) -> Table:
         }
         for name, effect in effects.items()
     )
-    records = [[name, values[name], safe_text(e), e.size, e.at_least, e.at_most] for name, e in effects.items()]
+    records = [
+        [name, values[name], safe_text(effect), effect.size, effect.at_least, effect.at_most]
+        for name, effect in effects.items()
+    ]
     data = pd.DataFrame(records, columns=["setting", "recommended", "safe", "gain", "low", "high"], dtype=object)
-    among = " Gains are among the runs that work." if found.advised is not found else ""
+    among = " Gains are among the runs that work." if sensitivity.advised is not sensitivity else ""
     strong = {(row, 1) for row in range(len(shown))}
     caption = f"What to set. The margin is {scale.margin_text}.{among}"
     return Table("answer_settings", caption, scale.in_units(data, gaps=["gain", "low", "high"]), shown, strong)
@@ -152,15 +161,15 @@ def _answer_table(found: Sensitivity, scale: Scale, values: Point) -> Table:
 def _add_findings(document: Document, findings: TableFindings, scales: list[Scale], values: Point) -> None:
     scale, *others = scales
     hidden = findings.table.hidden_settings
-    found = findings.sensitivities[scale.name]
-    if found.effects:
-        document.add(FINDINGS, main_picture(found, scale, {"recommended": values} if values else {}))
-    points = main_points(document, found, scale, values)
+    sensitivity = findings.sensitivities[scale.name]
+    if sensitivity.effects:
+        document.add(FINDINGS, main_picture(sensitivity, scale, {"recommended": values} if values else {}))
+    points = main_points(document, sensitivity, scale, values)
     for other in others:
-        its = findings.sensitivities[other.name]
-        text = f"{sentences.direction_sentence(other)} {sentences.verdict_sentence(its, other, hidden)}"
+        other_sensitivity = findings.sensitivities[other.name]
+        text = f"{sentences.direction_sentence(other)} {sentences.verdict_sentence(other_sensitivity, other, hidden)}"
         points.append(Text(text, see=heading_of(other)))
-        document.headline += [text, *sentences.failure_sentences(its, other)]
+        document.headline += [text, *sentences.failure_sentences(other_sensitivity, other)]
     if points:
         document.add(FINDINGS, Bullets(points))
 

@@ -15,16 +15,16 @@ def markdown(value: object) -> str:
 
 
 def fence(text: str) -> str:
-    """A code fence longer than any run of backticks inside it."""
+    """Return a code fence longer than any run of backticks in the text."""
     return "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
 def csv(table: pd.DataFrame) -> str:
-    """A spreadsheet runs a cell that starts like a formula, so such text gets an apostrophe in front."""
+    """Return the table as CSV. Text that starts like a formula gets an apostrophe, or a spreadsheet would run it."""
 
     def inert(value: Any) -> Any:
         is_formula = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
         return f"'{value}" if is_formula else value
 
-    columns = [c if pd.api.types.is_numeric_dtype(c) else c.map(inert) for _, c in table.items()]
+    columns = [column if pd.api.types.is_numeric_dtype(column) else column.map(inert) for _, column in table.items()]
     return pd.concat(columns, axis=1).to_csv(index=False, header=[inert(name) for name in table], lineterminator="\n")

@@ -35,14 +35,14 @@ def escaped(value: object) -> str:
     return _BEYOND_PDFLATEX.sub(_for_any_engine, text)
 
 
-def _for_any_engine(found: re.Match[str]) -> str:
-    """XeLaTeX and LuaLaTeX set the characters. pdfLaTeX would stop at them, and so gets their numbers."""
-    numbers = " ".join(f"U+{ord(character):04X}" for character in found[0])
-    return rf"{{\ifdefined\Umathcode {found[0]}\else({numbers})\fi}}"
+def _for_any_engine(match: re.Match[str]) -> str:
+    """Wrap characters so that XeLaTeX and LuaLaTeX set them. pdfLaTeX would stop at them, and gets their numbers."""
+    numbers = " ".join(f"U+{ord(character):04X}" for character in match[0])
+    return rf"{{\ifdefined\Umathcode {match[0]}\else({numbers})\fi}}"
 
 
 def tabular(table: Table) -> str:
-    """Numbers line up on their decimal points, and the table's strong cells are bold."""
+    """Return the table as LaTeX. Numbers line up on their decimal points, and the strong cells are bold."""
     columns = []
     specification = ""
     for place, (_, column) in enumerate(table.shown.items()):
@@ -77,7 +77,7 @@ def _number(text: str) -> str:
 
 
 def _paddings(texts: list[str]) -> list[str]:
-    """Blank space that makes every cell equally wide from the end of its first whole number on."""
+    """Return the blank space that makes each cell equally wide from the end of its first whole number on."""
     tails = [re.sub(r"^\D*[\d,]*", "", text) for text in texts]
     longest = max(tails, key=len)
     paddings = []

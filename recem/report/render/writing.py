@@ -22,7 +22,7 @@ _MEDIA = {"svg": "image/svg+xml", "pdf": "application/pdf", "csv": "text/csv", "
 
 
 def write(document: Document, folder: Folder, prefix: str = "") -> None:
-    """``summary.json`` goes last. Figures and tables of an earlier report that this one lacks are removed."""
+    """Write a report's files, ``summary.json`` last. Remove an earlier report's figures and tables that it lacks."""
     files: dict[str, bytes] = {}
     for block in document.blocks():
         if isinstance(block, Figure):
@@ -41,33 +41,33 @@ def write(document: Document, folder: Folder, prefix: str = "") -> None:
 
 
 def render(template: str, document: Document, files: dict[str, bytes], **values: object) -> str:
-    pages = jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("recem.report.render"),
         autoescape=jinja2.select_autoescape(["html"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    pages.globals |= {"document": document, "anchors": document.anchors()}
-    pages.filters |= {
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.globals |= {"document": document, "anchors": document.anchors()}
+    environment.filters |= {
         "md": escaping.markdown,
         "fence": escaping.fence,
         "inlined": lambda name: f"data:{_MEDIA[name[-3:]]};base64,{base64.b64encode(files[name]).decode()}",
         "with_code": lambda text: _with_code(str(text), document.codes),
     }
-    return pages.get_template(template).render(**values)
+    return environment.get_template(template).render(**values)
 
 
 def _with_code(text: str, codes: set[str]) -> Markup:
-    """As HTML, with each code name that stands in brackets set as code."""
+    """Return the text as HTML, with each code name that stands in brackets set as code."""
     parts = re.split(r"(?<=\()([^()]+)(?=\))", text)
     parts[1::2] = [Markup("<code>%s</code>") % part if part in codes else part for part in parts[1::2]]
     return Markup("").join(parts)  # this escapes the parts that are still plain
 
 
 def drawn(figure: Figure, width: float = PAGE_WIDTH, kinds: tuple[str, ...] = ("svg", "pdf")) -> dict[str, bytes]:
-    """Its files at one width, by their names in a report."""
+    """Return a figure's files at one width, by their names in a report."""
     files = {}
     with styled(width), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks

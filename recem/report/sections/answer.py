@@ -66,8 +66,10 @@ def _add_sureness(document: Document, findings: Findings, labels: Labels) -> Non
     document.announce(Text(" ".join(parts), see=CONFIRMATION if findings.confirmation else TRIALS))
     if requirements := sentences.requirements(findings, labels):
         document.announce(Text(" ".join(requirements)))
-    if found := findings.sensitivities.get(scale.name):
-        document.announce(Text(" ".join([verdict_sentence(found, scale), *roughness(found)]), see=heading_of(scale)))
+    if sensitivity := findings.sensitivities.get(scale.name):
+        document.announce(
+            Text(" ".join([verdict_sentence(sensitivity, scale), *roughness(sensitivity)]), see=heading_of(scale))
+        )
     if findings.confirmation and findings.confirmation.verdicts:
         document.announce(Text(claims.tally(findings, findings.confirmation.verdicts), see=CLAIMS))
 
@@ -86,12 +88,12 @@ def _values_to_keep(findings: Findings, labels: Labels) -> list[Block]:
 
 
 def _reference_values(findings: Findings) -> dict[str, object]:
-    """What the study searches or compares, as the reference has it. What matters most comes first."""
+    """Return the reference's value of each searched or compared setting. Those that matter most come first."""
     study = findings.study
     compared = [name for point in study.compare.values() for name in point]
     values = findings.values_of(findings.recommended, [*compared, *study.space])
-    found = findings.sensitivities.get(findings.objective.name)
-    order = list(found.indices) if found and found.verdict == "ranked" else []
+    sensitivity = findings.sensitivities.get(findings.objective.name)
+    order = list(sensitivity.indices) if sensitivity and sensitivity.verdict == "ranked" else []
     return {name: values[name] for name in [*order, *values] if name in values}
 
 
@@ -119,22 +121,28 @@ def _further_changes(changes: list[Change], labels: Labels) -> Text:
     return Text(f"Also change {listed(phrases)}.")
 
 
-def _gains(findings: Findings, confirmation: Confirmation, found: Recommendation, labels: Labels) -> list[Block]:
-    is_change = found.label != confirmation.reference
-    label = found.label if is_change else sentences.nearest_rival(findings, found)
+def _gains(
+    findings: Findings, confirmation: Confirmation, recommendation: Recommendation, labels: Labels
+) -> list[Block]:
+    is_change = recommendation.label != confirmation.reference
+    label = recommendation.label if is_change else sentences.nearest_rival(findings, recommendation)
     results = results_against_reference(findings, label) if label else []
     if not results:
         return []
     # Whatever gets worse has its row, however many there are.
-    results = [one for place, one in enumerate(results) if place < _MOST_ROWS - 1 or one.is_cost or one.is_shown_worse]
+    results = [
+        result
+        for place, result in enumerate(results)
+        if place < _MOST_ROWS - 1 or result.is_cost or result.is_shown_worse
+    ]
     rows = []
     records = []
-    for one in results:
-        scale = Scale(one.measure, labels)
-        levels = scale.level(one.before), scale.level(one.after)
-        rows.append([scale.label, *levels, scale.interval(one.gap), _judgement(one)])
-        gap = {"change": one.gap.mean, "low": one.gap.low, "high": one.gap.high}
-        records.append({"metric": scale.name, "reference": one.before, "rival": one.after} | gap)
+    for result in results:
+        scale = Scale(result.measure, labels)
+        levels = scale.level(result.before), scale.level(result.after)
+        rows.append([scale.label, *levels, scale.interval(result.gap), _judgement(result)])
+        gap = {"change": result.gap.mean, "low": result.gap.low, "high": result.gap.high}
+        records.append({"metric": scale.name, "reference": result.before, "rival": result.after} | gap)
     names = ["Defaults" if confirmation.reference == DEFAULTS_LABEL else confirmation.reference]
     names.append("New" if is_change else "Rival")
     shown = pd.DataFrame(rows, columns=["Score", *names, "Change [95% interval]", "Verdict"])

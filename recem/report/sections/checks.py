@@ -19,22 +19,24 @@ from recem.report.text.wording import Scale, in_percent
 _MOST_ERRORS = 10
 
 
-def add_failures(document: Document, results: Mapping[str, Sensitivity], labels: Labels, marks: Marks) -> None:
-    """Trials that lack every metric are drawn once."""
+def add_failures(document: Document, sensitivities: Mapping[str, Sensitivity], labels: Labels, marks: Marks) -> None:
+    """Add a figure of each metric's risk of failure. Trials that lack every metric are drawn once."""
     seen = []
-    for number, (name, found) in enumerate(results.items(), start=1):
-        failures = found.failures
+    for number, (name, sensitivity) in enumerate(sensitivities.items(), start=1):
+        failures = sensitivity.failures
         if failures is None or (failures.lost, failures.collapsed) in seen:
             continue
         seen.append((failures.lost, failures.collapsed))
         scale = Scale.of(labels, name)
         if number > 1:  # the main metric's stand with the findings
-            document.add(FAILURES, Text(" ".join([f"For {scale.say()}:", *sentences.failure_sentences(found, scale)])))
+            document.add(
+                FAILURES, Text(" ".join([f"For {scale.say()}:", *sentences.failure_sentences(sensitivity, scale)]))
+            )
         document.add(FAILURES, _risks(failures, scale, marks))
 
 
 def _risks(failures: Failures, scale: Scale, marks: Marks) -> Figure:
-    ordered = sorted(failures.factors, key=lambda own: (own.works is None, -np.ptp(failures.risks[own.name])))
+    ordered = sorted(failures.factors, key=lambda factor: (factor.works is None, -np.ptp(failures.risks[factor.name])))
     factors = {factor.name: factor for factor in ordered[:MOST_PANELS]}
     table = tables.risks(failures)
     caption = (
@@ -53,7 +55,7 @@ def _risks(failures: Failures, scale: Scale, marks: Marks) -> Figure:
 
 
 def add_errors(document: Document, trials: pd.DataFrame) -> None:
-    """Of a study's trials in every phase."""
+    """Add a table of the errors of a study's trials, in every phase."""
     rows = trials[trials["status"].isin(["failed", "diverged"])].fillna({"error": MISSING})
     if rows.empty:
         return

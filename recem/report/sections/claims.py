@@ -15,18 +15,20 @@ from recem.report.text.wording import GAP_COLUMNS, Scale, p_text, with_unit_colu
 
 _MOST_SEEDS = 1000
 _MOST_SEEDS_TO_SUGGEST = 100
-"""One claim that is nearly a tie would otherwise set the cost of deciding all the others."""
+"""A limit, since one claim that is nearly a tie would otherwise set the cost of deciding all the others."""
 
 
 def tally(findings: Findings, verdicts: list[ClaimVerdict]) -> str:
-    found = Counter(verdict.verdict for verdict in verdicts)
-    counts = listed([f"{found[word]} {word}" for word in ("supported", "contradicted", "undecided")])
+    by_verdict = Counter(verdict.verdict for verdict in verdicts)
+    counts = listed([f"{by_verdict[word]} {word}" for word in ("supported", "contradicted", "undecided")])
     return f"Of {counted(len(verdicts), 'claim')}: {counts}. This holds for {findings.setting}."
 
 
 def decided(verdicts: list[ClaimVerdict], labels: Labels) -> list[str]:
-    sentences = [f"{v.verdict.title()}: {v.text}." for v in verdicts if v.verdict != "undecided"]
-    margins = Counter(Scale.of(labels, v.metric).margin_text for v in verdicts if v.below_margin)
+    sentences = [
+        f"{verdict.verdict.title()}: {verdict.text}." for verdict in verdicts if verdict.verdict != "undecided"
+    ]
+    margins = Counter(Scale.of(labels, verdict.metric).margin_text for verdict in verdicts if verdict.below_margin)
     for margin, count in margins.items():
         sentences.append(f"For {counted(count, 'undecided claim')}, any gain is below {margin}.")
     return sentences

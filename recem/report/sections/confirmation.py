@@ -38,7 +38,9 @@ def _introduction(findings: Findings, confirmation: Confirmation) -> list[str]:
             f"This is confirmation round {confirmation.round.number} of {rounds}. Each further round is another look "
             "at the same validation and test samples."
         )
-    origins = [f"{label} is {_ORIGINS[own.origin]}" for label, own in confirmation.round.expected.items()]
+    origins = [
+        f"{label} is {_ORIGINS[expectation.origin]}" for label, expectation in confirmation.round.expected.items()
+    ]
     if origins:
         sentences.append(f"Of the finalists, {'; '.join(origins)}.")
     return [*sentences, "Choices are made on validation; test is only reported."]

@@ -26,21 +26,21 @@ from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale
 
 
-def add_findings(document: Document, findings: Findings, labels: Labels, own_points: Callable[[], list[Text]]) -> None:
+def add_findings(document: Document, findings: Findings, labels: Labels, kind_points: Callable[[], list[Text]]) -> None:
     scale = Scale.of(labels, findings.objective.name)
-    found = findings.sensitivities.get(scale.name)
+    sensitivity = findings.sensitivities.get(scale.name)
     points = []
-    if found:
-        points += main_points(document, found, scale, [change.setting for change in changes_of(findings)])
-        points += [Text(text, see=CONFIRMATION) for text in _reconciling(findings, found, scale)]
-    if found and found.effects:
-        document.add(FINDINGS, main_picture(found, scale, marks_of(findings)))
+    if sensitivity:
+        points += main_points(document, sensitivity, scale, [change.setting for change in changes_of(findings)])
+        points += [Text(text, see=CONFIRMATION) for text in _discrepancy_sentences(findings, sensitivity, scale)]
+    if sensitivity and sensitivity.effects:
+        document.add(FINDINGS, main_picture(sensitivity, scale, marks_of(findings)))
     elif findings.confirmation and findings.study.compare:
         document.add(FINDINGS, *confirmation.differences_figure(findings, findings.confirmation, labels))
-    points += own_points()
+    points += kind_points()
     if findings.confirmation:
         points += [Text(text, see=CLAIMS) for text in claims.decided(findings.confirmation.verdicts, labels)]
-    points += [Text(labels.reword(check.text), see=HEALTH) for check in _bearing_checks(findings)]
+    points += [Text(labels.reword(check.text), see=HEALTH) for check in _limiting_checks(findings)]
     if points:
         document.add(FINDINGS, Bullets(points))
     _add_next_steps(document, findings)
@@ -48,21 +48,25 @@ def add_findings(document: Document, findings: Findings, labels: Labels, own_poi
         document.add(FINDINGS, Text(" ".join(limits)))
 
 
-def _reconciling(findings: Findings, found: Sensitivity, scale: Scale) -> list[str]:
-    """Where the surrogate's view and the answer may seem to differ, which of them to go by."""
+def _discrepancy_sentences(findings: Findings, sensitivity: Sensitivity, scale: Scale) -> list[str]:
+    """Say which to go by, where the surrogate's view and the answer may seem to differ."""
     labels = scale.labels
     values = findings.values_of(findings.recommended)
     is_change = findings.recommended != findings.reference
-    if found.verdict == "no_effect" and is_change:
+    if sensitivity.verdict == "no_effect" and is_change:
         defaults = findings.values_of(findings.reference)
         outside = [name for name, value in defaults.items() if not holds(findings.study.ranges[name], value)]
         if outside:
             return [f"The default {labels.say_all(outside)} lies outside those ranges, so a change still helps."]
         return ["That is an estimate from the search. The answer's figures were measured afterwards, so go by those."]
-    part = found.advised
-    if part.verdict != "ranked":
+    advised = sensitivity.advised
+    if advised.verdict != "ranked":
         return []
-    effects = {name: found.effects[name] for name in values if name in found.effects and matters(part.indices[name])}
+    effects = {
+        name: sensitivity.effects[name]
+        for name in values
+        if name in sensitivity.effects and matters(advised.indices[name])
+    }
     unsafe = [name for name, effect in effects.items() if effect.safe.any() and not effect.is_safe(values[name])]
     if not unsafe:
         return []
@@ -73,8 +77,8 @@ def _reconciling(findings: Findings, found: Sensitivity, scale: Scale) -> list[s
     return [f"{opening}. Those are estimates for one setting at a time, while the answer {tested} on fresh seeds."]
 
 
-def _bearing_checks(findings: Findings) -> list[Check]:
-    """Not urgent enough for the answer, but they limit what the study can say."""
+def _limiting_checks(findings: Findings) -> list[Check]:
+    """Return the checks that are not urgent enough for the answer, but limit what the study can say."""
     checks = [check for check in findings.checks if not (check.ok or check.urgent or check.undecided)]
     return [check for check in checks if check.name in ("edge", "convergence")]
 
@@ -90,7 +94,7 @@ def _add_next_steps(document: Document, findings: Findings) -> None:
 
 
 def _search_sentences(findings: Findings) -> list[str]:
-    """How the trials were spent, where that bears on the findings."""
+    """Say how the trials were spent, where that bears on the findings."""
     study, history = findings.study, findings.history
     parts = []
     if study.goal == "tune":

@@ -21,7 +21,7 @@ MOST_ROWS = 20_000
 _MOST_LATEX_ROWS = 500
 _POINTS_IN_ALL = 300_000
 _POINTS_OF_A_CURVE = (6, 100)
-"""The least and the most."""
+"""The least and the most points that a trial's curve is thinned to."""
 _TRIALS_AT_ONCE = 2500
 _DIGITS = 5
 
@@ -44,11 +44,11 @@ def listing(name: str, caption: str, data: pd.DataFrame, columns: Sequence[Colum
         caption += f" The LaTeX file has the first {_MOST_LATEX_ROWS} rows."
     titles = [
         {
-            "title": own.title,
-            "code": "" if own.code.lower() == own.title.lower() else own.code,
-            "setting": own.is_setting,
+            "title": column.title,
+            "code": "" if column.code.lower() == column.title.lower() else column.code,
+            "setting": column.is_setting,
         }
-        for own in columns
+        for column in columns
     ]
     return Listing(name, caption, data, shown, content={"noun": noun, "columns": titles, "rows": rows} | more)
 
@@ -66,12 +66,14 @@ def _columns(rows: pd.DataFrame, names: Sequence[str], labels: Labels, are_setti
 
 
 def _caption(count: int) -> str:
-    held = f" The page holds {MOST_ROWS:,} of them, the best among them." if count > MOST_ROWS else ""
-    return f"{counted(count, 'trial')}.{held} Scores are as measured, not in percent. The CSV file has every trial."
+    limit_note = f" The page holds {MOST_ROWS:,} of them, the best among them." if count > MOST_ROWS else ""
+    return (
+        f"{counted(count, 'trial')}.{limit_note} Scores are as measured, not in percent. The CSV file has every trial."
+    )
 
 
-def _held(scores: pd.Series) -> pd.Series:
-    """The scores of the rows that the page holds, the best first. Higher is better."""
+def _listed_scores(scores: pd.Series) -> pd.Series:
+    """Return the scores of the rows that the page holds, the best first. Higher is better."""
     return scores.where(np.isfinite(scores)).sort_values(ascending=False, kind="stable").head(MOST_ROWS)
 
 
@@ -87,7 +89,7 @@ def _marks(scores: pd.Series, recommended: Collection[object] = ()) -> Column:
 def of_table(findings: TableFindings, labels: Labels) -> Listing:
     trials = findings.trials
     main = findings.measure(next(iter(findings.sensitivities)))
-    scores = _held(main.sign * trials[main.name])
+    scores = _listed_scores(main.sign * trials[main.name])
     rows = trials.loc[scores.index]
     columns = [Column("Row", rows.index.to_series()), _marks(scores)]
     columns += _columns(rows, list(findings.sensitivities), labels)
@@ -100,7 +102,7 @@ def of_study(findings: Findings, labels: Labels) -> Listing:
     trials = findings.trials
     objective = findings.objective
     measured = findings.complete.get(objective.name, pd.Series(dtype=float))
-    scores = _held(objective.sign * measured.reindex(trials.index))
+    scores = _listed_scores(objective.sign * measured.reindex(trials.index))
     rows = trials.loc[scores.index]
     confirmed = findings.confirmation.as_measured if findings.confirmation else trials.iloc[:0]
     facts = {"Phase": "phase", "Label": "label", "Configuration": "config_id", "Seed": "seed", "Status": "status"}
@@ -131,17 +133,18 @@ def of_study(findings: Findings, labels: Labels) -> Listing:
 
 
 def _curves(findings: Findings, trials: list[str]) -> tuple[list[dict[str, str]], dict[str, list[Any]]]:
-    """The panels' titles, and by trial its curves: the panel's number, the epochs, the values and the kept epoch.
+    """Return the panels' titles, and each trial's curves.
 
-    A large study's curves are thinned, to keep the page small.
+    A curve is its panel's number, the epochs, the values and the kept epoch. A large study's curves are thinned, to
+    keep the page small.
     """
     panels: dict[tuple[str, str], int] = {}
-    found: dict[str, list[Any]] = {}
+    by_trial: dict[str, list[Any]] = {}
     for start in range(0, len(trials), _TRIALS_AT_ONCE):
-        some = trials[start : start + _TRIALS_AT_ONCE]
-        curves = findings.trial_curves(some).sort_values("epoch", kind="stable", ignore_index=True)
+        batch = trials[start : start + _TRIALS_AT_ONCE]
+        curves = findings.trial_curves(batch).sort_values("epoch", kind="stable", ignore_index=True)
         groups = curves.groupby(["trial_id", "stage", "name"]).indices
-        most = int(np.clip(_POINTS_IN_ALL * len(some) / len(trials) / max(len(groups), 1), *_POINTS_OF_A_CURVE))
+        most = int(np.clip(_POINTS_IN_ALL * len(batch) / len(trials) / max(len(groups), 1), *_POINTS_OF_A_CURVE))
         epochs, values, kept = (curves[column].to_numpy() for column in ("epoch", "value", "kept"))
         for (trial, stage, name), rows in groups.items():
             marked = rows[kept[rows].astype(bool)]
@@ -149,8 +152,8 @@ def _curves(findings: Findings, trials: list[str]) -> tuple[list[dict[str, str]]
             drawn = rows[np.isin(rows, [*spread, *marked])]
             numbers = [float(f"{value:.4g}") for value in values[drawn]]
             panel = panels.setdefault((stage, name), len(panels))
-            found.setdefault(trial, []).append([panel, epochs[drawn].tolist(), numbers, epochs[marked].tolist()])
-    return [_panel(stage, name, findings.vocabulary) for stage, name in panels], found
+            by_trial.setdefault(trial, []).append([panel, epochs[drawn].tolist(), numbers, epochs[marked].tolist()])
+    return [_panel(stage, name, findings.vocabulary) for stage, name in panels], by_trial
 
 
 def _panel(stage: str, name: str, vocabulary: Vocabulary) -> dict[str, str]:

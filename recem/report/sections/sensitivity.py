@@ -51,18 +51,19 @@ def heading_of(scale: Scale) -> str:
 class Evidence:
     """The blocks about one metric, over all runs or among those that work."""
 
-    found: Sensitivity
+    sensitivity: Sensitivity
     scale: Scale
     marks: Marks
     working: bool = False
 
     @property
     def _ranked(self) -> bool:
-        return self.found.verdict == "ranked"
+        return self.sensitivity.verdict == "ranked"
 
     @property
     def _order(self) -> list[str]:
-        return list(self.found.indices if self._ranked else self.found.effects)  # else no order may suggest a ranking
+        """The settings, by their indices only where they are ranked: otherwise no order may suggest a ranking."""
+        return list(self.sensitivity.indices if self._ranked else self.sensitivity.effects)
 
     @property
     def _subject(self) -> str:
@@ -80,7 +81,7 @@ class Evidence:
         )
 
     def picture(self) -> Figure:
-        """Of what matters."""
+        """Return the figure of what matters: the indices, or without a ranking the possible effects."""
         rows = self._rows()
         data = self._in_units(rows)
         if not self._ranked:
@@ -97,11 +98,11 @@ class Evidence:
     def _rows(self) -> pd.DataFrame:
         rows = []
         for name in self._order:
-            effect = self.found.effects[name]
+            effect = self.sensitivity.effects[name]
             row: dict[str, Any] = {"setting": name, "range": range_text(effect.factor.span)}
             row |= {kind: point.get(name) for kind, point in self.marks.items()}
             if self._ranked:
-                row |= {key: value for key, value in asdict(self.found.indices[name]).items() if key in SHARES}
+                row |= {key: value for key, value in asdict(self.sensitivity.indices[name]).items() if key in SHARES}
             sizes = {"effect": effect.size, "effect_at_least": effect.at_least, "effect_at_most": effect.at_most}
             rows.append(row | sizes | {"best": effect.factor.values[effect.advised], "safe": safe_text(effect)})
         table = pd.DataFrame(rows, dtype=object)  # or a whole number among fractions would become one
@@ -113,30 +114,32 @@ class Evidence:
     def table(self, with_best: bool) -> Table:
         shown = []
         for name in self._order:
-            effect = self.found.effects[name]
+            effect = self.sensitivity.effects[name]
             row = {"Setting": self.scale.labels.say(name, title=True), "Searched": range_text(effect.factor.span)}
             row |= {kind.capitalize(): exact_text(point.get(name)) for kind, point in self.marks.items()}
             row["Safe values"] = safe_text(effect)
             if self._ranked and with_best:
                 best = (
-                    effect.factor.values[effect.advised] if tables.matters(self.found.advised.indices[name]) else None
+                    effect.factor.values[effect.advised]
+                    if tables.matters(self.sensitivity.advised.indices[name])
+                    else None
                 )
                 row["Best for this score alone"] = value_text(best)
             row[f"Worst to best{self.scale.gap_unit}"] = self.scale.effect_size(effect)
             if self._ranked:
-                row["Total index (%)"] = total_index_text(self.found.indices[name])
+                row["Total index (%)"] = total_index_text(self.sensitivity.indices[name])
             shown.append(row)
         caption = (
             f"Effects on {self._subject}, averaged over the other settings, with 90% intervals. The margin is "
             f"{self.scale.margin_text}. A value outside the safe ones is not thereby shown to be worse."
         )
-        if self.found.working:
+        if self.sensitivity.working:
             caption += " More values may be safe among the runs that work; their own table has them."
         return Table(self._name("settings"), caption, self._in_units(self._rows()), pd.DataFrame(shown))
 
     def effects(self) -> Figure:
-        factors = {name: self.found.effects[name].factor for name in self._order[:MOST_PANELS]}
-        curves = tables.effects_with_trials(self.found, self._order, self.scale.measure.criterion)
+        factors = {name: self.sensitivity.effects[name].factor for name in self._order[:MOST_PANELS]}
+        curves = tables.effects_with_trials(self.sensitivity, self._order, self.scale.measure.criterion)
         caption = (
             "The score as one setting varies, averaged over the others, with its 90% band. Dots are configurations, "
             "less the other settings' effects; the outermost 4% may lie off the scale."
@@ -149,131 +152,145 @@ class Evidence:
         )
 
     def interactions(self, with_map: bool) -> list[Block]:
-        found = self.found
+        sensitivity = self.sensitivity
         labels = self.scale.labels
-        if not (self._ranked and found.fits_well and len(found.indices) > 1):
+        if not (self._ranked and sensitivity.fits_well and len(sensitivity.indices) > 1):
             return []
-        if not found.pairs:
+        if not sensitivity.pairs:
             return [Text("No interaction between two settings is estimated at 1% of the variation or more.")]
         pairs = [
-            f"{labels.say(first)} with {labels.say(second)}, at {share:.0%}" for first, second, share in found.pairs
+            f"{labels.say(first)} with {labels.say(second)}, at {share:.0%}"
+            for first, second, share in sensitivity.pairs
         ]
         text = Text(f"The strongest interactions, as shares of the variation: {'; '.join(pairs)}.")
         if not with_map:
             return [text]
-        pair = [factor for name in found.pairs[0][:2] for factor in found.factors if factor.name == name]
-        grid = interaction_map(found, self.scale.measure.criterion)
+        pair = [factor for name in sensitivity.pairs[0][:2] for factor in sensitivity.factors if factor.name == name]
+        grid = interaction_map(sensitivity, self.scale.measure.criterion)
         data = self.scale.in_units(grid.assign(first_setting=pair[0].name, second_setting=pair[1].name), ["mean"])
         caption = "The surrogate's score over the two settings that interact most, averaged over the others."
         options = {"pair": pair, "scale": self.scale, "marks": self.marks}
         return [text, self._figure("interaction", "The strongest interaction in", caption, data, grid, **options)]
 
 
-def main_picture(found: Sensitivity, scale: Scale, marks: Marks) -> Figure:
+def main_picture(sensitivity: Sensitivity, scale: Scale, marks: Marks) -> Figure:
     """Return the main metric's picture for the findings: among the runs that work, if only those give a ranking."""
-    use_working = found.verdict != "ranked" and found.advised is not found and found.advised.verdict == "ranked"
-    return Evidence(found.advised if use_working else found, scale, marks, use_working).picture()
+    use_working = (
+        sensitivity.verdict != "ranked"
+        and sensitivity.advised is not sensitivity
+        and sensitivity.advised.verdict == "ranked"
+    )
+    return Evidence(sensitivity.advised if use_working else sensitivity, scale, marks, use_working).picture()
 
 
-def main_points(document: Document, found: Sensitivity, scale: Scale, changed: Collection[str]) -> list[Text]:
+def main_points(document: Document, sensitivity: Sensitivity, scale: Scale, changed: Collection[str]) -> list[Text]:
     """Return the findings' list items on the main metric. The one on failures is also noted for the terminal."""
     points = []
-    if failures := " ".join(sentences.failure_sentences(found, scale)):
+    if failures := " ".join(sentences.failure_sentences(sensitivity, scale)):
         points.append(Text(failures, see=FAILURES))
         document.headline.append(failures)
-    about_effects = sentences.working_sentences(found, scale) + sentences.leave_alone(found, scale, changed)
+    about_effects = sentences.working_sentences(sensitivity, scale) + sentences.leave_alone(sensitivity, scale, changed)
     return points + [Text(text, see=heading_of(scale)) for text in about_effects]
 
 
 def add_effects(
     document: Document,
-    results: Mapping[str, Sensitivity],
+    sensitivities: Mapping[str, Sensitivity],
     labels: Labels,
     marks: Marks,
     *,
     has_answer: bool,
     hidden: Sequence[str] = (),
 ) -> None:
-    """The first metric is the main one. If it ``has_answer``, its own best values would be a second one."""
-    if len(results) > 1:
-        document.add(EFFECTS, _overview(results, labels))
+    """Add the section on each setting's effects, and on the margins that were taken from the values.
+
+    The first metric is the main one. If it ``has_answer``, its own best values are left out, since they would be a
+    second answer.
+    """
+    if len(sensitivities) > 1:
+        document.add(EFFECTS, _overview(sensitivities, labels))
     drawn = {block.name for block in document.blocks() if isinstance(block, Figure)}
-    for number, (name, found) in enumerate(results.items(), start=1):
-        if not found.effects:
+    for number, (name, sensitivity) in enumerate(sensitivities.items(), start=1):
+        if not sensitivity.effects:
             continue
         scale = Scale.of(labels, name)
-        document.add(EFFECTS, Heading(heading_of(scale)), _introduction(found, scale, number, hidden))
+        document.add(EFFECTS, Heading(heading_of(scale)), _introduction(sensitivity, scale, number, hidden))
         if number == 1:
-            others = {other: its for other, its in results.items() if other != name}
-            if points := sentences.effect_sentences(found, scale, others):
+            others = {other: sensitivities[other] for other in sensitivities if other != name}
+            if points := sentences.effect_sentences(sensitivity, scale, others):
                 document.add(EFFECTS, Bullets(list(map(Text, points))))
-        parts = [Evidence(found, scale, marks)]
-        if found.advised is not found:
-            parts.append(Evidence(found.advised, scale, marks, working=True))
-        with_pairs = [part for part in parts if part.found.verdict == "ranked" and part.found.pairs]
+        parts = [Evidence(sensitivity, scale, marks)]
+        if sensitivity.advised is not sensitivity:
+            parts.append(Evidence(sensitivity.advised, scale, marks, working=True))
+        with_pairs = [part for part in parts if part.sensitivity.verdict == "ranked" and part.sensitivity.pairs]
         mapped = with_pairs[-1] if with_pairs and number == 1 else None
         for part in parts:
             if part.working:
                 document.add(EFFECTS, Heading(f"{heading_of(scale)}, among the runs that work"))
-            if part.found.verdict == "ranked" and (picture := part.picture()).name not in drawn:
+            if part.sensitivity.verdict == "ranked" and (picture := part.picture()).name not in drawn:
                 document.add(EFFECTS, picture)
             document.add(EFFECTS, part.table(with_best=number > 1 or not has_answer), part.effects())
             document.add(EFFECTS, *part.interactions(with_map=part is mapped))
-    document.add(EFFECTS, *map(Text, sentences.margin_sentences([Scale.of(labels, name) for name in results])))
+    document.add(EFFECTS, *map(Text, sentences.margin_sentences([Scale.of(labels, name) for name in sensitivities])))
 
 
-def _introduction(found: Sensitivity, scale: Scale, number: int, hidden: Sequence[str]) -> Text:
+def _introduction(sensitivity: Sensitivity, scale: Scale, number: int, hidden: Sequence[str]) -> Text:
     parts = [f"This is the {scale.definition}."] if scale.definition else []
     if number == 1:
         parts.append("These estimates come from a surrogate, and vary one setting at a time.")
     else:
-        parts += [sentences.direction_sentence(scale), sentences.verdict_sentence(found, scale, hidden)]
-        parts += sentences.working_sentences(found, scale) + sentences.roughness(found)
+        parts += [sentences.direction_sentence(scale), sentences.verdict_sentence(sensitivity, scale, hidden)]
+        parts += sentences.working_sentences(sensitivity, scale) + sentences.roughness(sensitivity)
     return Text(" ".join(parts))
 
 
-def _overview(results: Mapping[str, Sensitivity], labels: Labels) -> Table:
+def _overview(sensitivities: Mapping[str, Sensitivity], labels: Labels) -> Table:
     rows = []
-    for name, found in results.items():
+    for name, sensitivity in sensitivities.items():
         scale = Scale.of(labels, name)
-        leading = listed([labels[setting] for setting in sentences.leading(found)]) if found.indices else MISSING
+        leading = (
+            listed([labels[setting] for setting in sentences.leading(sensitivity)]) if sensitivity.indices else MISSING
+        )
         better = "higher" if scale.sign > 0 else "lower"
-        rows.append([scale.say(title=True), better, _VERDICTS.get(found.verdict, leading)])
+        rows.append([scale.say(title=True), better, _VERDICTS.get(sensitivity.verdict, leading)])
     shown = pd.DataFrame(rows, columns=["Score", "Better is", "Depends most on"])
-    data = shown.assign(Score=list(results)).set_axis(["metric", "better", "depends_most_on"], axis=1)
+    data = shown.assign(Score=list(sensitivities)).set_axis(["metric", "better", "depends_most_on"], axis=1)
     caption = "What matters to each score. A setting that cannot affect a score is left out of it."
     return Table("overview", caption, data, shown)
 
 
-def fit_blocks(results: Mapping[str, Sensitivity], labels: Labels) -> list[Block]:
-    """How far the surrogates can be trusted."""
-    if not results:
+def fit_blocks(sensitivities: Mapping[str, Sensitivity], labels: Labels) -> list[Block]:
+    """Return the table and the figures on how far the surrogates can be trusted."""
+    if not sensitivities:
         return []
-    overview = tables.overview(results)
+    overview = tables.overview(sensitivities)
     shown = pd.DataFrame(
         {
             "Score": labels.say(name, title=True),
-            "Verdict": _VERDICTS.get(found.verdict, found.verdict),
-            "Configurations": found.configurations,
-            "Trials": found.rows,
-            "Seed noise (%)": share_text(found.noise_share),
-            "Held-out R²": MISSING if found.fit_r2 is None else f"{found.fit_r2:.2f}",
-            "R² that noise allows": MISSING if found.fit_ceiling is None else f"{found.fit_ceiling:.2f}",
+            "Verdict": _VERDICTS.get(sensitivity.verdict, sensitivity.verdict),
+            "Configurations": sensitivity.configurations,
+            "Trials": sensitivity.rows,
+            "Seed noise (%)": share_text(sensitivity.noise_share),
+            "Held-out R²": MISSING if sensitivity.fit_r2 is None else f"{sensitivity.fit_r2:.2f}",
+            "R² that noise allows": MISSING if sensitivity.fit_ceiling is None else f"{sensitivity.fit_ceiling:.2f}",
         }
-        for name, found in results.items()
+        for name, sensitivity in sensitivities.items()
     )
     caption = "How well the surrogate of each score predicts."
     if overview["configurations"].max() > MOST_CONFIGURATIONS:
         caption += f" It is fitted to a random {MOST_CONFIGURATIONS:,} of the configurations."
     blocks: list[Block] = [Table("verdicts", caption, in_percent(overview, ["noise_share"]), shown)]
-    if fitted := {name: found for name, found in results.items() if found.fit}:
+    if fitted := {name: sensitivity for name, sensitivity in sensitivities.items() if sensitivity.fit}:
         blocks += [_held_out(fitted, labels), _variance(fitted, labels)]
     return blocks
 
 
-def _held_out(results: Mapping[str, Sensitivity], labels: Labels) -> Figure:
-    scales = [Scale.of(labels, name) for name in results]
-    parts = [tables.held_out(results[own.name], own.measure.criterion).assign(metric=own.name) for own in scales]
+def _held_out(sensitivities: Mapping[str, Sensitivity], labels: Labels) -> Figure:
+    scales = [Scale.of(labels, name) for name in sensitivities]
+    parts = [
+        tables.held_out(sensitivities[scale.name], scale.measure.criterion).assign(metric=scale.name)
+        for scale in scales
+    ]
     table = pd.concat(parts, ignore_index=True)
     caption = "Each configuration's score, against what the surrogate predicts for it without having seen it."
     data = with_unit_column(table, labels, ["measured", "predicted"], "%")
@@ -282,8 +299,8 @@ def _held_out(results: Mapping[str, Sensitivity], labels: Labels) -> Figure:
     )
 
 
-def _variance(results: Mapping[str, Sensitivity], labels: Labels) -> Figure:
-    shares = tables.variance_shares(results)
+def _variance(sensitivities: Mapping[str, Sensitivity], labels: Labels) -> Figure:
+    shares = tables.variance_shares(sensitivities)
     caption = (
         "Main effects are those of single settings, and interactions those of several together. Without repeated "
         "trials, seed noise counts as unexplained."

@@ -21,62 +21,67 @@ def verdict(findings: Findings, labels: Labels) -> Headline:
         return Headline("No answer yet", "No trials", "none")
     if findings.state == "failed":
         return Headline("No answer", "No trial worked", "none")
-    found = _verdict(findings, labels)
+    headline = _verdict(findings, labels)
     if findings.state == "unfinished" and findings.recommendation:
-        return replace(found, standing=f"Provisional: {found.aside}", tone="unsure")
-    return found
+        return replace(headline, standing=f"Provisional: {headline.aside}", tone="unsure")
+    return headline
 
 
 def _verdict(findings: Findings, labels: Labels) -> Headline:
-    found = findings.recommendation
-    if found is None:
+    recommendation = findings.recommendation
+    if recommendation is None:
         return Headline("Keep the defaults for now", "Nothing is confirmed yet", "none")
-    if found.label == findings.reference:
-        if found.reason == "reference lacks score":
+    if recommendation.label == findings.reference:
+        if recommendation.reason == "reference lacks score":
             return Headline("Nothing can be recommended", "No configuration works", "none")
-        if found.label in found.breaches:
-            return Headline(f"Keep {_base(findings)} for now", "Requirements not met", "none")
-        nearest = nearest_rival(findings, found)
+        if recommendation.label in recommendation.breaches:
+            return Headline(f"Keep {_reference_name(findings)} for now", "Requirements not met", "none")
+        nearest = nearest_rival(findings, recommendation)
         result = _result(findings, nearest, findings.objective.name) if nearest else None
         if nearest and result and _may_be_better(findings, nearest, result):
-            return Headline(f"Keep {_base(findings)} for now", f"Undecided: {nearest} may be better", "unsure")
-        return Headline(f"Keep {_base(findings)}", "Nothing better was found", "unsure")
-    action = _action(findings, found, labels)
-    if found.reason == "reference lacks score":
+            return Headline(
+                f"Keep {_reference_name(findings)} for now", f"Undecided: {nearest} may be better", "unsure"
+            )
+        return Headline(f"Keep {_reference_name(findings)}", "Nothing better was found", "unsure")
+    action = _action(findings, recommendation, labels)
+    if recommendation.reason == "reference lacks score":
         return Headline(action, "Needed for training to work", "unsure")
-    if found.reason == "reference breaks requirement":
+    if recommendation.reason == "reference breaks requirement":
         return Headline(action, "Needed to meet the requirements", "unsure")
-    if (test := _on_test(findings, found.label)) and test.is_shown_worse:
+    if (test := _on_test(findings, recommendation.label)) and test.is_shown_worse:
         return Headline(action, "Doubtful: worse on test data", "none")
-    if found.gaps[found.label].shown:
+    if recommendation.gaps[recommendation.label].shown:
         return Headline(action, "The gain is confirmed", "sure")
     return Headline(action, "Best bet: the gain is not certain", "unsure")
 
 
 def _may_be_better(findings: Findings, label: str, result: Result) -> bool:
-    """Where the search saw no effect, the luckiest of a few finalists is often ahead by the margin."""
+    """Return whether a rival is ahead by the margin, is reliable, and was not expected to gain nothing.
+
+    Where the search saw no effect, the luckiest of a few finalists is often ahead by the margin.
+    """
     assert findings.confirmation is not None
     expected = findings.confirmation.round.expected.get(label)
     is_plausible = expected is None or expected.gain is None or expected.gain > 0
     return is_plausible and result.in_margins > 1 and not _is_unreliable(findings, label)
 
 
-def _base(findings: Findings) -> str:
+def _reference_name(findings: Findings) -> str:
     return "the defaults" if findings.reference == DEFAULTS_LABEL else findings.reference
 
 
-def _action(findings: Findings, found: Recommendation, labels: Labels) -> str:
+def _action(findings: Findings, recommendation: Recommendation, labels: Labels) -> str:
     changes = changes_of(findings)
-    if found.label in findings.study.compare or not changes:
-        return f"Use {found.label} in place of {_base(findings)}"
+    if recommendation.label in findings.study.compare or not changes:
+        return f"Use {recommendation.label} in place of {_reference_name(findings)}"
     if len(changes) > MOST_IN_A_HEADLINE:
-        return f"Change {len(changes)} settings from {_base(findings)}"
+        return f"Change {len(changes)} settings from {_reference_name(findings)}"
     phrases = [f"{labels[change.setting]} to {exact_text(change.recommended)}" for change in changes]
     return f"Set {listed(phrases)}"
 
 
 def _result(findings: Findings, label: str, name: str) -> Result | None:
-    return next((one for one in results_against_reference(findings, label) if one.measure.name == name), None)
+    return next((result for result in results_against_reference(findings, label) if result.measure.name == name), None)
 
 
 def _on_test(findings: Findings, label: str) -> Result | None:
@@ -84,32 +89,36 @@ def _on_test(findings: Findings, label: str) -> Result | None:
 
 
 def sureness(findings: Findings, labels: Labels) -> list[str]:
-    found = findings.recommendation
+    recommendation = findings.recommendation
     scale = Scale.of(labels, findings.objective.name)
-    if findings.confirmation is None or found is None:
+    if findings.confirmation is None or recommendation is None:
         return _unconfirmed(findings, scale)
     if problem := findings.confirmation.reference_lacks_score:
         reason = "The score is undefined" if problem == "undefined" else f"Training {problem}"
         other = "no other configuration did better"
-        if found.label != findings.reference:
-            other = f"these settings score {scale.score(findings.confirmation.of(found.label)[scale.name].mean())}"
-        return [f"{reason} with {_base(findings)} on every seed, and {other}."]
-    if found.label == findings.reference:
-        return _why_not(findings, found, scale)
+        if recommendation.label != findings.reference:
+            other = (
+                f"these settings score {scale.score(findings.confirmation.of(recommendation.label)[scale.name].mean())}"
+            )
+        return [f"{reason} with {_reference_name(findings)} on every seed, and {other}."]
+    if recommendation.label == findings.reference:
+        return _reasons_to_keep(findings, recommendation, scale)
     sentences = []
-    if found.reason == "reference breaks requirement":
-        sentences.append(f"This is the best that meets the requirements, which {_base(findings)} cannot.")
-    if result := _result(findings, found.label, scale.name):
+    if recommendation.reason == "reference breaks requirement":
+        sentences.append(f"This is the best that meets the requirements, which {_reference_name(findings)} cannot.")
+    if result := _result(findings, recommendation.label, scale.name):
         sentences.append(f"On {counted(result.gap.seeds, 'fresh seed')}, this choice {_differs(result, scale)}.")
-        if found.reason == "better":
+        if recommendation.reason == "better":
             sentences += _certainty(result, scale)
-    if found.passed_over:
-        sentences.append(f"It is preferred to {found.passed_over}, which needs more changes or time for no clear gain.")
-    if test := _on_test(findings, found.label):
+    if recommendation.passed_over:
+        sentences.append(
+            f"It is preferred to {recommendation.passed_over}, which needs more changes or time for no clear gain."
+        )
+    if test := _on_test(findings, recommendation.label):
         sentences.append(
             f"On test data, which had no part in the choice, it {_differs(test, Scale(test.measure, labels))}."
         )
-    return sentences + _costs(findings, found, labels)
+    return sentences + _costs(findings, recommendation, labels)
 
 
 def _differs(result: Result, scale: Scale) -> str:
@@ -138,49 +147,51 @@ def _certainty(result: Result, scale: Scale) -> list[str]:
     return sentences
 
 
-def _costs(findings: Findings, found: Recommendation, labels: Labels) -> list[str]:
-    """The other metrics that get worse by more than their margins."""
-    said = (findings.objective.name, on_test(findings.objective.name))
-    results = results_against_reference(findings, found.label)
-    worse = [one for one in results if one.is_cost and one.measure.name not in said]
+def _costs(findings: Findings, recommendation: Recommendation, labels: Labels) -> list[str]:
+    """Name the other metrics that get worse by more than their margins."""
+    already_given = (findings.objective.name, on_test(findings.objective.name))
+    results = results_against_reference(findings, recommendation.label)
+    worse = [result for result in results if result.is_cost and result.measure.name not in already_given]
     costs = [
-        f"{labels.say(one.measure.name)} gets worse by {Scale(one.measure, labels).amount(abs(one.gap.mean))}"
-        for one in worse
+        f"{labels.say(result.measure.name)} gets worse by {Scale(result.measure, labels).amount(abs(result.gap.mean))}"
+        for result in worse
     ]
-    verb = "has" if any(one.gap.shown for one in worse) else "may have"
+    verb = "has" if any(result.gap.shown for result in worse) else "may have"
     return [f"That {verb} a cost: {listed(costs)}."] if costs else []
 
 
 def time_cost(findings: Findings) -> list[str]:
-    """Of the recommended configuration. Short times are not given in figures, since those are mostly noise."""
+    """Say how long a recommended trial takes. Short times are not given in figures, since those are mostly noise."""
     if findings.confirmation is None:
         return []
-    ours, theirs = trial_seconds(findings)
-    if ours is None:
+    seconds, reference_seconds = trial_seconds(findings)
+    if seconds is None:
         return []
-    text = f"A trial takes {duration(ours) if ours >= 1 else 'under a second'}"
-    if theirs is None or findings.recommended == findings.reference:
+    text = f"A trial takes {duration(seconds) if seconds >= 1 else 'under a second'}"
+    if reference_seconds is None or findings.recommended == findings.reference:
         return [f"{text}."]
-    if is_notably_slower(ours, theirs) or is_notably_slower(theirs, ours):
-        return [f"{text}, {significant(ours / theirs, 2)} times as long as with {_base(findings)}."]
-    return [f"{text}, about as long as with {_base(findings)}."]
+    if is_notably_slower(seconds, reference_seconds) or is_notably_slower(reference_seconds, seconds):
+        return [
+            f"{text}, {significant(seconds / reference_seconds, 2)} times as long as with {_reference_name(findings)}."
+        ]
+    return [f"{text}, about as long as with {_reference_name(findings)}."]
 
 
 def requirements(findings: Findings, labels: Labels) -> list[str]:
-    """Each requirement that the answer meets, and the changes that it needs. One that is missed gets a warning."""
-    found = findings.recommendation
-    if findings.confirmation is None or found is None:
+    """Name each requirement that the answer meets, and the changes that it needs. A missed one gets a warning."""
+    recommendation = findings.recommendation
+    if findings.confirmation is None or recommendation is None:
         return [f"The study requires {listed(findings.study.require)}."] if findings.study.require else []
-    missed = [breach.requirement for breach in found.breaches.get(found.label, [])]
-    missed_before = [breach.requirement for breach in found.breaches.get(findings.reference, [])]
-    expected = findings.confirmation.round.expected.get(found.label)
+    missed = [breach.requirement for breach in recommendation.breaches.get(recommendation.label, [])]
+    missed_before = [breach.requirement for breach in recommendation.breaches.get(findings.reference, [])]
+    expected = findings.confirmation.round.expected.get(recommendation.label)
     met = [requirement for requirement in findings.study.requirements if requirement not in missed]
     sentences = []
     unserved = []
     for requirement in met:
         needed = expected.serves.get(str(requirement), []) if expected else []
         if not needed and requirement in missed_before:
-            needed = findings.confirmation.changed(found.label)
+            needed = findings.confirmation.changed(recommendation.label)
         if needed:
             sentences.append(f"It meets {requirement} by the change to {labels.say_all(needed)}.")
         else:
@@ -188,31 +199,34 @@ def requirements(findings: Findings, labels: Labels) -> list[str]:
     return [f"It meets {listed(unserved)}.", *sentences] if unserved else sentences
 
 
-def nearest_rival(findings: Findings, found: Recommendation) -> str | None:
-    """The best of those that meet the requirements."""
-    gains = {label: findings.objective.sign * gap.mean for label, gap in found.gaps.items() if gap.seeds}
-    return max((label for label in gains if label not in found.breaches), key=gains.__getitem__, default=None)
+def nearest_rival(findings: Findings, recommendation: Recommendation) -> str | None:
+    """Return the label of the best rival that meets the requirements, if there is one."""
+    gains = {label: findings.objective.sign * gap.mean for label, gap in recommendation.gaps.items() if gap.seeds}
+    return max((label for label in gains if label not in recommendation.breaches), key=gains.__getitem__, default=None)
 
 
 def _is_unreliable(findings: Findings, label: str) -> bool:
-    """Such a configuration is never recommended, whatever it scores on its other seeds."""
+    """Return whether a configuration diverged or lacked a score on any seed.
+
+    Such a configuration is never recommended, whatever it scores on its other seeds.
+    """
     confirmation = findings.confirmation
     assert confirmation is not None
     statuses = confirmation.as_measured["status"][confirmation.as_measured["label"] == label]
     return bool((statuses == "diverged").any() or confirmation.of(label)[findings.objective.name].isna().any())
 
 
-def _why_not(findings: Findings, found: Recommendation, scale: Scale) -> list[str]:
-    compared = [label for label, gap in found.gaps.items() if gap.seeds]
-    if not found.gaps and findings.study.space:
-        return [f"The search found no change to {_base(findings)} that is worth confirming."]
+def _reasons_to_keep(findings: Findings, recommendation: Recommendation, scale: Scale) -> list[str]:
+    compared = [label for label, gap in recommendation.gaps.items() if gap.seeds]
+    if not recommendation.gaps and findings.study.space:
+        return [f"The search found no change to {_reference_name(findings)} that is worth confirming."]
     if not compared:
-        return [f"No other configuration has results to set against {_base(findings)}."]
-    nearest = nearest_rival(findings, found)
+        return [f"No other configuration has results to set against {_reference_name(findings)}."]
+    nearest = nearest_rival(findings, recommendation)
     if nearest is None or (result := _result(findings, nearest, scale.name)) is None:
         return ["No other configuration meets the requirements."]
     gap = result.gap
-    among = " that meets the requirements" if found.breaches.keys() & compared else ""
+    among = " that meets the requirements" if recommendation.breaches.keys() & compared else ""
     text = f"The nearest rival{among}, {nearest}, {_differs(result, scale)} on {counted(gap.seeds, 'fresh seed')}"
     is_ahead = result.sign * gap.mean > 0
     if is_ahead and _is_unreliable(findings, nearest):
@@ -222,8 +236,8 @@ def _why_not(findings: Findings, found: Recommendation, scale: Scale) -> list[st
     seeds = findings.confirmation.seeds_to_decide(gap, abs(gap.mean), len(compared))
     if seeds and _may_be_better(findings, nearest, result):
         sentences.append(f"With --confirm-seeds {seeds}, a gain of that size should show.")
-    elif (most := max(result.sign * gap.low, result.sign * gap.high)) > 0:
-        sentences.append(f"It is unlikely to gain more than {scale.amount(most)}.")
+    elif (largest_gain := max(result.sign * gap.low, result.sign * gap.high)) > 0:
+        sentences.append(f"It is unlikely to gain more than {scale.amount(largest_gain)}.")
     if (test := _on_test(findings, nearest)) and test.gap.shown and test.sign * test.gap.mean > 0:
         sentences.append("It does better on test data, but choosing it for that would spoil the test.")
     return sentences

@@ -48,9 +48,9 @@ def shortened(error: str) -> str:
 
 def of_answer(findings: Findings, labels: Labels) -> list[Notice]:
     notices = []
-    found = findings.recommendation
-    if found and found.label in found.breaches:
-        missed = misses(found.breaches[found.label], labels)
+    recommendation = findings.recommendation
+    if recommendation and recommendation.label in recommendation.breaches:
+        missed = misses(recommendation.breaches[recommendation.label], labels)
         text = f"Warning: no usable configuration meets the requirements. The recommended one {missed}."
         notices.append(Notice(text, see=CONFIRMATION))
     notices += [
@@ -64,10 +64,10 @@ def misses(breaches: list[Breach], labels: Labels) -> str:
     for breach in breaches:
         scale = Scale.of(labels, breach.requirement.metric)
         if math.isnan(breach.value):
-            seen = "it has no value"
+            observed = "it has no value"
         elif breach.requirement.relative:
-            seen = f"it differs by {scale.change(breach.value)}{' points' if scale.points else ''}"
+            observed = f"it differs by {scale.change(breach.value)}{' points' if scale.points else ''}"
         else:
-            seen = f"it has {breach.value:.4g}"
-        parts.append(f"{breach.requirement} ({seen})")
+            observed = f"it has {breach.value:.4g}"
+        parts.append(f"{breach.requirement} ({observed})")
     return f"misses {listed(parts)}"

@@ -33,14 +33,19 @@ _TERMS = {
 
 
 def explain_terms(document: Document, *vocabularies: Vocabulary) -> None:
-    """The answer's terms are gathered at its foot, so that they do not push it off the first screen."""
-    left = _TERMS | {term: entry for vocabulary in vocabularies for term, entry in vocabulary.terms.items()}
+    """Attach each term's explanation to the first block that uses it.
+
+    The answer's terms are gathered at its foot, so that they do not push it off the first screen.
+    """
+    unexplained = _TERMS | {term: entry for vocabulary in vocabularies for term, entry in vocabulary.terms.items()}
     for title, blocks in document.sections.items():
         for block in blocks:
             words = block.words()
             holder = blocks[-1] if title == ANSWER else block
             # An explanation may use another term.
-            while used := [term for term, (pattern, _) in left.items() if re.search(pattern, words, re.IGNORECASE)]:
-                explained = {term: left.pop(term)[1] for term in used}
+            while used := [
+                term for term, (pattern, _) in unexplained.items() if re.search(pattern, words, re.IGNORECASE)
+            ]:
+                explained = {term: unexplained.pop(term)[1] for term in used}
                 holder.terms |= explained
                 words = " ".join(explained.values())

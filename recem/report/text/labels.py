@@ -26,7 +26,10 @@ _LONGEST_SLUG = 60
 
 
 class Labels:
-    """A report is worded in reading order, so that ``say`` can put each code name beside its label's first use."""
+    """The readable names of one report's settings and metrics.
+
+    A report is worded in reading order, so that ``say`` can put each code name beside its label's first use.
+    """
 
     def __init__(
         self,
@@ -35,12 +38,12 @@ class Labels:
         measure: Callable[[str], Measure],
         vocabulary: Vocabulary,
     ) -> None:
-        """``words`` are by column, and ``codes`` has the user's names for the columns that are stored under others."""
+        """Take the labels by column as ``words``, and as ``codes`` the user's names for columns stored under others."""
         self.vocabulary = vocabulary
         taken = Counter(label.lower() for label in words.values())
         self._codes = codes
         self._words = {name: label if taken[label.lower()] == 1 else self.code(name) for name, label in words.items()}
-        self._said: set[str] = set()
+        self._introduced: set[str] = set()
         self._slugs: dict[str, str] = {}
         self.measure = measure
 
@@ -74,15 +77,19 @@ class Labels:
         return set(map(self.code, self._words))
 
     def title(self, name: str) -> str:
-        """To start a sentence or a cell. A name that is its own label keeps its case, unless it is a plain word."""
+        """Return the label as it starts a sentence or a cell.
+
+        A name that is its own label keeps its case, unless it is a plain word.
+        """
         label = self[name]
         is_code = label == self.code(name) and not re.fullmatch("[a-z]{4,}", label)
         return label if is_code else label[:1].upper() + label[1:]
 
     def say(self, name: str, *, title: bool = False, unit: str = "") -> str:
+        """Return the label, with the code name in brackets if this is its first use."""
         label = (self.title(name) if title else self[name]) + unit
-        is_new = name not in self._said and self[name] != self.code(name)
-        self._said.add(name)
+        is_new = name not in self._introduced and self[name] != self.code(name)
+        self._introduced.add(name)
         return f"{label} ({self.code(name)})" if is_new else label
 
     def say_all(self, names: Iterable[str]) -> str:
@@ -94,10 +101,10 @@ class Labels:
         if not names:
             return text
         pattern = rf"(?<![\w./-])({'|'.join(map(re.escape, names))})(?!\w|[./]\w| ?[<>=])"
-        return re.sub(pattern, lambda found: self.say(found[0], title=not found.start()), text)
+        return re.sub(pattern, lambda match: self.say(match[0], title=not match.start()), text)
 
     def slug(self, name: str) -> str:
-        """A metric's name as files can bear it."""
+        """Return a metric's name in a form that files can bear."""
         if name not in self._slugs:
             slug = "_".join(re.findall("[a-z0-9]+", name.lower()))[:_LONGEST_SLUG] or "metric"
             while slug in self._slugs.values():
@@ -107,7 +114,7 @@ class Labels:
 
 
 def in_words(name: str) -> str:
-    """``val_acc`` as "validation accuracy". A name with more than letters, digits and separators stays as it is."""
+    """Spell ``val_acc`` as "validation accuracy". A name with more than letters, digits and separators is kept."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([._/]+[A-Za-z0-9]+)*", name):
         return name
     *leading, last = re.split(r"[._/]+", name)

@@ -24,8 +24,8 @@ def of_study(findings: Findings, labels: Labels) -> str:
     parts += _analysis(findings.sensitivities, findings.objective.name, labels)
     parts += _confirmation(findings, labels)
     counts = findings.trials["status"].value_counts()
-    fates = {"failed": "failed", "diverged": "diverged", "pruned": "ended early by pruning"}
-    if others := [f"{counts[status]:,} {fate}" for status, fate in fates.items() if status in counts]:
+    outcomes = {"failed": "failed", "diverged": "diverged", "pruned": "ended early by pruning"}
+    if others := [f"{counts[status]:,} {outcome}" for status, outcome in outcomes.items() if status in counts]:
         parts.append(f"Of all {counted(len(findings.trials), 'trial')}, {listed(others)}.")
     if findings.trials_left:
         parts.append(f"The study was unfinished, with {counted(findings.trials_left, 'trial')} to go.")
@@ -64,20 +64,21 @@ def _ranges(space: Mapping[str, Range], labels: Labels) -> str:
     return listed([f"{labels[name]} ({span_text(span)})" for name, span in space.items()])
 
 
-def _analysis(results: Mapping[str, Sensitivity], name: str, labels: Labels) -> list[str]:
-    found = results.get(name)
-    if found is None or found.fit is None:
+def _analysis(sensitivities: Mapping[str, Sensitivity], name: str, labels: Labels) -> list[str]:
+    sensitivity = sensitivities.get(name)
+    if sensitivity is None or sensitivity.fit is None:
         return []
     scale = Scale.of(labels, name)
-    what = f"the logarithm of {scale.words}" if scale.measure.log else scale.words
-    cliff = "" if isinstance(found.fit, SmoothFit) else ", joined with a model of which runs collapse,"
-    fitted = counted(len(found.fit.unit), "configuration")
+    response = f"the logarithm of {scale.words}" if scale.measure.log else scale.words
+    cliff = "" if isinstance(sensitivity.fit, SmoothFit) else ", joined with a model of which runs collapse,"
+    fitted = counted(len(sensitivity.fit.unit), "configuration")
     parts = [
-        f"A Gaussian-process surrogate{cliff} of {what} was fitted to {fitted} (leave-one-out R² {found.fit.r2:.2f})."
+        f"A Gaussian-process surrogate{cliff} of {response} was fitted to {fitted} "
+        f"(leave-one-out R² {sensitivity.fit.r2:.2f})."
     ]
-    if found.verdict == "ranked":
+    if sensitivity.verdict == "ranked":
         parts.append("Sobol indices and their 90% intervals were computed from its posterior draws.")
-    elif found.verdict == "no_effect":
+    elif sensitivity.verdict == "no_effect":
         parts.append(f"It bounded every setting's effect below {scale.margin_text}, with 95% probability.")
     else:
         parts.append("It could not rank the settings.")

@@ -23,7 +23,7 @@ GAP_COLUMNS = ["mean", "low", "high", "seed_deviation", "sample_error"]
 
 @dataclass(frozen=True)
 class Scale:
-    """How a metric is named and shown: a fraction in percent and points, anything else as it is."""
+    """A metric as a report names and shows it: a fraction in percent and points, anything else as it is."""
 
     measure: Measure
     labels: Labels
@@ -45,11 +45,11 @@ class Scale:
 
     @property
     def label(self) -> str:
-        """For an axis."""
+        """The metric's name and unit, for an axis."""
         return self.labels.title(self.name) + self.level_unit
 
     def heading(self) -> str:
-        """For a column."""
+        """Return the metric's name and unit, for a column's heading."""
         return self.labels.say(self.name, title=True, unit=self.level_unit)
 
     @property
@@ -76,7 +76,7 @@ class Scale:
 
     @property
     def sign(self) -> int:
-        """As the measure's, but 0 for a metric that is only shown, and whose name does not tell."""
+        """The measure's direction, but 0 for a metric that is only shown, and whose name does not tell."""
         return 0 if lower_is_better(self.measure.declaration) is None else self.measure.sign
 
     @property
@@ -84,7 +84,7 @@ class Scale:
         return self.gap(self.measure.margin)
 
     def gap(self, value: float) -> str:
-        """A difference in the terms of the margin."""
+        """Format a difference in the terms of the margin."""
         return f"{value:.0%}" if self.measure.relative else self.amount(value)
 
     def level(self, value: float) -> str:
@@ -93,7 +93,7 @@ class Scale:
         return f"{100 * value:.2f}" if self.points else significant(value, 4)
 
     def score(self, value: float) -> str:
-        """A level with its unit."""
+        """Format a level with its unit."""
         return self.level(value) + ("%" if self.points and not math.isnan(value) else "")
 
     def change(self, value: float) -> str:
@@ -116,7 +116,7 @@ class Scale:
         return f"{self.size(effect.size)} [{self.size(effect.at_least)}, {self.size(effect.at_most)}]"
 
     def best_of(self, values: Sequence[float]) -> list[int]:
-        """The places of the best values, as they are shown. There are none without a direction or a rival."""
+        """Return the places of the best values, as they are shown. There are none without a direction or a rival."""
         known = [value for value in values if not math.isnan(value)]
         if not self.sign or len(known) < 2:
             return []
@@ -124,7 +124,7 @@ class Scale:
         return [place for place, value in enumerate(values) if self.level(value) == best]
 
     def in_units(self, table: pd.DataFrame, levels: Sequence[str] = (), gaps: Sequence[str] = ()) -> pd.DataFrame:
-        """The table with those columns in the page's units, which their names then give."""
+        """Return the table with those columns in the page's units, which their names then give."""
         return _hundredfold(_hundredfold(table, levels, "%"), gaps, "points") if self.points else table
 
 
@@ -139,7 +139,7 @@ def _hundredfold(table: pd.DataFrame, columns: Sequence[str], unit: str) -> pd.D
 
 
 def with_unit_column(table: pd.DataFrame, labels: Labels, columns: Sequence[str], unit: str) -> pd.DataFrame:
-    """For a table whose rows are of different metrics. ``unit`` is that of a fraction."""
+    """Scale a table whose rows are of different metrics, and add a column of units. ``unit`` is that of a fraction."""
     points = table["metric"].map(lambda name: labels.measure(name).points).to_numpy(bool)
     scaled = {name: table[name] * np.where(points, 100, 1) for name in columns}
     return table.assign(**scaled, unit=np.where(points, unit, ""))
@@ -158,7 +158,7 @@ def value_text(value: Any) -> str:
 
 
 def exact_text(value: Any) -> str:
-    """A value to set has all the digits that its command has."""
+    """Format a value to set, with all the digits that its command has."""
     return f"{value:.12g}" if isinstance(value, float) and not math.isnan(value) else value_text(value)
 
 
