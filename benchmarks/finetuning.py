@@ -17,7 +17,6 @@ from torch.profiler import ProfilerActivity, profile
 from recem import Dataset, Split
 from recem.cache.disk import DiskCache
 from recem.concept.data.images.row_files import RowFiles
-from recem.concept.training import hardware
 from recem.concept.training.augmentation import DRAWS
 from recem.concept.training.base_stage import train_base
 from recem.concept.training.configuration import resolve
@@ -26,6 +25,7 @@ from recem.concept.training.feeds import Feed
 from recem.concept.training.finetuning import pixels_of
 from recem.concept.training.inputs import prepare, read_data
 from recem.concept.training.loop import Context, batch_rows
+from recem.runtime.devices import fast_precision
 
 SIDE, CLASSES = 224, 200
 
@@ -94,7 +94,7 @@ def epochs_of(count, batch, options, scratch, **values):
     """Each ``next`` is an epoch of a RECEM trial, with the validation of a sixth as many images."""
     splits = {"train": made_up(noise(count), "train"), "val": made_up(noise(count // 6), "val")}
     values |= {"backbone.finetune": True, "train.batch_size": batch, "train.engine": "torch"}
-    values |= {"train.precision": hardware.fast_precision(options.device.type == "cuda")}
+    values |= {"train.precision": fast_precision(options.device.type == "cuda")}
     settings = resolve(values | {"train.epochs": 100, "train.patience": 100, "train.lr": 1e-5})
     inputs = prepare(Dataset(CONCEPTS, list(map(str, range(CLASSES))), splits), settings, download=False)
     dist = DistContext(options.device, options.threads)

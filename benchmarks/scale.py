@@ -29,6 +29,7 @@ from recem.concept.training.distributed import DistContext
 from recem.concept.training.inputs import prepare, read_data
 from recem.concept.workload.trial import ConceptTrial
 from recem.config.options import RunOptions
+from recem.runtime.devices import fast_precision
 from recem.search.planning.plan import Plan
 from recem.store.store import Store
 from recem.user_code.scripts import load_study
@@ -91,7 +92,7 @@ def command(*arguments):
 
 
 def trial(dataset, values, folder):
-    settings = resolve({"train.precision": hardware.fast_precision(False), **values}, dataset.defaults)
+    settings = resolve({"train.precision": fast_precision(False), **values}, dataset.defaults)
     return ConceptTrial(
         settings, 0, prepare(dataset, settings).for_search(), DistContext(torch.device("cpu")), DiskCache(Path(folder))
     ).run()
@@ -102,10 +103,10 @@ def big_store(count=10_000):
     with tempfile.TemporaryDirectory() as scratch:
         request = RunOptions([], out=f"{scratch}/out", counts={"explore": count // 2, "optimize": 0, "confirm": 0})
         resolved = resolve_study(load_study("sensitivity")[0], request, print)
-        store, rng = Store(resolved.folder, resolved.start().study), np.random.default_rng(0)
+        store, rng = Store(resolved.folder, resolved.start().manifest), np.random.default_rng(0)
         store.save_study()
         outcome = trial(resolved.workload.dataset, {}, scratch)
-        for spec in Plan(store.study, resolved.workload, []).explore:
+        for spec in Plan(store.manifest, resolved.workload).explore:
             gain = 0.01 * np.log(spec.configuration.values["loss.concept"]) + rng.normal(0, 0.005)
             store.add(
                 spec.row() | outcome.facts | {"status": "complete"} | {k: v + gain for k, v in outcome.metrics.items()},

@@ -19,6 +19,7 @@ import steps
 import torch
 
 from recem.concept.training import hardware
+from recem.runtime.devices import fast_precision
 
 STEPS = ("cem_step", "recem_peak", "realigner_epoch", "realigner_epoch_sampled", "intervention_curve")
 FINETUNING = ("image_feed", "last_block", "device_busy")
@@ -27,7 +28,7 @@ NAMES = STEPS + FINETUNING + ("recurrent_realigner",) + STUDIES
 
 
 def targets(device):
-    fast = hardware.fast_precision(device.type == "cuda") == "bf16"
+    fast = fast_precision(device.type == "cuda") == "bf16"
     of_steps = {"cem_step": 4 if fast else 2, "recem_peak": 0.45, "intervention_curve": 6}
     of_finetuning = {"image_feed": 20, "last_block": 3.5, "device_busy": 0.8}
     return of_steps | of_finetuning | {"realigner_study": 6, "scaling": 1.8}

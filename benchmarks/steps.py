@@ -11,12 +11,12 @@ from recem import Concepts
 from recem.concept.evaluation.curves import trace
 from recem.concept.interventions.realigners import build_realigner
 from recem.concept.models.base import Batch, Encoding, Progress, Shape
-from recem.concept.training import hardware
 from recem.concept.training.configuration import resolve
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.engines import Optimization, TorchEngine
 from recem.concept.training.network import Objective, build_model
 from recem.concept.training.realigner_stage import Samples, realigner_task
+from recem.runtime.devices import fast_precision
 
 CONCEPTS = Concepts([f"group{k // 4}::{k}" for k in range(112)])
 BATCH, TRAIN, TEST = 128, 4796, 5794
@@ -44,7 +44,7 @@ def race(ours, baseline, rounds=7, repeats=1, clock=None):
 
 def make_samples(count, device, **values):
     torch.manual_seed(0)
-    settings = resolve({"train.precision": hardware.fast_precision(device.type == "cuda"), **values})
+    settings = resolve({"train.precision": fast_precision(device.type == "cuda"), **values})
     model = build_model(Shape(512, CONCEPTS, 200), settings).to(device)
     features, concepts = torch.randn(count, 512, device=device), (torch.rand(count, 112, device=device) < 0.2).float()
     truth = Batch(concepts, torch.ones_like(concepts), torch.randint(200, (count,), device=device))
