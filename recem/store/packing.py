@@ -17,12 +17,13 @@ def pack(store: Store, target: Folder) -> Store:
     trials = store.trials().assign(node=None)
     details = [name for name in store.schemas if name not in ("trials", *store.study.private_tables)]
     tables = {name: store.details(name, trials["trial_id"]) for name in details}
+    subjects = store.subjects  # damage shows only as a file is read
     if store.damaged:
         raise InputError(f"These files are damaged, so the copy would not be whole: {some(sorted(store.damaged))}.")
     packed = Store(target, Manifest(store.study, store.history.replace(working_folder=""), packed=True))
     for name, rows in (tables | {"trials": trials}).items():
         table = pa.Table.from_pandas(rows, store.schemas[name], preserve_index=False)
         target.write(f"{name}/{PACKED}", encode(table))
-    packed.save_subjects(store.subjects)
+    packed.save_subjects(subjects)
     packed.save_study()
     return packed

@@ -4,6 +4,7 @@ import socket
 
 import pandas as pd
 import pytest
+from functions import FEW, function_study, run_here
 from helpers import make_trial
 from stores import fill
 
@@ -52,3 +53,10 @@ def test_packing_overwrites_no_study_and_hides_no_damage(trained, tmp_path, cli)
     (tmp_path / "damaged/curves/confirm1-000-s0.parquet").write_bytes(b"PAR1")
     code, _, error = cli("pack", tmp_path / "damaged", "--to", tmp_path / "copy")
     assert (code, "curves/confirm1-000-s0.parquet" in error, (tmp_path / "copy").exists()) == (2, True, False)
+
+
+def test_packing_hides_no_damage_to_the_subjects(tmp_path, cli):
+    run_here(function_study(), tmp_path / "study", **FEW)
+    (tmp_path / "study/subjects.parquet").write_bytes(b"PAR1")
+    code, _, error = cli("pack", tmp_path / "study", "--to", tmp_path / "copy")
+    assert (code, "subjects.parquet" in error, (tmp_path / "copy").exists()) == (2, True, False)
