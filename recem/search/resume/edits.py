@@ -1,6 +1,5 @@
 """Whether a stored study may be continued, and which of the edits made since take effect."""
 
-from collections.abc import Collection
 from typing import Any
 
 from recem.cache.hashing import digest
@@ -33,17 +32,19 @@ def resumed(store: Store, asked: Declaration, options: RunOptions, notify: Notif
         study = study.replace(prune=asked.prune)
     if options.require or "require" in edits:
         study = study.replace(require=asked.require)
-        _check_required(study, store.manifest.columns)
+        _check_required(study, store)
     manifest = Manifest(study, store.history)
     _apply_counts(store, manifest, edits, options, notify)
     return manifest
 
 
-def _check_required(study: Declaration, columns: Collection[str]) -> None:
+def _check_required(study: Declaration, store: Store) -> None:
+    """Refuse a requirement on a metric that the trials lack. Only a complete trial shows a function's metrics."""
+    columns = store.manifest.columns
     for metric in (requirement.metric for requirement in study.requirements):
         if study.omits(metric):
             raise InputError(f"This study began before recem had {metric}. Choose another --out.")
-        if metric not in columns:
+        if metric not in columns and store.trials(["status"])["status"].eq("complete").any():
             raise unknown("metric in a requirement", metric, columns)
 
 

@@ -5,7 +5,7 @@ import pytest
 from functions import FEW, bowl, function_study, run_here
 from helpers import BRIEF, status_of, zero_half
 
-from recem import InputError, Study
+from recem import InputError, Study, StudyFailed
 from recem.store.store import Store
 
 SEARCH = {"explore": 8, "seeds": 1, "optimize": 0, "confirm": 1, "confirm_seeds": 2}
@@ -157,3 +157,20 @@ def test_the_exit_status_says_when_many_trials_failed(tmp_path, cli, share, code
     found, output, error = cli("run", tmp_path / "low.py", "--address", "none", "--out", tmp_path / "out", *counts)
     assert (found, f"{words} trials failed" in error, "ValueError: too low" in error) == (code, True, True)
     assert "Report:" in output
+
+
+def test_a_requirement_does_not_block_the_retry_of_a_study_without_results(tmp_path):
+    file = tmp_path / "file"
+
+    def train(config, trial):
+        file.read_text()
+        return bowl(config, trial) | {"val.recall": 0.5}
+
+    study, out = function_study(train=train), tmp_path / "out"
+    with pytest.raises(StudyFailed, match="add --retry-failed"):
+        run_here(study, out, require="val.recall >= 0.4", **FEW)
+    file.touch()
+    trials = run_here(study, out, require="val.recall >= 0.4", retry_failed=True, **FEW)
+    assert trials["status"].tolist() == ["complete"] * 3
+    with pytest.raises(InputError, match="Unknown metric in a requirement"):
+        run_here(study, out, require="val.recal >= 0.4")
