@@ -170,6 +170,7 @@ class Store:
                 self.folder.write(f"damaged/{file}", content)
                 self.folder.delete(file)
             self._suspect.pop(Path(file).stem, None)
+            self.damaged.discard(self.folder.name(file))
 
     def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """One row per finished trial, in the order of their ids."""

@@ -174,3 +174,9 @@ def test_a_requirement_does_not_block_the_retry_of_a_study_without_results(tmp_p
     assert trials["status"].tolist() == ["complete"] * 3
     with pytest.raises(InputError, match="Unknown metric in a requirement"):
         run_here(study, out, require="val.recal >= 0.4")
+
+
+def test_the_report_of_a_mended_study_names_no_damage(tmp_path):
+    run_here(function_study(), tmp_path, **SEARCH, budget="1h")
+    zero_half(tmp_path / "trials/confirm1-000-s0.parquet")
+    assert function_study().run(out=tmp_path, address="none").summary["damaged"] == []

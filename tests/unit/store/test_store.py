@@ -5,12 +5,15 @@ import os
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from functions import function_study, run_here
+from helpers import zero_half
 from stores import fill, scored
 
 from recem import Choice, InputError, Log, Study
 from recem.config.options import RunOptions
 from recem.execution.placement import Placement
 from recem.files.folder import Folder
+from recem.records import Outcome
 from recem.store import lock
 from recem.store.store import Store
 
@@ -116,3 +119,13 @@ def test_a_dry_run_plans_and_stores_nothing(tmp_path, cli):
     assert plan["stages"] == {"base_models": 4, "realigners": 50 + 3 * 8}
     assert plan["seconds"] > 1
     assert not (tmp_path / "out").exists()
+
+
+def test_a_mended_row_gets_the_columns_that_come_later(tmp_path):
+    first, second = run_here(function_study(), tmp_path, explore=2, seeds=1, optimize=0, confirm=0).to_dict("records")
+    zero_half(tmp_path / f"trials/{first['trial_id']}.parquet")
+    store = Store.open(tmp_path)
+    store.verify()
+    store.add(first, Outcome())
+    store.add(second | {"val.loss": 0.5}, Outcome(metrics={"val.loss": 0.5}))
+    assert Store.open(tmp_path).trials()["val.loss"].notna().tolist() == [False, True]
