@@ -239,13 +239,14 @@ class Store:
         listed = self.folder.list("trials").items()
         stamps = {file: stamp(info) for file, info in listed if file.endswith(".parquet")}
         names = list(columns or self.manifest.columns)
+        empty = self._read("trials", [], names)
         try:
             known = open_parquet(self.folder.read(_INDEX) or b"").read([*names, "stamp"])
             pairs = zip(known["trial_id"].to_pylist(), known["stamp"].to_pylist(), strict=True)
             fresh = pa.array([stamps.get(f"{trial}.parquet", "") == then for trial, then in pairs], pa.bool_())
-            known = known.filter(fresh).select(names)
+            known = known.filter(fresh).select(names).cast(empty.schema)  # it may be of a study that was begun anew
         except UNREADABLE:
-            known = self._read("trials", [], names)
+            known = empty
         rest = stamps.keys() - {f"{trial}.parquet" for trial in known["trial_id"].to_pylist()}
         return pa.concat_tables([known, self._read("trials", sorted(rest), names)]), stamps
 

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import shutil
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -129,3 +130,11 @@ def test_a_mended_row_gets_the_columns_that_come_later(tmp_path):
     store.add(first, Outcome())
     store.add(second | {"val.loss": 0.5}, Outcome(metrics={"val.loss": 0.5}))
     assert Store.open(tmp_path).trials()["val.loss"].notna().tolist() == [False, True]
+
+
+def test_a_study_begun_anew_ignores_the_old_index(tmp_path):
+    counts = {"explore": 2, "seeds": 1, "optimize": 0, "confirm": 0}
+    run_here(function_study(), tmp_path, **counts)
+    shutil.rmtree(tmp_path / "trials")
+    study = function_study(space={"lr": Log(1e-4, 1)}, defaults={"lr": 0.5, "width": "wide"})
+    assert run_here(study, tmp_path, **counts)["width"].tolist() == ["wide"] * 2
