@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 
 Notify = Callable[[str], None]
-"""Tells the user something that is no error."""
+"""A function that tells the user something that is no error."""
 
 
 class InputError(ValueError):
@@ -36,13 +36,13 @@ class TrainingFailed(RuntimeError):
 
 
 def first_line(error: BaseException) -> str:
-    """Of a library's message, as a sentence."""
+    """Return the first line of a library's message, as a sentence."""
     line = next(iter(str(error).strip().splitlines()), type(error).__name__)
     return line if line.endswith((".", "!", "?")) else f"{line}."
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
-    """An error for a name that does not exist, with the nearest one that does."""
+    """Return an error for a name that does not exist, with the nearest one that does."""
     names = list(known)
     near = get_close_matches(name, names, n=1)
     hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {some(names, 12)}."
@@ -50,7 +50,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def some(items: Sequence[object], most: int = 8, separator: str = ", ") -> str:
-    """The first few items, and how many more there are."""
+    """Join the first few items, and say how many more there are."""
     shown = separator.join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
 

@@ -8,7 +8,7 @@ import numpy as np
 
 Status = Literal["complete", "pruned", "diverged", "failed"]
 Fault = Literal["crash", "disk"]
-"""Of the machine: one of a trial's processes was killed, or a disk is full or broken."""
+"""A fault of the machine: one of a trial's processes was killed, or a disk is full or broken."""
 Columns = dict[str, Any]
 """Part of a table: a list or array per column."""
 FUNCTION_STAGE = "training"
@@ -18,7 +18,7 @@ _VALUES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Report:
-    """Word from a running trial: an epoch has ended or, without one, a stage has begun."""
+    """A message from a running trial: an epoch has ended or, without one, a stage has begun."""
 
     stage: str
     epoch: int | None = None
@@ -26,14 +26,15 @@ class Report:
 
     @property
     def named_values(self) -> dict[str, float]:
-        """Under names that keep the curves of several stages apart."""
+        """The values, under names that keep the curves of several stages apart."""
         prefix = "" if self.stage == FUNCTION_STAGE else f"{self.stage}/"
         return {prefix + name: value for name, value in self.values.items()}
 
     @property
     def chief_values(self) -> dict[str, float]:
-        """The few that fit on a line. Losses come first."""
-        names = sorted(self.values, key=lambda name: "loss" not in name.lower().replace(".", "_").split("_")[-1])
+        """The few values that fit on a line. Losses come first."""
+        last_words = {name: name.lower().replace(".", "_").split("_")[-1] for name in self.values}
+        names = sorted(self.values, key=lambda name: "loss" not in last_words[name])
         return {name: self.values[name] for name in names[:_VALUES_SHOWN]}
 
     def __str__(self) -> str:
@@ -57,7 +58,7 @@ class RunningTrial(TypedDict):
 
 
 class Progress(TypedDict):
-    """How far a study has come, in the same form."""
+    """How far a study has come, as ``recem status --json`` gives it."""
 
     study: str
     phase: str
@@ -79,17 +80,17 @@ class Reading:
     kind: Literal["variable", "file", "listing", "tree"]
     """A listing is the names of the files below a folder, and a tree is those files themselves."""
     name: str
-    """A path is relative to the working folder if it lies within it."""
+    """The variable's name, or the path. A path is relative to the working folder if it lies within it."""
     suffix: str = ""
-    """Of the files in a listing or a tree. Without one, they all count."""
+    """The suffix of the files in a listing or a tree. Without one, they all count."""
     is_certain: bool = True
     """Whether it was seen being read. If it was only named, it may as well be where the function writes."""
     content: str | None = None
-    """None if there is no such file."""
+    """A hash of the content, or None if there is no such file."""
     times: str | None = None
-    """Of the last changes, where there was too much to hash it all. They are compared only on one host."""
+    """The times of the last changes, where there was too much to hash. They are compared only on one host."""
     host: str = ""
-    """A hash of its name."""
+    """A hash of the host's name."""
     is_new: bool = False
     """Whether it was changed after this run of the study began."""
     is_written: bool = False
@@ -120,20 +121,20 @@ class Outcome:
     tables: dict[str, list[Columns]] = field(default_factory=dict)
     """Learning curves, intervention curves and the like, by the name of their table in the store."""
     facts: dict[str, Any] = field(default_factory=dict)
-    """Where and how it ran: the remaining columns of the trials table."""
+    """Where and how the trial ran: the remaining columns of the trials table."""
     model: bytes | None = None
     rungs: dict[int, float] = field(default_factory=dict)
-    """If it could be pruned, its monitor at the rungs that it reached."""
+    """The trial's monitor at each rung that it reached, if it could be pruned."""
     misused: bool = False
     """Whether it failed because the user's code does not fit recem's interface, which no other trial would either."""
     fault: Fault | None = None
-    """If the machine may be to blame for its failure. It then runs again."""
+    """The fault of the machine that may be to blame for the failure. The trial then runs again."""
     refusal: str | None = None
     """Why the study must stop, without storing this trial: going on would give wrong results."""
     notes: list[str] = field(default_factory=list)
-    """For the user. Each is said once in a run."""
+    """Messages for the user. Each is shown once in a run."""
     reads: list[Reading] = field(default_factory=list)
-    """What its function has read so far, beside its settings."""
+    """What the trial's function has read so far, beside its settings."""
 
     @property
     def epoch_columns(self) -> list[str]:
@@ -149,7 +150,7 @@ class Outcome:
 
 
 def strict_json(value: Any) -> Any:
-    """The same value in Python's own types, with None for what is not finite."""
+    """Return the same value in Python's own types, with None for what is not finite."""
     if isinstance(value, dict):
         return {str(key): strict_json(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
@@ -159,9 +160,10 @@ def strict_json(value: Any) -> Any:
 
 
 def pareto_front(gains: np.ndarray) -> np.ndarray:
-    """Which rows of (configurations, objectives) no other row beats on every objective. Higher is better."""
+    """Mark the rows of (configurations, objectives) that no other row beats on every objective. Higher is better."""
     front: list[int] = []
     for row in np.lexsort(-gains.T[::-1]):  # a row can only be beaten by one that sorts before it
-        if not ((gains[front] >= gains[row]).all(1) & (gains[front] > gains[row]).any(1)).any():
+        beats_row = (gains[front] >= gains[row]).all(1) & (gains[front] > gains[row]).any(1)
+        if not beats_row.any():
             front.append(row)
     return np.isin(np.arange(len(gains)), front)

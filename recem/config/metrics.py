@@ -24,7 +24,7 @@ _OFTEN_NEGATED |= {"mse", "rmse", "mae", "mape", "nll"}
 
 
 class DefaultMargin(float):
-    """Tells the default from the same number, typed by a user."""
+    """A type that tells the default margin from the same number, typed by a user."""
 
 
 DEFAULT_MARGIN: float = DefaultMargin(0.005)
@@ -66,11 +66,10 @@ class Metric:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise InputError(f"A metric's name is text; got {self.name!r}.")
-        if self.minimize not in (None, True, False):
-            raise InputError(f"{self.name}: minimize is True or False; got {self.minimize!r}.")
+        for option, value in (("minimize", self.minimize), ("log", self.log)):
+            if value not in (None, True, False):
+                raise InputError(f"{self.name}: {option} is True or False; got {value!r}.")
         check_margin(self.margin)
-        if self.log not in (None, True, False):
-            raise InputError(f"{self.name}: log is True or False; got {self.log!r}.")
         if self.samples is not None and not (isinstance(self.samples, int) and self.samples > 0):
             raise InputError(f"{self.name}: samples is a whole number from 1; got {self.samples!r}.")
         is_number = isinstance(self.undefined, int | float) and math.isfinite(self.undefined)
@@ -96,7 +95,8 @@ class Margins:
         if isinstance(given, Mapping):
             by_metric: dict[str, Any] = dict(given)
         elif isinstance(given, list | tuple):
-            by_metric = {name.strip(): _number(text) for name, _, text in (str(one).rpartition("=") for one in given)}
+            parts = [str(text).rpartition("=") for text in given]
+            by_metric = {name.strip(): _number(number) for name, _, number in parts}
         else:
             by_metric = {"": given}
         for margin in by_metric.values():
@@ -117,7 +117,7 @@ def _number(text: str) -> float:
 
 
 def sign(metric: Metric) -> int:
-    """1 if higher is better, and -1 if lower is. Times a value, it gives a score on which higher is better."""
+    """Return 1 if higher is better, and -1 if lower is. Times a value, it gives a score on which higher is better."""
     minimize = lower_is_better(metric)
     if minimize is None:
         raise InputError(
@@ -128,30 +128,30 @@ def sign(metric: Metric) -> int:
 
 
 def lower_is_better(metric: Metric) -> bool | None:
-    """As declared, or as the name says. None if it is unclear."""
+    """Tell whether lower is better, as declared or as the name says. Return None if that is unclear."""
     if metric.minimize is not None:
         return metric.minimize
-    own = set(words(metric.name))
-    lower = bool(own & _LOWER)
-    higher = bool(own & _HIGHER) or ("score" in own and not lower)
+    in_name = set(words(metric.name))
+    lower = bool(in_name & _LOWER)
+    higher = bool(in_name & _HIGHER) or ("score" in in_name and not lower)
     if lower == higher:
         return None
     # "Negative" may turn a metric round, as in scikit-learn's neg_log_loss, or name a class, as in f1_negative.
     rest = list(dropwhile(lambda word: word not in NEGATIONS, words(metric.name)))
     if not set(rest) & (_LOWER | _HIGHER | {"score"}) or rest[1:2] == ["class"]:
         return lower
-    return not lower if set(rest) & _OFTEN_NEGATED and not own & _FRACTIONS else None
+    return not lower if set(rest) & _OFTEN_NEGATED and not in_name & _FRACTIONS else None
 
 
 def counted_as(metric: Metric, value: float | None) -> float:
-    """A complete trial's value, or what stands in for an undefined one. NaN if nothing does."""
+    """Return a complete trial's value, or what stands in for an undefined one, or NaN if nothing does."""
     if value is not None and math.isfinite(value):
         return value
     return math.nan if isinstance(metric.undefined, str) else float(metric.undefined)
 
 
 def monitored(logged: Collection[str], objective: Metric) -> tuple[str | None, int]:
-    """Which of a function's reported values shows how a trial is doing, and its ``sign``.
+    """Return the name of the reported value that shows how a trial is doing, and its ``sign``.
 
     That is the objective, under any spelling. Failing that it is a validation metric, and then any other.
     """
@@ -160,10 +160,10 @@ def monitored(logged: Collection[str], objective: Metric) -> tuple[str | None, i
         for name in logged:
             if set(words(name)) == spelling:
                 return name, sign(objective)
-    clear = [name for name in logged if lower_is_better(Metric(name)) is not None and not is_on_test(name)]
-    clear = [name for name in clear if not set(words(name)) & _RESOURCES]
-    on_validation = [name for name in clear if set(words(name)) & set(_VALIDATION)]
-    for name in on_validation + clear:
+    directed = [name for name in logged if lower_is_better(Metric(name)) is not None and not is_on_test(name)]
+    usable = [name for name in directed if not set(words(name)) & _RESOURCES]
+    on_validation = [name for name in usable if set(words(name)) & set(_VALIDATION)]
+    for name in on_validation + usable:
         return name, sign(Metric(name))
     return None, 1
 
@@ -173,15 +173,15 @@ def named_like_a_fraction(name: str) -> bool:
 
 
 def is_on_test(name: str) -> bool:
-    """``test.accuracy``, and also ``test_accuracy`` or ``eval/accuracy_test``."""
-    own = words(name)
-    return "test" in own and own[0] not in _VALIDATION
+    """Tell whether a metric is on test data, as ``test.accuracy``, ``test_accuracy`` and ``eval/accuracy_test`` are."""
+    in_name = words(name)
+    return "test" in in_name and in_name[0] not in _VALIDATION
 
 
 def on_test(name: str) -> str:
-    """The name of a validation metric's test twin."""
-    twin, found = re.subn(rf"(?<![^\W_])({'|'.join(_VALIDATION)})(?![^\W_])", "test", name, count=1)
-    return twin if found else f"test.{name}"
+    """Return the name of a validation metric's test twin."""
+    twin, replaced = re.subn(rf"(?<![^\W_])({'|'.join(_VALIDATION)})(?![^\W_])", "test", name, count=1)
+    return twin if replaced else f"test.{name}"
 
 
 def check_margin(margin: float | None) -> None:

@@ -57,7 +57,7 @@ class RunKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class RunOptions:
-    """A field that is None leaves the choice to the stored study, or to the declaration."""
+    """The options of one run. A field that is None leaves the choice to the stored study, or to the declaration."""
 
     command: list[str]
     """How the study was started, without flags. Empty if it was started from Python."""
@@ -92,7 +92,7 @@ class RunOptions:
     callbacks: list[Any] = field(default_factory=list)
     """Tune's logger callbacks."""
     started: float = field(default_factory=time.monotonic)
-    """A time budget runs from here."""
+    """The monotonic time at which the run began. A time budget runs from here."""
 
     @property
     def in_process(self) -> bool:

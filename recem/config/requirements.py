@@ -18,7 +18,7 @@ _NONE = "none"
 class Requirement:
     metric: str
     sign: int
-    """1 for "at least", and -1 for "at most"."""
+    """The direction: 1 for "at least", and -1 for "at most"."""
     bound: float
     relative: bool
     """Whether the bound is added to the defaults' value."""
@@ -37,7 +37,7 @@ class Requirement:
         return Requirement(parts[1], 1 if parts[2] == ">" else -1, number, bool(bound["relative"]))
 
     def slack(self, value: Any, of_defaults: float) -> Any:
-        """How far a value, or each of an array, is inside the bound. It is negative outside."""
+        """Return how far a value, or each of an array, is inside the bound. It is negative outside."""
         limit = self.bound + (of_defaults if self.relative else 0)
         return self.sign * (value - limit) + _ROUNDING
 
@@ -54,12 +54,12 @@ def checked_requirements(given: str | Sequence[str]) -> list[str]:
 
 
 def overlaid(standing: Iterable[str], flags: Sequence[str]) -> list[str]:
-    """A flag replaces a requirement of the same form on the same metric, and ``none`` drops all before it."""
-    found: dict[tuple[str, int, bool], str] = {}
+    """Lay flags over requirements. One replaces that of its form on its metric, and ``none`` drops all before it."""
+    by_form: dict[tuple[str, int, bool], str] = {}
     for text in (*standing, *flags):
         if text == _NONE:
-            found.clear()
-            continue
-        requirement = Requirement.parse(text)
-        found[requirement.metric, requirement.sign, requirement.relative] = text
-    return list(found.values())
+            by_form.clear()
+        else:
+            requirement = Requirement.parse(text)
+            by_form[requirement.metric, requirement.sign, requirement.relative] = text
+    return list(by_form.values())

@@ -14,9 +14,9 @@ Values = Mapping[str, Value]
 Point = dict[str, Value]
 """The values of some settings, by their names."""
 MOST_SETTINGS = 60
-"""That one study may search, and one analysis may take."""
+"""The most settings that one study may search, and one analysis may take."""
 LARGEST_GRID = 256
-"""The cells of a space that is treated as a grid, all of which can be tried."""
+"""The most cells of a space that is treated as a grid, all of which can be tried."""
 
 
 @dataclass(frozen=True)
@@ -41,16 +41,17 @@ class Uniform:
             raise InputError(f"The range {self.low}..{self.high} must rise between two finite numbers.")
 
     def at(self, unit: float) -> Value:
-        """The value at ``unit``, from 0 to 1."""
+        """Return the value at ``unit``, from 0 to 1."""
         # An integer owns the half step on either side of it, so that the ends are as likely as the rest.
         pad = 0.5 if self.whole else 0.0
         return self.rounded(self._between(self.low - pad, self.high + pad, unit))
 
     def rounded(self, value: float) -> float:
-        """To four digits, or more in a narrow range, so that a command with the exact value stays readable."""
+        """Round to four digits, or more in a narrow range, so that a command with the exact value stays readable."""
         narrowness = max(abs(self.low), abs(self.high)) / (self.high - self.low)
         digits = 4 + max(int(math.log10(narrowness)), 0)
-        return min(max(round(value) if self.whole else float(f"{value:.{digits}g}"), self.low), self.high)
+        nearest = round(value) if self.whole else float(f"{value:.{digits}g}")
+        return min(max(nearest, self.low), self.high)
 
     @property
     def whole(self) -> bool:
@@ -122,7 +123,7 @@ def checked_range(name: str, span: object) -> Range:
 
 
 def corners(span: Range) -> tuple[Value, ...]:
-    """The values that, if allowed, make the whole range allowed."""
+    """Return the values that, if allowed, make the whole range allowed."""
     return span.values if isinstance(span, Choice) else (span.low, span.high)
 
 
@@ -137,7 +138,7 @@ def holds(span: Range, value: Any) -> bool:
 
 
 def searched_point(row: Mapping[str, Any], space: Mapping[str, Range]) -> Point:
-    """A row's searched settings, less the inactive ones. pandas reads integers among nulls as floats."""
+    """Return a row's searched settings, less the inactive ones. pandas reads integers among nulls as floats."""
     point = {}
     for name, span in space.items():
         if (value := row.get(name)) is not None and value == value:
@@ -147,12 +148,12 @@ def searched_point(row: Mapping[str, Any], space: Mapping[str, Range]) -> Point:
 
 
 def spell(value: Value) -> str:
-    """A value as ``--set`` reads it."""
+    """Write a value as ``--set`` reads it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def parse_assignments(texts: Iterable[str], flag: str = "--set") -> dict[str, str]:
-    """``KEY=VALUE`` pairs. Of two for one key, the later holds."""
+    """Parse ``KEY=VALUE`` pairs. Of two for one key, the later holds."""
     pairs = {}
     for text in texts:
         key, equals, value = text.partition("=")
@@ -163,7 +164,7 @@ def parse_assignments(texts: Iterable[str], flag: str = "--set") -> dict[str, st
 
 
 def parse_range(text: str) -> Range:
-    """``LOW..HIGH``, ``log:LOW..HIGH`` or ``A,B,C``."""
+    """Parse ``LOW..HIGH``, ``log:LOW..HIGH`` or ``A,B,C``."""
     log = text.lower().startswith("log:")
     if "," in text and not log and not re.search(r"\.\.(?![/\\])", text):  # a folder's name may have ../
         values = [value.strip() for value in text.split(",")]

@@ -8,22 +8,17 @@ from recem.errors import InputError
 _LARGEST = 2**63 - 1
 
 
-def check_storable(value: object, what: str) -> None:
-    if problem := storage_problem(value):
-        raise InputError(f"{ascii(what)[1:-1]}: {problem}")
-
-
 def check_all_storable(value: object, what: str) -> None:
-    """The same for each key and value, at any depth."""
+    """Refuse a value that the store could not hold, or any such key or value within it. ``what`` is for the message."""
     if isinstance(value, Mapping):
         for key, inner in value.items():
-            check_storable(key, what)
+            check_all_storable(key, what)
             check_all_storable(inner, str(key))
     elif isinstance(value, list | tuple):
         for inner in value:
             check_all_storable(inner, what)
-    else:
-        check_storable(value, what)
+    elif problem := storage_problem(value):
+        raise InputError(f"{ascii(what)[1:-1]}: {problem}")
 
 
 def storage_problem(value: object) -> str | None:

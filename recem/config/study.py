@@ -75,7 +75,7 @@ class StudySpec:
         for label in self.compare:
             if label == DEFAULTS_LABEL or re.fullmatch(r"finalist \d+", label):
                 raise InputError(f"The label {label!r} is taken by the search's own configurations.")
-        labels = [*self.compare, DEFAULTS_LABEL] if not is_comparison(self) else list(self.compare)
+        labels = list(self.compare) if is_comparison(self) else [*self.compare, DEFAULTS_LABEL]
         for claim in self.claims:
             if missing := {claim.better, claim.worse} - set(labels):
                 raise unknown("configuration in a claim", missing.pop(), labels)
@@ -85,12 +85,12 @@ class StudySpec:
 
 
 def is_comparison(study: StudySpec) -> bool:
-    """Whether the compared configurations are the whole study, and not listed beside a search."""
+    """Tell whether the compared configurations are the whole study, and not listed beside a search."""
     return bool(study.compare) and not (study.explore or study.optimize)
 
 
 def set_by_all(study: StudySpec, name: str) -> bool:
-    """Whether every compared configuration gives this setting a value."""
+    """Tell whether every compared configuration gives this setting a value."""
     return bool(study.compare) and all(name in values for values in study.compare.values())
 
 

@@ -16,7 +16,7 @@ class FunctionDeclaration(Declaration):
     """For each column, the texts that stand for a Python literal, such as None or a tuple."""
 
     def as_given(self, point: Point) -> dict[str, Any]:
-        """A value that is no literal, such as a class, stays its text."""
+        """Return stored settings under the user's names and values. What is no literal, like a class, stays text."""
         return {
             self.names[column]: ast.literal_eval(str(value)) if value in self.literals.get(column, ()) else value
             for column, value in point.items()

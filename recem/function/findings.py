@@ -20,7 +20,7 @@ class FunctionFindings(Findings):
     )
 
     def watched_metrics(self) -> list[str]:
-        """Those that the study declares or shows come first. One whose direction is unclear is not analysed."""
+        """Return the other metrics to analyse: those declared or shown, or else a few. Each needs a clear direction."""
         named = [*(metric.name for metric in self.study.metrics), *self.study.show]
         returned = [name for name in self.metric_columns if name not in self.study.objectives and not is_on_test(name)]
         usable = [name for name in returned if lower_is_better(self.study.metric(name)) is not None]

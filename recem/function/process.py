@@ -35,7 +35,7 @@ def isolated(threads: int) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int, device: str) -> Iterator[Callable[[], bool]]:
-    """Start the global generators from ``seed``. Gives a test of whether anything may have been drawn from them."""
+    """Start the global generators from ``seed``. Yield a test of whether anything may have been drawn from them."""
     first_states: dict[Callable[[], object], object] = {}
 
     def watch(state: Callable[[], object]) -> None:
@@ -60,5 +60,5 @@ def seeded(seed: int, device: str) -> Iterator[Callable[[], bool]]:
 
 
 def _python_and_numpy_states() -> tuple:
-    _, words, *place = np.random.get_state()
-    return random.getstate(), np.asarray(words).tobytes(), place
+    _, words, *position = np.random.get_state()
+    return random.getstate(), np.asarray(words).tobytes(), position

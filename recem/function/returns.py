@@ -23,7 +23,7 @@ def metric_column(name: str, taken: Collection[str]) -> str:
 
 
 def measured(returned: Mapping[Any, Any], final: bool, taken: Collection[str]) -> Outcome:
-    """A metric that comes as one score per sample is their mean. A confirm trial keeps the scores too."""
+    """Read what a function returned. Scores per sample become their mean, and a confirm trial keeps them too."""
     by_sample = {name: scores for name, value in returned.items() if (scores := _scores(name, value)) is not None}
     means = {name: scores.mean() for name, scores in by_sample.items()}
     outcome = Outcome(metrics=numbers_in({**returned, **means}, "The train function returned", final, taken))
@@ -36,7 +36,7 @@ def measured(returned: Mapping[Any, Any], final: bool, taken: Collection[str]) -
 
 
 def _scores(name: str, value: Any) -> np.ndarray | None:
-    """(N,), or None if the value is no sequence of several."""
+    """Return a metric's scores per sample, of shape (N,), or None if the value is no sequence of several."""
     if _is_tensor(value):
         value = value.detach().cpu().double().numpy()
     if not isinstance(value, list | tuple) and math.prod(getattr(value, "shape", ())) == 1:
@@ -55,7 +55,7 @@ def _scores(name: str, value: Any) -> np.ndarray | None:
 
 
 def numbers_in(values: Mapping[Any, Any], source: str, final: bool, taken: Collection[str]) -> dict[str, float]:
-    """By column. Outside confirm, nothing about the test data is kept."""
+    """Return the values as numbers, by column. Outside confirm, nothing about the test data is kept."""
     numbers = {}
     for name, value in values.items():
         if not isinstance(name, str) or not name.strip():
@@ -70,7 +70,7 @@ def numbers_in(values: Mapping[Any, Any], source: str, final: bool, taken: Colle
 
 
 def _number(value: Any, what: str) -> float:
-    """NaN for what is undefined or infinite."""
+    """Return a value as a float, and NaN for one that is undefined or infinite."""
     if (_is_tensor(value) or isinstance(value, np.ndarray)) and math.prod(value.shape) == 1:
         value = value.item()
     if value is None:

@@ -27,7 +27,7 @@ _MOST_ITEMS = 200
 
 
 @dataclass(frozen=True)
-class _Watch:
+class _ProcessWatch:
     """What a process keeps from its first trial on."""
 
     roots: dict[str, Any]
@@ -43,7 +43,7 @@ class FunctionRunner:
     objectives: list[Metric]
     provenance: Provenance
     surroundings: Surroundings
-    _watch: _Watch | None = None
+    _watch: _ProcessWatch | None = None
 
     def run(self, spec: TrialSpec, inputs: None, context: TrialContext) -> Outcome:
         context.on_report(Report(FUNCTION_STAGE))
@@ -58,8 +58,8 @@ class FunctionRunner:
             return Outcome("failed", str(error), refusal=str(error), facts=facts)
         return outcome
 
-    def _attempt(self, spec: TrialSpec, context: TrialContext, watch: _Watch) -> Outcome | None:
-        """None if the trial has changed what was taken for a cache. That is dropped for good, and it runs again."""
+    def _attempt(self, spec: TrialSpec, context: TrialContext, watch: _ProcessWatch) -> Outcome | None:
+        """Run a trial, or return None if it changed a supposed cache. That is dropped for good, and it runs again."""
         started = time.monotonic()
         values = spec.configuration.values
         trial = Trial(spec, context, self.objectives[0])
@@ -85,7 +85,7 @@ class FunctionRunner:
         outcome.reads = watch.recorder.readings()
         return outcome
 
-    def _start_watching(self, context: TrialContext) -> _Watch:
+    def _start_watching(self, context: TrialContext) -> _ProcessWatch:
         roots = {TRAIN: self.train}
         declared = {setting.name: setting.declared for setting in self.settings}
         recorder = Recorder(self.surroundings)
@@ -96,11 +96,11 @@ class FunctionRunner:
         texts = [*(text for _, text in named), *_texts_in(declared)]
         recorder.add_texts(dict.fromkeys(texts), dict.fromkeys(variables.literals()))
         secrets = [*secrets_in(declared), *(secret for name, text in named for secret in secrets_in(text, name))]
-        return _Watch(roots, StateGuard(variables), recorder, secrets)
+        return _ProcessWatch(roots, StateGuard(variables), recorder, secrets)
 
 
 def _texts_in(value: object) -> list[str]:
-    """The texts and paths in a setting, at any depth."""
+    """Return the texts and paths in a setting, at any depth."""
     if isinstance(value, dict):
         return _texts_in(list(value.values()))
     if isinstance(value, list | tuple):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from recem.config.space import Choice, Range, Value, corners, spell, with_corners
+from recem.config.space import Range, Uniform, Value, corners, spell, with_corners
 from recem.errors import InputError
 from recem.files.credentials import without_credentials
 from recem.store.schemas import COLUMN_TYPES, TRIAL_FACTS
@@ -23,7 +23,7 @@ _LONGEST_TEXT = 200
 
 
 class Setting:
-    """Translates between what the function is given, and what is stored.
+    """One setting, which translates between what the function is given, and what is stored.
 
     ``values`` are all that the study names for it: its default, its range's ends or choices, and compared ones.
     """
@@ -34,12 +34,12 @@ class Setting:
         self.name = name
         self.column = f"config.{name}" if name in RESERVED else name
         values = list(values)
-        self._continuous = span is not None and not isinstance(span, Choice)
+        self._continuous = isinstance(span, Uniform)
         self.kind = self._kind_of([_native(value) for value in values], span)
         self._originals: dict[Value, Any] = {}
         for value in values:
             self._add(value)
-        if span is not None and self._continuous:  # the search comes to the ends as it does to any other value
+        if isinstance(span, Uniform):  # the search comes to the ends as it does to any other value
             self._originals |= {self.stored(end): self.kind(end) for end in corners(span)}
 
     def _add(self, value: Any) -> None:
@@ -54,7 +54,7 @@ class Setting:
             )
 
     def _kind_of(self, values: list[Any], span: Range | None) -> type:
-        if span is not None and self._continuous:
+        if isinstance(span, Uniform):
             numbers = [value for value in values if _is_number(value)]
             # Nobody means only the two ends by a range from 0 to 1.
             is_whole = all(isinstance(value, int) for value in numbers) and corners(span) != (0, 1)
@@ -95,18 +95,18 @@ class Setting:
         return with_corners(span, [self.stored(value) for value in corners(span)])
 
     def fits_column(self, stored: Value) -> bool:
-        """Not so a default of None beside a range of numbers. Its cell stays empty."""
+        """Tell whether a value has its column's type. A None beside a range of numbers has not, and is left empty."""
         return isinstance(stored, self.kind)
 
     def given(self, stored: Value) -> Any:
-        """The value as the user wrote it. It is the study's own, so a trial gets a copy."""
+        """Return the value as the user wrote it. It is the study's own, so a trial gets a copy."""
         if self._continuous and stored not in self._originals and not isinstance(stored, str):
             return self.kind(stored)
         return self._originals.get(stored, stored)
 
 
 def own_copy(value: Any) -> Any:
-    """A deep copy. A mapped file stays on its disk, and what cannot be copied, such as a connection, is shared."""
+    """Return a deep copy. A mapped file stays on its disk, and what cannot be copied, like a connection, is shared."""
     if type(value) in (list, tuple):
         return type(value)(map(own_copy, value))
     if type(value) is dict:
@@ -117,12 +117,12 @@ def own_copy(value: Any) -> Any:
 
 
 def taken_columns(settings: Iterable[Setting]) -> set[str]:
-    """The names that a metric's column cannot have."""
+    """Return the names that a metric's column cannot have."""
     return RESERVED | {setting.column for setting in settings}
 
 
 def read_text(name: str, text: Any, declared: list[Any]) -> Any:
-    """What ``--set`` or ``--vary`` means by a text, going by the values that the study declares for the setting."""
+    """Return what ``--set`` or ``--vary`` means by a text, going by the values that the study declares for it."""
     if not isinstance(text, str):
         return text
     for value in map(_native, declared):

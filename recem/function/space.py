@@ -14,12 +14,14 @@ from recem.workloads.description import check_assignments
 
 
 class FunctionSpace:
-    """Its dicts are by the function's own names, and hold the function's own values."""
+    """A function's settings under the flags. Its dicts are by the function's own names, and hold its own values."""
 
     def __init__(self, study: StudySpec, options: RunOptions, tune_each: bool) -> None:
         declared = _declared_values(study)
-        self.assigned = {name: read_text(name, text, _require(declared, name)) for name, text in options.fixed.items()}
-        self.varied = {name: _read_range(name, span, _require(declared, name)) for name, span in options.vary.items()}
+        self.assigned = {
+            name: read_text(name, text, _values_of(declared, name)) for name, text in options.fixed.items()
+        }
+        self.varied = {name: _read_range(name, span, _values_of(declared, name)) for name, span in options.vary.items()}
         self.searched = {name: span for name, span in study.space.items() if name not in self.assigned} | self.varied
         self.defaults = {**study.defaults, **study.fixed, **self.assigned}
         if tune_each:  # it has no trial of the defaults, so a setting that each configuration gives needs none
@@ -43,18 +45,18 @@ class FunctionSpace:
             raise InputError(f"A study searches at most {MOST_SETTINGS} settings; this one has {len(self.searched)}.")
 
     def stored(self, values: Mapping[str, Any]) -> Point:
-        """By column."""
+        """Return the function's values as they are stored, by column."""
         return {self.settings[name].column: self.settings[name].stored(value) for name, value in values.items()}
 
     def stored_ranges(self) -> dict[str, Range]:
-        """By column."""
+        """Return the searched ranges as they are stored, by column."""
         return {
             self.settings[name].column: self.settings[name].stored_range(span) for name, span in self.searched.items()
         }
 
 
 def _declared_values(study: StudySpec) -> dict[str, list[Any]]:
-    """Every value that the study names, by setting."""
+    """Return every value that the study names, by setting."""
     declared: dict[str, list[Any]] = {}
     for values in (study.defaults, study.fixed, *study.compare.values()):
         for name, value in values.items():
@@ -64,14 +66,14 @@ def _declared_values(study: StudySpec) -> dict[str, list[Any]]:
     return declared
 
 
-def _require(declared: dict[str, list[Any]], name: str) -> list[Any]:
+def _values_of(declared: dict[str, list[Any]], name: str) -> list[Any]:
     if name not in declared:
         raise unknown("setting", name, declared)
     return declared[name]
 
 
 def _read_range(name: str, span: Range, declared: list[Any]) -> Range:
-    """A range from the command line has texts for its choices, and floats for its ends."""
+    """Give a range the declared values' types. From the command line, its choices are texts and its ends floats."""
     if isinstance(span, Choice):
         return Choice(*(read_text(name, value, declared) for value in span.values))
     numbers = [value for value in declared if type(value) in (int, float)]

@@ -24,7 +24,7 @@ _MOST_REPORTS = 1_000_000
 
 
 class _Pruned(BaseException):
-    """It is no ``Exception``, so that the function's own ``except Exception`` lets it through."""
+    """Ends a pruned trial. It is no ``Exception``, so that the function's ``except Exception`` lets it through."""
 
 
 class Trial:
@@ -87,10 +87,13 @@ class Trial:
 def outcome_of(
     call: Callable[[], Any], trial: Trial, objectives: list[Metric], taken: Collection[str], secrets: Iterable[str]
 ) -> Outcome:
-    """``taken`` are the names that a metric's column cannot have, and ``secrets`` must stay out of an error's text."""
+    """Call the function, and turn what it returns or raises into an outcome.
+
+    ``taken`` are the names that a metric's column cannot have, and ``secrets`` must stay out of an error's text.
+    """
     try:
         returned = call()
-        outcome = Outcome("pruned") if trial._pruned else _judge(returned, trial, objectives, taken)
+        outcome = Outcome("pruned") if trial._pruned else _checked_outcome(returned, trial, objectives, taken)
     except _Pruned:
         outcome = Outcome("pruned")
     except Misuse as error:
@@ -105,7 +108,7 @@ def outcome_of(
     return outcome
 
 
-def _judge(returned: Any, trial: Trial, objectives: list[Metric], taken: Collection[str]) -> Outcome:
+def _checked_outcome(returned: Any, trial: Trial, objectives: list[Metric], taken: Collection[str]) -> Outcome:
     example = f"{{{objectives[0].name!r}: 0.93}}"
     if isinstance(returned, float) and math.isnan(returned):
         return Outcome("diverged", "the function returned NaN")
@@ -114,8 +117,8 @@ def _judge(returned: Any, trial: Trial, objectives: list[Metric], taken: Collect
     outcome = measured(returned, trial.final, taken)
     for objective in objectives:
         if objective.name not in outcome.metrics:
-            found = some([repr(name) for name in returned]) or "nothing"
-            raise Misuse(f"The train function must return the objective {objective.name!r}; it returned {found}.")
+            names = some([repr(name) for name in returned]) or "nothing"
+            raise Misuse(f"The train function must return the objective {objective.name!r}; it returned {names}.")
         if math.isnan(counted_as(objective, outcome.metrics[objective.name])):
             return Outcome("diverged", f"{objective.name} is not finite")
     if not math.isfinite(trial._monitor):

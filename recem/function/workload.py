@@ -9,7 +9,7 @@ from typing import Any, get_args
 from recem.config.metrics import Metric, Stage, sign
 from recem.config.options import RunOptions
 from recem.config.requirements import Requirement
-from recem.config.space import Choice, Point, to_json
+from recem.config.space import Point, Uniform, to_json
 from recem.config.study import StudySpec, is_comparison, names_an_objective
 from recem.errors import InputError, some
 from recem.function.declaration import FunctionDeclaration
@@ -48,7 +48,7 @@ class FunctionWorkload(Workload[FunctionDeclaration]):
         self.asked = self._describe(study, options, space, tune_each)
         for name in (*self.asked.objectives, *(claim["metric"] for claim in self.asked.claims)):
             sign(self.asked.metric(name))  # refuses an unclear direction
-        if whole := [name for name, span in self.asked.ranges.items() if not isinstance(span, Choice) and span.whole]:
+        if whole := [name for name, span in self.asked.ranges.items() if isinstance(span, Uniform) and span.whole]:
             notify(f"Searched in whole numbers, since the range and the default are integers: {some(whole)}.")
 
     def _describe(
@@ -62,7 +62,7 @@ class FunctionWorkload(Workload[FunctionDeclaration]):
         varied = {name: settings[name].stored_range(span) for name, span in space.varied.items()}
         fields = common_fields(study, options, tune_each)
         requirements = map(Requirement.parse, fields["require"])
-        fields["require"] = [str(replace(one, metric=self._metric_column(one.metric))) for one in requirements]
+        fields["require"] = [str(replace(rule, metric=self._metric_column(rule.metric))) for rule in requirements]
         fields["show"] = [self._metric_column(name) for name in study.show]
         fields["claims"] = [claim | {"metric": self._metric_column(claim["metric"])} for claim in fields["claims"]]
         return FunctionDeclaration(
@@ -95,7 +95,11 @@ class FunctionWorkload(Workload[FunctionDeclaration]):
         return Configuration(values, {column: values[column] for column in columns})
 
     def as_given(self, point: Point) -> dict[str, Any]:
-        return {name: s.given(point[s.column]) for name, s in self._settings.items() if s.column in point}
+        return {
+            name: setting.given(point[setting.column])
+            for name, setting in self._settings.items()
+            if setting.column in point
+        }
 
     def check(self, known: Sequence[Configuration]) -> Needs:
         asks_for_device = any("device" in names_in(function.__code__) for function in self.code.functions)

@@ -30,7 +30,7 @@ def objective_names(study: StudySpec, options: RunOptions) -> list[str]:
 
 
 def declared_metrics(study: StudySpec, options: RunOptions) -> list[Metric]:
-    """Of two with one name, the earlier holds."""
+    """Return the metrics that the flags and the study declare. Of two with one name, the earlier holds."""
     given = [*options.objectives, *declared_objectives(study), *study.metrics]
     return [metric for metric in given if isinstance(metric, Metric)]
 
@@ -43,7 +43,7 @@ def common_fields(study: StudySpec, options: RunOptions, tune_each: bool) -> dic
     counts = declared_counts(study, tune_each)
     declared_margin = None if isinstance(study.margin, DefaultMargin) else study.margin
     margin = options.margins.general or declared_margin
-    require = overlaid([], checked_requirements(study.require))
+    declared_require = overlaid([], checked_requirements(study.require))
     return {
         "name": study.name,
         "question": study.question,
@@ -56,12 +56,12 @@ def common_fields(study: StudySpec, options: RunOptions, tune_each: bool) -> dic
         "prune": _prunes(study, options),
         "seed": int(options.seed or 0),
         "require": requirements(study, options),
-        "in_file": dict(counts) | {"margin": declared_margin, "prune": study.prune, "require": require},
+        "in_file": dict(counts) | {"margin": declared_margin, "prune": study.prune, "require": declared_require},
     }
 
 
 def flags(options: RunOptions, fixed: Mapping[str, Any], vary: Mapping[str, Range]) -> list[str]:
-    """What another run must be given to find the same study. ``fixed`` and ``vary`` are the options' own."""
+    """Return the flags with which another run finds the same study. ``fixed`` and ``vary`` come from the options."""
     return [
         *repeated("--preset", [options.preset] if options.preset else []),
         *repeated("--set", [f"{name}={spell(value)}" for name, value in fixed.items()]),

@@ -17,7 +17,7 @@ class Provenance:
     packages: list[str]
 
     def facts(self) -> dict[str, str]:
-        """The versions are those of the process that asks, which is the one that ran the trial."""
+        """Return the row's ``code`` and ``versions``. The versions are those of this process, which ran the trial."""
         return {"code": self.code, "versions": versions_text(self.packages)}
 
 

@@ -13,12 +13,12 @@ from recem.store.declaration import Declaration
 
 @dataclass(frozen=True)
 class WorkloadKind:
-    """It can be imported without torch, since reports need it. Only ``workload`` may load what training needs."""
+    """The parts of a kind of workload. Reports import it without torch, so only ``workload`` may load that."""
 
     declaration: type[Declaration]
-    """The default of its ``workload`` field is the kind's name."""
+    """The class of its declarations. The default of their ``workload`` field is the kind's name."""
     workload: Callable[[Request], Workload]
     findings: type[Findings] = Findings
-    """It also gives the report its labels and its commands."""
+    """The class of its findings, which also give the report its labels and its commands."""
     sections: type[OwnSections] = OwnSections
     default_out: Callable[[StudySpec, RunOptions], str] = lambda study, options: f"runs/{study.name}"
