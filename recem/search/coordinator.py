@@ -35,14 +35,14 @@ class Coordinator:
     heartbeat: Heartbeat
     watcher: Watcher
     allow_change: bool = False
-    """To what the function reads."""
+    """Whether the study goes on after a change to what the function reads."""
 
     def __post_init__(self) -> None:
         self._choices = Choices(self.store, self.plan, self.sampler, self.watcher.notify)
         self._requirements = self.store.study.requirements
         self._has_ended = False
-        self._said: set[str] = set()
-        self._told = 0
+        self._shown_notes: set[str] = set()
+        self._stored_trials = 0  # in this run, like the next two
         self._from_cache = 0
         self._configurations: set[str] = set()
 
@@ -61,7 +61,7 @@ class Coordinator:
         self.heartbeat.slots = count
 
     def ask(self) -> TrialSpec | None:
-        """The next trial, or None if there is none or it depends on trials still running."""
+        """Return the next trial, or None if there is none or it depends on trials still running."""
         self.plan.make_room_for(self.slots)
         if self._has_ended or not self.controller.adjust(self.slots):
             return None
@@ -82,9 +82,10 @@ class Coordinator:
             raise InputError(outcome.refusal)
         if record_inputs(self.store.manifest, outcome.reads, self.allow_change):
             self.store.save_study()
-        for note in (note for note in outcome.notes if note not in self._said):
-            self._said.add(note)
-            self.watcher.notify(note)
+        for note in outcome.notes:
+            if note not in self._shown_notes:
+                self._shown_notes.add(note)
+                self.watcher.notify(note)
         self._check_width(result)
         self._check_required(result)
         columns = _columns(result)
@@ -97,27 +98,30 @@ class Coordinator:
         self.journal.add(row)
         if self.controller.pace:
             self.controller.pace.add(row)
-        self._told += 1
+        self._stored_trials += 1
         self._configurations.add(result.spec.config_id)
         self._from_cache += row.used_cache
-        if self._told % _INDEX_EVERY == 0:
+        if self._stored_trials % _INDEX_EVERY == 0:
             self.store.index()
         self.watcher.progress(self.progress())
-        if self._told >= _HOPELESS_AFTER and len(self._configurations) > 1:  # one alone may just be a bad one
+        # One configuration alone may just be a bad one.
+        if self._stored_trials >= _HOPELESS_AFTER and len(self._configurations) > 1:
             self._stop_if_all_failed()
 
     def progress(self) -> Progress:
         return self.tally.summary(self.slots, self.heartbeat.running)
 
     def publish(self, running: list[RunningTrial]) -> None:
-        """What the running trials are doing, for the terminal and for ``recem status``."""
+        """Publish what the running trials are doing, for the terminal and for ``recem status``."""
         self.heartbeat.running = running
 
     def finish(self) -> None:
         self.store.save_study()
         self.store.index()
         if self._from_cache:
-            self.watcher.notify(f"{self._from_cache} of {self._told} trials took a trained stage from the cache.")
+            self.watcher.notify(
+                f"{self._from_cache} of {self._stored_trials} trials took a trained stage from the cache."
+            )
         self._stop_if_all_failed()
 
     def _check_width(self, result: TrialResult) -> None:
@@ -129,7 +133,7 @@ class Coordinator:
                 )
 
     def _check_required(self, result: TrialResult) -> None:
-        """A function's metrics are known only once it has run."""
+        """Refuse a requirement on an unknown metric. A function's metrics are known only once it has run."""
         metrics = result.outcome.metrics
         for requirement in self._requirements if result.outcome.status == "complete" else []:
             if requirement.metric not in metrics and requirement.metric not in self.store.manifest.columns:

@@ -12,7 +12,7 @@ from recem.search.planning.plan import Plan
 from recem.search.protocols import Executor, Watcher
 from recem.search.resolved import ResolvedStudy
 from recem.search.resume.inputs import forget_outputs
-from recem.search.resume.repair import Stored, repair
+from recem.search.resume.repair import StoredTrials, repair
 from recem.search.resume.warm_start import carry_over
 from recem.search.sampler import Sampler
 from recem.store.clock import Clock, seconds_spent
@@ -38,8 +38,9 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
         store = Store(folder, manifest)
         if start.resumes:
             store.save_subjects(workload.subjects)
-        mended = start.code_changed and not options.allow_code_change  # so no trial has succeeded yet
-        retry_failed = (options.retry_failed or mended) and not store.study.cannot_grow
+        # Unless it is allowed, a change to the code gets this far only if no trial has succeeded yet.
+        is_code_mended = start.code_changed and not options.allow_code_change
+        retry_failed = (options.retry_failed or is_code_mended) and not store.study.cannot_grow
         stored = repair(store, workload, retry_failed, watcher.notify)
         progress = Tally(manifest, stored.rows).summary(slots=1)
         if start.resumes:
@@ -58,8 +59,8 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
             store.save_study()
             store.save_subjects(workload.subjects)
             carried = store.history.carried
-            own = [row for row in stored.rows if row.trial_id not in carried]
-            pace = Pace(clock, own, workload.final_cost(store.study)) if clock else None
+            own_rows = [row for row in stored.rows if row.trial_id not in carried]
+            pace = Pace(clock, own_rows, workload.final_cost(store.study)) if clock else None
             if (origin := store.history.origin) and not origin.complete:
                 carry_over(store, origin, options, workload, watcher.notify)
                 stored = repair(store, workload, False, watcher.notify)
@@ -95,7 +96,7 @@ def _check_can_grow(store: Store) -> None:
 
 
 def _clock(store: Store, resolved: ResolvedStudy, heartbeat: Heartbeat) -> Clock | None:
-    """Only a time budget needs one."""
+    """Start the clock of a time budget, which is saved at each heartbeat. Return None without such a budget."""
     budget = store.study.budget
     if budget is None or not budget.seconds:
         return None
@@ -104,7 +105,7 @@ def _clock(store: Store, resolved: ResolvedStudy, heartbeat: Heartbeat) -> Clock
     return clock
 
 
-def _is_settled(manifest: Manifest, stored: Stored) -> bool:
+def _is_settled(manifest: Manifest, stored: StoredTrials) -> bool:
     """Tell whether a study that has all its trials has nothing to copy, repair or choose again."""
     is_copied = manifest.history.origin is None or manifest.history.origin.complete
     is_chosen = manifest.open_round is None or manifest.open_round.basis == search_basis(stored.rows)
@@ -113,7 +114,7 @@ def _is_settled(manifest: Manifest, stored: Stored) -> bool:
 
 @contextmanager
 def _noting_own_changes(store: Store, code: UserCode, heartbeat: Heartbeat) -> Iterator[None]:
-    """Trials fill the user's logs and caches, and write files. The next run must not take that for an edit."""
+    """Record what trials change, such as the user's logs, caches and files, so that no run takes it for an edit."""
     try:
         yield
     finally:

@@ -21,7 +21,7 @@ _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 class Journal:
     @quietly()
     def __init__(self, store: Store, rows: list[TrialRow]) -> None:
-        self.store = store
+        self.folder = store.folder
         self.objectives = [store.study.metric(name) for name in store.study.objectives]
         self.ranges = store.study.ranges
         self._scratch = tempfile.TemporaryDirectory(prefix="recem-")
@@ -39,7 +39,7 @@ class Journal:
 
     @quietly()
     def add(self, row: TrialRow) -> None:
-        """Optuna has no state for a diverged trial, so it is FAIL there, with ``status`` among its attributes."""
+        """Add a search trial. Optuna has no state for a diverged one, so that is FAIL, with a ``status`` attribute."""
         if row.phase == "confirm":
             return
         values = [counted_as(objective, row.values.get(objective.name)) for objective in self.objectives]
@@ -58,6 +58,6 @@ class Journal:
         self.study.add_trial(frozen)
 
     def close(self) -> None:
-        if not self.store.folder.local:
-            self.store.folder.write(JOURNAL, self.file.read_bytes())
+        if not self.folder.local:
+            self.folder.write(JOURNAL, self.file.read_bytes())
         self._scratch.cleanup()

@@ -82,16 +82,16 @@ class TrialContext:
     cache: Cache
     on_report: Callable[[Report], None]
     on_step: Callable[[], None] = lambda: None
-    """A sign of progress within an epoch. It must cost next to nothing."""
+    """The call that gives a sign of progress within an epoch. It must cost next to nothing."""
     copy_images: Callable[[str], Iterable[bytes]] = lambda key: ()
-    """The chunks of a file in the driver's image cache, or none."""
+    """The call that gives the chunks of a file in the driver's image cache, or none."""
 
 
 class TrialRunner(Protocol):
     """The part of a workload that travels to the workers."""
 
     def run(self, spec: TrialSpec, inputs: Any, context: TrialContext) -> Outcome:
-        """Errors and divergence end up in the outcome; they are not raised."""
+        """Run a trial. Errors and divergence end up in the outcome; they are not raised."""
 
 
 class Request(NamedTuple, Generic[D]):
@@ -100,9 +100,9 @@ class Request(NamedTuple, Generic[D]):
     study: StudySpec
     options: RunOptions
     stored: D | None
-    """The study in its folder, if that is of the same kind."""
+    """The study that is stored in its folder, if that is of the same kind."""
     out: Path | None
-    """That folder, if it is local."""
+    """The study's folder, if that is local."""
     notify: Notify
 
 

@@ -32,7 +32,7 @@ class ResolvedStudy:
     options: RunOptions
     folder: Folder
     workload: Workload
-    _inputs: dict[tuple, list[str]] = field(default_factory=dict)
+    _changed_by_record: dict[tuple, list[str]] = field(default_factory=dict)
 
     def find_store(self) -> Store | None:
         return Store.find(self.folder, type(self.workload.asked))
@@ -67,14 +67,14 @@ class ResolvedStudy:
         return Start(manifest, resumes=store is not None, code_changed=code_changed)
 
     def _changed_inputs(self, history: History) -> list[str]:
-        """A large folder takes seconds to go through, so that is done once for each record."""
+        """Return the changed inputs. A large folder takes seconds to go through, so that is done once per record."""
         record = tuple(history.reads.values())
-        if record not in self._inputs:
-            self._inputs[record] = changed_inputs(history)
-        return self._inputs[record]
+        if record not in self._changed_by_record:
+            self._changed_by_record[record] = changed_inputs(history)
+        return self._changed_by_record[record]
 
     def _is_false_start(self, store: Store) -> bool:
-        """A study that stopped before a trial could show its metrics has nothing to lose, and may need others."""
+        """Tell whether a study stopped before a trial showed its metrics. It loses nothing, and may need others."""
         is_same_kind = store.study.workload == self.workload.asked.workload
         return is_same_kind and not self.workload.declares_metrics and not self.folder.list("trials")
 

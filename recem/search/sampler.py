@@ -22,10 +22,10 @@ from recem.store.rows import TrialRow
 
 _LEAST_FOR_GP = 8
 _MOST_FOR_GP = 200
-"""Past this many trials, the Gaussian process sees the best and the latest."""
+"""The most trials that the Gaussian process sees. Past this many, it sees the best and the latest."""
 _MOST_RUNNING_FOR_GP = 30
 _MOST_SUGGESTIONS_BY_GP = 300
-"""Each takes a few tenths of a second, which a study of thousands of short trials would feel."""
+"""The most suggestions that it makes. Each takes tenths of a second, which thousands of short trials would feel."""
 _MOST_FOR_TPE = 400
 _TRIES_FOR_A_NEW_POINT = 12
 
@@ -47,12 +47,12 @@ class _Result:
     point: Point
     """Every searched setting."""
     scores: list[float]
-    """Higher is better, and NaN is no score."""
+    """A score for each objective. Higher is better, and NaN is no score."""
     required: dict[str, float]
 
 
 class Sampler:
-    """It never hears of confirm trials."""
+    """The source of the optimize phase's points. It never learns from confirm trials."""
 
     def __init__(self, study: Declaration, rows: list[TrialRow]) -> None:
         self.study = study
@@ -64,8 +64,7 @@ class Sampler:
         self._ordered = {name: values for name, span in self.ranges.items() if (values := _in_order(span))}
         self._distributions = {name: distribution(span) for name, span in self.ranges.items()}
         self._distributions |= {name: IntDistribution(0, len(values) - 1) for name, values in self._ordered.items()}
-        self.results: dict[str, _Result] = {}
-        """By trial."""
+        self.results: dict[str, _Result] = {}  # by trial
         for row in rows:
             self.tell(row)
 
@@ -79,7 +78,7 @@ class Sampler:
         self.results[row.trial_id] = _Result(self.point_of(row.trial_id, row.values), scores, required)
 
     def point_of(self, trial_id: str, values: Mapping[str, Any]) -> Point:
-        """An inactive setting gets a value at random, so that a model learns that it has no effect there."""
+        """Return a trial's point. An inactive setting gets a random value, so that a model sees it has no effect."""
         known = searched_point(values, self.ranges)
         rng = np.random.default_rng(list(trial_id.encode()))
         return {
@@ -89,7 +88,7 @@ class Sampler:
 
     @quietly()
     def ask(self, number: int, known: Sequence[str], running: list[Point]) -> Point:
-        """``number`` counts the study's suggestions. Only the results of the ``known`` trials are used."""
+        """Return the study's ``number``-th suggestion. Only the results of the ``known`` trials are used."""
         results = [self.results[trial] for trial in known]
         wasted = _not_worth_repeating(results) | {tuple(point.values()) for point in running}
         seed = int(np.random.default_rng([self.study.seed, number]).integers(2**31))
@@ -125,16 +124,16 @@ class Sampler:
         return study
 
     def _misses(self, results: list[_Result]) -> list[dict[str, float]]:
-        """By how far each trial misses each requirement. One without the metric misses it."""
-        found: list[dict[str, float]] = [{} for _ in results]
+        """Return by how far each trial misses each requirement. One without the metric misses it."""
+        by_trial: list[dict[str, float]] = [{} for _ in results]
         for requirement in self.study.requirements:
             values = np.array([result.required[requirement.metric] for result in results], float)
             misses = -requirement.slack(values, self.of_defaults.get(requirement.metric, math.nan))
             if np.isfinite(misses).any():
                 worst = np.nanmax(np.abs(misses))
-                for own, miss in zip(found, np.nan_to_num(misses, nan=worst).tolist(), strict=True):
-                    own[str(requirement)] = miss
-        return found
+                for of_trial, miss in zip(by_trial, np.nan_to_num(misses, nan=worst).tolist(), strict=True):
+                    of_trial[str(requirement)] = miss
+        return by_trial
 
     def _frozen(self, point: Point, **outcome: Any) -> FrozenTrial:
         params = point | {name: values.index(point[name]) for name, values in self._ordered.items()}
@@ -150,7 +149,7 @@ class Sampler:
 
 
 def _not_worth_repeating(results: list[_Result]) -> set[tuple]:
-    """Every tried point, once repeats have shown that they give the same score."""
+    """Return every tried point, once repeats have shown that they give the same score."""
     scores_by_point = defaultdict(list)
     for result in results:
         scores_by_point[tuple(result.point.values())].append(result.scores[0])
@@ -160,7 +159,7 @@ def _not_worth_repeating(results: list[_Result]) -> set[tuple]:
 
 
 def _tamed(scores: np.ndarray) -> np.ndarray:
-    """The worse half is replaced by a normal tail in the same order, with the unscored trials at its end.
+    """Standardize scores. The worse half becomes a normal tail in the same order, with the unscored trials at its end.
 
     A few very poor runs would otherwise make all good ones look alike, and a region that fails look unexplored.
     """
@@ -177,7 +176,7 @@ def _tamed(scores: np.ndarray) -> np.ndarray:
 
 
 def _in_order(span: Range) -> list[Any]:
-    """A choice among numbers is searched by position, since Optuna would ignore their order. Otherwise none."""
+    """Return a choice's numbers in order, or else none. They are searched by position, as Optuna ignores order."""
     is_numeric = isinstance(span, Choice) and all(type(value) in (int, float) for value in span.values)
     return sorted(corners(span)) if is_numeric else []
 

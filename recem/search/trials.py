@@ -13,7 +13,7 @@ class Configuration:
     values: Point
     """Every setting."""
     active: Point
-    """Those that bear on a trial. The others are null in its row."""
+    """The settings that bear on a trial. The others are null in its row."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class TrialSpec:
     label: str | None = None
     round: int | None = None
     bars: dict[int, float] | None = None
-    """If it may be pruned: for each rung that earlier trials have reached, the monitor above which it stops."""
+    """For each rung that earlier trials have reached, the monitor above which it stops. None if it cannot be pruned."""
     usual_epochs: int | None = None
-    """Of earlier complete trials, for a workload that cannot tell how long it will train."""
+    """The median epochs of earlier complete trials, for a workload that cannot tell how long it will train."""
 
     @property
     def final(self) -> bool:

@@ -15,8 +15,8 @@ _VERSION = 1
 
 class Clock:
     def __init__(self, folder: Folder, before: float, started: float) -> None:
-        """``before`` are the seconds of earlier runs, and ``started`` is this one's monotonic time."""
         self._folder = folder
+        # ``before`` are the seconds of earlier runs, and ``started`` is this one's monotonic time.
         self._zero = started - before
 
     @property
@@ -28,13 +28,13 @@ class Clock:
 
 
 def own_rows(store: Store) -> pd.DataFrame:
-    """The phases and times of the trials that this study ran itself."""
+    """Return the phases and times of the trials that this study ran itself."""
     rows = store.trials(["phase", "seconds", "finished"])
     return rows[~rows["trial_id"].isin(store.history.carried)]
 
 
 def seconds_spent(store: Store) -> float:
-    """As recorded, and at least the time during which some trial was running."""
+    """Return the seconds that the clock recorded, and at least the time during which some trial was running."""
     rows = own_rows(store)
     spans = pd.DataFrame({"start": rows["finished"] - rows["seconds"], "end": rows["finished"]}).sort_values("start")
     covered_until = spans["end"].cummax().shift().fillna(0)

@@ -28,7 +28,7 @@ class Frozen(BaseModel):
 
 
 class Declaration(Frozen):
-    """It cannot change while trials run. Read as this class, a study keeps its kind's fields but not their rules."""
+    """The part of a study that is fixed while trials run. Read as this class, it has its kind's fields but no rules."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -136,8 +136,8 @@ class Declaration(Frozen):
         exact = [metric for metric in known if metric.name == name]
         twins = [metric for metric in known if on_test(metric.name) == name]
         for_any_split = [metric for metric in known if metric.name == name.partition(".")[2]]
-        found = exact + twins + for_any_split
-        return replace(found[0], name=name) if found else Metric(name)
+        matches = exact + twins + for_any_split
+        return replace(matches[0], name=name) if matches else Metric(name)
 
     def omits(self, metric: str) -> bool:
         return metric.partition(".")[2] in self.omitted_metrics

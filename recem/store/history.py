@@ -39,9 +39,9 @@ class Origin(Frozen):
     kept: list[str] = Field(default_factory=list)
     """The ids that its trials have here."""
     extra: dict[str, int] = Field(default_factory=dict)
-    """By phase, those that stand in for none of this study's own."""
+    """By phase, how many kept trials stand in for none of this study's own."""
     left: dict[str, int] = Field(default_factory=dict)
-    """How many were not kept, by the reason."""
+    """How many trials were not kept, by the reason."""
     assumed: Point = Field(default_factory=dict)
     """The settings that it did not have, at the values that its trials are taken to have had."""
 
@@ -49,9 +49,10 @@ class Origin(Frozen):
         total = len(self.kept) + sum(self.left.values())
         text = f"Kept {len(self.kept)} of the {total} trials in {self.location}."
         if self.left:
-            text += f" Of the rest, {some([f'{count} {reason}' for reason, count in self.left.items()], 8, '; ')}."
+            reasons = [f"{count} {reason}" for reason, count in self.left.items()]
+            text += f" Of the rest, {some(reasons, separator='; ')}."
         if self.assumed:
-            values = some([f"{name}={spell(value)}" for name, value in self.assumed.items()], 8)
+            values = some([f"{name}={spell(value)}" for name, value in self.assumed.items()])
             text += f" The kept trials were not given some of today's settings, and count as having had {values}."
         return text
 
@@ -82,7 +83,7 @@ class Suggestion(Frozen):
 
 
 class History(Frozen):
-    """Only ``Manifest.record`` changes it."""
+    """The part of a study that changes as it runs. Only ``Manifest.record`` changes it."""
 
     counts: Counts
     pinned: Sequence[str] = ("confirm_seeds",)

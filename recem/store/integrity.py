@@ -17,12 +17,12 @@ _HEADER_LENGTH = 8
 
 
 def open_parquet(content: bytes) -> pq.ParquetFile:
-    """Reading it raises one of ``UNREADABLE`` if a page does not match its checksum."""
+    """Open a Parquet file, whose reads raise one of ``UNREADABLE`` if a page does not match its checksum."""
     return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
 
 
 def is_whole_model(content: bytes) -> bool:
-    """A model from an earlier release has no checksum, so its header is held against its length too."""
+    """Tell whether a model matches its checksum, and its header its length. An earlier release's has no checksum."""
     end = _HEADER_LENGTH + int.from_bytes(content[:_HEADER_LENGTH], "little")
     try:
         entries = json.loads(content[_HEADER_LENGTH:end]).values()
@@ -33,12 +33,12 @@ def is_whole_model(content: bytes) -> bool:
 
 
 def stamp(file: fs.FileInfo) -> str:
-    """It changes whenever the file is written."""
+    """Return a text that changes whenever the file is written."""
     return f"{file.size}-{file.mtime_ns}"
 
 
 def read_checked(folder: Folder) -> dict[str, str]:
-    """The stamp that each file had when it was found whole."""
+    """Return the stamp that each file had when it was found whole."""
     try:
         record = json.loads(folder.read(_CHECKED) or b"")
         return dict(record["files"]) if record["format_version"] == _VERSION else {}

@@ -20,7 +20,7 @@ _DEAD_SECONDS = 12.0
 
 
 class Heartbeat:
-    """Says every few seconds that the driver lives, how many trials it can run at once, and what they do."""
+    """A file that says every few seconds that the driver lives, how many trials can run at once, and what they do."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -49,14 +49,14 @@ class Heartbeat:
 
 
 def driver(folder: Folder) -> dict[str, Any]:
-    """The living driver's last heartbeat; empty if there is none."""
+    """Return the living driver's last heartbeat, or an empty dict if there is none."""
     beat = _read(folder)
     return beat if time.time() - beat.get("time", 0) < _DEAD_SECONDS else {}
 
 
 @contextmanager
 def locked(folder: Folder) -> Iterator[Heartbeat]:
-    """A local folder is locked, which the system undoes on any death. A remote one is watched for heartbeats."""
+    """Hold a store: a local one by a lock, which the system undoes on any death, and a remote one by heartbeats."""
     busy = InputError(f"Another driver is running a study in {folder.location}. Stop it, or choose another --out.")
     heartbeat = Heartbeat(folder)
     with ExitStack() as stack:
@@ -89,7 +89,7 @@ def locked(folder: Folder) -> Iterator[Heartbeat]:
 
 
 def _still_beating(folder: Folder) -> bool:
-    """Watches for a change, since the clocks of two machines need not agree."""
+    """Tell whether another driver lives. It waits for a new beat, since the clocks of two machines may differ."""
     last = _read(folder)
     until = time.monotonic() + _DEAD_SECONDS
     while last and time.monotonic() < until:

@@ -25,7 +25,7 @@ class Manifest:
 
     def record_round(self, confirmation: Round) -> None:
         """Add a round, or replace the one with its number."""
-        rounds = {one.number: one for one in (*self.history.rounds, confirmation)}
+        rounds = {round.number: round for round in (*self.history.rounds, confirmation)}
         self.record(rounds=list(rounds.values()))
 
     def record_counts(self, counts: Counts) -> None:
@@ -48,6 +48,10 @@ class Manifest:
         return self.tables["trials"]
 
     @property
+    def explore_trials(self) -> int:
+        return self.counts.explore * self.counts.seeds * self.study.arms
+
+    @property
     def searched(self) -> list[int]:
         """The counts that a confirmation round rests on."""
         counts = self.counts
@@ -61,17 +65,17 @@ class Manifest:
 
     @property
     def closed_rounds(self) -> list[Round]:
-        return [one for one in self.history.rounds if one is not self.open_round]
+        return [round for round in self.history.rounds if round is not self.open_round]
 
     def planned(self) -> dict[str, int]:
         """Return the trials in each phase. Until its round opens, confirm's count is an upper bound."""
         study, counts = self.study, self.counts
         extra = self.history.origin.extra if self.history.origin else {}
-        confirm = sum(one.trials for one in self.closed_rounds)
+        confirm = sum(closed.trials for closed in self.closed_rounds)
         if self.open_round is not None:
             confirm += len(self.open_round.configurations) * counts.confirm_seeds
         elif counts.confirm:
             finalists = counts.confirm if counts.explore + counts.optimize + sum(extra.values()) else 0
             confirm += (len(study.compare) + (0 if study.tune_each else 1 + finalists)) * counts.confirm_seeds
-        own = {"explore": counts.explore * counts.seeds * study.arms, "optimize": counts.optimize, "confirm": confirm}
-        return {phase: count + extra.get(phase, 0) for phase, count in own.items()}
+        sizes = {"explore": self.explore_trials, "optimize": counts.optimize, "confirm": confirm}
+        return {phase: size + extra.get(phase, 0) for phase, size in sizes.items()}

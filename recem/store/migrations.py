@@ -65,7 +65,7 @@ def upgraded_settings(settings: Fields) -> Fields:
 
 
 def add_missing_basis(manifest: Manifest, trials: pd.DataFrame) -> None:
-    """Before format version 3, a round did not record which trials its finalists were chosen from.
+    """Record which trials the latest round's finalists were chosen from, as format versions 1 and 2 did not.
 
     They were chosen from what had ended before any of them. This step needs the trials, so it waits for a resume.
     """
@@ -93,9 +93,8 @@ def _to_version_4(stored: Fields) -> Fields:
     if in_file := fields.pop("declared", None):
         fields["in_file"] = in_file["counts"] | {name: in_file[name] for name in ("margin", "prune", "require")}
     else:  # which of the other values the file gave, and which the flags, is not known
-        fields["in_file"] = {"require": fields.get("require", [])} | (
-            {} if fields["margin_given"] else {"margin": None}
-        )
+        margin = {} if fields["margin_given"] else {"margin": None}
+        fields["in_file"] = {"require": fields.get("require", [])} | margin
     fields["metrics"] = _doubtful_directions(Declaration.model_validate(fields)) + fields.get("metrics", [])
     return fields
 
@@ -125,17 +124,20 @@ def _keep_old_training(fields: Fields, edition: int) -> None:
 
 
 def _inherited_from_defaults(fields: Fields) -> Fields:
-    """Format versions 1 and 2 hold the defaults of one kind of model, mixed with the general ones."""
+    """Part the general defaults from those of one kind of model, which format versions 1 and 2 hold mixed."""
     kind = fields["defaults"]["model.kind"]
     unchosen = {name: value for name, value in fields["defaults"].items() if name not in fields["fixed"]}
     known = {name: value for name, value in unchosen.items() if not name.startswith(("data.", "custom."))}
-    own = {} if kind in ("recem", "cem") else {name: known[name] for name in _SET_BY_MODELS if name in known}
-    general = {name: value for name, value in known.items() if name not in own}
-    return {"defaults": {"model.kind": "recem"} | general, "by_model": {kind: own}}
+    of_model = {} if kind in ("recem", "cem") else {name: known[name] for name in _SET_BY_MODELS if name in known}
+    general = {name: value for name, value in known.items() if name not in of_model}
+    return {"defaults": {"model.kind": "recem"} | general, "by_model": {kind: of_model}}
 
 
 def _retire_file_augmentation(fields: Fields) -> None:
-    """Before edition 3, torchvision augmented each file. Later a setting chose that, and is part of config_ids."""
+    """Drop the setting that chose to augment image files with torchvision, and close a study that did so.
+
+    Before edition 3, torchvision augmented each file. Later that setting chose it, and is part of config_ids.
+    """
 
     def possible(name: str, missing: Any) -> list[Any]:
         points = [fields["defaults"], *(fields["defaults"] | point for point in fields["compare"].values())]
@@ -155,10 +157,11 @@ def _retire_file_augmentation(fields: Fields) -> None:
 
 
 def _doubtful_directions(study: Declaration) -> list[Fields]:
-    """The word "negative" anywhere in a name turned the metric's direction round. Declare what was searched."""
+    """Declare the directions that were searched: the word "negative" anywhere in a name turned a metric round."""
     declared = []
     for name in (*study.objectives, *(claim["metric"] for claim in study.claims)):
-        plain = lower_is_better(Metric(" ".join(word for word in words(name) if word not in NEGATIONS) or name))
+        without_negation = " ".join(word for word in words(name) if word not in NEGATIONS)
+        plain = lower_is_better(Metric(without_negation or name))
         if lower_is_better(study.metric(name)) is None and plain is not None:
             declared.append(asdict(replace(study.metric(name), minimize=not plain)))
     return declared

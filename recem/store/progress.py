@@ -46,8 +46,8 @@ class Tally:
 
     def __init__(self, manifest: Manifest, rows: Iterable[TrialRow]) -> None:
         self.manifest = manifest
-        self.objective = manifest.study.metric(manifest.study.objectives[0])
-        self.sign = sign(self.objective)
+        self.objective = manifest.study.objectives[0]
+        self.sign = sign(manifest.study.metric(self.objective))
         self.phases: Counter[str] = Counter()
         self.statuses: Counter[str] = Counter()
         self.costs: dict[str, _Cost] = defaultdict(_Cost)
@@ -60,14 +60,13 @@ class Tally:
         self.phases[row.phase] += 1
         self.statuses[row.status] += 1
         self.costs[row.phase].add(row)
-        objective = self.objective.name
         if row.status == "failed":
             self.failures[row.error] += 1
-        value = row.values.get(objective, math.nan)
+        value = row.values.get(self.objective, math.nan)
         if row.status != "complete" or math.isnan(value):
             return
         if self.best is None or self.sign * value > self.sign * self.best["value"]:
-            self.best = {"metric": objective, "value": value, "trial_id": row.trial_id}
+            self.best = {"metric": self.objective, "value": value, "trial_id": row.trial_id}
 
     def summary(self, slots: int, running: Sequence[RunningTrial] = ()) -> Progress:
         planned = self.manifest.planned()
@@ -82,16 +81,18 @@ class Tally:
             "done": done,
             "total": done + sum(left.values()),
             "phases": {name: {"done": self.phases[name], "planned": count} for name, count in planned.items()},
-            "statuses": {s: self.statuses[s] for s in ("complete", "pruned", "diverged", "failed")},
+            "statuses": {name: self.statuses[name] for name in ("complete", "pruned", "diverged", "failed")},
             "best": self.best,
             "seconds_left": work / max(min(slots, sum(left.values())), 1) if is_foreseeable else None,
             "timed_from_cache": all(cost.only_cached for cost in self._measured(phase)) and bool(done),
-            "failures": [{"error": e, "trials": n} for e, n in self.failures.most_common(_FAILURES_SHOWN)],
+            "failures": [
+                {"error": error, "trials": count} for error, count in self.failures.most_common(_FAILURES_SHOWN)
+            ],
             "running_trials": list(running),
         }
 
     def _measured(self, phase: str) -> list[_Cost]:
-        """A phase that has not begun is judged by the others."""
+        """Return the costs by which a phase is judged: its own or, if it has not begun, those of the others."""
         return [self.costs[phase]] if phase in self.costs else list(self.costs.values())
 
     def _usual_seconds(self, phase: str) -> float:

@@ -48,12 +48,14 @@ class Redaction:
             self._stand_ins[name] = dict(zip(values, shown, strict=True))
 
     def revealed(self, point: Point) -> Point:
-        """With the values that its stand-ins are for."""
-        originals = {(name, shown): value for name, own in self._stand_ins.items() for value, shown in own.items()}
+        """Return a point with the original values in place of their stand-ins."""
+        originals = {
+            (name, shown): value for name, stand_ins in self._stand_ins.items() for value, shown in stand_ins.items()
+        }
         return {name: originals.get((name, str(value)), value) for name, value in point.items()}
 
     def of(self, value: Any, setting: str = "") -> Any:
-        """Some JSON value, or a value of that setting."""
+        """Hide the secrets in any JSON value, or in a value of the given setting."""
         if isinstance(value, dict):
             return {key: self.of(inner, key if key in self._stand_ins else setting) for key, inner in value.items()}
         if isinstance(value, list):
@@ -69,25 +71,28 @@ class Redaction:
         return type(study).model_validate(fields)
 
     def of_history(self, history: History) -> History:
-        reads = {label: one for label, one in history.reads.items() if self.of(label) == label}
-        reads = {label: one for label, one in reads.items() if one.kind != "variable" or not is_secret_name(one.name)}
+        reads = {
+            label: reading
+            for label, reading in history.reads.items()
+            if self.of(label) == label and not (reading.kind == "variable" and is_secret_name(reading.name))
+        }
         shown = self.of(history.model_dump(include={"origin", "rounds", "suggested"}, mode="json"))
         return History.model_validate(history.model_dump() | shown | {"reads": reads})
 
 
 def _declared_values(study: Declaration) -> dict[str, list[str]]:
-    """The texts that the study names for each setting."""
+    """Return the texts that the study names for each setting."""
     pairs = [pair for point in (study.defaults, study.fixed, *study.compare.values()) for pair in point.items()]
     pairs += [(name, value) for name, span in study.ranges.items() for value in corners(span)]
-    found: dict[str, list[str]] = {}
+    texts: dict[str, list[str]] = {}
     for name, value in dict.fromkeys(pairs):
         if isinstance(value, str) and value not in ("", "None") and not value.startswith("<hidden"):
-            found.setdefault(name, []).append(value)
-    return found
+            texts.setdefault(name, []).append(value)
+    return texts
 
 
 class RedactedStore(Store):
-    """Reads another store. It saves no study, which would lose the secrets."""
+    """A view of another store, with its secrets hidden. It saves no study, which would lose the secrets."""
 
     def __init__(self, store: Store) -> None:
         self.redaction = Redaction(store.study)

@@ -24,8 +24,8 @@ class TrialId(str):
     """
 
     def __init__(self, text: str) -> None:
-        found = _ID.fullmatch(text)
-        parts = found.groupdict("0") if found else {}  # a stray file in the store may have any name
+        match = _ID.fullmatch(text)
+        parts = match.groupdict("0") if match else {}  # a stray file in the store may have any name
         self.kind = parts.get("kind", "")
         self.point = parts.get("point", str(text))
         self.round, self.number, self.replicate = (int(parts.get(name, 0)) for name in ("round", "number", "seed"))

@@ -26,10 +26,8 @@ PACKED = "packed.parquet"
 _INDEX = "trials-index.parquet"
 _SUBJECTS = "subjects.parquet"
 _READERS = 8
-_QUICK_TO_READ = 1000
-"""Files."""
-_WORTH_COMPRESSING = 200
-"""Rows."""
+_QUICK_TO_READ = 1000  # files
+_WORTH_COMPRESSING = 200  # rows
 
 
 class Store:
@@ -109,7 +107,7 @@ class Store:
         ``study.json`` must be saved afterwards: a file may have more columns than it lists, and never fewer.
         """
         for file in self.folder.list(table):
-            rows = self._read(table, [file], None)
+            rows = self._read(table, [file])
             if self.folder.name(f"{table}/{file}") in self.damaged:
                 continue
             for name in names:
@@ -132,9 +130,9 @@ class Store:
         return content
 
     def verify(self, quickly: bool = False) -> dict[str, list[str]]:
-        """Read every table and model. Returns the damaged files by their trial, and adds them to ``damaged``.
+        """Read every table and model. Return the damaged files by their trial, and add them to ``damaged``.
 
-        ``quickly``, a large store's files are passed over if they are unchanged since the driver found them whole.
+        With ``quickly``, a large store's files are passed over if unchanged since the driver found them whole.
         """
         self._suspect = defaultdict(list)
         for file in self._damaged_among(self._stamps(), quickly):
@@ -143,9 +141,12 @@ class Store:
         return dict(self._suspect)
 
     def _stamps(self) -> dict[str, str]:
-        listed = [(table, file) for table in (*self.schemas, "models") for file in self.folder.list(table).values()]
-        ours = [(table, file) for table, file in listed if file.extension in ("parquet", "safetensors")]
-        return {f"{table}/{file.base_name}": stamp(file) for table, file in ours}
+        return {
+            f"{table}/{name}": stamp(file)
+            for table in (*self.schemas, "models")
+            for name, file in self.folder.list(table).items()
+            if file.extension in ("parquet", "safetensors")
+        }
 
     def _damaged_among(self, stamps: dict[str, str], quickly: bool) -> list[str]:
         checked = read_checked(self.folder) if quickly and len(stamps) > _QUICK_TO_READ else {}
@@ -173,29 +174,30 @@ class Store:
             self.damaged.discard(self.folder.name(file))
 
     def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """One row per finished trial, in the order of their ids."""
+        """Return one row per finished trial, in the order of their ids."""
         table, _ = self._trials(columns and list(dict.fromkeys(["trial_id", *columns])))
         return table.to_pandas().sort_values("trial_id", ignore_index=True)
 
     def details(self, table: str, trials: Iterable[str]) -> pd.DataFrame:
-        """The rows of some trials, in the order given."""
+        """Return a table's rows for some trials, in the order given."""
         if self.manifest.packed:
-            rows = self._read(table, [PACKED], None).to_pandas()
+            rows = self._read(table, [PACKED]).to_pandas()
             places = rows["trial_id"].map({trial: place for place, trial in enumerate(trials)})
             return rows.loc[places.dropna().sort_values(kind="stable").index].reset_index(drop=True)
         present = self.folder.list(table)
-        return self._read(table, [file for t in trials if (file := f"{t}.parquet") in present], None).to_pandas()
+        files = [f"{trial}.parquet" for trial in trials]
+        return self._read(table, [file for file in files if file in present]).to_pandas()
 
     def sample_scores(self, trials: Iterable[str]) -> dict[tuple[str, str], np.ndarray]:
-        """By trial and metric, the score of each sample. Only confirm trials keep them."""
+        """Return each sample's score, by trial and metric. Only confirm trials keep them."""
         if "samples" not in self.schemas:
             return {}
         rows = self.details("samples", trials)
         if "scores" in rows:  # a row per metric, for metrics whose samples may differ
             return {(trial, metric): scores for trial, metric, scores in rows.itertuples(index=False)}
         return {
-            (trial, f"{split}.{name}"): own[name].to_numpy()
-            for (trial, split), own in rows.groupby(["trial_id", "split"])
+            (trial, f"{split}.{name}"): samples[name].to_numpy()
+            for (trial, split), samples in rows.groupby(["trial_id", "split"])
             for name in rows.columns.drop(["trial_id", "split", "sample"])
         }
 
@@ -209,7 +211,7 @@ class Store:
         except UNREADABLE:
             self.damaged.add(self.folder.name(_SUBJECTS))
             return {}
-        return {split: own["subject"].to_numpy() for split, own in rows.groupby("split")}
+        return {split: samples["subject"].to_numpy() for split, samples in rows.groupby("split")}
 
     @property
     def lacks_subjects(self) -> bool:
@@ -218,7 +220,7 @@ class Store:
 
     def save_subjects(self, subjects: Mapping[str, np.ndarray]) -> None:
         if subjects:
-            splits = np.repeat(list(subjects), [len(own) for own in subjects.values()])
+            splits = np.repeat(list(subjects), [len(numbers) for numbers in subjects.values()])
             table = pa.table({"split": splits, "subject": np.hstack(list(subjects.values()))})
             self.folder.write(_SUBJECTS, encode(table))
             self.subjects = dict(subjects)
@@ -229,8 +231,8 @@ class Store:
         It is only a cache: a row is taken from it while its own file has the same size and time.
         """
         table, stamps = self._trials(None)
-        marks = pa.array([stamps.get(f"{trial}.parquet") for trial in table["trial_id"].to_pylist()], pa.string())
-        self.folder.write(_INDEX, encode(table.append_column("stamp", marks)))
+        column = pa.array([stamps.get(file) for file in _files_of(table)], pa.string())
+        self.folder.write(_INDEX, encode(table.append_column("stamp", column)))
         if len(stamps := self._stamps()) > _QUICK_TO_READ:
             damaged = set(self._damaged_among(stamps, quickly=True))
             write_checked(self.folder, {file: stamps[file] for file in stamps.keys() - damaged})
@@ -241,16 +243,17 @@ class Store:
         names = list(columns or self.manifest.columns)
         empty = self._read("trials", [], names)
         try:
-            known = open_parquet(self.folder.read(_INDEX) or b"").read([*names, "stamp"])
-            pairs = zip(known["trial_id"].to_pylist(), known["stamp"].to_pylist(), strict=True)
-            fresh = pa.array([stamps.get(f"{trial}.parquet", "") == then for trial, then in pairs], pa.bool_())
-            known = known.filter(fresh).select(names).cast(empty.schema)  # it may be of a study that was begun anew
+            indexed = open_parquet(self.folder.read(_INDEX) or b"").read([*names, "stamp"])
+            pairs = zip(_files_of(indexed), indexed["stamp"].to_pylist(), strict=True)
+            is_fresh = pa.array([stamps.get(file, "") == old_stamp for file, old_stamp in pairs], pa.bool_())
+            # The types may differ if the study was begun anew in this folder.
+            indexed = indexed.filter(is_fresh).select(names).cast(empty.schema)
         except UNREADABLE:
-            known = empty
-        rest = stamps.keys() - {f"{trial}.parquet" for trial in known["trial_id"].to_pylist()}
-        return pa.concat_tables([known, self._read("trials", sorted(rest), names)]), stamps
+            indexed = empty
+        rest = sorted(stamps.keys() - _files_of(indexed))
+        return pa.concat_tables([indexed, self._read("trials", rest, names)]), stamps
 
-    def _read(self, table: str, files: Sequence[str], columns: Sequence[str] | None) -> pa.Table:
+    def _read(self, table: str, files: Sequence[str], columns: Sequence[str] | None = None) -> pa.Table:
         empty = self.schemas[table].empty_table().select(columns or self.schemas[table].names)
 
         def read(file: str) -> pa.Table:
@@ -266,12 +269,12 @@ class Store:
         return pa.concat_tables(parts)
 
     def _read_file(self, table: str, file: str, schema: pa.Schema) -> pa.Table | None:
-        """None if it is damaged. One that has just been removed has no rows."""
+        """Return a file's rows, or None if it is damaged. One that has just been removed has no rows."""
         try:
             if (content := self.folder.read(f"{table}/{file}")) is None:
                 return schema.empty_table()
-            found = open_parquet(content).read(schema.names, use_threads=False).select(schema.names)
-            return found if found.schema == schema else found.cast(schema)
+            rows = open_parquet(content).read(schema.names, use_threads=False).select(schema.names)
+            return rows if rows.schema == schema else rows.cast(schema)
         except UNREADABLE:
             return None
 
@@ -280,19 +283,23 @@ class Store:
         arrays = []
         for field in self.schemas[table]:
             absent = trial if field.name == "trial_id" else None
-            values = [v for part, n in zip(parts, sizes, strict=True) for v in part.get(field.name, [absent] * n)]
-            arrays.append(pa.array(values, field.type, from_pandas=True))
+            pieces = [part.get(field.name, [absent] * size) for part, size in zip(parts, sizes, strict=True)]
+            arrays.append(pa.array([value for piece in pieces for value in piece], field.type, from_pandas=True))
         self.folder.write(f"{table}/{trial}.parquet", encode(pa.table(arrays, schema=self.schemas[table])))
+
+
+def _files_of(trials: pa.Table) -> list[str]:
+    return [f"{trial}.parquet" for trial in trials["trial_id"].to_pylist()]
 
 
 def encode(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
-    many = len(table) > _WORTH_COMPRESSING
+    is_large = len(table) > _WORTH_COMPRESSING
     pq.write_table(
         table,
         sink,
-        compression="zstd" if many else "none",
-        use_dictionary=many,
+        compression="zstd" if is_large else "none",
+        use_dictionary=is_large,
         write_statistics=False,
         write_page_checksum=True,
         store_schema=False,

@@ -1,6 +1,7 @@
 """Reading and writing ``study.json``. It has a checksum, and a copy that stands in for it if it is damaged."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_json
@@ -18,7 +19,7 @@ COPY = "study-copy.json"
 
 
 class _Damaged(Exception):
-    pass
+    """A file does not match its checksum, or cannot be parsed."""
 
 
 def write_study(folder: Folder, manifest: Manifest) -> None:
@@ -34,24 +35,23 @@ def write_study(folder: Folder, manifest: Manifest) -> None:
 def read_study(folder: Folder) -> tuple[Manifest | None, bool]:
     """Return the study, if the folder holds one, and whether it had to be taken from the copy."""
     try:
-        study = _read(folder, MANIFEST)
-        if study is not None or not folder.list("trials"):
-            return study, False
+        manifest = _read(folder, MANIFEST)
+        if manifest or not folder.list("trials"):
+            return manifest, False
         problem = None
     except _Damaged as error:
         problem = str(error)
     except OSError as error:
         raise InputError(f"{folder.name(MANIFEST)} cannot be read: {error}") from None
-    try:
-        study = _read(folder, COPY)
-    except (_Damaged, OSError):
-        study = None
-    if study is None and problem is not None:
+    with suppress(_Damaged, OSError):
+        if manifest := _read(folder, COPY):
+            return manifest, True
+    if problem is not None:
         raise InputError(
             f"{folder.name(MANIFEST)} is damaged ({problem}), and there is no intact {COPY}. Restore one of them. "
             f"The trials themselves can still be read, and analysed by `recem analyze {folder.name('trials')}`."
         )
-    return study, study is not None
+    return None, False
 
 
 def _read(folder: Folder, file: str) -> Manifest | None:

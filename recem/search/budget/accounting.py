@@ -11,7 +11,7 @@ from recem.store.manifest import Manifest
 from recem.store.store import Store
 
 _MOST_GROWTH = 4
-"""Of the explore phase, under ``--until-settled`` with no other limit."""
+"""The factor by which the explore phase may grow, under ``--until-settled`` with no other limit."""
 
 
 def size_new(manifest: Manifest, options: RunOptions) -> None:
@@ -23,19 +23,19 @@ def size_new(manifest: Manifest, options: RunOptions) -> None:
     if study.budget and study.budget.trials:
         _fit_new(manifest, study.budget)
     elif study.until_settled and not study.budget and "explore" not in pinned:
-        _change(manifest, explore=manifest.counts.explore * _MOST_GROWTH)
+        _change_counts(manifest, explore=manifest.counts.explore * _MOST_GROWTH)
     if study.until_settled and not (study.searches and manifest.counts.explore):
         raise InputError("--until-settled needs a search with an explore phase.")
 
 
 def size_resumed(store: Store, manifest: Manifest, options: RunOptions, notify: Notify) -> None:
-    """``manifest`` is the store's, with the flags' counts. A budget stands until a flag asks for more."""
+    """Size the store's ``manifest``, which has the flags' counts. A budget stands until a flag asks for more."""
     stored, before = store.study, store.manifest.counts
     if options.until_settled and store.history.settled:
-        _change(manifest, explore=before.explore, optimize=before.optimize)
+        _change_counts(manifest, explore=before.explore, optimize=before.optimize)
     pinned = _pinned(stored, options)
     if (stored.budget or stored.goal == "tune") and "confirm_seeds" not in pinned:  # --seeds alone would raise them
-        _change(manifest, confirm_seeds=before.confirm_seeds)
+        _change_counts(manifest, confirm_seeds=before.confirm_seeds)
     raised = [name for name, count in manifest.counts if count > getattr(before, name)]
     adds_trials = bool(raised) or (store.manifest.open_round is not None and manifest.open_round is None)
     if adds_trials and stored.budget and not options.budget:
@@ -50,12 +50,12 @@ def size_resumed(store: Store, manifest: Manifest, options: RunOptions, notify: 
         manifest.record(pinned=pinned)
         _fit_stored(store, manifest, study.budget)
     elif study.goal == "tune" and stored.goal != "tune" and "optimize" not in options.counts:
-        _change(manifest, optimize=max(manifest.counts.optimize, shape_of(manifest).optimize))
+        _change_counts(manifest, optimize=max(manifest.counts.optimize, shape_of(manifest).optimize))
     elif study.until_settled and not stored.until_settled and not study.budget and "explore" not in options.counts:
-        _change(manifest, explore=manifest.counts.explore * _MOST_GROWTH)
+        _change_counts(manifest, explore=manifest.counts.explore * _MOST_GROWTH)
 
 
-def _change(manifest: Manifest, **counts: int) -> None:
+def _change_counts(manifest: Manifest, **counts: int) -> None:
     manifest.record_counts(manifest.counts.replace(**counts))
 
 
@@ -85,7 +85,7 @@ def _fit_new(manifest: Manifest, budget: Budget) -> None:
 
 
 def _fit_stored(store: Store, manifest: Manifest, budget: Budget) -> None:
-    """Counts only grow past what is stored. A search grows only if a new confirmation fits as well."""
+    """Fit a stored study to a budget. Counts only grow, and a search only if a new confirmation fits as well."""
     study, history, before = manifest.study, manifest.history, manifest.counts
     rows = own_rows(store)
     trials = float(budget.trials)

@@ -11,7 +11,7 @@ LEAST_CONFIRM_SEEDS = 2
 MOST_CONFIRM_SEEDS = 30
 _LEAST_SEARCH = 4
 _MOST_SEARCH_IN_A_TIME = 4000
-"""Trials so short that more would fit have long since said what they can."""
+"""The most search trials under a time budget. Trials so short that more would fit have long said what they can."""
 _CONFIRM_SHARE = 0.25
 _LEAST_TO_REPLICATE = 16
 _TUNING_CONFIRM_SEEDS = 3
@@ -31,19 +31,19 @@ def shape_of(manifest: Manifest) -> Counts:
 
 
 def least_trials(study: Declaration, shape: Counts, pinned: Collection[str], confirm_cost: float = 1.0) -> float:
-    """What the smallest useful study costs, in search trials."""
+    """Return what the smallest useful study costs, in search trials."""
     return cost_of(study, fitted(study, shape, pinned, 0, confirm_cost), confirm_cost)
 
 
 def cost_of(study: Declaration, counts: Counts, confirm_cost: float = 1.0) -> float:
     search = counts.explore * counts.seeds * study.arms + counts.optimize
-    return search + confirm_cost * _confirmed(study, counts) * counts.confirm_seeds
+    return search + confirm_cost * _round_size(study, counts) * counts.confirm_seeds
 
 
 def fitted(
     study: Declaration, shape: Counts, pinned: Collection[str], trials: float, confirm_cost: float = 1.0
 ) -> Counts:
-    """The counts that spend so many search trials' worth, or the least that make a study. ``pinned`` ones stay.
+    """Return the counts that spend so many search trials' worth, or the least that make a study. ``pinned`` ones stay.
 
     ``confirm_cost`` is that of a confirm trial, in search trials.
     """
@@ -51,7 +51,7 @@ def fitted(
         return _fitted_comparison(study, shape, pinned, trials, confirm_cost)
     least = _least_search(shape, pinned)
     counts = _fit_confirm(study, shape, pinned, min(_CONFIRM_SHARE * trials, trials - least) / confirm_cost)
-    search = max(math.floor(trials - confirm_cost * _confirmed(study, counts) * counts.confirm_seeds), least)
+    search = max(math.floor(trials - confirm_cost * _round_size(study, counts) * counts.confirm_seeds), least)
     if study.budget and study.budget.seconds:
         search = min(search, _MOST_SEARCH_IN_A_TIME)
     if "explore" not in pinned and shape.explore:
@@ -68,8 +68,8 @@ def _least_search(counts: Counts, pinned: Collection[str]) -> int:
     return max(explore + counts.optimize * ("optimize" in pinned), _LEAST_SEARCH)
 
 
-def _confirmed(study: Declaration, counts: Counts) -> int:
-    """How many configurations a round has."""
+def _round_size(study: Declaration, counts: Counts) -> int:
+    """Return how many configurations a confirmation round has."""
     if not counts.confirm:
         return 0
     return len(study.compare) + (not study.tune_each) + counts.confirm * study.searches
@@ -83,7 +83,7 @@ def _fit_confirm(study: Declaration, counts: Counts, pinned: Collection[str], tr
         ("confirm_seeds", LEAST_CONFIRM_SEEDS),
     ):
         for lower in reversed(range(least, getattr(counts, name))):
-            if name not in pinned and _confirmed(study, counts) * counts.confirm_seeds > trials:
+            if name not in pinned and _round_size(study, counts) * counts.confirm_seeds > trials:
                 counts = counts.replace(**{name: lower})
     return counts
 
@@ -101,7 +101,7 @@ def _fit_explore(study: Declaration, counts: Counts, pinned: Collection[str], se
 
 
 def _tuning_start(study: Declaration, search: int) -> int:
-    """How many Sobol points come before the first suggestion."""
+    """Return how many Sobol points come before the first suggestion."""
     wanted = max(_LEAST_TO_START_TUNING, 2 * len(study.space), search // 6)
     return min(wanted, max(round(_MOST_SHARE_TO_START_TUNING * search), _LEAST_TO_START_TUNING), search)
 
@@ -111,10 +111,10 @@ def _fitted_comparison(
 ) -> Counts:
     counts = counts.replace(optimize=0, explore=counts.explore if study.space else 0)
     if counts.explore and "explore" not in pinned:
-        counts = counts.replace(
-            explore=max(math.floor(counts.explore * trials / cost_of(study, counts, confirm_cost)), 1)
-        )
+        explore = math.floor(counts.explore * trials / cost_of(study, counts, confirm_cost))
+        counts = counts.replace(explore=max(explore, 1))
     if counts.confirm and "confirm_seeds" not in pinned:
-        seeds = (trials - cost_of(study, counts.replace(confirm_seeds=0))) // (confirm_cost * _confirmed(study, counts))
+        left = trials - cost_of(study, counts.replace(confirm_seeds=0))
+        seeds = left // (confirm_cost * _round_size(study, counts))
         counts = counts.replace(confirm_seeds=min(max(int(seeds), LEAST_CONFIRM_SEEDS), MOST_CONFIRM_SEEDS))
     return counts

@@ -8,20 +8,19 @@ from recem.store.rows import TrialRow
 
 _RECENT = 200
 _CHOOSING_SECONDS = 2.0
-"""To fit one metric's surrogate and choose finalists from it. A large search takes longer."""
+"""The time to fit one metric's surrogate and choose finalists from it. A large search takes longer."""
 _TRIALS_PER_EXTRA_SECOND = 300
 
 
 class Pace:
     def __init__(self, clock: Clock, rows: list[TrialRow], final_cost: float) -> None:
-        """``final_cost`` is that of a confirm trial, in search trials that take nothing from the cache."""
         self.clock = clock
         self.resumes = bool(rows)
         self.measured = 0
         self.quickest = float("inf")
-        self._final_cost = final_cost
+        self._final_cost = final_cost  # of a confirm trial, in search trials that take nothing from the cache
         self._seconds: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
-        self._whole: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
+        self._uncached: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
         self._ends: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
         for row in rows:
             self._measure(row)
@@ -32,32 +31,31 @@ class Pace:
 
     def _measure(self, row: TrialRow) -> None:
         self.measured += 1
-        phase = row.phase
-        self._seconds[phase].append(row.seconds)
+        self._seconds[row.phase].append(row.seconds)
         if row.status == "complete":
             self.quickest = min(self.quickest, row.seconds)
             if not row.used_cache:
-                self._whole[phase].append(row.seconds)
+                self._uncached[row.phase].append(row.seconds)
 
     def duration(self, phase: str) -> float:
-        """Of one trial on its worker. The finalists may be as slow as the suggestions, such as a large model."""
+        """Return one trial's seconds on its worker. Finalists may be as slow as the suggestions, like a large model."""
         if self._seconds[phase]:
             return fmean(self._seconds[phase])
         search = [*self._seconds["explore"], *self._seconds["optimize"]] or self._seconds["confirm"]
         if phase != "confirm":
             return fmean(search)
-        usual = fmean([*self._whole["explore"], *self._whole["optimize"]] or search)
-        return self._final_cost * max(usual, fmean(self._whole["optimize"] or [0]))
+        usual = fmean([*self._uncached["explore"], *self._uncached["optimize"]] or search)
+        return self._final_cost * max(usual, fmean(self._uncached["optimize"] or [0]))
 
     def cost(self, phase: str, slots: int) -> float:
-        """The wall time that one more trial adds, with what it takes to suggest, start and store it."""
+        """Return the wall time that one more trial adds, with what it takes to suggest, start and store it."""
         overhead = self._overhead(phase, slots)
         if overhead is None:
             overhead = self._overhead("explore", slots) or 0.0
         return max(self.duration(phase) / slots + overhead, 1e-4)
 
     def choosing(self, metrics: int) -> float:
-        """The time to choose the finalists, during which no trial runs."""
+        """Return the time to choose the finalists, during which no trial runs."""
         return (1 + metrics) / 2 * (_CHOOSING_SECONDS + min(self.measured / _TRIALS_PER_EXTRA_SECOND, 4))
 
     def _overhead(self, phase: str, slots: int) -> float | None:

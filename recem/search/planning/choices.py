@@ -14,7 +14,7 @@ from recem.store.rows import TrialId
 from recem.store.store import Store
 
 _GROWTH = 1.5
-"""Of the search, before the defaults' metrics are predicted again."""
+"""The factor by which the search grows before the defaults' metrics are predicted again."""
 
 
 class Choices:
@@ -31,13 +31,13 @@ class Choices:
         self.store.save_study()
 
     def suggest(self, number: int) -> Point:
-        """Tuning tries the defaults first, since they are usually a good guess."""
+        """Return the point of an optimize trial. Tuning tries the defaults first, as usually a good guess."""
         study = self.study
         defaults = {name: study.defaults[name] for name in study.space}
         if study.goal == "tune" and not number and all(map(holds, study.ranges.values(), defaults.values())):
             return defaults
         known = self.plan.known_to(number)
-        if any(one.relative for one in study.requirements):
+        if any(requirement.relative for requirement in study.requirements):
             self._predict_defaults(known)
         running = self.plan.running
         pending = [
@@ -49,7 +49,7 @@ class Choices:
         return self.sampler.ask(number, known, pending)
 
     def _predict_defaults(self, known: list[TrialId]) -> None:
-        """At fixed sizes of the search, so that a resumed study predicts what an uninterrupted one would have."""
+        """Predict the defaults' metrics, at fixed sizes of the search so that resuming changes no prediction."""
         size = len(self.plan.known_to(0))
         while (larger := int(_GROWTH * size) + 1) <= len(known):
             size = larger

@@ -11,22 +11,16 @@ from recem.store.history import Counts, History
 from recem.store.manifest import Manifest
 from recem.store.rows import TrialId
 
-_EXPLORE = 48
-_OPTIMIZE = 16
-_SEARCH_SEEDS = 2
-_COMPARISON_SEEDS = 5
+_SEARCH_DEFAULTS = {"explore": 48, "optimize": 16, "seeds": 2}
+_COMPARISON_DEFAULTS = {"explore": 0, "optimize": 0, "seeds": 5}
 _MOST_CONFIRM_SEEDS = 10
 
 
 def declared_counts(study: StudySpec, tune_each: bool) -> Counts:
-    if tune_each:
-        seeds = study.seeds or _COMPARISON_SEEDS
-        explore = study.explore or 0
-        optimize = study.optimize or 0
-    else:
-        seeds = study.seeds or _SEARCH_SEEDS
-        explore = _EXPLORE if study.explore is None else study.explore
-        optimize = _OPTIMIZE if study.optimize is None else study.optimize
+    defaults = _COMPARISON_DEFAULTS if tune_each else _SEARCH_DEFAULTS
+    seeds = study.seeds or defaults["seeds"]
+    explore = defaults["explore"] if study.explore is None else study.explore
+    optimize = defaults["optimize"] if study.optimize is None else study.optimize
     confirm_seeds = _confirm_seeds(seeds, tune_each)
     return Counts(explore=explore, optimize=optimize, confirm=study.confirm, seeds=seeds, confirm_seeds=confirm_seeds)
 

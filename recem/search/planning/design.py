@@ -12,7 +12,7 @@ _BATCH = 256
 
 
 def sobol_points(space: Mapping[str, Range], count: int, seed: int = 0, may_repeat: bool = False) -> list[Point]:
-    """The first points of one scrambled Sobol sequence, so that a larger count keeps the earlier ones.
+    """Return the first points of one scrambled Sobol sequence, so that a larger count keeps the earlier ones.
 
     In a small grid, no cell comes up again before all have had their turn, unless cells ``may_repeat``.
     """

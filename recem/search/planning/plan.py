@@ -5,7 +5,7 @@ in which trials finish: each suggestion rests on a fixed set of earlier ones, an
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median_low
 from typing import Any, Protocol
@@ -27,29 +27,28 @@ _OWN_BLOCKS = 1000
 
 
 class Chooser(Protocol):
-    """Decides what depends on results."""
+    """What makes the choices that depend on results."""
 
     def suggest(self, number: int) -> Point: ...
 
     def open_round(self) -> Round: ...
 
     def choose_again(self) -> bool:
-        """Whether that has opened a new round."""
+        """Choose the finalists again if the search has changed. Tell whether that has opened a new round."""
 
     def save(self) -> None: ...
 
 
 class Plan:
     def __init__(
-        self, manifest: Manifest, workload: Workload, rows: Iterable[TrialRow] = (), again: Sequence[TrialSpec] = ()
+        self, manifest: Manifest, workload: Workload, rows: Sequence[TrialRow] = (), again: Sequence[TrialSpec] = ()
     ) -> None:
-        """The trials in ``again`` come first. They are stored, but their files are damaged."""
         self.manifest = manifest
         self.study = study = manifest.study
         self.workload = workload
         self.finished: set[TrialId] = {spec.trial_id for spec in again}
         self.running: dict[TrialId, TrialSpec] = {}
-        self._again = deque(again)
+        self._again = deque(again)  # these come first: they are stored, but their files are damaged
         self._is_round_in_doubt = self.manifest.open_round is not None
         """Whether the search may have changed since the finalists were chosen, as by a retried trial."""
         self._results: list[TrialRow] = []
@@ -74,12 +73,12 @@ class Plan:
 
     @property
     def phase(self) -> str | None:
-        """Of the next trial. None if all have been handed out."""
+        """The phase of the next trial, or None if all have been handed out."""
         if self._again:
             return self._again[0].phase
         counts = self.manifest.counts
         confirmation = self.manifest.open_round
-        sizes = {"explore": counts.explore * len(self._arms) * counts.seeds, "optimize": counts.optimize}
+        sizes = {"explore": self.manifest.explore_trials, "optimize": counts.optimize}
         if confirmation and counts.confirm:
             sizes["confirm"] = counts.confirm_seeds * len(confirmation.configurations)
         for phase, size in sizes.items():
@@ -95,32 +94,30 @@ class Plan:
 
     @property
     def explored_points(self) -> int:
-        """Those whose trials have all been handed out."""
+        """The number of explored points whose trials have all been handed out."""
         return self.passed["explore"] // (len(self._arms) * self.manifest.counts.seeds)
 
     @property
     def explore(self) -> Iterator[TrialSpec]:
-        """Every trial of that phase."""
-        counts = self.manifest.counts
-        return map(self._explore_trial, range(counts.explore * len(self._arms) * counts.seeds))
+        """Every trial of the explore phase."""
+        return map(self._explore_trial, range(self.manifest.explore_trials))
 
     def unknown_to(self, number: int) -> list[TrialId]:
-        """The earlier trials that a suggestion does not wait for, and so is not told of even if they have ended.
+        """Return the earlier trials that a suggestion does not wait for, and so is not told of even if they have ended.
 
         Two for each other worker keep them all busy while trials' lengths vary twofold. At least half of the explore
         trials are known.
         """
-        counts = self.manifest.counts
-        explore = counts.explore * len(self._arms) * counts.seeds
+        explore = self.manifest.explore_trials
         first = max(explore + number - 2 * (self._most_slots - 1), (explore + 1) // 2)
         explored = [self._trial_id("explore", position) for position in range(first, explore)]
         return explored + [self._trial_id("optimize", index) for index in range(max(first - explore, 0), number)]
 
     def known_to(self, number: int) -> list[TrialId]:
-        """The trials that a suggestion rests on, in a fixed order."""
+        """Return the trials that a suggestion rests on, in a fixed order."""
         unknown = set(self.unknown_to(number))
-        own = self._trial_id("optimize", number)
-        return sorted(trial for row in self._results if (trial := row.trial_id) < own and trial not in unknown)
+        suggested = self._trial_id("optimize", number)
+        return sorted(row.trial_id for row in self._results if row.trial_id < suggested and row.trial_id not in unknown)
 
     @property
     def needs_all_explored(self) -> bool:
@@ -130,11 +127,11 @@ class Plan:
         return self.phase == "confirm"
 
     def make_room_for(self, slots: int) -> None:
-        """The most slots so far count, so that losing a node changes no suggestion."""
+        """Note how many trials can run at once. The most so far count, so that losing a node changes no suggestion."""
         self._most_slots = max(self._most_slots, slots)
 
     def next(self, chooser: Chooser) -> TrialSpec | None:
-        """The next trial, or None if there is none or it depends on trials still running."""
+        """Return the next trial, or None if there is none or it depends on trials still running."""
         if self._is_round_in_doubt and self.phase == "confirm" and not (self._again or self.running):
             self._is_round_in_doubt = False
             if chooser.choose_again():
@@ -160,20 +157,19 @@ class Plan:
         self.finished.add(row.trial_id)
         self.running.pop(row.trial_id, None)
         if row.trial_id in (suggested := self.manifest.history.suggested):
-            self.manifest.record(suggested={trial: one for trial, one in suggested.items() if trial != row.trial_id})
+            self.manifest.record(suggested={trial: suggested[trial] for trial in suggested if trial != row.trial_id})
         if row.phase != "confirm":
             self._results.append(replace(row, values={}))
             if row.status == "complete" and row.epochs_run:
                 self._epochs[row.trial_id] = row.epochs_run
 
     def seeds_in_use(self) -> set[int]:
-        """Those of the running trials, and of the planned ones that may share a base model with an earlier trial."""
-        study = self.study
+        """Return the seeds of the running trials, and of planned ones that may share an earlier trial's base model."""
         phase = self.phase
         seeds = {spec.seed for spec in (*self.running.values(), *self._again)}
-        if phase in ("explore", "optimize") and study.shares_base:
+        if phase in ("explore", "optimize") and self.study.shares_base:
             seeds.update(range(self.manifest.counts.seeds))
-        if phase == "explore" and study.tune_each:
+        if phase == "explore" and self.study.tune_each:
             first = _BLOCK * (_OWN_BLOCKS + 2 * self.explored_points)
             seeds.update(range(first, first + self.manifest.counts.seeds))
         if phase == "confirm" and (latest := self.manifest.open_round):
@@ -209,15 +205,14 @@ class Plan:
     def _extend_design(self) -> None:
         index, arm = divmod(len(self._design), len(self._arms))
         if index >= len(self._points):
-            study = self.study
             count = max(self.manifest.counts.explore, 2 * index)
-            self._points = sobol_points(study.ranges, count, study.seed, may_repeat=study.repeats_cells)
+            self._points = sobol_points(self.study.ranges, count, self.study.seed, may_repeat=self.study.repeats_cells)
         configuration = self.configure(self._points[index] | self._arms[arm][1])
         config_id = self.config_id(configuration)
         self._design.append((configuration, config_id, self._first_seed(config_id, _OWN_BLOCKS + 2 * index)))
 
     def _first_seed(self, config_id: str, own_block: int) -> int:
-        """A configuration that comes up again gets new seeds: a copy would pass for a replicate without noise."""
+        # A configuration that comes up again gets new seeds: a copy would pass for a replicate without noise.
         if not self.study.shares_base or config_id in self._on_shared_seeds:
             return _BLOCK * own_block
         self._on_shared_seeds.add(config_id)
@@ -251,7 +246,7 @@ class Plan:
         return self.trial_of_round(latest, index, seed)
 
     def trial_of_round(self, confirmation: Round, index: int, seed: int) -> TrialSpec:
-        """Of its configuration at ``index``, on its ``seed``-th seed."""
+        """Return the trial of a round's configuration at ``index``, on its ``seed``-th seed."""
         label, point = list(confirmation.configurations.items())[index]
         configuration = self.configure(point)
         return TrialSpec(

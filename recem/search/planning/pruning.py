@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from statistics import median
 
 RUNGS = (25, 50)
-"""Percentages of a trial's epochs."""
+"""The points at which a trial may be stopped, in percent of its epochs."""
 
 
 class Ladder:
@@ -15,10 +15,10 @@ class Ladder:
         self._bars = bars or {}
         self._ahead = [] if bars is None else list(RUNGS)
         self.monitors: dict[int, float] = {}
-        """At each rung that it has reached."""
+        """The trial's monitor at each rung that it has reached."""
 
     def stops_at(self, progress: float, monitor: float) -> bool:
-        """Call it after each epoch. ``progress`` runs from 0 to 1, and a lower ``monitor`` is better."""
+        """Tell, after each epoch, whether to stop. ``progress`` runs from 0 to 1, and a lower ``monitor`` is better."""
         if not (self._ahead and self._ahead[0] <= 100 * progress < 100):
             return False
         rung = self._ahead.pop(0)
@@ -27,7 +27,7 @@ class Ladder:
 
 
 def median_bars(earlier: Iterable[Mapping[int, float]]) -> dict[int, float]:
-    """From earlier trials' monitors at each rung: a trial goes on if it is no worse than their median."""
+    """Return the median of earlier trials' monitors at each rung. A trial goes on if it is no worse."""
     monitors = defaultdict(list)
     for trial in earlier:
         for rung, monitor in trial.items():

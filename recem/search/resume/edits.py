@@ -49,7 +49,7 @@ def _check_required(study: Declaration, store: Store) -> None:
 
 
 def _apply_counts(store: Store, manifest: Manifest, edits: dict[str, Any], options: RunOptions, notify: Notify) -> None:
-    """A flag only raises a count. An edit may also lower it, as far as the stored trials allow."""
+    """Set the counts. A flag only raises one. An edit may also lower it, as far as the stored trials allow."""
     study, stored = manifest.study, dict(manifest.counts)
     least = least_counts(store.history, [file.removesuffix(".parquet") for file in store.folder.list("trials")])
     flags = flagged_counts(study, options.counts)
@@ -62,16 +62,13 @@ def _apply_counts(store: Store, manifest: Manifest, edits: dict[str, Any], optio
             notify(f"{name} stays at {counts[name]}, since {count} would leave out part of the stored study.")
     # Where the store does not say what the file declared, a larger count there may be no edit.
     unrecorded = counts.keys() - {"confirm_seeds", *store.study.in_file, *options.counts, *idle_phases(study)}
-    if larger := [
-        f"--{name} {study.in_file[name]}"
-        for name in counts
-        if name in unrecorded and study.in_file[name] > counts[name]
-    ]:
-        notify(f"The study's file asks for more trials than are stored. To add them, give {' '.join(larger)}.")
+    if larger := [name for name in counts if name in unrecorded and study.in_file[name] > counts[name]]:
+        advice = " ".join(f"--{name} {study.in_file[name]}" for name in larger)
+        notify(f"The study's file asks for more trials than are stored. To add them, give {advice}.")
 
 
 def check_code(store: Store, code: UserCode, inputs: list[str], allow_change: bool, notify: Notify) -> bool:
-    """Refuse to pool trials across a change to the user's code, or to its ``inputs``. Returns whether there is one."""
+    """Refuse to pool trials across a change to the user's code, or to its ``inputs``. Tell whether there is one."""
     before = store.history.code
     if before is None and code.roots:
         notify("This study has not recorded your code so far, so an earlier edit to it would go unnoticed.")

@@ -17,10 +17,10 @@ ADVICE = (
 
 
 def changed_inputs(history: History) -> list[str]:
-    """The labels of those that the driver now finds otherwise than the trials did."""
+    """Return the labels of the inputs that the driver now finds otherwise than the trials did."""
     changed = []
     for label, known in history.reads.items():
-        now = _as_it_is(history, known)
+        now = _read_again(history, known)
         # A folder of old checkpoints may be named too, and removing that changes nothing.
         is_cleared_away = now.content is None and not known.is_certain
         if now.differs_from(known) and not (known.is_remote or is_cleared_away):
@@ -29,7 +29,7 @@ def changed_inputs(history: History) -> list[str]:
 
 
 def record_inputs(manifest: Manifest, readings: list[Reading], allow_change: bool) -> bool:
-    """Add what a trial has read. Returns whether the record has changed."""
+    """Add what a trial has read. Tell whether the record has changed."""
     before = manifest.history.reads
     reads = dict(before)
     changed = []
@@ -53,21 +53,25 @@ def record_inputs(manifest: Manifest, readings: list[Reading], allow_change: boo
 
 
 def forget_outputs(manifest: Manifest, since: float) -> bool:
-    """At the end of a run, drop what was only named and has been written since it began. Returns whether any was."""
+    """At the end of a run, drop what was only named and has been written since it began. Tell whether any was."""
     before = manifest.history.reads
-    kept = {label: one for label, one in before.items() if one.is_certain or not stamped(one, Path.cwd(), since).is_new}
+    kept = {
+        label: reading
+        for label, reading in before.items()
+        if reading.is_certain or not stamped(reading, Path.cwd(), since).is_new
+    }
     manifest.record(reads=kept)
     return kept != before
 
 
-def _as_it_is(history: History, known: Reading) -> Reading:
-    """A project may have been moved, or the study be resumed from another folder."""
+def _read_again(history: History, known: Reading) -> Reading:
+    """Return an input as it is now. The project may have been moved, or the study be resumed from another folder."""
     now = stamped(known, Path.cwd())
     return stamped(known, Path(history.working_folder)) if now.content is None and history.working_folder else now
 
 
 def _has_changed(known: Reading, now: Reading) -> bool:
-    """Each node may have a value of its own for a variable, such as where it keeps the data."""
+    """Tell whether an input has changed. Each node may have its own value of a variable, such as its data's path."""
     return now.differs_from(known) and (now.kind != "variable" or now.host == known.host)
 
 

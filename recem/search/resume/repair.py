@@ -15,15 +15,18 @@ from recem.store.store import Store
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTrials:
     rows: list[TrialRow]
     """The trials that stand, in the order in which they finished."""
     again: list[TrialSpec]
     """Damaged trials, as they were. A trial that the plan comes to by itself is not among them."""
 
 
-def repair(store: Store, workload: Workload, retry_failed: bool, notify: Notify) -> Stored:
-    """A damaged file stays until its trial has run again, so a run that is cut short here loses nothing."""
+def repair(store: Store, workload: Workload, retry_failed: bool, notify: Notify) -> StoredTrials:
+    """Sort the stored trials into those that stand and those that run again.
+
+    A damaged file stays until its trial has run again, so a run that is cut short here loses nothing.
+    """
     manifest = store.manifest
     trials = store.trials().sort_values("finished")
     add_missing_basis(manifest, trials)
@@ -48,9 +51,8 @@ def repair(store: Store, workload: Workload, retry_failed: bool, notify: Notify)
         for file in files:
             notify(f"{store.folder.name(file)} is damaged; {fate}.")
     store.damaged.clear()
-    stored = Stored(list(rows.values()), again)
-    _recount(manifest, [*stored.rows, *again])
-    return stored
+    _recount(manifest, [*rows.values(), *again])
+    return StoredTrials(list(rows.values()), again)
 
 
 def _recount(manifest: Manifest, trials: list[TrialRow | TrialSpec]) -> None:

@@ -57,15 +57,15 @@ def carry_over(store: Store, origin: Origin, options: RunOptions, workload: Work
     """Copy the trials that fit. The source is only read, and a copy that was cut short is simply made again."""
     source = Store.open(options.source or origin.location, type(store.study))
     plan = Plan(store.manifest, workload)
-    judge = _Judge(source.manifest, plan, options.allow_code_change)
+    matcher = _TrialMatcher(source.manifest, plan, options.allow_code_change)
     left: Counter[str] = Counter()
     kept = []
     for row in rows_of(source.trials()):
-        outcome = judge(row)
-        if isinstance(outcome, str):
-            left[outcome] += 1
+        match = matcher.match(row)
+        if isinstance(match, str):
+            left[match] += 1
         else:
-            kept.append(_Kept(row, outcome, plan.config_id(outcome)))
+            kept.append(_KeptTrial(row, match, plan.config_id(match)))
     places = _places(kept, plan, source.study)
     ids = [places.get(trial.row.trial_id, TrialId.of_search("carried", number)) for number, trial in enumerate(kept)]
     tables = store.schemas.keys() & source.schemas.keys() - {"trials"}
@@ -78,7 +78,7 @@ def carry_over(store: Store, origin: Origin, options: RunOptions, workload: Work
         kept=ids,
         extra=Counter(trial.row.phase for trial in kept if trial.row.trial_id not in places),
         left=dict(left.most_common()),
-        assumed=judge.assumed if kept else {},
+        assumed=matcher.assumed if kept else {},
     )
     store.manifest.record(origin=origin)
     store.save_study()
@@ -86,14 +86,14 @@ def carry_over(store: Store, origin: Origin, options: RunOptions, workload: Work
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _KeptTrial:
     row: TrialRow
     configuration: Configuration
     config_id: str
 
 
-class _Judge:
-    """Gives an old trial's configuration in the new study, or the reason why it has none."""
+class _TrialMatcher:
+    """What finds an old trial's configuration in the new study, or the reason why it has none."""
 
     def __init__(self, old: Manifest, plan: Plan, allow_code_change: bool) -> None:
         self.old = old.study
@@ -122,7 +122,7 @@ class _Judge:
             return "ran code that was not recorded (see --allow-code-change)"
         return None
 
-    def __call__(self, row: TrialRow) -> Configuration | str:
+    def match(self, row: TrialRow) -> Configuration | str:
         if self.mismatch:
             return self.mismatch
         if row.phase == "confirm":
@@ -138,28 +138,33 @@ class _Judge:
 
     def _configuration(self, row: TrialRow) -> Configuration | str:
         listed = self.old.compare.get(row.label or "", {})
-        then = self.assumed | self.old.values(searched_point(row.values, self.old.ranges) | listed)
-        then |= {name: row.values[name] for name in then if name in row.values}  # a model's own defaults, for one
-        point = {name: then[name] for name, span in self.ranges.items() if name in then and holds(span, then[name])}
+        old_values = self.assumed | self.old.values(searched_point(row.values, self.old.ranges) | listed)
+        # The row may know better, as of a model's own defaults.
+        old_values |= {name: row.values[name] for name in old_values if name in row.values}
+        point = {
+            name: old_values[name]
+            for name, span in self.ranges.items()
+            if name in old_values and holds(span, old_values[name])
+        }
         configuration = self.plan.configure(searched_point(point, self.ranges))
         differences = []
         for name, value in configuration.active.items():
             if name in self.ranges and name not in point:
                 return f"have {name} outside its range"
-            if name not in then or then[name] == value or name.startswith(self.new.idle_settings):
+            if name not in old_values or old_values[name] == value or name.startswith(self.new.idle_settings):
                 continue
-            before, now = self._redactions[0].of(then[name], name), self._redactions[1].of(value, name)
-            if then[name] != now:  # a packed copy has no secrets, so its trials may have had any
+            before, now = self._redactions[0].of(old_values[name], name), self._redactions[1].of(value, name)
+            if old_values[name] != now:  # a packed copy has no secrets, so its trials may have had any
                 differences.append(f"{name}={spell(before)}, not {spell(now)}")
         if differences:
             return f"have {some(differences, 8, '; ')}"
-        if not self.new.settings_are_known and (dropped := then.keys() - self.new.defaults.keys()):
+        if not self.new.settings_are_known and (dropped := old_values.keys() - self.new.defaults.keys()):
             return f"have a setting that this study lacks ({some(sorted(dropped))})"
         return configuration
 
 
-def _places(kept: list[_Kept], plan: Plan, old: Declaration) -> dict[str, str]:
-    """The new ids of the old explore trials that stand in for this study's own, by their old ids.
+def _places(kept: list[_KeptTrial], plan: Plan, old: Declaration) -> dict[str, str]:
+    """Return the new ids of the old explore trials that stand in for this study's own, by their old ids.
 
     An old point takes the place of the same point, or else of one in the region that the old study covered. So only
     the rest of the space is explored anew, and the whole is covered evenly.
@@ -199,16 +204,16 @@ def _is_covered(configuration: Configuration, study: Declaration, old: Declarati
     )
 
 
-def _by_trial(source: Store, table: str, kept: list[_Kept]) -> dict[Any, pd.DataFrame]:
+def _by_trial(source: Store, table: str, kept: list[_KeptTrial]) -> dict[Any, pd.DataFrame]:
     return dict(list(source.details(table, [trial.row.trial_id for trial in kept]).groupby("trial_id")))
 
 
-def _copy(trial: _Kept, trial_id: str, old: Declaration, details: Mapping[str, dict], store: Store) -> None:
+def _copy(trial: _KeptTrial, trial_id: str, old: Declaration, details: Mapping[str, dict], store: Store) -> None:
     row = {name: value for name, value in trial.row.values.items() if name not in old.defaults}
     outcome = Outcome(metrics={name: value for name, value in row.items() if name not in old.facts})
     for table, by_trial in details.items():
         if (rows := by_trial.get(trial.row.trial_id)) is not None:
             rows = rows.drop(columns="trial_id").dropna(axis=1, how="all")
             outcome.add(table, len(rows), **{str(name): column.tolist() for name, column in rows.items()})
-    own = {"trial_id": trial_id, "config_id": trial.config_id, "label": None}
-    store.add(row | trial.configuration.active | own, outcome)
+    identity = {"trial_id": trial_id, "config_id": trial.config_id, "label": None}
+    store.add(row | trial.configuration.active | identity, outcome)
