@@ -63,9 +63,12 @@ class Coordinator:
     def ask(self) -> TrialSpec | None:
         """Return the next trial, or None if there is none or it depends on trials still running."""
         self.plan.make_room_for(self.slots)
+        before = self.store.history
         if self._has_ended or not self.controller.adjust(self.slots):
             return None
         spec = self.plan.next(self._choices)
+        if self.store.history != before:  # new counts, a suggestion or a round are stored before a trial rests on them
+            self.store.save_study()
         # Under a time budget the counts are a guess until a trial has been timed.
         is_timed = self.controller.pace is None or self.controller.pace.measured > 0 or not self.plan.running
         self._has_ended = spec is None and self.plan.phase is None and is_timed

@@ -73,9 +73,13 @@ class Store:
     def add(self, row: Mapping[str, Any], outcome: Outcome) -> None:
         """Store a trial. Its row in the trials table goes last, so a trial that is there has all its details."""
         trial = row["trial_id"]
+        before = self.history
         self._make_room(outcome)
+        if outcome.samples.keys() - before.samples.keys():
+            self.manifest.record(samples={**outcome.samples, **before.samples})
         if outcome.rungs:
-            self.manifest.record(rungs={**self.history.rungs, trial: outcome.rungs})
+            self.manifest.record(rungs={**before.rungs, trial: outcome.rungs})
+        if self.history is not before:
             self.save_study()
         self.set_aside(self._suspect.pop(trial, ()))  # this run of the trial may not write over each
         for table, parts in outcome.tables.items():
@@ -87,7 +91,6 @@ class Store:
 
     def _make_room(self, outcome: Outcome) -> None:
         """Add a column for each metric or logged value that no earlier trial had. Only a trial can tell their names."""
-        before = self.history
         metrics = [name for name in outcome.metrics if not self.study.omits(name)]
         for table, names in (("trials", metrics), ("epochs", outcome.epoch_columns)):
             known = self.manifest.tables[table]
@@ -96,10 +99,6 @@ class Store:
                 added = self.history.added_columns
                 self.manifest.record(added_columns={**added, table: [*added.get(table, ()), *new]})
                 self.schemas[table] = schema_of(self.manifest.tables[table])
-        if outcome.samples.keys() - before.samples.keys():
-            self.manifest.record(samples={**outcome.samples, **before.samples})
-        if self.history is not before:
-            self.save_study()
 
     def _widen(self, table: str, names: list[str]) -> None:
         """Write the table's files again with empty columns, so that they keep sharing one schema.
@@ -170,7 +169,6 @@ class Store:
             if (content := self.folder.read(file)) is not None:
                 self.folder.write(f"damaged/{file}", content)
                 self.folder.delete(file)
-            self._suspect.pop(Path(file).stem, None)
             self.damaged.discard(self.folder.name(file))
 
     def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -47,7 +47,6 @@ class BudgetController:
 
     def adjust(self, slots: int) -> bool:
         """Update the counts before each trial is handed out. Return False if the running ones must end first."""
-        before = self._counts
         if self._is_look_due(slots):
             if self.plan.running:
                 return False
@@ -56,8 +55,6 @@ class BudgetController:
             self._plan_seeds()
         if self.study.budget and self.pace and self.pace.measured:
             self._keep_time(self.study.budget, self.pace, slots)
-        if self._counts != before:
-            self.store.save_study()
         return True
 
     def _is_look_due(self, slots: int) -> bool:
@@ -80,7 +77,6 @@ class BudgetController:
             if "optimize" not in self._pinned:
                 optimize = max(min(optimize, self._shape.optimize), self._floor["optimize"])
             self.manifest.record_counts(self._counts.replace(explore=explored, optimize=optimize))
-        self.store.save_study()
 
     def _plan_seeds(self) -> None:
         """Choose the confirmation's seeds, once, when explore is over."""
@@ -103,7 +99,7 @@ class BudgetController:
             self._notify(f"For the noise seen, the finalists will be confirmed on {self._counts.confirm_seeds} seeds.")
 
     def _resize(self, trials: float, confirm_cost: float, strictly: bool = False) -> None:
-        """Fit the counts to ``trials``. An ended phase keeps its size. If ``strictly``, all must fit or none changes."""
+        """Fit the counts to ``trials``. An ended phase keeps its size. If ``strictly``, all fit or none changes."""
         study = self.study
         passed = self.plan.passed
         pinned = set(self._pinned)

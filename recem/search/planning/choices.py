@@ -27,9 +27,6 @@ class Choices:
         self._notify = notify
         self._predicted_at = 0
 
-    def save(self) -> None:
-        self.store.save_study()
-
     def suggest(self, number: int) -> Point:
         """Return the point of an optimize trial. Tuning tries the defaults first, as usually a good guess."""
         study = self.study
@@ -60,7 +57,6 @@ class Choices:
     def open_round(self) -> Round:
         opened = self._next_round()
         self.manifest.record_round(opened)
-        self.save()
         return opened
 
     def choose_again(self) -> bool:
@@ -75,7 +71,6 @@ class Choices:
             self.manifest.record_round(latest.replace(closed_with=finished))
             self._notify("The search's results have changed, so the finalists are chosen and confirmed again.")
         self.manifest.record_round(chosen if differs else latest.replace(basis=chosen.basis))
-        self.save()
         return differs
 
     def _next_round(self) -> Round:

@@ -36,8 +36,6 @@ class Chooser(Protocol):
     def choose_again(self) -> bool:
         """Choose the finalists again if the search has changed. Tell whether that has opened a new round."""
 
-    def save(self) -> None: ...
-
 
 class Plan:
     def __init__(
@@ -228,7 +226,6 @@ class Plan:
             self.manifest.record(
                 suggested={**self.manifest.history.suggested, trial_id: Suggestion(point=point, seed=seed)}
             )
-            chooser.save()
         suggestion = self.manifest.history.suggested[trial_id]
         configuration = self.configure(suggestion.point)
         spec = TrialSpec(trial_id, self.config_id(configuration), "optimize", configuration, suggestion.seed)
