@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -302,7 +302,7 @@ class Findings:
         if sensitivity:
             found += health.of_edges(self.objective.name, sensitivity)
         if sensitivity and sensitivity.failures:
-            found += health.of_failures(self.objective.name, sensitivity)
+            found.append(health.of_failures(self.objective.name, sensitivity))
         elif len(ran):
             found.append(health.of_divergence(ran["status"]))
         for name, sensitivity in self.sensitivities.items():
@@ -345,15 +345,11 @@ class Findings:
 
     def representative_curves(self) -> pd.DataFrame:
         """Their learning curves, with a ``configuration`` column."""
-        label_of = labels_by_trial(*self.representatives())
-        curves = self.learning_curves(label_of)
-        return curves.assign(configuration=curves["trial_id"].map(label_of))
+        return _by_configuration(self.learning_curves, *self.representatives())
 
     def details(self, table: str, rows: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
         """A detail table for some configurations, in their order, with a ``configuration`` column."""
-        label_of = labels_by_trial(rows, labels)
-        found = self.store.details(table, label_of)
-        return found.assign(configuration=found["trial_id"].map(label_of))
+        return _by_configuration(partial(self.store.details, table), rows, labels)
 
 
 def without_copies(rows: pd.DataFrame, values: pd.Series, settings: list[str]) -> pd.DataFrame:
@@ -361,6 +357,10 @@ def without_copies(rows: pd.DataFrame, values: pd.Series, settings: list[str]) -
     return rows.loc[values.isna().sort_values(kind="stable").index].drop_duplicates([*settings, "seed"]).sort_index()
 
 
-def labels_by_trial(rows: pd.DataFrame, labels: list[str]) -> dict[str, str]:
-    """In the order of the labels."""
-    return {trial: label for label in labels for trial in rows["trial_id"][rows["label"] == label]}
+def _by_configuration(
+    read: Callable[[Iterable[str]], pd.DataFrame], rows: pd.DataFrame, labels: list[str]
+) -> pd.DataFrame:
+    """Read a table for the trials with these labels, in the labels' order, and add each as ``configuration``."""
+    label_of = {trial: label for label in labels for trial in rows["trial_id"][rows["label"] == label]}
+    table = read(label_of)
+    return table.assign(configuration=table["trial_id"].map(label_of))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property, reduce
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -25,17 +26,15 @@ class SideBySide:
         self.metric = metric or next(iter(studies.values())).objective.name
         if is_on_test(self.metric):
             raise InputError(f"Only confirm trials have {self.metric}. Give --metric a validation metric.")
+        self._shared = set.intersection(*(set(findings.metric_columns) for findings in studies.values()))
         for label, findings in studies.items():
             if self.metric not in findings.metric_columns:
-                shared = [name for name in findings.metric_columns if self._is_shared(name) and not is_on_test(name)]
+                shared = [name for name in findings.metric_columns if name in self._shared and not is_on_test(name)]
                 advice = f"Give --metric one of {some(shared, 8)}." if shared else "The studies share no metric."
                 raise InputError(f"{label} has no metric {self.metric!r}. {advice}")
         self.measures = {label: findings.measure(self.metric) for label, findings in studies.items()}
         if len({measure.sign for measure in self.measures.values()}) > 1:
             raise InputError(f"{self.metric} is minimized in some of these studies, and maximized in others.")
-
-    def _is_shared(self, name: str) -> bool:
-        return all(name in findings.metric_columns for findings in self.studies.values())
 
     @cached_property
     def sensitivities(self) -> dict[str, Sensitivity]:
@@ -81,7 +80,7 @@ class SideBySide:
     def scores(self) -> pd.DataFrame:
         """Each study's reference and recommended configuration, or all of a comparison's: means over its seeds."""
         shown = [name for findings in self.studies.values() for name in findings.shown_metrics]
-        names = [name for name in dict.fromkeys([self.metric, on_test(self.metric), *shown]) if self._is_shared(name)]
+        names = [name for name in dict.fromkeys([self.metric, on_test(self.metric), *shown]) if name in self._shared]
         records = []
         for study, findings in self.studies.items():
             if confirmation := findings.confirmation:
@@ -106,17 +105,16 @@ class SideBySide:
 
 def overlap(first: list[Any], second: list[Any]) -> list[Any]:
     """Of two safe ranges. One study may have listed values where another has stretches."""
-    found = []
-    for one in first:
-        for other in second:
-            if isinstance(one, list) and isinstance(other, list):
-                low, high = max(one[0], other[0]), min(one[1], other[1])
-                found += [[low, high]] if low <= high else []
-            elif _contains(other, one):
-                found.append(one)
-            elif _contains(one, other):
-                found.append(other)
-    return found
+    common = []
+    for left, right in product(first, second):
+        if isinstance(left, list) and isinstance(right, list):
+            low, high = max(left[0], right[0]), min(left[1], right[1])
+            common += [[low, high]] if low <= high else []
+        elif _contains(right, left):
+            common.append(left)
+        elif _contains(left, right):
+            common.append(right)
+    return common
 
 
 def _contains(safe: Any, value: Any) -> bool:

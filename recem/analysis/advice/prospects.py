@@ -3,7 +3,7 @@
 import numpy as np
 
 from recem.analysis.failures.regions import MOST_RISK
-from recem.analysis.surrogate.factors import switch_off
+from recem.analysis.surrogate.factors import switch_off, varied
 from recem.analysis.surrogate.predictor import Predictor, SearchSpace
 from recem.config.requirements import Requirement
 from recem.config.space import searched_point
@@ -89,10 +89,7 @@ class Prospects:
 
     def along(self, point: np.ndarray, index: int) -> np.ndarray:
         """The point with one factor at each of its levels."""
-        count = len(self.space.factors[index].values)
-        moved = np.tile(point, (count, 1))
-        moved[:, index] = np.arange(count)
-        return moved
+        return varied(point[None], index, np.arange(len(self.space.factors[index].values)))
 
     def is_better(self, point: np.ndarray, others: np.ndarray, evidence: float = EVIDENT) -> np.ndarray:
         """For each of the others, whether the point is shown to gain enough over it, or is less likely to fail.

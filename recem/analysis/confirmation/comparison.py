@@ -80,7 +80,7 @@ class Confirmation:
 
     def _sample_noise(self, ours: pd.DataFrame, theirs: pd.DataFrame, name: str) -> SampleNoise | None:
         """From each sample's score where the trials kept those, and else from the declared size of the sample."""
-        scores = [self._per_sample(trial, name) for trial in (*ours["trial_id"], *theirs["trial_id"])]
+        scores = [self._sample_scores.get((trial, name), ()) for trial in (*ours["trial_id"], *theirs["trial_id"])]
         if len({len(own) for own in scores}) == 1 and len(scores[0]):
             if self.store.lacks_subjects:
                 return SampleNoise(math.nan, math.nan, math.nan)
@@ -93,17 +93,20 @@ class Confirmation:
 
     def against_reference(self, name: str) -> dict[str, Difference]:
         if name not in self._against:
-            self._against[name] = {label: self.between(label, self.reference, name) for label in self.rivals}
-            holm(list(self._against[name].values()))
-            for label, gap in self._against[name].items():
-                self._allow_for_search(gap, [label, self.reference], name)
+            gaps = self._test_family([(label, self.reference, name) for label in self.rivals])
+            self._against[name] = dict(zip(self.rivals, gaps, strict=True))
         return self._against[name]
 
-    def _allow_for_search(self, gap: Difference, labels: list[str], name: str) -> None:
-        """Where seeds change nothing, confirming a winner only repeats the measurement that chose it among many."""
-        was_searched = self.store.study.tune_each or any(label.startswith("finalist ") for label in labels)
-        if gap.seedless and was_searched and not is_on_test(name):
-            gap.p_holm = min(max(gap.p_holm, gap.p * self.searched), 1.0)
+    def _test_family(self, comparisons: list[tuple[str, str, str]]) -> list[Difference]:
+        """Return the difference for each (first label, second label, metric), with Holm's correction over them all."""
+        gaps = [self.between(*comparison) for comparison in comparisons]
+        holm(gaps)
+        for (*labels, name), gap in zip(comparisons, gaps, strict=True):
+            # Where seeds change nothing, confirming a winner only repeats the measurement that chose it among many.
+            was_searched = self.store.study.tune_each or any(label.startswith("finalist ") for label in labels)
+            if gap.seedless and was_searched and not is_on_test(name):
+                gap.p_holm = min(max(gap.p_holm, gap.p * self.searched), 1.0)
+        return gaps
 
     def seeds_to_decide(self, gap: Difference, size: float, family: int) -> int | None:
         """In all, for an interval that should reach less than ``size``. None if more seeds would not bring that."""
@@ -128,10 +131,7 @@ class Confirmation:
     def verdicts(self) -> list[ClaimVerdict]:
         """Holm's correction runs over all of the study's claims that can be tested."""
         claims = [claim for claim in self.store.study.claims if claim["metric"] in self.complete]
-        gaps = [self.between(claim["better"], claim["worse"], claim["metric"]) for claim in claims]
-        holm(gaps)
-        for claim, gap in zip(claims, gaps, strict=True):
-            self._allow_for_search(gap, [claim["better"], claim["worse"]], claim["metric"])
+        gaps = self._test_family([(claim["better"], claim["worse"], claim["metric"]) for claim in claims])
         return [self._verdict(claim, gap, len(claims)) for claim, gap in zip(claims, gaps, strict=True)]
 
     def _verdict(self, claim: dict[str, Any], gap: Difference, family: int) -> ClaimVerdict:
@@ -154,10 +154,6 @@ class Confirmation:
     def rivals(self) -> list[str]:
         others = list(self.round.configurations)[1:]
         return [label for label in others if self.store.study.are_rivals(label, self.reference)]
-
-    def _per_sample(self, trial_id: str, name: str) -> np.ndarray:
-        """Empty if the trial kept none."""
-        return self._sample_scores.get((trial_id, name), np.array([]))
 
     @cached_property
     def _sample_scores(self) -> dict[tuple[str, str], np.ndarray]:

@@ -27,7 +27,7 @@ class Result:
     @property
     def in_margins(self) -> float:
         """The gain."""
-        margin = self.measure.margin * (abs(self.before) if self.measure.relative else 1)
+        margin = self.measure.criterion.margin_at(self.before)
         return self.sign * self.gap.mean / margin if margin else 0.0
 
     @property

@@ -1,7 +1,8 @@
 """The best bet among the confirmed configurations. Only validation decides it."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from scipy import stats
@@ -42,8 +43,7 @@ class Recommendation:
     reason: Reason
     gaps: dict[str, Difference]
     """In the objective, of each rival from the reference."""
-    bets: dict[str, Bet] = field(default_factory=dict)
-    breaches: dict[str, list[Breach]] = field(default_factory=dict)
+    breaches: dict[str, list[Breach]]
     """Of the configurations that have any."""
     passed_over: str | None = None
     """A finalist that scored better, but cannot be told apart from this plainer or cheaper one."""
@@ -53,10 +53,9 @@ def recommend(confirmation: Confirmation) -> Recommendation:
     objective = confirmation.measure(confirmation.store.study.objectives[0])
     reference = confirmation.reference
     gaps = confirmation.against_reference(objective.name)
-    breaches = {label: found for label in confirmation.labels if (found := _breaches(confirmation, label))}
+    breaches = {label: found for label in confirmation.labels if (found := list(_breaches(confirmation, label)))}
     scores = _sound_scores(confirmation, objective)
     scores = {label: score for label, score in scores.items() if label not in breaches}
-    bets = {}
     reason: Reason
     if confirmation.reference_lacks_score:
         reason = "reference lacks score"
@@ -77,10 +76,10 @@ def recommend(confirmation: Confirmation) -> Recommendation:
         }
         reason = "better" if usable else "nothing better"
     if not usable:
-        return Recommendation(reference, reason, gaps, bets, breaches)
+        return Recommendation(reference, reason, gaps, breaches)
     leader = max(usable, key=usable.__getitem__)
     chosen = _plainest(confirmation, objective, leader, usable)
-    return Recommendation(chosen, reason, gaps, bets, breaches, passed_over=None if chosen == leader else leader)
+    return Recommendation(chosen, reason, gaps, breaches, passed_over=None if chosen == leader else leader)
 
 
 def _is_convincing(bet: Bet, gap: Difference, expected: Expectation | None, rivals: int, sign: int) -> bool:
@@ -157,17 +156,15 @@ def _bet(gap: Difference, expected: Expectation | None, least: float, sign: int)
     return Bet(gain, float(distribution.cdf((gain - least) / spread)) if spread else float(gain > least))
 
 
-def _breaches(confirmation: Confirmation, label: str) -> list[Breach]:
+def _breaches(confirmation: Confirmation, label: str) -> Iterator[Breach]:
     """A bound relative to defaults that have no value holds nothing back."""
-    found = []
     rows = confirmation.of(label)
     reference = confirmation.of(confirmation.reference)
     for requirement in confirmation.store.study.requirements:
         name = requirement.metric
         if name not in rows:
-            found.append(Breach(requirement, math.nan))
+            yield Breach(requirement, math.nan)
         elif not requirement.relative or reference[name].notna().any():
             values = (rows[name] - reference[name]).dropna() if requirement.relative else rows[name]
             if not requirement.slack(values.mean(), 0) >= 0:
-                found.append(Breach(requirement, float(values.mean())))
-    return found
+                yield Breach(requirement, float(values.mean()))

@@ -53,7 +53,7 @@ class TableFindings:
         for name, sensitivity in self.sensitivities.items():
             found += health.of_edges(name, sensitivity)
             found += health.of_fit(name, sensitivity)
-            found += health.of_failures(name, sensitivity)
+            found.append(health.of_failures(name, sensitivity))
         return found
 
 

@@ -1,5 +1,7 @@
 """The range of each setting in a table of trials, and how evenly the rows cover it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -75,7 +77,7 @@ def with_gaps_named(settings: pd.DataFrame, space: dict[str, Range], warnings: l
     return settings
 
 
-def sampling_warnings(settings: pd.DataFrame, space: dict[str, Range]) -> list[str]:
+def sampling_warnings(settings: pd.DataFrame, space: dict[str, Range]) -> Iterator[str]:
     """The indices weigh the whole range alike, so the points must cover it alike."""
     points = settings.drop_duplicates()
     level = 0.01 / len(space)
@@ -86,15 +88,13 @@ def sampling_warnings(settings: pd.DataFrame, space: dict[str, Range]) -> list[s
             could_be_log = type(span) is Uniform and span.low > 0
             even_in_log = could_be_log and _evenness(Factor.of(name, Log(span.low, span.high)), points[name]) > 0.01  # type: ignore[union-attr]
             (unflagged if even_in_log else crowded).append(name)
-    found = []
     if unflagged:
-        found.append(f"The values of {some(unflagged)} look log-uniform. If they were searched so, name them in --log.")
+        yield f"The values of {some(unflagged)} look log-uniform. If they were searched so, name them in --log."
     if crowded:
-        found.append(
+        yield (
             f"The points look adaptively sampled: they crowd together in {some(crowded)}. The indices describe the "
             "whole range, so they lean on the surrogate where trials are few. Random or Sobol points are safer."
         )
-    return found
 
 
 def _evenness(factor: Factor, column: pd.Series) -> float:

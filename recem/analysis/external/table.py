@@ -80,7 +80,7 @@ def read_trials(
         log_metrics=[name for name in logs if name in titles],
         space=space,
         hidden_settings=hidden,
-        warnings=warnings + sampling_warnings(settings[~unfinished], space),
+        warnings=[*warnings, *sampling_warnings(settings[~unfinished], space)],
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from recem.analysis.failures.risk import Risk
-from recem.analysis.surrogate.factors import Factor, sample, switch_off
+from recem.analysis.surrogate.factors import Factor, sample, switch_off, varied
 
 MOST_RISK = 0.1
 """At any one value, averaged over the other settings' working ranges."""
@@ -88,13 +88,11 @@ def _curve(factor: Factor, levels: np.ndarray, chances: np.ndarray) -> np.ndarra
     return sums / np.maximum(counts, 1e-9)
 
 
-def _riskiest_corner(factors: list[Factor], risk: Risk, start: np.ndarray) -> float:
+def _riskiest_corner(factors: list[Factor], risk: Risk, point: np.ndarray) -> float:
     """The highest chance of failing that is found by moving one setting at a time."""
-    point = start
     for index, factor in enumerate(factors):
         levels = factor.kept[[0, -1]] if factor.ordered else factor.kept
-        moved = np.tile(point, (len(levels) + 1, 1))
-        moved[1:, index] = levels
+        moved = varied(point[None], index, np.r_[point[index], levels])
         chances = risk(switch_off(factors, moved))
         point = moved[chances.argmax()]
     return float(chances.max())

@@ -5,14 +5,14 @@ high rate with a high momentum. Many short Metropolis chains run side by side, a
 """
 
 import math
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from recem.analysis.surrogate.factors import Factor
+from recem.analysis.surrogate.factors import Factor, varied
 
-_CHAINS = 48
+CHAINS = 48
 _CAUSES = 3
 _TERMS = 3
 """The most features in one cause."""
@@ -29,8 +29,7 @@ _ACCIDENTS = (-4.5, 2.0)
 """The mean and deviation of the logit of their rate."""
 
 
-@dataclass
-class _Causes:
+class _Causes(NamedTuple):
     """Each field is (chains, causes, ...). All but the first have standard normal or uniform priors."""
 
     features: np.ndarray
@@ -42,7 +41,7 @@ class _Causes:
 
     @staticmethod
     def from_prior(features: int, causes: int, rng: np.random.Generator) -> "_Causes":
-        size = (_CHAINS, causes, _TERMS)
+        size = (CHAINS, causes, _TERMS)
         return _Causes(
             rng.integers(features, size=size), rng.standard_normal(size), rng.random(size), rng.standard_normal(size)
         )
@@ -58,13 +57,8 @@ class _Causes:
         is_on = self.switches[:, cause, :1] < _CHANCE_OF_CAUSE
         return 1 - is_on * expit(3 + 2 * ceiling) * expit(np.exp(2.3 + 0.9 * steepness) * depth)
 
-    def arrays(self) -> list[np.ndarray]:
-        return [getattr(self, field.name) for field in fields(self)]
-
 
 class Risk:
-    chains = _CHAINS
-
     def __init__(self, factors: list[Factor], levels: np.ndarray, failed: np.ndarray, rng: np.random.Generator):
         """``levels`` is (trials, factors)."""
         self._tables = [_feature_table(factor) for factor in factors]
@@ -73,7 +67,7 @@ class Risk:
         self._features = self._features_at(levels[rows])
         self._failed = failed[rows]
         self._causes = _Causes.from_prior(len(self._features), _CAUSES, rng)
-        self._accidents = np.zeros(_CHAINS)
+        self._accidents = np.zeros(CHAINS)
         for number in range(_ROUNDS):
             fits = self._run(rng)
             if number < _ROUNDS - 1:
@@ -89,16 +83,14 @@ class Risk:
     def by_chain(self, levels: np.ndarray, chains: list[int] | slice = slice(None)) -> np.ndarray:
         """(chains, points)"""
         features = self._features_at(levels)
-        causes = _Causes(*(array[chains] for array in self._causes.arrays()))
+        causes = _Causes(*(array[chains] for array in self._causes))
         survival = math.prod(causes.survival(features, cause) for cause in range(_CAUSES))
         return 1 - _no_accident(self._accidents[chains]) * survival
 
     def along(self, levels: np.ndarray, factor: int, chain: int) -> np.ndarray:
         """(points, L + 1): one chain's chances as one factor takes each of its levels and the others stay."""
         count = self._tables[factor].shape[1]
-        moved = np.repeat(levels, count, axis=0)
-        moved[:, factor] = np.tile(np.arange(count), len(levels))
-        return self.by_chain(moved, [chain]).reshape(len(levels), count)
+        return self.by_chain(varied(levels, factor, np.arange(count)), [chain]).reshape(len(levels), count)
 
     def _features_at(self, levels: np.ndarray) -> np.ndarray:
         return np.vstack([table[:, column] for table, column in zip(self._tables, levels.T, strict=True)])
@@ -110,11 +102,11 @@ class Risk:
         for step in range(_STEPS):
             cause = step % _CAUSES
             proposal = self._proposal(cause, rng)
-            accidents = _nudged(self._accidents, rng.choice([0.0, 0.0, 0.5], _CHAINS), rng)
+            accidents = _nudged(self._accidents, rng.choice([0.0, 0.0, 0.5], CHAINS), rng)
             survival = proposal.survival(self._features, 0)
             new_fits = self._likelihood(survival * np.delete(survivals, cause, 0).prod(0), accidents)
-            taken = new_fits - fits > -rng.standard_exponential(_CHAINS)
-            for own, proposed in zip(self._causes.arrays(), proposal.arrays(), strict=True):
+            taken = new_fits - fits > -rng.standard_exponential(CHAINS)
+            for own, proposed in zip(self._causes, proposal, strict=True):
                 own[taken, cause] = proposed[taken, 0]
             survivals[cause, taken] = survival[taken]
             self._accidents[taken] = accidents[taken]
@@ -123,13 +115,13 @@ class Risk:
 
     def _proposal(self, cause: int, rng: np.random.Generator) -> _Causes:
         """For each chain, one of: a new cause, one new term, or a nudge to the cause as it is."""
-        now = _Causes(*(array[:, [cause]] for array in self._causes.arrays()))
+        now = _Causes(*(array[:, [cause]] for array in self._causes))
         fresh = _Causes.from_prior(len(self._features), 1, rng)
-        kind = rng.random((_CHAINS, 1, 1))
+        kind = rng.random((CHAINS, 1, 1))
         is_new = kind < 0.3
         is_nudge = kind > 0.55
-        new_term = is_new | (~is_nudge & (np.arange(_TERMS) == rng.integers(1, _TERMS, (_CHAINS, 1, 1))))
-        steps = is_nudge * rng.choice([0.0, 0.05, 0.2, 0.6], (2, _CHAINS, 1, _TERMS))
+        new_term = is_new | (~is_nudge & (np.arange(_TERMS) == rng.integers(1, _TERMS, (CHAINS, 1, 1))))
+        steps = is_nudge * rng.choice([0.0, 0.05, 0.2, 0.6], (2, CHAINS, 1, _TERMS))
         weights = np.where(new_term, fresh.weights, _nudged(now.weights, steps[0], rng))
         return _Causes(
             np.where(new_term, fresh.features, now.features),
@@ -145,7 +137,7 @@ class Risk:
     def _replace_stuck(self, fits: np.ndarray, rng: np.random.Generator) -> None:
         stuck = fits < fits.max() - _STUCK
         sources = rng.choice(np.flatnonzero(~stuck), stuck.sum())
-        for array in (*self._causes.arrays(), self._accidents):
+        for array in (*self._causes, self._accidents):
             array[stuck] = array[sources]
 
 

@@ -61,18 +61,15 @@ def of_edges(metric: str, found: Sensitivity) -> Iterator[Check]:
     yield Check("edge", not sentences, " ".join(sentences) or fine, undecided=bool(undecided and not edges))
 
 
-def of_failures(metric: str, found: Sensitivity) -> Iterator[Check]:
+def of_failures(metric: str, found: Sensitivity) -> Check:
     failures = found.failures
     if failures is None:
-        yield Check("divergence", True, f"None of the {found.rows} trials failed or collapsed in {metric}.")
-        return
+        return Check("divergence", True, f"None of the {found.rows} trials failed or collapsed in {metric}.")
     count = len(failures.lost) + len(failures.collapsed)
     text = f"{count} of {failures.trials} trials failed, diverged or collapsed in {metric}."
-    if failures.restricted:
-        text += (
-            f" Values of {listed([f.name for f in failures.restricted])} that risk it are never called best or safe."
-        )
-    yield Check("divergence", False, text)
+    if restricted := [factor.name for factor in failures.restricted]:
+        text += f" Values of {listed(restricted)} that risk it are never called best or safe."
+    return Check("divergence", False, text)
 
 
 def of_divergence(statuses: pd.Series) -> Check:

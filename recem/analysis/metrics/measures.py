@@ -108,9 +108,9 @@ def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
     log = log and bool((values > 0).all()) and not counted_as(declaration, None) <= 0
     whole = 100 if in_percent else 1
     noise = whole * ACCURACY_CHANGE / declaration.samples if declaration.samples else 0.0
-    measure = Measure(declaration, points, declaration.margin or whole * DEFAULT_MARGIN, log=log, sample_noise=noise)
-    if values.between(0, whole).all():
-        measure = replace(measure, whole=whole)
+    margin = declaration.margin or whole * DEFAULT_MARGIN
+    is_share = values.between(0, whole).all()
+    measure = Measure(declaration, points, margin, log=log, sample_noise=noise, whole=whole if is_share else None)
     if declaration.margin is not None or points or in_percent:
         return measure
     if log:

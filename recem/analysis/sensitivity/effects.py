@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from scipy import ndimage
 
 from recem.analysis.metrics.criterion import Criterion
 from recem.analysis.surrogate.factors import Factor
 from recem.analysis.surrogate.fit import Fit
-from recem.config.space import holds
 
 SURE = 0.95
 _LEAST_CHANCE = 2 / 3
@@ -64,8 +62,8 @@ class Effect:
         return self.factor.stretches(self.safe)
 
     def is_safe(self, value: Any) -> bool:
-        factor = self.factor
-        return holds(factor.span, value) and bool(self.safe[factor.levels(pd.Series([value], dtype=object))[0]])
+        level = self.factor.level_of(value)
+        return level >= 0 and bool(self.safe[level])
 
 
 def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion: Criterion) -> Effect:

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -31,10 +30,8 @@ _LEAST_IN_A_REGION = 2
 """One collapsed run is an accident, wherever it lies."""
 
 
-@dataclass
-class Sensitivity:
-    verdict: Literal["ranked", "no_effect", "inconclusive"]
-    reason: str
+@dataclass(kw_only=True)
+class Sensitivity(RankingVerdict):
     configurations: int
     rows: int
     noise_share: float | None = None
@@ -49,8 +46,6 @@ class Sensitivity:
     pairs: list[tuple[str, str, float]] = field(default_factory=list)
     effects: dict[str, Effect] = field(default_factory=dict)
     """Where there is a ``working`` part, their best values are its own, and their safe values are among its own."""
-    needed: int | None = None
-    seeds_needed: int | None = None
     points: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Each configuration's settings, indexed by its mean."""
     failures: Failures | None = None
@@ -80,9 +75,7 @@ class Sensitivity:
         return self.working if self.working and self.working.effects else self
 
     def judged(self, found: RankingVerdict) -> "Sensitivity":
-        return replace(
-            self, verdict=found.word, reason=found.reason, needed=found.needed, seeds_needed=found.seeds_needed
-        )
+        return replace(self, **asdict(found))
 
 
 def analyse(
@@ -102,7 +95,8 @@ def analyse(
     """
     lost = np.isnan(values)
     if lost.all():
-        return Sensitivity("inconclusive", "no trial has this metric", 0, 0, needed=verdict.enough(len(space)))
+        needed = verdict.enough(len(space))
+        return Sensitivity("inconclusive", "no trial has this metric", needed, configurations=0, rows=0)
     factors = [Factor.of(name, span) for name, span in space.items()]
     levels = encode(factors, rows)
     trials = _Trials(rows[list(space)], with_gates(factors, levels), levels, values, seeds, criterion)
@@ -242,7 +236,7 @@ class _Trials:
 
 
 def _described(data: Observations, values: np.ndarray) -> Sensitivity:
-    found = Sensitivity("inconclusive", "", len(data), len(values))
+    found = Sensitivity("inconclusive", "", configurations=len(data), rows=len(values))
     if data.degrees:
         found.noise_deviation = math.sqrt(data.within / data.degrees + data.shared_noise)
         found.noise_share = min(found.noise_deviation**2 / max(values.var(ddof=1), 1e-300), 1.0)

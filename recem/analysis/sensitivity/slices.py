@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from recem.analysis.metrics.criterion import Criterion
 from recem.analysis.sensitivity.effects import Effect
 from recem.analysis.sensitivity.indices import sweep_of
 from recem.analysis.surrogate.factors import Factor, switch_off
 from recem.analysis.surrogate.fit import Fit
-from recem.config.space import Point, holds
+from recem.config.space import Point
 
 _WORTH_A_MOVE = 0.5
 """In margins. The best value on average is the better estimate, and stays unless it falls this far short."""
@@ -30,7 +29,7 @@ def holding_at(effects: dict[str, Effect], fit: Fit, criterion: Criterion, recom
     rival = slices.climb(_where_usable(factors, best_tried, on_average))
     if slices.shortfall(np.array([slices.height(advised), slices.height(rival)]))[0] > _WORTH_A_MOVE:
         advised = rival
-    given = [_level(factor, recommended.get(factor.name)) for factor in factors]
+    given = [factor.level_of(recommended.get(factor.name)) for factor in factors]
     curves = slices.through(_where_usable(factors, np.array(given), advised))
     found = {}
     for (name, effect), level, curve in zip(effects.items(), advised, curves, strict=True):
@@ -38,11 +37,6 @@ def holding_at(effects: dict[str, Effect], fit: Fit, criterion: Criterion, recom
         safe[effect.factor.kept] &= slices.shortfall(curve[effect.factor.kept]) <= 1
         found[name] = replace(effect, safe=safe, advised=int(level))
     return found
-
-
-def _level(factor: Factor, value: object) -> int:
-    """-1 for a value that the factor does not have."""
-    return int(factor.levels(pd.Series([value], dtype=object))[0]) if holds(factor.span, value) else -1
 
 
 def _where_usable(factors: list[Factor], levels: np.ndarray, otherwise: np.ndarray) -> np.ndarray:

@@ -25,9 +25,9 @@ _MOST_TO_ASK = 512
 _MOST_TRIALS_TO_ASK = 10_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class RankingVerdict:
-    word: Literal["ranked", "no_effect", "inconclusive"]
+    verdict: Literal["ranked", "no_effect", "inconclusive"]
     reason: str
     needed: int | None = None
     """If inconclusive: about how many configurations in all should settle it, unless no sensible number would."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from recem.config.space import Choice, Log, Range, Uniform
+from recem.config.space import Choice, Log, Range, Uniform, holds
 
 CELLS = 64
 _LEAST_EVIDENCE = 3
@@ -83,6 +83,10 @@ class Factor:
         unit = (scale(column.to_numpy(float, na_value=np.nan)) - low) / (high - low)
         return np.nan_to_num((unit * CELLS).clip(0, CELLS - 1), nan=CELLS).astype(np.intp)
 
+    def level_of(self, value: object) -> int:
+        """Return the level of one value, or -1 if the range does not hold it."""
+        return int(self.levels(pd.Series([value], dtype=object))[0]) if holds(self.span, value) else -1
+
 
 def encode(factors: Sequence[Factor], rows: pd.DataFrame) -> np.ndarray:
     """(rows, factors) levels."""
@@ -139,6 +143,13 @@ def switch_off(factors: Sequence[Factor], levels: np.ndarray) -> np.ndarray:
                 levels[closing, index] = len(factor.values)
                 changed |= bool(closing.any())
     return levels
+
+
+def varied(points: np.ndarray, index: int, levels: np.ndarray) -> np.ndarray:
+    """Return (points * levels, factors): each of the (points, factors), with one factor at each of these levels."""
+    moved = np.repeat(points, len(levels), axis=0)
+    moved[:, index] = np.tile(levels, len(points))
+    return moved
 
 
 def sample(factors: Sequence[Factor], power: int, rng: np.random.Generator) -> np.ndarray:

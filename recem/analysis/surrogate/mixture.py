@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from recem.analysis.failures.risk import Risk
+from recem.analysis.failures.risk import CHAINS, Risk
 from recem.analysis.metrics.noise import Observations
 from recem.analysis.surrogate.draws import Draw, Points
 from recem.analysis.surrogate.fit import Fit, SmoothFit, held_out_weights
@@ -35,7 +35,7 @@ class MixedFit(Fit):
 
     def draws(self, rng: np.random.Generator, count: int | None = None) -> Iterator["MixedDraw"]:
         for draw in self.working.draws(rng, count):
-            yield MixedDraw(self, draw, int(rng.integers(self.risk.chains)))
+            yield MixedDraw(self, draw, int(rng.integers(CHAINS)))
 
     def from_working(self, values: np.ndarray) -> np.ndarray:
         return (self.working.centre + self.working.scale * values - self.centre) / self.scale

@@ -113,7 +113,7 @@ class Predictor:
         self._levels = encode(space.factors, rows)
         self._works = works
         factors = [space.factors[index] for index in self._own]
-        settings = rows.loc[works, [factor.name for factor in factors]]
+        settings = rows.loc[works, names]
         analysed = self.criterion.analysed(values[works])
         data = observe(settings, self._levels[works][:, self._own], analysed, rows["seed"].to_numpy()[works])
         self.fit = SmoothFit(factors, data, np.random.default_rng(0), brief)

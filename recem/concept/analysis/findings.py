@@ -260,26 +260,25 @@ class ConceptFindings(Findings):
 
     def concept_scores(self) -> pd.DataFrame:
         """Of the recommended configuration on the test split, as means over seeds."""
-        concepts = self._confirmed("concepts", [self.recommended])
-        concepts = concepts[concepts["split"] == "test"]
+        concepts = self._recommended_on_test("concepts")
         return concepts.groupby("concept", sort=False)[["accuracy", "auc", "f1"]].mean().reset_index()
 
     def class_scores(self) -> pd.DataFrame:
         """Likewise, before any correction."""
-        scores = self._of_the_classes("classes")
+        scores = self._recommended_on_test("classes")
         columns = ["samples", "recall", "precision", "f1", "auc"]
         return scores.groupby("label", sort=False)[columns].mean().reset_index() if len(scores) else scores
 
     def confusions(self) -> pd.DataFrame:
         """For each true ``label`` and ``predicted`` one: the samples, and their share of the true class."""
-        pairs = self._of_the_classes("confusions")
+        pairs = self._recommended_on_test("confusions")
         if pairs.empty:
             return pairs
         samples = pairs.groupby(["label", "predicted"], sort=False)["samples"].sum() / pairs["trial_id"].nunique()
         table = samples.reset_index()
         return table.assign(share=table["samples"] / table.groupby("label")["samples"].transform("sum"))
 
-    def _of_the_classes(self, table: str) -> pd.DataFrame:
+    def _recommended_on_test(self, table: str) -> pd.DataFrame:
         if table not in self.store.schemas:
             return pd.DataFrame()
         return self._confirmed(table, [self.recommended]).query("split == 'test'")

@@ -140,21 +140,21 @@ def of_study(
         HARMFUL_REALIGNER: (trials["realigner.kind"] != "none", "trials with a realigner"),
     }
     for symptom in SYMPTOMS:
-        examples = [(index, own[symptom]) for index, own in zip(trials.index, found, strict=True) if symptom in own]
-        if not examples:
+        evidence = pd.Series([own.get(symptom) for own in found], trials.index, dtype=object).dropna()
+        if evidence.empty:
             continue
         among, noun = relevant.get(symptom, (slice(None), "complete trials"))
         rows = trials[among]
-        affected = pd.Series(rows.index.isin([index for index, _ in examples]), rows.index)
+        affected = pd.Series(rows.index.isin(evidence.index), rows.index)
         by_label = affected.groupby(rows["label"], sort=False).mean()
         labels = by_label.index[by_label >= 0.5].tolist()
-        index, evidence = examples[0]
-        text = f"In {len(examples)} of {len(rows)} {noun}, {symptom.what} ({rows['trial_id'][index]}: {evidence})."
+        example = f"{rows['trial_id'][evidence.index[0]]}: {evidence.iloc[0]}"
+        text = f"In {len(evidence)} of {len(rows)} {noun}, {symptom.what} ({example})."
         if labels:
             text += f" That holds for at least half of the trials of {some(labels, 6, '; ')}."
         elif len(by_label) and not by_label.any():
             text += " No confirmed or compared configuration is among them."
         shares = [own.isin(rows.index[affected]).mean() for own in answer if len(own)]
         urgent = any(share > 0 if symptom.spoils_results else share >= 0.5 for share in shares)
-        urgent |= len(examples) >= _NEARLY_ALL * len(trials)
+        urgent |= len(evidence) >= _NEARLY_ALL * len(trials)
         yield Check(symptom.name, False, f"{text} {symptom.advice}", urgent=bool(urgent))
