@@ -123,9 +123,9 @@ class Findings:
     def point_of(self, trial: Mapping[str, Any]) -> Point:
         """The configuration of a row of the trials table."""
         study = self.study
-        for candidate in self.history.rounds:
-            if candidate.number == trial["round"] and trial["label"] in candidate.configurations:
-                return candidate.configurations[trial["label"]]
+        for confirm_round in self.history.rounds:
+            if confirm_round.number == trial["round"] and trial["label"] in confirm_round.configurations:
+                return confirm_round.configurations[trial["label"]]
         return study.compare.get(trial["label"], {}) | searched_point(trial, self._ranges)
 
     @cached_property
@@ -168,12 +168,12 @@ class Findings:
         return complete
 
     def _latest_confirmation(self) -> Confirmation | None:
-        for candidate in reversed(self.history.rounds):
-            complete = self.complete[self.complete["round"] == candidate.number]
+        for confirm_round in reversed(self.history.rounds):
+            complete = self.complete[self.complete["round"] == confirm_round.number]
             if len(complete):
-                as_measured = self.trials[self.trials["round"] == candidate.number]
+                as_measured = self.trials[self.trials["round"] == confirm_round.number]
                 searched = self.complete["config_id"][self.complete["phase"] != "confirm"].nunique()
-                return Confirmation(self.store, candidate, as_measured, complete, self.measure, searched)
+                return Confirmation(self.store, confirm_round, as_measured, complete, self.measure, searched)
         return None
 
     @cached_property
@@ -254,8 +254,9 @@ class Findings:
         values = values[rows.index].to_numpy(float)
         seeds = rows["seed"].to_numpy()
         criterion = self.measure(name).criterion
-        at = self.study.values(self.recommended_point) if self.confirmation else None
-        return analyse(rows.set_index("trial_id"), values, space, criterion, seeds=seeds, brief=brief, recommended=at)
+        recommended = self.study.values(self.recommended_point) if self.confirmation else None
+        rows = rows.set_index("trial_id")
+        return analyse(rows, values, space, criterion, seeds=seeds, brief=brief, recommended=recommended)
 
     def space_of(self, name: str) -> dict[str, Range]:
         """The searched settings that can bear on a metric."""
@@ -281,42 +282,42 @@ class Findings:
     @property
     def counts_needed(self) -> dict[str, int] | None:
         """The counts that should settle an inconclusive verdict on the objective, unless they are already planned."""
-        found = self.sensitivities.get(self.objective.name)
+        sensitivity = self.sensitivities.get(self.objective.name)
         counts = self.history.counts
-        if self.complete.empty or not (found and found.verdict == "inconclusive" and found.needed):
+        if self.complete.empty or not (sensitivity and sensitivity.verdict == "inconclusive" and sensitivity.needed):
             return None
-        if found.seeds_needed:  # the space is a small grid, and further points only repeat its cells
-            explore = max(counts.explore, found.needed)
-            seeds = max(math.ceil(found.needed * found.seeds_needed / explore), counts.seeds + 1)
+        if sensitivity.seeds_needed:  # the space is a small grid, and further points only repeat its cells
+            explore = max(counts.explore, sensitivity.needed)
+            seeds = max(math.ceil(sensitivity.needed * sensitivity.seeds_needed / explore), counts.seeds + 1)
             return None if self.state == "unfinished" else {"explore": explore, "seeds": seeds}
-        if found.needed <= counts.explore and self.state == "unfinished":
+        if sensitivity.needed <= counts.explore and self.state == "unfinished":
             return None
-        explore = found.needed if found.needed > counts.explore else 2 * counts.explore
+        explore = sensitivity.needed if sensitivity.needed > counts.explore else 2 * counts.explore
         return {"explore": explore, "seeds": max(counts.seeds, 2)}
 
     @cached_property
     def checks(self) -> list[health.Check]:
-        found: list[health.Check] = []
+        checks: list[health.Check] = []
         ran = self.trials[self.trials["status"] != "failed"]
         sensitivity = self.sensitivities.get(self.objective.name)
         if sensitivity:
-            found += health.of_edges(self.objective.name, sensitivity)
+            checks += health.of_edges(self.objective.name, sensitivity)
         if sensitivity and sensitivity.failures:
-            found.append(health.of_failures(self.objective.name, sensitivity))
+            checks.append(health.of_failures(self.objective.name, sensitivity))
         elif len(ran):
-            found.append(health.of_divergence(ran["status"]))
+            checks.append(health.of_divergence(ran["status"]))
         for name, sensitivity in self.sensitivities.items():
-            found += health.of_fit(name, sensitivity)
-        found += self.own_checks()
-        found += self._undefined_checks()
+            checks += health.of_fit(name, sensitivity)
+        checks += self.own_checks()
+        checks += self._undefined_checks()
         if self.confirmation and self.store.lacks_subjects:
             text = (
                 "The store does not say which rows belong to one subject, so there are no intervals over the samples. "
                 "Run the study's command again: it adds that, and trains nothing."
             )
-            found.append(health.Check("subjects", False, text, urgent=True))
-        found += health.of_provenance(ran, self.history)
-        return found
+            checks.append(health.Check("subjects", False, text, urgent=True))
+        checks += health.of_provenance(ran, self.history)
+        return checks
 
     def _undefined_checks(self) -> Iterator[health.Check]:
         measured = self.trials.loc[self.complete.index]
@@ -354,7 +355,8 @@ class Findings:
 
 def without_copies(rows: pd.DataFrame, values: pd.Series, settings: list[str]) -> pd.DataFrame:
     """Trials that differ only in later stages share the earlier ones: they are copies, not replicates."""
-    return rows.loc[values.isna().sort_values(kind="stable").index].drop_duplicates([*settings, "seed"]).sort_index()
+    scored_first = values.isna().sort_values(kind="stable").index
+    return rows.loc[scored_first].drop_duplicates([*settings, "seed"]).sort_index()
 
 
 def _by_configuration(

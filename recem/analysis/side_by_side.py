@@ -48,12 +48,12 @@ class SideBySide:
     @cached_property
     def effects(self) -> dict[str, dict[str, Effect]]:
         """By setting and then by study, for the runs that work. The settings that matter most come first."""
-        found: dict[str, dict[str, Effect]] = {}
+        by_setting: dict[str, dict[str, Effect]] = {}
         for label, sensitivity in self.sensitivities.items():
             for name, effect in sensitivity.advised.effects.items():
-                found.setdefault(name, {})[label] = effect
+                by_setting.setdefault(name, {})[label] = effect
         largest = self.indices.groupby("setting")["total"].max()
-        return dict(sorted(found.items(), key=lambda item: -largest.get(item[0], 0)))
+        return dict(sorted(by_setting.items(), key=lambda item: -largest.get(item[0], 0)))
 
     @cached_property
     def indices(self) -> pd.DataFrame:
@@ -71,7 +71,7 @@ class SideBySide:
     @property
     def curves(self) -> pd.DataFrame:
         """With each curve's best value, since the studies' levels differ."""
-        advised = {label: found.advised for label, found in self.sensitivities.items()}
+        advised = {label: sensitivity.advised for label, sensitivity in self.sensitivities.items()}
         table = tables.effects(advised).rename(columns={"metric": "study"})
         effects = [self.effects[name][label] for label, name in zip(table["study"], table["setting"], strict=True)]
         return table.assign(best=[effect.mean[effect.best] for effect in effects])
@@ -93,14 +93,18 @@ class SideBySide:
 
     def summary(self) -> dict[str, Any]:
         studies: dict[str, Any] = {
-            label: {"study": own.study.name, "state": own.state, "recommendation": own.recommended_settings()}
-            for label, own in self.studies.items()
+            label: {
+                "study": findings.study.name,
+                "state": findings.state,
+                "recommendation": findings.recommended_settings(),
+            }
+            for label, findings in self.studies.items()
         }
-        for label, found in self.sensitivities.items():
-            studies[label] |= metric_summary(found, self.measures[label])
+        for label, sensitivity in self.sensitivities.items():
+            studies[label] |= metric_summary(sensitivity, self.measures[label])
         scores = self.scores.to_dict("records")
-        found_in_all = {"metric": self.metric, "studies": studies, "safe_in_all": self.safe_in_all, "scores": scores}
-        return strict_json({"format_version": SUMMARY_VERSION} | found_in_all)
+        summary = {"metric": self.metric, "studies": studies, "safe_in_all": self.safe_in_all, "scores": scores}
+        return strict_json({"format_version": SUMMARY_VERSION} | summary)
 
 
 def overlap(first: list[Any], second: list[Any]) -> list[Any]:

@@ -26,12 +26,13 @@ def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
     else:
         summary |= _study(findings)
     summary["metrics"] = {
-        name: metric_summary(found, findings.measure(name)) for name, found in findings.sensitivities.items()
+        name: metric_summary(sensitivity, findings.measure(name))
+        for name, sensitivity in findings.sensitivities.items()
     }
     summary["health"] = [{"name": check.name, "ok": check.ok, "text": check.text} for check in findings.checks]
     if isinstance(findings, Findings):
-        own = findings.own_summary()
-        summary |= own | {"provenance": own.get("provenance", {}) | summary["provenance"]}
+        of_workload = findings.own_summary()
+        summary |= of_workload | {"provenance": of_workload.get("provenance", {}) | summary["provenance"]}
         summary["damaged"] = findings.damaged  # last, since damage shows only as files are read
     return strict_json(summary)
 
@@ -75,9 +76,9 @@ def _study(findings: Findings) -> dict[str, Any]:
     return summary
 
 
-def _gain(findings: Findings, found: Recommendation) -> dict[str, Any]:
+def _gain(findings: Findings, recommendation: Recommendation) -> dict[str, Any]:
     """Of the recommended configuration over the reference. It has no interval if they are the same."""
-    gap = found.gaps.get(found.label)
+    gap = recommendation.gaps.get(recommendation.label)
     return {
         "metric": findings.objective.name,
         **{key: getattr(gap, key, None) for key in ("mean", "low", "high", "p_holm")},
@@ -95,30 +96,30 @@ def _confirmation(findings: Findings, confirmation: Confirmation) -> dict[str, A
         "rounds": len(findings.history.rounds),
         "scores": scores[names].to_dict("index"),
         "reference": confirmation.reference,
-        "misses": {label: [str(one.requirement) for one in own] for label, own in breaches.items()},
-        "finalists": {label: own.model_dump() for label, own in confirmation.round.expected.items()},
+        "misses": {label: [str(breach.requirement) for breach in missed] for label, missed in breaches.items()},
+        "finalists": {label: expected.model_dump() for label, expected in confirmation.round.expected.items()},
         "differences": tables.differences(findings, confirmation),
     }
 
 
-def metric_summary(found: Sensitivity, measure: Measure) -> dict[str, Any]:
+def metric_summary(sensitivity: Sensitivity, measure: Measure) -> dict[str, Any]:
     result: dict[str, Any] = {
         "direction": "maximize" if measure.sign > 0 else "minimize",
         "scale": "log" if measure.log else "linear",
         "margin": measure.margin_in_units,
         "relative_margin": measure.margin if measure.relative else None,
     }
-    result |= _sensitivity(found)
-    if found.failures:
-        result["failures"] = _failures(found.failures)
-    if found.working:
-        result["working"] = _sensitivity(found.working)
+    result |= _sensitivity(sensitivity)
+    if sensitivity.failures:
+        result["failures"] = _failures(sensitivity.failures)
+    if sensitivity.working:
+        result["working"] = _sensitivity(sensitivity.working)
     return result
 
 
-def _sensitivity(found: Sensitivity) -> dict[str, Any]:
+def _sensitivity(sensitivity: Sensitivity) -> dict[str, Any]:
     keys = ("verdict", "reason", "noise_share", "noise_deviation", "fit_r2", "fit_ceiling", "configurations", "rows")
-    result = {key: getattr(found, key) for key in keys} | {"variance_shares": found.shares}
+    result = {key: getattr(sensitivity, key) for key in keys} | {"variance_shares": sensitivity.shares}
     result["effects"] = {
         name: {
             "size": effect.size,
@@ -128,15 +129,15 @@ def _sensitivity(found: Sensitivity) -> dict[str, Any]:
             "edge": effect.edge,
             "edge_verdict": effect.at_edge,
         }
-        for name, effect in found.effects.items()
+        for name, effect in sensitivity.effects.items()
     }
-    if found.verdict == "ranked":
-        result["parameters"] = {name: asdict(index) for name, index in found.indices.items()}
-        result["interactions"] = [{"between": [a, b], "share": share} for a, b, share in found.pairs]
-    if found.verdict == "inconclusive":
-        result["configurations_needed"] = found.needed
-    if found.seeds_needed:
-        result["seeds_needed"] = found.seeds_needed
+    if sensitivity.verdict == "ranked":
+        result["parameters"] = {name: asdict(index) for name, index in sensitivity.indices.items()}
+        result["interactions"] = [{"between": [a, b], "share": share} for a, b, share in sensitivity.pairs]
+    if sensitivity.verdict == "inconclusive":
+        result["configurations_needed"] = sensitivity.needed
+    if sensitivity.seeds_needed:
+        result["seeds_needed"] = sensitivity.seeds_needed
     return result
 
 

@@ -37,8 +37,8 @@ def changes_of(findings: Findings) -> list[Change]:
         shares = {names[0]: 1.0}
     elif names and not study.tune_each and set(names) <= study.space.keys():
         shares = _shapley_shares(findings, names)
-    found = [Change(name, before.get(name), after.get(name), shares.get(name)) for name in names]
-    return sorted(found, key=lambda change: -(change.share or 0))
+    changes = [Change(name, before.get(name), after.get(name), shares.get(name)) for name in names]
+    return sorted(changes, key=lambda change: -(change.share or 0))
 
 
 def _shapley_shares(findings: Findings, names: list[str]) -> dict[str, float]:
@@ -50,11 +50,11 @@ def _shapley_shares(findings: Findings, names: list[str]) -> dict[str, float]:
             return {}
         target = space.levels_of([{name: findings.recommended_point[name] for name in names}])[0]
         rng = np.random.default_rng(0)
-        turns = np.array([rng.permutation(len(target)) for _ in range(_ORDERS)])
+        orders = np.array([rng.permutation(len(target)) for _ in range(_ORDERS)])
         added = np.zeros(len(target))
-        for turn in (*turns, *(len(target) - 1 - turns)):
-            path = np.where(turn < np.arange(len(target) + 1)[:, None], target, space.defaults)
-            added += findings.objective.sign * np.diff(predictor(path))[turn]
+        for order in (*orders, *(len(target) - 1 - orders)):
+            path = np.where(order < np.arange(len(target) + 1)[:, None], target, space.defaults)
+            added += findings.objective.sign * np.diff(predictor(path))[order]
     if added.sum() <= 0:
         return {}
     return {name: float(added[space.names.index(name)] / added.sum()) for name in names}

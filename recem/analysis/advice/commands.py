@@ -20,11 +20,11 @@ def rerun_command(study: Declaration, counts: dict[str, int]) -> str:
 def further_command(findings: Findings) -> str | None:
     """What starts a study with wider ranges from this one, if its objective is still improving at their ends."""
     study = findings.study
-    found = findings.sensitivities.get(findings.objective.name)
-    if found is None or found.advised.verdict != "ranked":
+    sensitivity = findings.sensitivities.get(findings.objective.name)
+    if sensitivity is None or sensitivity.advised.verdict != "ranked":
         return None
     flags: list[tuple[str, object]] = []
-    for name, effect in found.effects.items():
+    for name, effect in sensitivity.effects.items():
         wider = [_wider(effect.factor.span, effect.best > 0, step) for step in (1, 0.5)] if effect.edge else []
         if usable := [span for span in wider if span and study.allows(name, span)]:
             flags.append(("vary", f"{study.names.get(name, name)}={usable[0]}"))
@@ -62,9 +62,9 @@ def _wider(span: Range, upwards: bool, step: float) -> Range | None:
         return Choice(*sorted([*values, new])) if new not in values and (new > 0 or values[0] < 0) else None
     end = _moved_end(span, upwards, step)
     end = round(end) if span.whole else float(f"{end:.3g}")
-    if end <= span.high if upwards else end >= span.low or (end <= 0 and isinstance(span, Log)):
-        return None
-    return replace(span, high=end) if upwards else replace(span, low=end)
+    if upwards:
+        return replace(span, high=end) if end > span.high else None
+    return replace(span, low=end) if end < span.low and (end > 0 or not isinstance(span, Log)) else None
 
 
 def _moved_end(span: Uniform, upwards: bool, step: float) -> float:

@@ -61,8 +61,9 @@ def levels_of_defaults(findings: Findings) -> dict[str, float]:
     """The predicted value of each metric whose bound is relative to the defaults, where the trials allow one."""
     with threadpool_limits(1):
         space = SearchSpace(findings)
-        predictors = {one.metric: space.predictor(one.metric) for one in findings.study.requirements if one.relative}
-        return {name: float(own(space.defaults[None])[0]) for name, own in predictors.items() if own}
+        relative = [requirement.metric for requirement in findings.study.requirements if requirement.relative]
+        predictors = {name: space.predictor(name) for name in relative}
+        return {name: float(predict(space.defaults[None])[0]) for name, predict in predictors.items() if predict}
 
 
 def _tried(findings: Findings, trials: pd.DataFrame) -> pd.DataFrame:
@@ -73,7 +74,7 @@ def _tried(findings: Findings, trials: pd.DataFrame) -> pd.DataFrame:
     unsound = complete["config_id"][complete[study.objectives].isna().any(axis=1)]
     unsound = pd.concat([unsound, trials["config_id"][trials["status"] == "diverged"]])
     groups = complete[~complete["config_id"].isin(unsound)].groupby("config_id")
-    required = [one.metric for one in study.requirements if one.metric in complete]
+    required = [requirement.metric for requirement in study.requirements if requirement.metric in complete]
     means = groups[list(dict.fromkeys(study.objectives + required))].mean()
     return means.join(groups[list(study.space)].first()).set_index(groups.size().rename("runs"), append=True)
 
@@ -115,8 +116,8 @@ class _Candidates:
         self.means = tried[findings.objective.name].to_numpy()
         scores = prospects.objective.shrunk(self.levels, self.means, self.runs)
         required = {
-            one: own.shrunk(self.levels, tried[one.metric].to_numpy(), self.runs)
-            for one, own in prospects.required.items()
+            requirement: predictor.shrunk(self.levels, tried[requirement.metric].to_numpy(), self.runs)
+            for requirement, predictor in prospects.required.items()
         }
         self.worths = prospects.sign * (scores - prospects.baseline) - prospects.penalty(self.levels, required)
         self.order = np.lexsort((-self.worths, ~_on_front(findings, tried)))

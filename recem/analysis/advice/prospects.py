@@ -31,9 +31,11 @@ class Prospects:
         self.baseline = float(objective(space.defaults[None])[0])
         self.unit = _deviation(objective)
         study = space.findings.study
-        predictors = {one: space.predictor(one.metric) for one in study.requirements}
-        self.required = {one: own for one, own in predictors.items() if own}
-        self.of_defaults = {one: float(own(space.defaults[None])[0]) for one, own in self.required.items()}
+        predictors = {requirement: space.predictor(requirement.metric) for requirement in study.requirements}
+        self.required = {requirement: predictor for requirement, predictor in predictors.items() if predictor}
+        self.of_defaults = {
+            requirement: float(predictor(space.defaults[None])[0]) for requirement, predictor in self.required.items()
+        }
         self.most_risk = MOST_RISK
         if objective.risk:
             ranges = study.ranges

@@ -43,8 +43,8 @@ def _gains(prospects: Prospects, point: np.ndarray, indices: np.ndarray, evidenc
     gains = prospects.is_better(point, undone, evidence)
     is_major = prospects.gain(undone) < (1 - _MAJOR_SHARE) * prospects.gain(point[None])
     is_major &= prospects.is_better(point, undone, LIKELY)
-    for place in np.flatnonzero(gains & ~is_major):
-        gains[place] = prospects.is_better(point, prospects.along(point, indices[place]), CLEAR).any()
+    for position in np.flatnonzero(gains & ~is_major):
+        gains[position] = prospects.is_better(point, prospects.along(point, indices[position]), CLEAR).any()
     return gains
 
 
@@ -74,12 +74,12 @@ def optimum_near(prospects: Prospects, peak: np.ndarray) -> np.ndarray:
 
 def smallest(prospects: Prospects, target: np.ndarray) -> np.ndarray:
     """Put back the defaults one at a time, the cheapest first, while most of the target's gain remains."""
-    whole = prospects.worth(target[None])[0]
+    target_worth = prospects.worth(target[None])[0]
     point = target
     while len(indices := changed(prospects, point)) > 1:
         undone = _each_undone(prospects, point, indices)
         worths = prospects.worth(undone)
-        if worths.max() < whole - (1 - _MOST_OF_THE_GAIN) * abs(whole):
+        if worths.max() < target_worth - (1 - _MOST_OF_THE_GAIN) * abs(target_worth):
             break
         point = undone[worths.argmax()]
     return justified(prospects, point, strictly=True)
@@ -104,10 +104,11 @@ def served(prospects: Prospects, point: np.ndarray) -> dict[str, list[str]]:
     undone = _each_undone(prospects, point, indices)
     gains = _gains(prospects, point, indices, EVIDENT)
     needed = {}
-    for one in prospects.required:
-        serves = prospects.serves(one, point, undone, surely=True) | (prospects.serves(one, point, undone) & ~gains)
-        needed[str(one)] = indices[serves]
-    return {text: [prospects.space.names[index] for index in own] for text, own in needed.items() if len(own)}
+    for requirement in prospects.required:
+        serves = prospects.serves(requirement, point, undone, surely=True)
+        serves |= prospects.serves(requirement, point, undone) & ~gains
+        needed[str(requirement)] = [prospects.space.names[index] for index in indices[serves]]
+    return {requirement: names for requirement, names in needed.items() if names}
 
 
 def idle_outside(prospects: Prospects, point: np.ndarray) -> list[str]:
@@ -140,8 +141,8 @@ def _roundings(value: float, span: Uniform, tried: pd.Series) -> Iterator[float]
     size = abs(value) if isinstance(span, Log) else max(abs(span.low), abs(span.high))
     for digits in range(1, _MOST_DIGITS):
         step = 10.0 ** (np.floor(np.log10(size)) - digits + 1)
-        for own in (step, step / 2):
-            near = float(f"{round(value / own) * own:z.12g}")
+        for unit in (step, step / 2):
+            near = float(f"{round(value / unit) * unit:z.12g}")
             # A dropout or a momentum of 1 trains nothing, however well 0.99 does.
             is_doubtful = near == span.high == 1 and not (tried == 1).any()
             if holds(span, near) and not is_doubtful:

@@ -16,13 +16,13 @@ _LEAST_REPLICATED = 16
 
 
 def is_settled(findings: Findings) -> bool:
-    found = findings.sensitivity_of(findings.objective.name)
-    if found.verdict == "no_effect":
-        return all(effect.bound < _MOST_OF_THE_MARGIN for effect in found.effects.values())
-    if found.verdict != "ranked" or found.fit is None or not found.fits_well:
+    sensitivity = findings.sensitivity_of(findings.objective.name)
+    if sensitivity.verdict == "no_effect":
+        return all(effect.bound < _MOST_OF_THE_MARGIN for effect in sensitivity.effects.values())
+    if sensitivity.verdict != "ranked" or sensitivity.fit is None or not sensitivity.fits_well:
         return False
-    widest = max(index.total_high - index.total_low for index in found.indices.values())
-    return found.fit.evidence >= _EVIDENCE_TO_STOP and widest <= _WIDEST_INTERVAL
+    widest = max(index.total_high - index.total_low for index in sensitivity.indices.values())
+    return sensitivity.fit.evidence >= _EVIDENCE_TO_STOP and widest <= _WIDEST_INTERVAL
 
 
 def seeds_to_confirm(findings: Findings) -> int | None:

@@ -65,7 +65,7 @@ class Confirmation:
 
     def changed(self, label: str) -> list[str]:
         """The settings in which a configuration differs from the reference."""
-        point, reference = (self.round.configurations[own] for own in (label, self.reference))
+        point, reference = (self.round.configurations[key] for key in (label, self.reference))
         after, before = map(self.store.study.values, (point, reference))
         return [name for name in point | reference if before.get(name) != after.get(name)]
 
@@ -81,7 +81,7 @@ class Confirmation:
     def _sample_noise(self, ours: pd.DataFrame, theirs: pd.DataFrame, name: str) -> SampleNoise | None:
         """From each sample's score where the trials kept those, and else from the declared size of the sample."""
         scores = [self._sample_scores.get((trial, name), ()) for trial in (*ours["trial_id"], *theirs["trial_id"])]
-        if len({len(own) for own in scores}) == 1 and len(scores[0]):
+        if len({len(of_trial) for of_trial in scores}) == 1 and len(scores[0]):
             if self.store.lacks_subjects:
                 return SampleNoise(math.nan, math.nan, math.nan)
             by_sample = np.subtract(scores[: len(ours)], scores[len(ours) :])
@@ -137,18 +137,18 @@ class Confirmation:
     def _verdict(self, claim: dict[str, Any], gap: Difference, family: int) -> ClaimVerdict:
         measure = self.measure(claim["metric"])
         if gap.shown:
-            word = "supported" if measure.sign * gap.mean > 0 else "contradicted"
-            return ClaimVerdict(**claim, verdict=word, difference=gap, below_margin=False)
+            outcome = "supported" if measure.sign * gap.mean > 0 else "contradicted"
+            return ClaimVerdict(**claim, verdict=outcome, difference=gap, below_margin=False)
         largest_gain = gap.high if measure.sign > 0 else -gap.low
         has_own_scale = measure.points or measure.declaration.margin is not None
         below_margin = has_own_scale and largest_gain < measure.margin
-        found = ClaimVerdict(**claim, verdict="undecided", difference=gap, below_margin=below_margin)
+        verdict = ClaimVerdict(**claim, verdict="undecided", difference=gap, below_margin=below_margin)
         if not below_margin:
             # A difference near 0 is decided by ruling out the margin.
             size = max(abs(gap.mean), has_own_scale * (measure.margin - measure.sign * gap.mean))
-            found.seeds_needed = self.seeds_to_decide(gap, size, family)
-            found.sample_too_small = found.seeds_needed is None and gap.over_samples
-        return found
+            verdict.seeds_needed = self.seeds_to_decide(gap, size, family)
+            verdict.sample_too_small = verdict.seeds_needed is None and gap.over_samples
+        return verdict
 
     @property
     def rivals(self) -> list[str]:

@@ -6,7 +6,8 @@ from scipy import stats
 
 _NOTABLY_SLOWER = 1.5
 _LEAST_SECONDS = 0.05
-_CHANCE = 0.01
+_SIGNIFICANCE = 0.01
+_SKIPPED_WORK = ["cached_stages", "resumed_epochs"]
 
 
 def is_notably_slower(seconds: float, others: float) -> bool:
@@ -15,16 +16,18 @@ def is_notably_slower(seconds: float, others: float) -> bool:
 
 def training_seconds(*configurations: pd.DataFrame) -> list[np.ndarray]:
     """For each configuration's trials, the times of those that trained from the start on the commonest hardware."""
-    whole = [rows[~rows.filter(["cached_stages", "resumed_epochs"]).fillna(0).any(axis=1)] for rows in configurations]
-    hardware = pd.concat([rows["hardware"] for rows in whole]).mode()[:1]
-    return [rows["seconds"][rows["hardware"].isin(hardware) & (rows["seconds"] > 0)].to_numpy() for rows in whole]
+    from_scratch = [rows[~rows.filter(_SKIPPED_WORK).fillna(0).any(axis=1)] for rows in configurations]
+    hardware = pd.concat([rows["hardware"] for rows in from_scratch]).mode()[:1]
+    return [
+        rows["seconds"][rows["hardware"].isin(hardware) & (rows["seconds"] > 0)].to_numpy() for rows in from_scratch
+    ]
 
 
 def is_clearly_cheaper(ours: pd.DataFrame, theirs: pd.DataFrame) -> bool:
     """From two configurations' trials. Times vary with the machine's load, so a lead must be large and steady."""
-    cheap, dear = training_seconds(ours, theirs)
-    if min(len(cheap), len(dear)) < 2 or not is_notably_slower(np.median(dear), np.median(cheap)):
+    fast, slow = training_seconds(ours, theirs)
+    if min(len(fast), len(slow)) < 2 or not is_notably_slower(np.median(slow), np.median(fast)):
         return False
-    cheap, dear = np.log(cheap), np.log(dear)
-    error = np.hypot(stats.sem(cheap), stats.sem(dear))
-    return bool(dear.mean() - cheap.mean() > error * stats.t.isf(_CHANCE / 2, len(cheap) + len(dear) - 2))
+    fast, slow = np.log(fast), np.log(slow)
+    error = np.hypot(stats.sem(fast), stats.sem(slow))
+    return bool(slow.mean() - fast.mean() > error * stats.t.isf(_SIGNIFICANCE / 2, len(fast) + len(slow) - 2))

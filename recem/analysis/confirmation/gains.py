@@ -49,16 +49,16 @@ def results_against_reference(findings: Findings, label: str) -> list[Result]:
     confirmation = findings.confirmation
     assert confirmation is not None
     study = findings.study
-    objectives = [name for own in study.objectives for name in (own, on_test(own))]
+    objectives = [name for objective in study.objectives for name in (objective, on_test(objective))]
     required = [requirement.metric for requirement in study.requirements]
-    found = []
+    results = []
     for name in dict.fromkeys([*objectives, *required, *findings.sensitivities, *findings.shown_metrics]):
         gap = confirmation.against_reference(name).get(label)
         if gap and gap.seeds:
-            rival, reference = (confirmation.of(own)[name].dropna() for own in (label, confirmation.reference))
+            rival, reference = (confirmation.of(side)[name].dropna() for side in (label, confirmation.reference))
             before = float(reference[reference.index.isin(rival.index)].mean())
-            found.append(Result(findings.measure(name), before, before + gap.mean, gap))
-    return found
+            results.append(Result(findings.measure(name), before, before + gap.mean, gap))
+    return results
 
 
 def trial_seconds(findings: Findings) -> tuple[float | None, float | None]:
@@ -66,5 +66,5 @@ def trial_seconds(findings: Findings) -> tuple[float | None, float | None]:
     confirmation = findings.confirmation
     assert confirmation is not None
     times = training_seconds(confirmation.of(findings.recommended), confirmation.of(confirmation.reference))
-    ours, theirs = (float(np.median(own)) if len(own) else None for own in times)
+    ours, theirs = (float(np.median(seconds)) if len(seconds) else None for seconds in times)
     return ours, theirs

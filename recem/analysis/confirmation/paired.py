@@ -94,11 +94,11 @@ def effective_count(subjects: np.ndarray) -> float:
 
 def _by_subject(by_sample: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     """(S, subjects): the jackknife's pseudo-values. With equal numbers of rows, they are the subjects' means."""
-    _, places, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
-    sums = np.array([np.bincount(places, row) for row in by_sample])
+    _, subject_of_row, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
+    sums = np.array([np.bincount(subject_of_row, row) for row in by_sample])
     totals = sums.sum(1, keepdims=True)
-    without_each = (totals - sums) / (len(places) - sizes)
-    return len(sizes) * totals / len(places) - (len(sizes) - 1) * without_each
+    without_each = (totals - sums) / (len(subject_of_row) - sizes)
+    return len(sizes) * totals / len(subject_of_row) - (len(sizes) - 1) * without_each
 
 
 def is_constant(values: np.ndarray, size: float | None = None) -> bool:
@@ -117,43 +117,43 @@ def difference(ours: np.ndarray, theirs: np.ndarray, noise: SampleNoise | None =
     """
     gaps = ours - theirs
     seeds = len(gaps)
-    found = Difference(float(gaps.mean()) if seeds else math.nan, math.nan, math.nan, math.nan, seeds, False)
+    result = Difference(float(gaps.mean()) if seeds else math.nan, math.nan, math.nan, math.nan, seeds, False)
     if seeds < 2:
-        return found
-    found.seedless = is_constant(ours) and is_constant(theirs)
-    found.constant = found.seedless or is_constant(gaps, np.abs([ours, theirs]).max())
-    found.seed_deviation = 0.0 if found.constant else float(gaps.std(ddof=1))
-    if found.constant and not found.seedless and noise is None and found.mean:
+        return result
+    result.seedless = is_constant(ours) and is_constant(theirs)
+    result.constant = result.seedless or is_constant(gaps, np.abs([ours, theirs]).max())
+    result.seed_deviation = 0.0 if result.constant else float(gaps.std(ddof=1))
+    if result.constant and not result.seedless and noise is None and result.mean:
         # A few differences can agree by chance. The scores' own spread bounds how far they may vary.
-        found.seed_deviation = math.hypot(ours.std(ddof=1), theirs.std(ddof=1))
+        result.seed_deviation = math.hypot(ours.std(ddof=1), theirs.std(ddof=1))
     if noise is not None:
-        found.over_samples = True
-        found.sample_error = math.sqrt(noise.variance)
-        found.sample_degrees = noise.degrees
-    if not math.isnan(found.sample_error) and (noise is not None or not found.seedless):
-        _add_interval(found, noise or SampleNoise(0, 0, 1))
-    return found
+        result.over_samples = True
+        result.sample_error = math.sqrt(noise.variance)
+        result.sample_degrees = noise.degrees
+    if not math.isnan(result.sample_error) and (noise is not None or not result.seedless):
+        _add_interval(result, noise or SampleNoise(0, 0, 1))
+    return result
 
 
 def _add_interval(gap: Difference, noise: SampleNoise) -> None:
-    def reach(log_p: float) -> float:
+    def half_width(log_p: float) -> float:
         tail = math.exp(log_p) / 2
         of_seeds = gap.seed_deviation / math.sqrt(gap.seeds) * stats.t.isf(tail, gap.seeds - 1)
         quantile = stats.t.isf(tail, noise.degrees)
         return max(math.hypot(of_seeds, noise.variance**0.5 * quantile), noise.least_variance**0.5 * quantile)
 
     size = abs(gap.mean)
-    half = reach(math.log(1 - LEVEL))
+    half = half_width(math.log(1 - LEVEL))
     gap.low = gap.mean - half
     gap.high = gap.mean + half
-    if not size or reach(0) >= size:
+    if not size or half_width(0) >= size:
         gap.p = 1.0
     elif half <= _ROUNDING * size:  # the same difference on every sample: only the signs are evidence
         gap.p = 2.0**-noise.degrees
-    elif reach(_LEAST_LOG_P) <= size:
+    elif half_width(_LEAST_LOG_P) <= size:
         gap.p = math.exp(_LEAST_LOG_P)
     else:
-        gap.p = math.exp(brentq(lambda log_p: reach(log_p) - size, _LEAST_LOG_P, 0))
+        gap.p = math.exp(brentq(lambda log_p: half_width(log_p) - size, _LEAST_LOG_P, 0))
 
 
 def seeds_to_resolve(

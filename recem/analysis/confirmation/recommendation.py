@@ -53,7 +53,8 @@ def recommend(confirmation: Confirmation) -> Recommendation:
     objective = confirmation.measure(confirmation.store.study.objectives[0])
     reference = confirmation.reference
     gaps = confirmation.against_reference(objective.name)
-    breaches = {label: found for label in confirmation.labels if (found := list(_breaches(confirmation, label)))}
+    breaches = {label: list(_breaches(confirmation, label)) for label in confirmation.labels}
+    breaches = {label: missed for label, missed in breaches.items() if missed}
     scores = _sound_scores(confirmation, objective)
     scores = {label: score for label, score in scores.items() if label not in breaches}
     reason: Reason
@@ -78,7 +79,7 @@ def recommend(confirmation: Confirmation) -> Recommendation:
     if not usable:
         return Recommendation(reference, reason, gaps, breaches)
     leader = max(usable, key=usable.__getitem__)
-    chosen = _plainest(confirmation, objective, leader, usable)
+    chosen = _simplest(confirmation, objective, leader, usable)
     return Recommendation(chosen, reason, gaps, breaches, passed_over=None if chosen == leader else leader)
 
 
@@ -95,7 +96,7 @@ def _is_expected(expected: Expectation | None) -> bool:
     return expected is not None and expected.gain is not None and expected.gain > 0
 
 
-def _plainest(confirmation: Confirmation, objective: Measure, leader: str, usable: dict[str, float]) -> str:
+def _simplest(confirmation: Confirmation, objective: Measure, leader: str, usable: dict[str, float]) -> str:
     """Among the finalists that cannot be told apart from the leader: the fewest changes, then a clearly cheaper one."""
     finalists = [label for label in usable if label in confirmation.round.expected]
     if leader not in finalists:
@@ -134,7 +135,11 @@ def _sound_scores(confirmation: Confirmation, objective: Measure) -> dict[str, f
     rows = confirmation.as_measured
     diverged = set(rows["label"][rows["status"] == "diverged"])
     scores = {label: confirmation.of(label)[objective.name] for label in confirmation.rivals if label not in diverged}
-    return {label: objective.sign * own.mean() for label, own in scores.items() if len(own) and own.notna().all()}
+    return {
+        label: objective.sign * values.mean()
+        for label, values in scores.items()
+        if len(values) and values.notna().all()
+    }
 
 
 def _bet(gap: Difference, expected: Expectation | None, least: float, sign: int) -> Bet:

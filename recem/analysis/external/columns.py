@@ -24,19 +24,19 @@ def spellings(names: list[str]) -> list[str]:
 
 
 def metric_column(table: Table, name: str) -> str:
-    found = _first(table, name, ("", *_METRIC_PREFIXES, *_SETTING_PREFIXES))
-    if found is None and fold(name) in ("value", "values"):  # Optuna adds the metric's own name, if it has one
-        found = _only(name, [column for column in table.cells if fold(column).startswith(("value_", "values_"))])
-    return found or _by_ending(table, name, list(table.cells))
+    match = _with_prefix(table, name, ("", *_METRIC_PREFIXES, *_SETTING_PREFIXES))
+    if match is None and fold(name) in ("value", "values"):  # Optuna adds the metric's own name, if it has one
+        match = _only(name, [column for column in table.cells if fold(column).startswith(("value_", "values_"))])
+    return match or _by_ending(table, name, list(table.cells))
 
 
 def setting_column(table: Table, name: str) -> str:
     """What was searched comes before what was logged under the same name, such as a rate after its decay."""
-    found = _first(table, name, (*_SETTING_PREFIXES, "", *_METRIC_PREFIXES))
-    return found or _by_ending(table, name, marked_settings(table))
+    match = _with_prefix(table, name, (*_SETTING_PREFIXES, "", *_METRIC_PREFIXES))
+    return match or _by_ending(table, name, marked_settings(table))
 
 
-def _first(table: Table, name: str, prefixes: tuple[str, ...]) -> str | None:
+def _with_prefix(table: Table, name: str, prefixes: tuple[str, ...]) -> str | None:
     return next(filter(None, (table.find(prefix + name) for prefix in prefixes)), None)
 
 
@@ -79,21 +79,21 @@ def setting_columns(table: Table, params: list[str], metrics: set[str]) -> dict[
             f"{table.name}: no column's name marks it as a setting. Name them with --params, "
             f"from: {some([column for column in table.cells if column not in metrics], 12)}."
         )
-    found = {}
+    by_name = {}
     for name in params or ["*"]:
         if "*" not in name or table.find(name):
-            found[name] = setting_column(table, name)
+            by_name[name] = setting_column(table, name)
             continue
         pattern = name.lower().replace("[", "[[]")
-        among = marked if marked and name == "*" else list(table.cells)
-        matching = [c for c in among if fnmatchcase(c.lower(), pattern) or fnmatchcase(short_name(c).lower(), pattern)]
+        candidates = marked if marked and name == "*" else list(table.cells)
+        matching = [c for c in candidates if any(fnmatchcase(title.lower(), pattern) for title in (c, short_name(c)))]
         matching = [c for c in matching if c not in metrics and not marks_replicates(c) and not is_bookkeeping(c)]
         if not matching:
             raise InputError(f"{table.name}: no setting's column matches {name!r}.")
         # Marked columns come last, so that they replace a logged one of the same name.
-        found |= {short_name(column): column for column in sorted(matching, key=marked.__contains__)}
-    names = {column: name for name, column in reversed(found.items())}
-    return {name: column for name, column in found.items() if names[column] == name}
+        by_name |= {short_name(column): column for column in sorted(matching, key=marked.__contains__)}
+    names = {column: name for name, column in reversed(by_name.items())}
+    return {name: column for name, column in by_name.items() if names[column] == name}
 
 
 def with_dicts_expanded(table: Table) -> Table:
@@ -125,11 +125,11 @@ def _parsed(text: str) -> dict[str, str] | None:
 
 
 def _flattened(tree: ast.Dict, prefix: str = "") -> dict[str, str]:
-    found: dict[str, str] = {}
+    flat: dict[str, str] = {}
     for key, value in zip(tree.keys, tree.values, strict=True):
         name = prefix + _text(key or value)
-        found |= _flattened(value, f"{name}.") if isinstance(value, ast.Dict) else {name: _text(value)}
-    return found
+        flat |= _flattened(value, f"{name}.") if isinstance(value, ast.Dict) else {name: _text(value)}
+    return flat
 
 
 def _text(node: ast.expr) -> str:

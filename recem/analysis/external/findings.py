@@ -30,8 +30,8 @@ class TableFindings:
     def sensitivities(self) -> dict[str, Sensitivity]:
         """The first metric decides the recommendation, at which the others' safe values must hold."""
         first, *others = self._measures
-        found = self._analyse(first, {})
-        return {first: found} | {name: self._analyse(name, _advised_values(found)) for name in others}
+        leading = self._analyse(first, {})
+        return {first: leading} | {name: self._analyse(name, _advised_values(leading)) for name in others}
 
     @property
     def recommendation(self) -> Point:
@@ -49,14 +49,14 @@ class TableFindings:
 
     @cached_property
     def checks(self) -> list[health.Check]:
-        found: list[health.Check] = []
+        checks: list[health.Check] = []
         for name, sensitivity in self.sensitivities.items():
-            found += health.of_edges(name, sensitivity)
-            found += health.of_fit(name, sensitivity)
-            found.append(health.of_failures(name, sensitivity))
-        return found
+            checks += health.of_edges(name, sensitivity)
+            checks += health.of_fit(name, sensitivity)
+            checks.append(health.of_failures(name, sensitivity))
+        return checks
 
 
-def _advised_values(found: Sensitivity) -> Point:
-    effects = found.effects if "ranked" in (found.verdict, found.advised.verdict) else {}
+def _advised_values(sensitivity: Sensitivity) -> Point:
+    effects = sensitivity.effects if "ranked" in (sensitivity.verdict, sensitivity.advised.verdict) else {}
     return {name: effect.factor.values[effect.advised] for name, effect in effects.items()}

@@ -35,7 +35,7 @@ def declarations(
             is_opposed = by_name[name] == (not general)
             direction = by_name[name] if is_opposed and set(by_name.values()) != {not general} else general
             if is_opposed:
-                doubts.append(_opposed(name, direction, general))
+                doubts.append(_opposition_warning(name, direction, general))
         if direction is None:
             direction = by_name[name]
         if direction is None:
@@ -65,7 +65,7 @@ def _resolved(given: Named, names: list[str]) -> set[str]:
     return {by_spelling[fold(name)] for name in given}
 
 
-def _opposed(name: str, minimize: bool | None, general: bool) -> str:
+def _opposition_warning(name: str, minimize: bool | None, general: bool) -> str:
     flag = "--minimize" if general else "--maximize"
     if minimize == general:
         return f"{flag} is applied to {name}, although its name suggests the opposite."

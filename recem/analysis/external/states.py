@@ -42,10 +42,10 @@ def stopped_early(table: Table, settings: list[str], finished: pd.Series) -> tup
 
     Runs that stop when they converge end at all sorts of epochs. A scheduler's end at a few rungs, or many at the last.
     """
-    none = pd.Series(False, table.cells.index)
+    no_rows = pd.Series(False, table.cells.index)
     column = _progress_column(table, settings)
     if column is None or not finished.any():
-        return none, None
+        return no_rows, None
     progress = table.numbers(column)[finished]
     counts_steps = any(word.endswith("step") for word in words(column))
     length_words = _LENGTH_WORDS | ({"batch", "bs", "accumulation"} if counts_steps else set())
@@ -54,8 +54,8 @@ def stopped_early(table: Table, settings: list[str], finished: pd.Series) -> tup
     longest = progress.groupby(groups).transform("max")
     short = progress < _NEARLY * longest
     if progress[short].nunique() > _MOST_RUNGS and (progress == longest).mean() < _LEAST_AT_THE_END:
-        return none, None
-    return short.reindex(none.index, fill_value=False), column
+        return no_rows, None
+    return short.reindex(no_rows.index, fill_value=False), column
 
 
 def _progress_column(table: Table, settings: list[str]) -> str | None:
@@ -72,8 +72,8 @@ def fold_scores(table: Table, values: pd.Series) -> pd.DataFrame | None:
     """The scores of a cross-validation's folds, if some columns hold them and ``values`` are their mean."""
     families: dict[str, list[str]] = {}
     for column in table.cells:
-        family, found = re.subn(r"(?i)(split|fold)[ _]?\d+", "", column)
-        if found:
+        family, matches = re.subn(r"(?i)(split|fold)[ _]?\d+", "", column)
+        if matches:
             families.setdefault(family, []).append(column)
     known = values.notna()
     for columns in families.values():

@@ -84,13 +84,13 @@ def read_trials(
     )
 
 
-def _is_recems(table: Table) -> bool:
+def _is_from_recem(table: Table) -> bool:
     return bool(table.find("config_id") and table.find("phase"))
 
 
 def _explored(table: Table, warnings: list[str]) -> Table:
     """recem's own table holds adaptive phases too."""
-    if not _is_recems(table):
+    if not _is_from_recem(table):
         return table
     explored = table.cells[table.require("phase")] == "explore"
     if explored.all() or not explored.any():
@@ -117,7 +117,7 @@ def _metrics(
     values = pd.DataFrame({name: table.numbers(title) for name, title in titles.items()})
     failed, unfinished = states(table)
     values = values.where(np.isfinite(values)).mask(failed, axis=0)
-    if not keep_stopped and not _is_recems(table):
+    if not keep_stopped and not _is_from_recem(table):
         short, progress = stopped_early(table, searched, values.notna().any(axis=1) & ~unfinished)
         if short.any():
             warnings.append(
@@ -168,7 +168,7 @@ def _hidden_settings(
     marked = [name for name in columns.marked_settings(table) if name in others and table.cells[name].nunique() > 1]
     hidden = [name for name in marked if table.cells[name].groupby(configuration).nunique().max() > 1]
     replicated = values.notna() & (values.groupby(configuration).transform("count") > 1)
-    if replicated.any() and not _is_recems(table):
+    if replicated.any() and not _is_from_recem(table):
         residuals = (values - values.groupby(configuration).transform("mean"))[replicated]
         unmarked = [name for name in others if name not in marked]
         hidden += [name for name in unmarked if _explains(table.cells[name][replicated], residuals, len(unmarked))]
@@ -182,7 +182,7 @@ def _hidden_settings(
     return hidden
 
 
-def _explains(column: pd.Series, residuals: pd.Series, tried: int) -> bool:
+def _explains(column: pd.Series, residuals: pd.Series, columns_tested: int) -> bool:
     if not 1 < column.nunique() <= min(_MOST_LEVELS_OF_A_SETTING, len(column) // 3):
         return False
     total = float((residuals**2).sum())
@@ -190,4 +190,4 @@ def _explains(column: pd.Series, residuals: pd.Series, tried: int) -> bool:
     levels = column.nunique()
     degrees = len(column) / 2 - levels + 1  # at least half are left when the configurations' means are taken out
     ratio = between / (levels - 1) / max((total - between) / degrees, 1e-300)
-    return bool(stats.f.sf(ratio, levels - 1, degrees) < 0.01 / tried)
+    return bool(stats.f.sf(ratio, levels - 1, degrees) < 0.01 / columns_tested)

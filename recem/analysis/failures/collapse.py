@@ -19,8 +19,8 @@ def collapsed(values: np.ndarray, criterion: Criterion) -> np.ndarray:
     best_first = np.sort(scores)[::-1]
     # The fence is set by the good runs, so it is set again from fewer in case most runs collapsed.
     for share, least_working in ((1, _LEAST_WORKING), (0.5, 2 * _LEAST_WORKING), (0.25, 2 * _LEAST_WORKING)):
-        middling, good = np.quantile(best_first[: max(int(share * len(scores)), 1)], [0.35, 0.85])
-        apart = scores < middling - _FENCE * (good - middling) / share
+        mediocre, good = np.quantile(best_first[: max(int(share * len(scores)), 1)], [0.35, 0.85])
+        apart = scores < mediocre - _FENCE * (good - mediocre) / share
         if not apart.any() or (~apart).sum() < least_working:
             continue
         if not _is_floor(scores[apart], scores[~apart]):

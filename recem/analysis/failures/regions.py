@@ -15,8 +15,7 @@ _UNAVOIDABLE = 0.05
 """Where trials fail everywhere, a value may be this much riskier than the safest."""
 _LEAST_BEARING = 0.03
 """How far a setting must move the chance of failing to count as bearing on it."""
-_POINTS = 13
-"""As a power of two."""
+_LOG2_POINTS = 13
 _LEAST_POINTS = 2048
 
 
@@ -55,19 +54,22 @@ def working_ranges(factors: list[Factor], risk: Risk, rng: np.random.Generator) 
 
     Returns the factors so restricted, and each one's risk curve before that.
     """
-    points = sample(factors, _POINTS, rng)
+    points = sample(factors, _LOG2_POINTS, rng)
     chances = risk(switch_off(factors, points))
     curves = {factor.name: _curve(factor, points[:, index], chances) for index, factor in enumerate(factors)}
     floor = float(chances.min())
     limit = max(MOST_RISK, floor + _UNAVOIDABLE)
     works = [np.ones(len(factor.values), bool) for factor in factors]
     while True:
-        kept = [replace(f, works=None if own.all() else own.copy()) for f, own in zip(factors, works, strict=True)]
+        kept = [
+            replace(factor, works=None if mask.all() else mask.copy())
+            for factor, mask in zip(factors, works, strict=True)
+        ]
         if len(points) < _LEAST_POINTS:
-            points = sample(kept, _POINTS, rng)
+            points = sample(kept, _LOG2_POINTS, rng)
             chances = risk(switch_off(factors, points))
         risks = [_curve(factor, points[:, index], chances) for index, factor in enumerate(factors)]
-        risks = [np.where(own & (own.sum() > 1), curve, -1) for own, curve in zip(works, risks, strict=True)]
+        risks = [np.where(mask & (mask.sum() > 1), curve, -1) for mask, curve in zip(works, risks, strict=True)]
         index = int(np.argmax([curve.max() for curve in risks]))
         if risks[index].max() <= limit:
             corner = _riskiest_corner(kept, risk, points[chances.argmax()])

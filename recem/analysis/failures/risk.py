@@ -48,9 +48,9 @@ class _Causes(NamedTuple):
 
     def survival(self, features: np.ndarray, cause: int) -> np.ndarray:
         """(chains, points), from (features, points)."""
-        counts = self.switches[:, cause] < _CHANCE_OF_TERM
-        counts[:, 0] = True
-        weights = self.weights[:, cause] * counts
+        in_use = self.switches[:, cause] < _CHANCE_OF_TERM
+        in_use[:, 0] = True
+        weights = self.weights[:, cause] * in_use
         weights /= np.linalg.norm(weights, axis=1, keepdims=True)
         threshold, steepness, ceiling = self.shape[:, cause].T[..., None]
         depth = np.einsum("ct,ctp->cp", weights, features[self.features[:, cause]]) - (0.8 + 0.8 * threshold)
@@ -69,12 +69,12 @@ class Risk:
         self._causes = _Causes.from_prior(len(self._features), _CAUSES, rng)
         self._accidents = np.zeros(CHAINS)
         for number in range(_ROUNDS):
-            fits = self._run(rng)
+            log_likelihoods = self._run(rng)
             if number < _ROUNDS - 1:
-                self._replace_stuck(fits, rng)
+                self._replace_stuck(log_likelihoods, rng)
         rate = self._failed.mean()
         constant = len(rows) * sum(share * math.log(share) for share in (rate, 1 - rate) if share)
-        self.depends_on_settings = bool(np.median(fits) - constant > _LEAST_GAIN)
+        self.depends_on_settings = bool(np.median(log_likelihoods) - constant > _LEAST_GAIN)
 
     def __call__(self, levels: np.ndarray) -> np.ndarray:
         """The chance of failing at each of these (points, factors) levels."""
@@ -98,44 +98,45 @@ class Risk:
     def _run(self, rng: np.random.Generator) -> np.ndarray:
         """Every proposal keeps the prior as it is, so the likelihood alone accepts it. Returns each chain's."""
         survivals = np.array([self._causes.survival(self._features, cause) for cause in range(_CAUSES)])
-        fits = self._likelihood(survivals.prod(0), self._accidents)
+        log_likelihoods = self._log_likelihood(survivals.prod(0), self._accidents)
         for step in range(_STEPS):
             cause = step % _CAUSES
             proposal = self._proposal(cause, rng)
             accidents = _nudged(self._accidents, rng.choice([0.0, 0.0, 0.5], CHAINS), rng)
             survival = proposal.survival(self._features, 0)
-            new_fits = self._likelihood(survival * np.delete(survivals, cause, 0).prod(0), accidents)
-            taken = new_fits - fits > -rng.standard_exponential(CHAINS)
-            for own, proposed in zip(self._causes, proposal, strict=True):
-                own[taken, cause] = proposed[taken, 0]
-            survivals[cause, taken] = survival[taken]
-            self._accidents[taken] = accidents[taken]
-            fits[taken] = new_fits[taken]
-        return fits
+            of_other_causes = np.delete(survivals, cause, 0).prod(0)
+            proposed_log_likelihoods = self._log_likelihood(survival * of_other_causes, accidents)
+            accepted = proposed_log_likelihoods - log_likelihoods > -rng.standard_exponential(CHAINS)
+            for current, proposed in zip(self._causes, proposal, strict=True):
+                current[accepted, cause] = proposed[accepted, 0]
+            survivals[cause, accepted] = survival[accepted]
+            self._accidents[accepted] = accidents[accepted]
+            log_likelihoods[accepted] = proposed_log_likelihoods[accepted]
+        return log_likelihoods
 
     def _proposal(self, cause: int, rng: np.random.Generator) -> _Causes:
         """For each chain, one of: a new cause, one new term, or a nudge to the cause as it is."""
-        now = _Causes(*(array[:, [cause]] for array in self._causes))
+        current = _Causes(*(array[:, [cause]] for array in self._causes))
         fresh = _Causes.from_prior(len(self._features), 1, rng)
         kind = rng.random((CHAINS, 1, 1))
         is_new = kind < 0.3
         is_nudge = kind > 0.55
         new_term = is_new | (~is_nudge & (np.arange(_TERMS) == rng.integers(1, _TERMS, (CHAINS, 1, 1))))
         steps = is_nudge * rng.choice([0.0, 0.05, 0.2, 0.6], (2, CHAINS, 1, _TERMS))
-        weights = np.where(new_term, fresh.weights, _nudged(now.weights, steps[0], rng))
+        weights = np.where(new_term, fresh.weights, _nudged(current.weights, steps[0], rng))
         return _Causes(
-            np.where(new_term, fresh.features, now.features),
+            np.where(new_term, fresh.features, current.features),
             weights,
-            np.where(new_term, fresh.switches, now.switches),
-            np.where(is_new, fresh.shape, _nudged(now.shape, steps[1], rng)),
+            np.where(new_term, fresh.switches, current.switches),
+            np.where(is_new, fresh.shape, _nudged(current.shape, steps[1], rng)),
         )
 
-    def _likelihood(self, survival: np.ndarray, accidents: np.ndarray) -> np.ndarray:
+    def _log_likelihood(self, survival: np.ndarray, accidents: np.ndarray) -> np.ndarray:
         survival = survival * _no_accident(accidents)
         return np.log(np.where(self._failed, 1 - survival, survival) + 1e-12).sum(1)
 
-    def _replace_stuck(self, fits: np.ndarray, rng: np.random.Generator) -> None:
-        stuck = fits < fits.max() - _STUCK
+    def _replace_stuck(self, log_likelihoods: np.ndarray, rng: np.random.Generator) -> None:
+        stuck = log_likelihoods < log_likelihoods.max() - _STUCK
         sources = rng.choice(np.flatnonzero(~stuck), stuck.sum())
         for array in (*self._causes, self._accidents):
             array[stuck] = array[sources]

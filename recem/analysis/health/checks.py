@@ -28,27 +28,28 @@ class Check:
     """Whether it is not ``ok`` only because the trials cannot tell."""
 
 
-def of_fit(name: str, found: Sensitivity) -> Iterator[Check]:
-    if found.fit_r2 is None or found.verdict == "no_effect":
+def of_fit(name: str, sensitivity: Sensitivity) -> Iterator[Check]:
+    if sensitivity.fit_r2 is None or sensitivity.verdict == "no_effect":
         return
-    ceiling = found.fit_ceiling
+    ceiling = sensitivity.fit_ceiling
     room = "" if ceiling is None else f", where seed noise allows {ceiling:.2f}"
-    text = f"For {name}, the surrogate's held-out R² is {found.fit_r2:.2f}{room}."
-    if found.verdict != "ranked" or not found.fits_well:
+    text = f"For {name}, the surrogate's held-out R² is {sensitivity.fit_r2:.2f}{room}."
+    if sensitivity.verdict != "ranked" or not sensitivity.fits_well:
         yield Check("surrogate", False, f"{text} That is poor, so lean on the intervals and not on the estimates.")
-    elif found.fit and found.is_shaky:
+    elif sensitivity.fit and sensitivity.is_shaky:
         text += (
-            f" But the variance rests on about {found.fit.telling_configurations:.0f} of the {found.configurations} "
-            "configurations, too few to average out its errors. More trials may move an index beyond its interval."
+            f" But the variance rests on about {sensitivity.fit.effective_configurations:.0f} of the "
+            f"{sensitivity.configurations} configurations, too few to average out its errors. "
+            "More trials may move an index beyond its interval."
         )
         yield Check("surrogate", False, text)
     else:
         yield Check("surrogate", True, text)
 
 
-def of_edges(metric: str, found: Sensitivity) -> Iterator[Check]:
-    effects = {name: effect for name, effect in found.effects.items() if effect.factor.ordered}
-    if found.advised.verdict != "ranked" or not effects:
+def of_edges(metric: str, sensitivity: Sensitivity) -> Iterator[Check]:
+    effects = {name: effect for name, effect in sensitivity.effects.items() if effect.factor.ordered}
+    if sensitivity.advised.verdict != "ranked" or not effects:
         return
     edges = [f"{name} ({'low' if e.best == 0 else 'high'} end)" for name, e in effects.items() if e.edge]
     undecided = [name for name, effect in effects.items() if effect.at_edge == "undecided"]
@@ -61,10 +62,10 @@ def of_edges(metric: str, found: Sensitivity) -> Iterator[Check]:
     yield Check("edge", not sentences, " ".join(sentences) or fine, undecided=bool(undecided and not edges))
 
 
-def of_failures(metric: str, found: Sensitivity) -> Check:
-    failures = found.failures
+def of_failures(metric: str, sensitivity: Sensitivity) -> Check:
+    failures = sensitivity.failures
     if failures is None:
-        return Check("divergence", True, f"None of the {found.rows} trials failed or collapsed in {metric}.")
+        return Check("divergence", True, f"None of the {sensitivity.rows} trials failed or collapsed in {metric}.")
     count = len(failures.lost) + len(failures.collapsed)
     text = f"{count} of {failures.trials} trials failed, diverged or collapsed in {metric}."
     if restricted := [factor.name for factor in failures.restricted]:
@@ -96,10 +97,10 @@ def of_undefined(measure: Measure, values: pd.Series, labels: pd.Series) -> Iter
     undefined = ~np.isfinite(values)
     if not undefined.any():
         return
-    fate = "are left out" if math.isnan(measure.stand_in) else f"count as {measure.stand_in:g}"
-    text = f"{measure.name} is undefined in {undefined.sum()} of {len(values)} complete trials, which {fate}."
-    if among := labels[undefined].dropna().unique().tolist():
-        text += f" Among them are trials of {some(among, 6, '; ')}."
+    treatment = "are left out" if math.isnan(measure.stand_in) else f"count as {measure.stand_in:g}"
+    text = f"{measure.name} is undefined in {undefined.sum()} of {len(values)} complete trials, which {treatment}."
+    if affected := labels[undefined].dropna().unique().tolist():
+        text += f" Among them are trials of {some(affected, 6, '; ')}."
     yield Check("undefined", False, text, urgent=True)
 
 
@@ -115,10 +116,10 @@ def of_provenance(trials: pd.DataFrame, history: History) -> Iterator[Check]:
         texts = trials["versions"].dropna().unique()
         entries = [entry.rpartition(" ") for text in texts for entry in text.split(", ")]
         by_package = pd.DataFrame(entries, columns=["package", "", "version"]).groupby("package")["version"].unique()
-        if differing := [f"{name} {listed(list(found))}" for name, found in by_package.items() if len(found) > 1]:
-            yield Check(
-                "versions", False, f"The trials ran on different versions: {'; '.join(differing)}.", urgent=True
-            )
+        differing = [f"{name} {listed(list(versions))}" for name, versions in by_package.items() if len(versions) > 1]
+        if differing:
+            text = f"The trials ran on different versions: {'; '.join(differing)}."
+            yield Check("versions", False, text, urgent=True)
     elif history.resumed_with:
         text = f"An earlier release began this study. Later trials ran on {'; and on '.join(history.resumed_with)}."
         yield Check("versions", False, text, urgent=True)

@@ -31,10 +31,10 @@ def still_improving(losses: np.ndarray) -> float:
 def of_reported(epochs: pd.DataFrame, monitor: str | None, sign: int) -> pd.DataFrame:
     """Return the curves in an epochs table without stages. Which epoch was kept is unknown, so the best is marked."""
     names = [name for name in epochs.columns[2:] if not is_on_test(name)]
-    names = [name for place, name in enumerate(names) if place < _MOST_CURVES or name == monitor]
+    names = [name for position, name in enumerate(names) if position < _MOST_CURVES or name == monitor]
     best = (sign * epochs[monitor]).dropna().groupby(epochs["trial_id"]).idxmax() if monitor else []
     # The reported names may be those of the added columns.
-    values = epochs[names].set_axis([f"value{place}" for place in range(len(names))], axis=1)
+    values = epochs[names].set_axis([f"value{position}" for position in range(len(names))], axis=1)
     table = epochs[["trial_id", "epoch"]].assign(stage="", kept=epochs.index.isin(best)).join(values)
     return long_form(table, dict(zip(values, names, strict=True)))
 

@@ -83,12 +83,12 @@ def measure_of(manifest: Manifest, name: str, values: pd.Series, subjects: Mappi
     declaration = study.metric(name)
     declaration = replace(declaration, samples=manifest.history.samples.get(name, declaration.samples))
     is_objective = name in (study.objectives[0], on_test(study.objectives[0]))
-    named = [margin for own, margin in study.margins.items() if name in (own, on_test(own))]
-    if named:
-        declaration = replace(declaration, margin=named[0])
+    given_margins = [margin for metric, margin in study.margins.items() if name in (metric, on_test(metric))]
+    if given_margins:
+        declaration = replace(declaration, margin=given_margins[0])
     measure = completed(declaration, values, name)
     is_covered = is_objective or (study.margin_covers_all and declaration.margin is None)
-    if study.margin_given and is_covered and not named:
+    if study.margin_given and is_covered and not given_margins:
         measure = replace(measure, margin=study.margin, margin_is_chosen=True)
     return replace(measure, sample_noise=study.sample_noise(name, subjects) or measure.sample_noise)
 
@@ -138,8 +138,8 @@ def _margin_from(values: pd.Series, is_loss: bool) -> float:
     A loss has a true zero, so a hundredth of it is small whatever the spread.
     """
     typical = values.abs().median()
-    of_spread = _SHARE_OF_SPREAD * (values.quantile(0.75) - values.quantile(0.25))
-    candidates = [_SHARE_OF_TYPICAL * typical, of_spread]
+    spread_margin = _SHARE_OF_SPREAD * (values.quantile(0.75) - values.quantile(0.25))
+    candidates = [_SHARE_OF_TYPICAL * typical, spread_margin]
     if is_loss:
         candidates = [_SHARE_OF_A_LOSS * typical, max(candidates)]
     usable = [float(f"{margin:.1g}") for margin in candidates if 0 < margin < math.inf]

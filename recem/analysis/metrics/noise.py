@@ -76,5 +76,5 @@ def _without_seed_offsets(data: Observations, seeds: np.ndarray) -> Observations
     if len(offsets) < 2:
         return data
     values = data.values - pd.Series(seeds).map(offsets).fillna(0).to_numpy()
-    rest = replace(data, values=values, shared_degrees=len(offsets) - 1)
-    return replace(rest, shared_noise=max(data.within / data.degrees - rest.within / rest.degrees, 0.0))
+    adjusted = replace(data, values=values, shared_degrees=len(offsets) - 1)
+    return replace(adjusted, shared_noise=max(data.within / data.degrees - adjusted.within / adjusted.degrees, 0.0))

@@ -73,21 +73,21 @@ def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion
     drawn = drawn - drawn[:, factor.kept].mean(1, keepdims=True) + drawn[:, factor.kept].mean()
     drawn = np.tile(fit.centre + fit.scale * drawn, (_COPIES, 1))
     mean = drawn.mean(0)
-    mistakes = fit.scale * _mistakes(fit, index, len(drawn), rng)
+    errors = fit.scale * _surrogate_errors(fit, index, len(drawn), rng)
     drawn = drawn + _sample_noise(mean, criterion, len(drawn), rng)
-    band = np.quantile(drawn + mistakes, [0.05, 0.95], axis=0)
+    band = np.quantile(drawn + errors, [0.05, 0.95], axis=0)
 
     kept = factor.kept
-    gains = criterion.sign * (drawn + _ERRORS_IN_REGRET * mistakes)[:, kept]
-    wary_gains = criterion.sign * (drawn + mistakes)[:, kept]
+    gains = criterion.sign * (drawn + _ERRORS_IN_REGRET * errors)[:, kept]
+    cautious_gains = criterion.sign * (drawn + errors)[:, kept]
     order = np.argsort(-criterion.sign * mean[kept], kind="stable")
     best, worst = order[[0, -1]]
-    shown = bool((wary_gains[:, best] > wary_gains[:, worst]).mean() >= 0.99)
+    shown = bool((cautious_gains[:, best] > cautious_gains[:, worst]).mean() >= 0.99)
     safe = np.zeros(len(mean), bool)
     safe[kept] = _safe(_regret(gains, criterion), criterion.margin, factor.continuous, shown)
-    ends = criterion.sign * wary_gains.max(1), criterion.sign * wary_gains.min(1)
+    ends = criterion.sign * cautious_gains.max(1), criterion.sign * cautious_gains.min(1)
     bound = float(np.quantile(criterion.gap(*ends), SURE)) / criterion.margin
-    at_best, at_worst = criterion.in_units(criterion.sign * wary_gains[:, [best, worst]].T)
+    at_best, at_worst = criterion.in_units(criterion.sign * cautious_gains[:, [best, worst]].T)
     lead = criterion.sign * (at_best - at_worst)
     matters = bool(criterion.gap(mean[kept[best]], mean[kept[worst]]) > criterion.margin)
     curve, low, high = criterion.in_units(np.where(np.isin(np.arange(len(mean)), kept), [mean, *band], np.nan))
@@ -109,7 +109,7 @@ def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion
     )
 
 
-def _mistakes(fit: Fit, index: int, count: int, rng: np.random.Generator) -> np.ndarray:
+def _surrogate_errors(fit: Fit, index: int, count: int, rng: np.random.Generator) -> np.ndarray:
     """(count, L): what the surrogate's errors may add to a curve. A wild bootstrap of the held-out ones."""
     size = len(fit.factors[index].values)
     gaps = fit.unit.levels[:, [index]] - np.arange(size)

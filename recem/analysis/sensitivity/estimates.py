@@ -39,23 +39,23 @@ def indices(fit: Fit, parts: list[Decomposition]) -> dict[str, Index]:
     firsts = (first / response).clip(max=1)
     totals = (total / response).clip(max=1)
     uppers = ((total + missed) / (modelled + missed)).clip(max=1)
-    reach = _NORMAL_95 * own_error(fit)
-    found = {}
+    reach = _NORMAL_95 * surrogate_error(fit)
+    by_setting = {}
     for i in np.argsort(-totals.mean(0), kind="stable"):
         deviation = fit.scale * math.sqrt(total[:, i].mean())
         numbers = *_interval(firsts[:, i], firsts[:, i], reach), *_interval(totals[:, i], uppers[:, i], reach)
-        found[fit.factors[i].name] = Index(*numbers, deviation)
-    return found
+        by_setting[fit.factors[i].name] = Index(*numbers, deviation)
+    return by_setting
 
 
-def own_error(fit: Fit) -> float:
+def surrogate_error(fit: Fit) -> float:
     """The standard error that the surrogate's mistakes add to the arcsine of a share's root.
 
     The posterior is right only if the response is of the kind that the surrogate expects. The held-out errors show how
     far it is not, and they average out only over the configurations that hold the variance.
     """
     beyond_seed_noise = max((1 if fit.ceiling is None else fit.ceiling) - fit.r2, 0)
-    return math.sqrt(beyond_seed_noise / fit.telling_configurations) / 2
+    return math.sqrt(beyond_seed_noise / fit.effective_configurations) / 2
 
 
 def _interval(shares: np.ndarray, uppers: np.ndarray, reach: float) -> tuple[float, float, float]:
@@ -81,8 +81,8 @@ def variance_shares(fit: Fit, parts: list[Decomposition]) -> dict[str, float]:
     }
     shares = {name: float((piece / (modelled + residual + shared)).mean()) for name, piece in pieces.items()}
     # Only what also predicts held-out configurations counts as explained. Interactions are the first to go.
-    earned = max(fit.r2, 0) * fit.unit.means.var() / (1 + shared)
-    excess = max(shares["main effects"] + shares["interactions"] - earned, 0)
+    validated = max(fit.r2, 0) * fit.unit.means.var() / (1 + shared)
+    excess = max(shares["main effects"] + shares["interactions"] - validated, 0)
     from_interactions = min(excess, shares["interactions"])
     shares["interactions"] -= from_interactions
     shares["main effects"] -= excess - from_interactions
@@ -101,5 +101,5 @@ def pairs(
         points, others = np.hsplit(sample(factors * 2, 8, rng), 2)
         joint.append([joint_variance(factors, draw, points, others, pair) for pair in candidates])
     shares = np.median(joint, axis=0) / np.mean([part.variance for part in parts])
-    found = [(factors[a].name, factors[b].name, float(share)) for (a, b), share in zip(candidates, shares, strict=True)]
-    return [pair for pair in sorted(found, key=lambda pair: -pair[2])[:3] if pair[2] >= 0.01]
+    named = [(factors[a].name, factors[b].name, float(share)) for (a, b), share in zip(candidates, shares, strict=True)]
+    return [pair for pair in sorted(named, key=lambda pair: -pair[2])[:3] if pair[2] >= 0.01]

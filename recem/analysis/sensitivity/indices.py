@@ -48,21 +48,21 @@ class Decomposition:
 
 def decompose(factors: list[Factor], draw: Response, points: np.ndarray) -> Decomposition:
     """Each factor is swept through all its levels from every point, so only the others are sampled."""
-    here = draw.at(switch_off(factors, points))
+    evaluated = draw.at(switch_off(factors, points))
     first = []
     total = []
     curves = []
-    interactions = here.values
+    interactions = evaluated.values
     for index, factor in enumerate(factors):
-        sweep = sweep_of(factors, here, points, index)
+        sweep = sweep_of(factors, evaluated, points, index)
         main = sweep.mean(0)
         first.append(main[factor.kept].var())
         total.append(sweep[:, factor.kept].var(1).mean())
-        active = here.levels[:, index] < len(factor.values)
+        active = evaluated.levels[:, index] < len(factor.values)
         curves.append(sweep[active].mean(0) if active.any() else main)
         interactions = interactions - main[points[:, index]]
-    spread = float(np.ptp(np.quantile(here.values, [0.05, 0.95])))
-    residual = float(here.variances.mean())
+    spread = float(np.ptp(np.quantile(evaluated.values, [0.05, 0.95])))
+    residual = float(evaluated.variances.mean())
     return Decomposition(sum(first) + interactions.var(), np.array(first), np.array(total), curves, spread, residual)
 
 
@@ -76,16 +76,16 @@ def joint_variance(
     return float((before - after)[:, factors[pair[0]].kept].var(1).mean() / 2)
 
 
-def sweep_of(factors: list[Factor], here: Evaluated, points: np.ndarray, index: int) -> np.ndarray:
+def sweep_of(factors: list[Factor], evaluated: Evaluated, points: np.ndarray, index: int) -> np.ndarray:
     """(points, L). A parent's levels switch its children on and off, so each such pattern is swept apart."""
     count = len(factors[index].values)
     gates = [gate.open[:count] for factor in factors for gate in factor.gates if gate.parent == index]
-    sweep = here.along(index)
+    sweep = evaluated.along(index)
     if gates:
         _, first, pattern = np.unique(np.array(gates), axis=1, return_index=True, return_inverse=True)
-        for which, level in enumerate(first):
+        for group, level in enumerate(first):
             moved = points.copy()
-            columns = np.flatnonzero(pattern == which)
+            columns = np.flatnonzero(pattern == group)
             moved[:, index] = level
-            sweep[:, columns] = here.draw.at(switch_off(factors, moved)).along(index)[:, columns]
-    return np.where((here.levels[:, index] < count)[:, None], sweep[:, :count], here.values[:, None])
+            sweep[:, columns] = evaluated.draw.at(switch_off(factors, moved)).along(index)[:, columns]
+    return np.where((evaluated.levels[:, index] < count)[:, None], sweep[:, :count], evaluated.values[:, None])

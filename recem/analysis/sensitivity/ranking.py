@@ -17,14 +17,14 @@ from recem.analysis.sensitivity import estimates, verdict
 from recem.analysis.sensitivity.effects import SURE, Effect, effect_of
 from recem.analysis.sensitivity.estimates import Index
 from recem.analysis.sensitivity.indices import Decomposition, decompose
-from recem.analysis.sensitivity.slices import holding_at
+from recem.analysis.sensitivity.slices import with_joint_advice
 from recem.analysis.sensitivity.verdict import RankingVerdict
 from recem.analysis.surrogate.factors import Factor, encode, sample, with_gates
 from recem.analysis.surrogate.fit import Fit, SmoothFit
 from recem.analysis.surrogate.mixture import MixedFit
 from recem.config.space import Point, Range
 
-_MOST_OWN_ERROR = 0.05
+_MOST_SURROGATE_ERROR = 0.05
 _MARGINS_TO_DISAGREE = 2
 _LEAST_IN_A_REGION = 2
 """One collapsed run is an accident, wherever it lies."""
@@ -62,7 +62,7 @@ class Sensitivity(RankingVerdict):
     @property
     def is_shaky(self) -> bool:
         """Whether the surrogate's held-out errors are large for the few configurations that hold the variance."""
-        return self.fit is not None and estimates.own_error(self.fit) > _MOST_OWN_ERROR
+        return self.fit is not None and estimates.surrogate_error(self.fit) > _MOST_SURROGATE_ERROR
 
     @property
     def trusted(self) -> bool:
@@ -74,8 +74,8 @@ class Sensitivity(RankingVerdict):
         """The part that advice rests on."""
         return self.working if self.working and self.working.effects else self
 
-    def judged(self, found: RankingVerdict) -> "Sensitivity":
-        return replace(self, **asdict(found))
+    def judged(self, verdict: RankingVerdict) -> "Sensitivity":
+        return replace(self, **asdict(verdict))
 
 
 def analyse(
@@ -95,58 +95,65 @@ def analyse(
     """
     lost = np.isnan(values)
     if lost.all():
-        needed = verdict.enough(len(space))
+        needed = verdict.enough_configurations(len(space))
         return Sensitivity("inconclusive", "no trial has this metric", needed, configurations=0, rows=0)
     factors = [Factor.of(name, span) for name, span in space.items()]
     levels = encode(factors, rows)
     trials = _Trials(rows[list(space)], with_gates(factors, levels), levels, values, seeds, criterion)
 
-    def advising(part: Sensitivity) -> Sensitivity:
+    def with_advice(part: Sensitivity) -> Sensitivity:
         if part.fit is None or not part.effects:
             return part
-        return replace(part, effects=holding_at(part.effects, part.fit, criterion, recommended or {}))
+        return replace(part, effects=with_joint_advice(part.effects, part.fit, criterion, recommended or {}))
 
     apart = np.zeros(len(values), bool)
     apart[~lost] = collapsed(values[~lost], criterion)
     with threadpool_limits(1):  # the matrices are small, and one thread gives the same bits everywhere
         if not (lost | apart).any():
-            return advising(trials.sensitivity(~lost, brief=brief))
+            return with_advice(trials.sensitivity(~lost, brief=brief))
         failures, left_out = trials.failures(lost, apart)
         used = ~lost & ~left_out
         stays_in = (apart & used).any()
         if brief or not (failures.restricted or stays_in):
-            return replace(advising(trials.sensitivity(used, brief=brief)), failures=failures)
-        working = advising(trials.sensitivity(~lost & ~apart, failures.factors))
+            return replace(with_advice(trials.sensitivity(used, brief=brief)), failures=failures)
+        working = with_advice(trials.sensitivity(~lost & ~apart, failures.factors))
         fit = trials.fit_with_cliff(used, apart, working.fit) if stays_in else working.fit
         whole = replace(trials.sensitivity(used, fit=fit), failures=failures, working=working)
-    whole.effects = {f.name: _advising(whole, f, criterion) for f in failures.factors if f.name in whole.effects}
+    whole.effects = {
+        factor.name: _with_working_advice(whole, factor, criterion)
+        for factor in failures.factors
+        if factor.name in whole.effects
+    }
     return whole
 
 
-def _advising(whole: Sensitivity, factor: Factor, criterion: Criterion) -> Effect:
+def _with_working_advice(whole: Sensitivity, factor: Factor, criterion: Criterion) -> Effect:
     """The whole response's curve, with the advice of the runs that work. Where they differ, safe is safe on both."""
     effect = whole.effects[factor.name]
-    if (own := whole.advised.effects[factor.name]) is not effect:
-        safe = own.safe & effect.safe if _curves_differ(whole, own, criterion) else own.safe
-        return replace(effect, factor=factor, safe=safe, best=own.best, advised=own.advised, at_edge=own.at_edge)
+    working = whole.advised.effects[factor.name]
+    if working is not effect:
+        safe = working.safe & effect.safe if _curves_differ(whole, working, criterion) else working.safe
+        return replace(
+            effect, factor=factor, safe=safe, best=working.best, advised=working.advised, at_edge=working.at_edge
+        )
     nearest = factor.kept[np.abs(effect.mean[factor.kept] - effect.mean[effect.best]).argmin()]
     is_flat = whole.working is not None and whole.working.verdict == "no_effect"
     safe = np.isin(np.arange(len(effect.safe)), factor.kept) & is_flat
     return replace(effect, factor=factor, safe=safe, best=int(nearest), advised=int(nearest), at_edge="undecided")
 
 
-def _curves_differ(whole: Sensitivity, own: Effect, criterion: Criterion) -> bool:
+def _curves_differ(whole: Sensitivity, working: Effect, criterion: Criterion) -> bool:
     """Whether a setting has another effect where other settings make runs collapse than among the runs that work."""
     failures = whole.failures
     assert failures is not None
-    factor = own.factor
+    factor = working.factor
     if failures.left_out == failures.collapsed or all(other.name == factor.name for other in failures.restricted):
         return False
     if factor.continuous and factor.works is not None:  # beside its own cliff, the whole curve is too steep to judge by
         return False
     effect = whole.effects[factor.name]
     curve = criterion.analysed(effect.mean)
-    shortfall = criterion.gap(curve[own.safe], curve[effect.best]).max(initial=0)
+    shortfall = criterion.gap(curve[working.safe], curve[effect.best]).max(initial=0)
     return failures.depends_on(factor) or shortfall > _MARGINS_TO_DISAGREE * criterion.margin
 
 
@@ -172,7 +179,7 @@ class _Trials:
         if risk.depends_on_settings and (apart & ~inside).sum() >= _LEAST_IN_A_REGION:
             left_out[~lost] = blown_up(self.values[~lost], apart[~lost])
         labels = self.settings.index
-        found = Failures(
+        failures = Failures(
             trials=len(failed),
             lost=labels[lost].tolist(),
             collapsed=labels[apart].tolist(),
@@ -185,7 +192,7 @@ class _Trials:
             failed_inside=int(failed[inside].sum()),
             trials_inside=int(inside.sum()),
         )
-        return found, left_out
+        return failures, left_out
 
     def observed(self, used: np.ndarray) -> Observations:
         values = self.criterion.analysed(self.values[used])
@@ -208,45 +215,45 @@ class _Trials:
         criterion = self.criterion
         values = criterion.analysed(self.values[used])
         data = self.observed(used)
-        found = _described(data, values)
-        found.points = self.settings[used].iloc[data.first_rows].set_axis(criterion.in_units(data.means))
-        if few := verdict.too_few(within or self.factors, data):
-            return found.judged(few)
+        result = _describe_noise(data, values)
+        result.points = self.settings[used].iloc[data.first_rows].set_axis(criterion.in_units(data.means))
+        if too_few := verdict.too_few(within or self.factors, data):
+            return result.judged(too_few)
         if np.ptp(values) <= 1e-12 * np.abs(values).max():
-            return found.judged(RankingVerdict("no_effect", "every trial gave the same value"))
+            return result.judged(RankingVerdict("no_effect", "every trial gave the same value"))
         rng = np.random.default_rng(0)
         fit = fit or SmoothFit(self.factors, data, rng, brief)
         factors = within or self.factors
         parts = [decompose(factors, draw, sample(factors, 8, rng)) for draw in fit.draws(rng)]
-        found.fit = fit
-        found.factors = factors
-        found.fit_ceiling = fit.ceiling
-        found.fit_r2 = fit.ceiling if verdict.is_replicated_grid(self.factors, data) else fit.r2
-        found.indices = estimates.indices(fit, parts)
-        found.shares = estimates.variance_shares(fit, parts)
+        result.fit = fit
+        result.factors = factors
+        result.fit_ceiling = fit.ceiling
+        result.fit_r2 = fit.ceiling if verdict.is_replicated_grid(self.factors, data) else fit.r2
+        result.indices = estimates.indices(fit, parts)
+        result.shares = estimates.variance_shares(fit, parts)
         if data.degrees:
-            found.noise_share = found.shares["seed noise"]
+            result.noise_share = result.shares["seed noise"]
         if brief:
-            return found.judged(verdict.judge(fit, math.inf))
-        found.pairs = estimates.pairs(fit, factors, parts, rng) if found.fits_well else []
+            return result.judged(verdict.judge(fit, math.inf))
+        result.pairs = estimates.pairs(fit, factors, parts, rng) if result.fits_well else []
         for index, factor in enumerate(factors):
             curves = np.array([part.curves[index] for part in parts])
-            found.effects[factor.name] = effect_of(fit, index, factor, curves, criterion)
-        return found.judged(verdict.judge(fit, _largest_effect(found, fit, parts, criterion)))
+            result.effects[factor.name] = effect_of(fit, index, factor, curves, criterion)
+        return result.judged(verdict.judge(fit, _largest_effect(result, fit, parts, criterion)))
 
 
-def _described(data: Observations, values: np.ndarray) -> Sensitivity:
-    found = Sensitivity("inconclusive", "", configurations=len(data), rows=len(values))
+def _describe_noise(data: Observations, values: np.ndarray) -> Sensitivity:
+    result = Sensitivity("inconclusive", "", configurations=len(data), rows=len(values))
     if data.degrees:
-        found.noise_deviation = math.sqrt(data.within / data.degrees + data.shared_noise)
-        found.noise_share = min(found.noise_deviation**2 / max(values.var(ddof=1), 1e-300), 1.0)
-    return found
+        result.noise_deviation = math.sqrt(data.within / data.degrees + data.shared_noise)
+        result.noise_share = min(result.noise_deviation**2 / max(values.var(ddof=1), 1e-300), 1.0)
+    return result
 
 
-def _largest_effect(found: Sensitivity, fit: Fit, parts: list[Decomposition], criterion: Criterion) -> float:
+def _largest_effect(sensitivity: Sensitivity, fit: Fit, parts: list[Decomposition], criterion: Criterion) -> float:
     """A bound on it, in margins."""
     missed = np.array([part.residual for part in parts]) * (1 - fit.seed_shares) * bool(fit.unit.degrees)
     # 3.29 deviations lie between a normal's 5th and 95th percentiles.
     spread = fit.scale * np.quantile(np.hypot([part.spread for part in parts], 3.29 * np.sqrt(missed)), SURE)
     overall = float(criterion.gap(fit.centre + spread / 2, fit.centre - spread / 2)) / criterion.margin
-    return max(overall, *(effect.bound for effect in found.effects.values()))
+    return max(overall, *(effect.bound for effect in sensitivity.effects.values()))

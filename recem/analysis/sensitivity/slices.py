@@ -16,7 +16,9 @@ _WORTH_A_MOVE = 0.5
 _MOST_MOVES = 12
 
 
-def holding_at(effects: dict[str, Effect], fit: Fit, criterion: Criterion, recommended: Point) -> dict[str, Effect]:
+def with_joint_advice(
+    effects: dict[str, Effect], fit: Fit, criterion: Criterion, recommended: Point
+) -> dict[str, Effect]:
     """The same effects, with advised values that are best together, and safe ones that are safe where they are used.
 
     That is at the ``recommended`` values, and at the advised ones for the settings that it leaves out.
@@ -27,16 +29,16 @@ def holding_at(effects: dict[str, Effect], fit: Fit, criterion: Criterion, recom
     best_tried = fit.data.levels[(criterion.sign * fit.data.means).argmax()]
     advised = slices.climb(on_average)
     rival = slices.climb(_where_usable(factors, best_tried, on_average))
-    if slices.shortfall(np.array([slices.height(advised), slices.height(rival)]))[0] > _WORTH_A_MOVE:
+    if slices.shortfall(np.array([slices.value_at(advised), slices.value_at(rival)]))[0] > _WORTH_A_MOVE:
         advised = rival
     given = [factor.level_of(recommended.get(factor.name)) for factor in factors]
     curves = slices.through(_where_usable(factors, np.array(given), advised))
-    found = {}
+    updated = {}
     for (name, effect), level, curve in zip(effects.items(), advised, curves, strict=True):
         safe = effect.safe.copy()
         safe[effect.factor.kept] &= slices.shortfall(curve[effect.factor.kept]) <= 1
-        found[name] = replace(effect, safe=safe, advised=int(level))
-    return found
+        updated[name] = replace(effect, safe=safe, advised=int(level))
+    return updated
 
 
 def _where_usable(factors: list[Factor], levels: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
@@ -52,14 +54,17 @@ class _Slices:
         self._criterion = criterion
         self._draws = fit.kept_draws()
 
-    def height(self, point: np.ndarray) -> float:
+    def value_at(self, point: np.ndarray) -> float:
         levels = switch_off(self._factors, point[None])
         return self._fit.centre + self._fit.scale * float(np.mean([draw.at(levels).values for draw in self._draws]))
 
     def through(self, point: np.ndarray) -> list[np.ndarray]:
         """For each factor, the response at its levels while the others stay."""
-        here = [draw.at(switch_off(self._factors, point[None])) for draw in self._draws]
-        sweeps = ([sweep_of(self._factors, own, point[None], index)[0] for own in here] for index in range(len(point)))
+        evaluated = [draw.at(switch_off(self._factors, point[None])) for draw in self._draws]
+        sweeps = (
+            [sweep_of(self._factors, of_draw, point[None], index)[0] for of_draw in evaluated]
+            for index in range(len(point))
+        )
         return [self._fit.centre + self._fit.scale * np.mean(sweep, axis=0) for sweep in sweeps]
 
     def shortfall(self, values: np.ndarray) -> np.ndarray:

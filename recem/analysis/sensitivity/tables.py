@@ -25,21 +25,21 @@ def matters(index: Index) -> bool:
 def overview(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
     keys = ("verdict", "configurations", "rows", "noise_share", "fit_r2", "fit_ceiling")
     return pd.DataFrame(
-        {"metric": name} | {key: getattr(found, key) for key in keys} for name, found in results.items()
+        {"metric": name} | {key: getattr(result, key) for key in keys} for name, result in results.items()
     )
 
 
 def variance_shares(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
-    return pd.DataFrame({"metric": name} | found.shares for name, found in results.items() if found.shares)
+    return pd.DataFrame({"metric": name} | result.shares for name, result in results.items() if result.shares)
 
 
 def indices(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
     """A row per metric and setting. A metric without a ``ranked`` verdict has none."""
     rows = [
         {"metric": name, "setting": setting} | asdict(index)
-        for name, found in results.items()
-        if found.verdict == "ranked"
-        for setting, index in found.indices.items()
+        for name, result in results.items()
+        if result.verdict == "ranked"
+        for setting, index in result.indices.items()
     ]
     return pd.DataFrame(rows, columns=["metric", "setting", *(field.name for field in fields(Index))])
 
@@ -48,28 +48,28 @@ def effects(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
     """A row per metric, setting and value."""
     parts = [
         pd.DataFrame({"metric": name, "setting": setting, **_curve(effect)})
-        for name, found in results.items()
-        for setting, effect in found.effects.items()
+        for name, result in results.items()
+        for setting, effect in result.effects.items()
     ]
     columns = ["metric", "setting", "value", "mean", "low", "high", "safe"]
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
 
 
-def effects_with_trials(found: Sensitivity, order: list[str], criterion: Criterion) -> pd.DataFrame:
+def effects_with_trials(sensitivity: Sensitivity, order: list[str], criterion: Criterion) -> pd.DataFrame:
     """Each setting's curve, then its partial residuals: the configurations less the other settings' main effects."""
-    points = found.points.iloc[:: math.ceil(len(found.points) / _MOST_DOTS)]
-    pulls = {}
-    for name, effect in found.effects.items():
+    points = sensitivity.points.iloc[:: math.ceil(len(sensitivity.points) / _MOST_DOTS)]
+    main_effects = {}
+    for name, effect in sensitivity.effects.items():
         mean = criterion.analysed(effect.mean)
-        by_level = np.append(mean - np.nanmean(mean), 0)  # an inactive setting pulls nowhere
-        pulls[name] = by_level[effect.factor.levels(points[name])]
-    residuals = criterion.analysed(points.index.to_numpy()) - sum(pulls.values())
+        by_level = np.append(mean - np.nanmean(mean), 0)  # an inactive setting has no effect
+        main_effects[name] = by_level[effect.factor.levels(points[name])]
+    residuals = criterion.analysed(points.index.to_numpy()) - sum(main_effects.values())
     parts = []
     for name in order:
         active = points[name].notna().to_numpy()
-        means = criterion.in_units(residuals + pulls[name])
+        means = criterion.in_units(residuals + main_effects[name])
         trials = {"value": points[name].to_numpy(object)[active], "mean": means[active]}
-        parts.append(pd.DataFrame({"setting": name, "row": "curve", **_curve(found.effects[name])}))
+        parts.append(pd.DataFrame({"setting": name, "row": "curve", **_curve(sensitivity.effects[name])}))
         parts.append(pd.DataFrame({"setting": name, "row": "trial", **trials}))
     return pd.concat(parts, ignore_index=True)
 
@@ -91,9 +91,9 @@ def risks(failures: Failures) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def held_out(found: Sensitivity, criterion: Criterion) -> pd.DataFrame:
+def held_out(sensitivity: Sensitivity, criterion: Criterion) -> pd.DataFrame:
     """A row per configuration: its mean score, and what the surrogate predicts for it from the others alone."""
-    fit = found.fit
+    fit = sensitivity.fit
     assert fit is not None
     measured = fit.centre + fit.scale * fit.unit.means
     predicted = measured - fit.scale * fit.errors
@@ -109,10 +109,11 @@ def cost_of_advice(effect: Effect, other: Sensitivity, criterion: Criterion) -> 
     if other.verdict != "ranked" or name not in other.indices or not matters(other.indices[name]):
         return 0.0
     advised = np.union1d(np.flatnonzero(effect.safe), [effect.best])
-    own = other.effects[name]
-    mean = criterion.analysed(own.mean)
-    apart = (own.high < own.low[own.best]) | (own.low > own.high[own.best])
-    return float(np.where(apart, criterion.gap(mean, mean[own.best]), 0)[advised].max())
+    other_effect = other.effects[name]
+    mean = criterion.analysed(other_effect.mean)
+    best = other_effect.best
+    apart = (other_effect.high < other_effect.low[best]) | (other_effect.low > other_effect.high[best])
+    return float(np.where(apart, criterion.gap(mean, mean[best]), 0)[advised].max())
 
 
 def _curve(effect: Effect) -> dict[str, np.ndarray]:

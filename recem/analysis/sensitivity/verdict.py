@@ -42,10 +42,10 @@ def too_few(factors: list[Factor], data: Observations) -> RankingVerdict | None:
     reason = f"{tried} too few for {counted(len(factors), 'setting')}"
     if _cells(factors) == _tried(data):
         reason = f"the grid of {len(data)} configurations is complete, but nothing shows the noise between its trials"
-    return _inconclusive(reason, factors, data, enough(len(factors)))
+    return _inconclusive(reason, factors, data, enough_configurations(len(factors)))
 
 
-def enough(settings: int) -> int:
+def enough_configurations(settings: int) -> int:
     return max(32, 2 ** math.ceil(math.log2(4 * max(settings, 1))))
 
 
@@ -79,7 +79,7 @@ def judge(fit: Fit, bound: float) -> RankingVerdict:
     to_rank = _EVIDENCE / evidence if evidence > _HINT else math.inf
     to_bound = math.inf if differ else bound**2
     needed = len(data) * max(_ROOM_FOR_LUCK * min(to_rank, to_bound), 2)
-    return _inconclusive(reason, fit.factors, data, max(needed, enough(len(fit.factors))))
+    return _inconclusive(reason, fit.factors, data, max(needed, enough_configurations(len(fit.factors))))
 
 
 def _inconclusive(reason: str, factors: list[Factor], data: Observations, needed: float) -> RankingVerdict:

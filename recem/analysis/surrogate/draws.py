@@ -8,7 +8,7 @@ from scipy.linalg import cho_factor, cho_solve, lapack
 from recem.analysis.metrics.noise import Observations
 from recem.analysis.surrogate.factors import Factor
 from recem.analysis.surrogate.kernels import shapes
-from recem.analysis.surrogate.posterior import INTERCEPT, Hyper
+from recem.analysis.surrogate.posterior import INTERCEPT, Hyperparameters
 from recem.analysis.surrogate.warp import Link
 
 _PRIOR_TERMS = 48
@@ -61,7 +61,7 @@ class Points:
 
 
 class Surrogate:
-    def __init__(self, factors: list[Factor], data: Observations, hyper: Hyper) -> None:
+    def __init__(self, factors: list[Factor], data: Observations, hyper: Hyperparameters) -> None:
         self.data = replace(data, values=hyper.warp(data.values))
         self.link = hyper.warp.link(hyper.noise + hyper.remainder)
         self.hyper = hyper
@@ -85,21 +85,25 @@ class Surrogate:
 
     def mean(self) -> Draw:
         """The posterior mean of the warped response."""
-        pulls = cho_solve(self._root, self.data.means, check_finite=False)
-        curves = [added @ pulls for added in self._added]
-        return Draw(INTERCEPT * pulls.sum(), curves, self._multiplied, self.hyper.joint * pulls, self.link)
+        dual_weights = cho_solve(self._root, self.data.means, check_finite=False)
+        curves = [added @ dual_weights for added in self._added]
+        return Draw(
+            INTERCEPT * dual_weights.sum(), curves, self._multiplied, self.hyper.joint * dual_weights, self.link
+        )
 
     def draw(self, rng: np.random.Generator) -> Draw:
         """A prior draw, moved to agree with the data (Matheron's rule)."""
         prior = self._prior(rng)
         hyper = self.hyper
         noise = np.sqrt(hyper.variances(self.data)) * rng.standard_normal(len(self.data))
-        pulls = cho_solve(self._root, self.data.means - prior.at(self.data.levels).warped - noise, check_finite=False)
+        dual_weights = cho_solve(
+            self._root, self.data.means - prior.at(self.data.levels).warped - noise, check_finite=False
+        )
         return Draw(
-            prior.offset + INTERCEPT * pulls.sum(),
-            [curve + added @ pulls for curve, added in zip(prior.curves, self._added, strict=True)],
+            prior.offset + INTERCEPT * dual_weights.sum(),
+            [curve + added @ dual_weights for curve, added in zip(prior.curves, self._added, strict=True)],
             [np.hstack(pair) for pair in zip(prior.terms, self._multiplied, strict=True)],
-            np.r_[prior.weights, hyper.joint * pulls],
+            np.r_[prior.weights, hyper.joint * dual_weights],
             self.link,
         )
 

@@ -100,11 +100,12 @@ def with_gates(factors: Sequence[Factor], levels: np.ndarray) -> list[Factor]:
     for child in np.flatnonzero(empty.any(0)).tolist():
         # A parent is empty less often than its child, which rules out cycles.
         parents = np.flatnonzero(empty.sum(0) < empty[:, child].sum()).tolist()
-        found = [Gate(p, _open_levels(factors[p], levels[:, p], empty[:, child])) for p in parents]
+        candidates = [Gate(p, _open_levels(factors[p], levels[:, p], empty[:, child])) for p in parents]
         gates = []
         explained = np.zeros(len(levels), bool)
-        for gate in sorted(found, key=lambda gate: gate.open[levels[:, gate.parent]].sum()):
-            if ((closed := ~gate.open[levels[:, gate.parent]]) & ~explained).any():
+        for gate in sorted(candidates, key=lambda gate: gate.open[levels[:, gate.parent]].sum()):
+            closed = ~gate.open[levels[:, gate.parent]]
+            if (closed & ~explained).any():
                 gates.append(gate)
                 explained |= closed
         if (explained == empty[:, child]).all():
@@ -156,4 +157,4 @@ def sample(factors: Sequence[Factor], power: int, rng: np.random.Generator) -> n
     """2^power quasi-random points of the space, before any factor is switched off."""
     unit = qmc.Sobol(len(factors), rng=rng).random_base2(power)
     kept = [factor.kept for factor in factors]
-    return np.stack([own[(at * len(own)).astype(np.intp)] for own, at in zip(kept, unit.T, strict=True)], axis=1)
+    return np.stack([levels[(u * len(levels)).astype(np.intp)] for levels, u in zip(kept, unit.T, strict=True)], axis=1)

@@ -76,7 +76,7 @@ class Fit(ABC):
         return max(1 - data.within / data.degrees * float(np.mean(1 / data.counts)) / data.means.var(ddof=1), 0)
 
     @property
-    def telling_configurations(self) -> float:
+    def effective_configurations(self) -> float:
         """How many configurations the variance rests on. It is few if a handful of extreme ones hold most of it."""
         squares = (self.unit.means - self.unit.means.mean()) ** 2
         return float(squares.sum() ** 2 / (squares @ squares)) if squares.any() else float(len(squares))
@@ -106,24 +106,24 @@ class SmoothFit(Fit):
         """Each configuration's error when it is left out, and the R² of that on the warped scale."""
         errors = []
         warped_errors = []
-        surprises = []
+        log_losses = []
         for hyper in self.hypers:
             surrogate = Surrogate(self.factors, self.unit, hyper)
             warped = surrogate.data.means
             error, variance = surrogate.held_out()
-            of_one_trial = variance + hyper.noise * (1 - 1 / self.unit.counts)
-            errors.append(self.unit.means - hyper.warp.moments(warped - error, of_one_trial)[0])
+            trial_variance = variance + hyper.noise * (1 - 1 / self.unit.counts)
+            errors.append(self.unit.means - hyper.warp.moments(warped - error, trial_variance)[0])
             warped_errors.append(error / (warped.std() or 1))
-            surprises.append(error**2 / (2 * variance) + np.log(variance) / 2)
-        weights = held_out_weights(np.array(surprises))
+            log_losses.append(error**2 / (2 * variance) + np.log(variance) / 2)
+        weights = held_out_weights(np.array(log_losses))
         warped_r2 = 1 - np.mean(np.average(warped_errors, axis=0, weights=weights) ** 2)
         return np.average(errors, axis=0, weights=weights), float(warped_r2) if self.unit.means.var() > 0 else 0.0
 
 
-def held_out_weights(surprises: np.ndarray) -> np.ndarray:
+def held_out_weights(log_losses: np.ndarray) -> np.ndarray:
     """From the negative log likelihoods of (draws, configurations).
 
     Every draw saw every configuration, so each is weighted by how little it owes to the one that is left out.
     """
-    weights = np.exp(surprises - surprises.max(0))
+    weights = np.exp(log_losses - log_losses.max(0))
     return np.minimum(weights, weights.mean(0) * np.sqrt(len(weights)))

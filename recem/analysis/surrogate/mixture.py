@@ -42,16 +42,18 @@ class MixedFit(Fit):
 
     def _held_out(self, rng: np.random.Generator) -> np.ndarray:
         levels = self.unit.levels
-        own = self.working.unit
+        working_data = self.working.unit
         if_it_works = np.mean([draw.at(levels).values for draw in self.working.draws(rng, _DRAWS_FOR_MEANS)], axis=0)
-        held_out = dict(zip(map(tuple, own.levels), own.means - self.working.errors, strict=True))
-        if_it_works = [held_out.get(tuple(at), value) for at, value in zip(levels, if_it_works, strict=True)]
-        tops = self.from_working(np.array(if_it_works))
+        held_out = dict(zip(map(tuple, working_data.levels), working_data.means - self.working.errors, strict=True))
+        if_it_works = [held_out.get(tuple(point), value) for point, value in zip(levels, if_it_works, strict=True)]
+        working_means = self.from_working(np.array(if_it_works))
         chances = self.risk.by_chain(levels).clip(1e-9, 1 - 1e-9)
-        fallen = ((self.unit.means - tops) / (self.floor - tops)).clip(0, 1)
-        surprises = -self.unit.counts * (fallen * np.log(chances) + (1 - fallen) * np.log(1 - chances))
-        chance = np.average(chances, axis=0, weights=held_out_weights(surprises))
-        return self.unit.means - tops - chance * (self.floor - tops)
+        collapsed_share = ((self.unit.means - working_means) / (self.floor - working_means)).clip(0, 1)
+        log_losses = -self.unit.counts * (
+            collapsed_share * np.log(chances) + (1 - collapsed_share) * np.log(1 - chances)
+        )
+        chance = np.average(chances, axis=0, weights=held_out_weights(log_losses))
+        return self.unit.means - working_means - chance * (self.floor - working_means)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ Ends = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Hyper:
+class Hyperparameters:
     shape: np.ndarray
     main: np.ndarray
     mixing: np.ndarray
@@ -58,14 +58,14 @@ class _Chain:
     sum: np.ndarray
     product: np.ndarray
     root: np.ndarray
-    fit: float
+    log_likelihood: float
 
     def __init__(self, factors: list[Factor], data: Observations, ends: Ends, rng: np.random.Generator) -> None:
         self.raw = data
         self.ends = ends
         self.sorted = np.sort(data.values)
         self.bumps = np.array([np.linspace(-1, 1, _BUMPS), [-1.0] * _BUMPS, [0.0] * _BUMPS])
-        self.warp, self.data, self.stretch = self._warped(self.bumps)
+        self.warp, self.data, self.log_jacobian = self._warped(self.bumps)
         self.rng = rng
         count = len(factors)
         self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
@@ -83,7 +83,7 @@ class _Chain:
             self._grams[factor, shape] = self.shapes[factor][0][shape][np.ix_(levels, levels)]
         return self._grams[factor, shape]
 
-    def sweep(self) -> Hyper:
+    def sweep(self) -> Hyperparameters:
         for factor in range(len(self.shape)):
             self._update_factor(factor)
         self._rebuild()  # clears the rounding that the divisions left
@@ -96,7 +96,10 @@ class _Chain:
             if self._accept(self.sum, self.product, scales, odds):
                 self.scales = scales
         return replace(
-            self._noise(self.scales), shape=self.shape.copy(), main=np.exp(self.main), mixing=expit(self.mixing)
+            self._hyperparameters(self.scales),
+            shape=self.shape.copy(),
+            main=np.exp(self.main),
+            mixing=expit(self.mixing),
         )
 
     def _update_factor(self, factor: int) -> None:
@@ -129,12 +132,13 @@ class _Chain:
         for part, bump in np.ndindex(self.bumps.shape):
             bumps = self.bumps.copy()
             bumps[part, bump], odds = self._propose(float(bumps[part, bump]), _BUMP[part], 0.2 * _BUMP[part][1])
-            warp, data, stretch = self._warped(bumps)
-            fit = self._likelihood(self.root, self.scales, data)
-            if fit + stretch - self.fit - self.stretch + odds > -self.rng.standard_exponential():
+            warp, data, log_jacobian = self._warped(bumps)
+            log_likelihood = self._log_likelihood(self.root, self.scales, data)
+            log_ratio = log_likelihood + log_jacobian - self.log_likelihood - self.log_jacobian + odds
+            if log_ratio > -self.rng.standard_exponential():
                 self.bumps = bumps
-                self.warp, self.data, self.stretch = warp, data, stretch
-                self.fit = fit
+                self.warp, self.data, self.log_jacobian = warp, data, log_jacobian
+                self.log_likelihood = log_likelihood
 
     def _warped(self, bumps: np.ndarray) -> tuple[Warp, Observations, float]:
         """The warp, the warped data, and the log of the warp's Jacobian."""
@@ -158,7 +162,7 @@ class _Chain:
             added, multiplied = self._terms(factor, *state)
             self.sum += added
             self.product *= multiplied
-        self.fit = -math.inf
+        self.log_likelihood = -math.inf
         self._accept(self.sum, self.product, self.scales, 0.0)
 
     def _propose(self, value: float, prior: tuple[float, float], step: float = 1.0) -> tuple[float, float]:
@@ -171,25 +175,25 @@ class _Chain:
         return moved, ((value - mean) ** 2 - (moved - mean) ** 2) / (2 * deviation**2)
 
     def _accept(self, summed: np.ndarray, product: np.ndarray, scales: np.ndarray, odds: float) -> bool:
-        hyper = self._noise(scales)
+        hyper = self._hyperparameters(scales)
         covariance = hyper.joint * product
         covariance += summed
         covariance.flat[:: len(self.data) + 1] += hyper.variances(self.data)
         root, failed = lapack.dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
-        fit = -math.inf if failed else self._likelihood(root, scales, self.data)
-        if accepted := fit - self.fit + odds > -self.rng.standard_exponential():
-            self.fit = fit
+        log_likelihood = -math.inf if failed else self._log_likelihood(root, scales, self.data)
+        if accepted := log_likelihood - self.log_likelihood + odds > -self.rng.standard_exponential():
+            self.log_likelihood = log_likelihood
             self.root = root
         return accepted
 
-    def _noise(self, scales: np.ndarray) -> Hyper:
+    def _hyperparameters(self, scales: np.ndarray) -> Hyperparameters:
         joint, noise, remainder = map(math.exp, scales)
         # Without replicates nothing tells the remainder from noise, and `noise` stands for both.
         remainder = remainder if self.data.degrees else 0.0
-        return Hyper(self.shape, self.main, self.mixing, joint, noise, remainder, self.warp)
+        return Hyperparameters(self.shape, self.main, self.mixing, joint, noise, remainder, self.warp)
 
     @staticmethod
-    def _likelihood(root: np.ndarray, scales: np.ndarray, data: Observations) -> float:
+    def _log_likelihood(root: np.ndarray, scales: np.ndarray, data: Observations) -> float:
         white, _ = lapack.dtrtrs(root, data.means, lower=1)
         noise = math.exp(scales[1]) + 1e-9
         replicates = data.degrees * math.log(noise) + data.within / noise
@@ -198,8 +202,9 @@ class _Chain:
 
 def sample_hypers(
     factors: list[Factor], data: Observations, chains: int, sweeps: int, rng: np.random.Generator
-) -> list[Hyper]:
+) -> list[Hyperparameters]:
     """The later half of each chain, for data scaled to variance 1."""
     ends = data.values.min(), data.values.max()
     runs = [_Chain(factors, data.subset(MOST_IN_CHAIN), ends, rng) for _ in range(chains)]
-    return [hyper for chain in runs for hyper in [chain.sweep() for _ in range(sweeps)][sweeps // 2 :]]
+    samples = [[chain.sweep() for _ in range(sweeps)] for chain in runs]
+    return [hyper for of_chain in samples for hyper in of_chain[sweeps // 2 :]]

@@ -82,14 +82,15 @@ class SearchSpace:
             return None
         if not is_notably_slower(*np.quantile(seconds, [0.9, 0.1])):
             return None
-        found = Predictor(self, self.names, Criterion(1, True, log=True), rows, seconds, np.ones(len(rows), bool), True)
-        return found if found.fit.evidence > _EVIDENCE_OF_TIME else None
+        criterion = Criterion(margin=1, minimize=True, log=True)
+        predictor = Predictor(self, self.names, criterion, rows, seconds, works=np.ones(len(rows), bool), brief=True)
+        return predictor if predictor.fit.evidence > _EVIDENCE_OF_TIME else None
 
 
 def _nearest(factor: Factor, value: object) -> object:
     if not isinstance(value, int | float):
         return factor.values[len(factor.values) // 2] if factor.continuous else value
-    nearest = min(factor.values, key=lambda own: abs(own - value))
+    nearest = min(factor.values, key=lambda candidate: abs(candidate - value))
     return value if factor.continuous and factor.values[0] <= value <= factor.values[-1] else nearest
 
 
@@ -109,21 +110,21 @@ class Predictor:
         """``names`` are the settings that can bear on it."""
         self.space = space
         self.criterion = criterion
-        self._own = [space.names.index(setting) for setting in names]
+        self._columns = [space.names.index(setting) for setting in names]
         self._levels = encode(space.factors, rows)
         self._works = works
-        factors = [space.factors[index] for index in self._own]
+        factors = [space.factors[index] for index in self._columns]
         settings = rows.loc[works, names]
         analysed = self.criterion.analysed(values[works])
-        data = observe(settings, self._levels[works][:, self._own], analysed, rows["seed"].to_numpy()[works])
+        data = observe(settings, self._levels[works][:, self._columns], analysed, rows["seed"].to_numpy()[works])
         self.fit = SmoothFit(factors, data, np.random.default_rng(0), brief)
         hypers = self.fit.hypers[:: max(len(self.fit.hypers) // _MEANS, 1)]
         self._means = [Surrogate(factors, self.fit.unit, hyper).mean() for hyper in hypers]
 
     def __call__(self, levels: np.ndarray) -> np.ndarray:
         """At (points, factors) levels."""
-        own = switch_off(self.space.factors, levels)[:, self._own]
-        return self._in_units(np.mean([mean.at(own).values for mean in self._means], axis=0))
+        active = switch_off(self.space.factors, levels)[:, self._columns]
+        return self._in_units(np.mean([mean.at(active).values for mean in self._means], axis=0))
 
     def lead(self, levels: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How much higher the metric is at one point than at each of (points, factors) others, and how uncertainly.
@@ -132,8 +133,8 @@ class Predictor:
         """
         points = np.vstack([levels, others])
         means = self(points)
-        own = switch_off(self.space.factors, points)[:, self._own]
-        drawn = self._in_units(np.array([draw.at(own).values for draw in self._draws]))
+        active = switch_off(self.space.factors, points)[:, self._columns]
+        drawn = self._in_units(np.array([draw.at(active).values for draw in self._draws]))
         return means[0] - means[1:], np.std(drawn[:, :1] - drawn[:, 1:], axis=0)
 
     @cached_property

@@ -71,8 +71,8 @@ class ConceptFindings(Findings):
         return balance is not None and balance.is_unequal
 
     def watched_metrics(self) -> list[str]:
-        of_the_task = "val.balanced_accuracy" if self.has_unequal_classes else "val.task_accuracy"
-        return [of_the_task, "val.concept_accuracy", "val.intervention_loss"]
+        task_metric = "val.balanced_accuracy" if self.has_unequal_classes else "val.task_accuracy"
+        return [task_metric, "val.concept_accuracy", "val.intervention_loss"]
 
     def usually_shown(self) -> list[str]:
         return ["test.task_accuracy", "test.concept_accuracy"]
@@ -189,14 +189,14 @@ class ConceptFindings(Findings):
         rows = self.confirmation.complete if self.confirmation else self.complete.iloc[:0]
         claimed = [claim[side] for claim in self.study.claims for side in ("better", "worse")]
         labels = [self.recommended, *claimed, *(self.study.compare if self.study.tune_each else ())]
-        answer = [rows.index[rows["label"] == label] for label in labels]
-        return symptoms.of_study(self.complete, epochs, data.classes, data.splits["val"], answer)
+        answer_trials = [rows.index[rows["label"] == label] for label in labels]
+        return symptoms.of_study(self.complete, epochs, data.classes, data.splits["val"], answer_trials)
 
     @cached_property
     def along_curve(self) -> dict[int, Sensitivity]:
         """The sensitivity of the validation ``curve_score`` after a few numbers of corrections."""
-        first = self.sensitivities.get(self.objective.name)
-        if first is None or not first.indices:
+        sensitivity = self.sensitivities.get(self.objective.name)
+        if sensitivity is None or not sensitivity.indices:
             return {}
         rows = self.explored[self.explored["config_id"].isin(self.explored["config_id"].unique()[:MOST_CONFIGURATIONS])]
         curves = self.store.details("curves", rows["trial_id"]).query("split == 'val'").sort_values("realigned")
@@ -204,24 +204,24 @@ class ConceptFindings(Findings):
         steps = np.unique((np.array(_SHARES_OF_CURVE) * (accuracy.shape[1] - 1)).round()).astype(int)
         is_plain = self.curve_score == "accuracy"
         unrealigned = "val.corrected_accuracy" if is_plain else "val.plain_intervention_balanced_accuracy"
-        found = {}
+        by_step = {}
         for step in steps[np.isin(steps, accuracy.columns)]:
             # With every group corrected, the realigner has nothing left to do.
             last = step == accuracy.columns[-1] and "intervention.error" not in self.study.space
             name = unrealigned if last else f"val.intervention_{self.curve_score}"
             if self.study.affects[self.study.metric(name).stage]:
                 values = rows["trial_id"].map(accuracy[step]).dropna()
-                found[int(step)] = self.analyse(rows, values, name, brief=True)
-        return found
+                by_step[int(step)] = self.analyse(rows, values, name, brief=True)
+        return by_step
 
     @property
     def along_curve_rows(self) -> list[dict[str, object]]:
         return [
             {"corrections": step, "setting": name, "deviation": index.deviation}
             | {"total": index.total, "total_low": index.total_low, "total_high": index.total_high}
-            for step, found in self.along_curve.items()
-            if found.verdict == "ranked"
-            for name, index in found.indices.items()
+            for step, sensitivity in self.along_curve.items()
+            if sensitivity.verdict == "ranked"
+            for name, index in sensitivity.indices.items()
         ]
 
     @property
@@ -284,14 +284,14 @@ class ConceptFindings(Findings):
         return self._confirmed(table, [self.recommended]).query("split == 'test'")
 
     def similarity_histograms(self) -> pd.DataFrame:
-        found = self._confirmed("similarities")
-        across_backgrounds = found["split"].str.startswith("test") & (found["across"] == "background")
-        found = found[(found["split"] == "test") | across_backgrounds]
-        if found.empty:
-            return found
-        edges = np.linspace(-1, 1, len(found["shares"].iloc[0]) + 1)
+        rows = self._confirmed("similarities")
+        across_backgrounds = rows["split"].str.startswith("test") & (rows["across"] == "background")
+        rows = rows[(rows["split"] == "test") | across_backgrounds]
+        if rows.empty:
+            return rows
+        edges = np.linspace(-1, 1, len(rows["shares"].iloc[0]) + 1)
         centres = (edges[1:] + edges[:-1]) / 2
-        long = found.explode("shares").assign(cosine=np.tile(centres, len(found))).astype({"shares": float})
+        long = rows.explode("shares").assign(cosine=np.tile(centres, len(rows))).astype({"shares": float})
         groups = long.groupby(["across", "split", "configuration", "cosine"], sort=False)
         return groups["shares"].mean().reset_index(name="share")
 

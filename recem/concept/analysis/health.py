@@ -25,7 +25,7 @@ def of_class_balance(study: ConceptDeclaration) -> Iterator[Check]:
     balance = study.data.balance
     if balance is None or not balance.is_unequal:
         return
-    required = [one.metric for one in study.requirements if _is_plain_accuracy(one.metric)]
+    required = [requirement.metric for requirement in study.requirements if _is_plain_accuracy(requirement.metric)]
     varied = [*study.space, *(name for point in study.compare.values() for name in point)]
     if any(map(_is_plain_accuracy, [*study.objectives, *(claim["metric"] for claim in study.claims)])):
         yield Check("classes", False, balance.warning, urgent=True)

@@ -58,23 +58,25 @@ SYMPTOMS = (AT_CHANCE, ONE_CLASS, RUNAWAY_ADVERSARY, HARMFUL_REALIGNER)
 
 def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> dict[Symptom, str]:
     """A trial's symptoms, each with its evidence. ``trial`` is its row, and ``samples`` the validation split's size."""
-    found = {}
+    symptoms = {}
     accuracy = _number(trial, "val.task_accuracy")
     majority = _number(trial, "majority_share")
     chance = 1 / classes if math.isnan(majority) else majority
-    as_if_equal = _as_if_equal(samples, chance, classes)
+    effective_samples = _effective_samples(samples, chance, classes)
     # Under class weights or beside one large class, a good model may be no more accurate than naming that class.
     judged_by_class = _has_class_weights(trial) or chance > 0.5
-    finds_rare_classes = judged_by_class and _beats(_number(trial, "val.balanced_accuracy"), 1 / classes, as_if_equal)
+    finds_rare_classes = judged_by_class and _beats(
+        _number(trial, "val.balanced_accuracy"), 1 / classes, effective_samples
+    )
     if not (math.isnan(accuracy) or _beats(accuracy, chance, samples) or finds_rare_classes):
-        found[AT_CHANCE] = f"a validation accuracy of {accuracy:.1%}, where guessing gives {chance:.1%}"
+        symptoms[AT_CHANCE] = f"a validation accuracy of {accuracy:.1%}, where guessing gives {chance:.1%}"
     if _number(trial, "classes_predicted") == 1 and chance < 1:
-        found[ONE_CLASS] = f"the data has {classes} classes"
+        symptoms[ONE_CLASS] = f"the data has {classes} classes"
     if adversary_loss > _RUNAWAY * math.log(classes):
-        found[RUNAWAY_ADVERSARY] = f"{adversary_loss:.3g}, where chance is {math.log(classes):.3g}"
-    if evidence := _realigner_harm(trial, samples, as_if_equal):
-        found[HARMFUL_REALIGNER] = evidence
-    return found
+        symptoms[RUNAWAY_ADVERSARY] = f"{adversary_loss:.3g}, where chance is {math.log(classes):.3g}"
+    if evidence := _realigner_harm(trial, samples, effective_samples):
+        symptoms[HARMFUL_REALIGNER] = evidence
+    return symptoms
 
 
 def _has_class_weights(trial: Row) -> bool:
@@ -86,13 +88,13 @@ def _beats(accuracy: float, chance: float, samples: float) -> bool:
     return accuracy > chance + noise or accuracy >= (1 + chance) / 2
 
 
-def _as_if_equal(samples: int, majority: float, classes: int) -> float:
+def _effective_samples(samples: int, majority: float, classes: int) -> float:
     """How many samples in equal classes say as much about balanced accuracy, if the other classes share the rest."""
     rest = max(1 - majority, 1 / samples)
     return samples * classes**2 / (1 / majority + (classes - 1) ** 2 / rest)
 
 
-def _realigner_harm(trial: Row, samples: int, as_if_equal: float) -> str | None:
+def _realigner_harm(trial: Row, samples: int, effective_samples: float) -> str | None:
     loss = _number(trial, "val.intervention_loss")
     plain_loss = _number(trial, "val.plain_intervention_loss")
     if loss > (1 + _LOSS_TOLERANCE) * plain_loss:
@@ -101,7 +103,9 @@ def _realigner_harm(trial: Row, samples: int, as_if_equal: float) -> str | None:
     name, words = ("balanced_accuracy", "a balanced accuracy") if is_balanced else ("accuracy", "an accuracy")
     accuracy = _number(trial, f"val.intervention_{name}")
     plain_accuracy = _number(trial, f"val.plain_intervention_{name}")
-    if plain_accuracy - accuracy > max(DEFAULT_MARGIN, _LEAST_SAMPLES_LOST / (as_if_equal if is_balanced else samples)):
+    if plain_accuracy - accuracy > max(
+        DEFAULT_MARGIN, _LEAST_SAMPLES_LOST / (effective_samples if is_balanced else samples)
+    ):
         return f"{words} under corrections of {accuracy:.1%} with it, and {plain_accuracy:.1%} without"
     return None
 
@@ -121,30 +125,32 @@ def adversary_losses(epochs: pd.DataFrame) -> pd.Series:
 def warnings_of_trial(trial: Row, history: list[dict[str, Any]], classes: int, samples: int) -> list[str]:
     """For a single trial, from the record of each of its epochs."""
     epochs = pd.DataFrame(history, columns=["epoch", "kept", "loss_disentangle"]).assign(trial_id="")
-    found = of_trial(trial, adversary_losses(epochs).get("", math.nan), classes, samples)
-    return [f"{symptom.what} ({evidence}). {symptom.advice}" for symptom, evidence in found.items()]
+    symptoms = of_trial(trial, adversary_losses(epochs).get("", math.nan), classes, samples)
+    return [f"{symptom.what} ({evidence}). {symptom.advice}" for symptom, evidence in symptoms.items()]
 
 
 def of_study(
-    trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: int, answer: list[pd.Index]
+    trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: int, answer_trials: list[pd.Index]
 ) -> Iterator[Check]:
     """A check for each symptom that some complete trial has. ``epochs`` may cover only a sample of the trials.
 
     ``answer`` has the trials of each configuration that the study's answer is about. Only their symptoms are urgent.
     """
     losses = adversary_losses(epochs)
-    read = trials.filter(regex=r"^val\..*(task|intervention|balanced)_|^(trial_id|majority_|classes_|model\.class_)")
-    found = [of_trial(row, losses.get(row["trial_id"], math.nan), classes, samples) for row in read.to_dict("records")]
+    inputs = trials.filter(regex=r"^val\..*(task|intervention|balanced)_|^(trial_id|majority_|classes_|model\.class_)")
+    by_trial = [
+        of_trial(row, losses.get(row["trial_id"], math.nan), classes, samples) for row in inputs.to_dict("records")
+    ]
     relevant = {
         RUNAWAY_ADVERSARY: (trials["trial_id"].isin(losses.index), "trials whose adversary was checked"),
         HARMFUL_REALIGNER: (trials["realigner.kind"] != "none", "trials with a realigner"),
     }
     for symptom in SYMPTOMS:
-        evidence = pd.Series([own.get(symptom) for own in found], trials.index, dtype=object).dropna()
+        evidence = pd.Series([symptoms.get(symptom) for symptoms in by_trial], trials.index, dtype=object).dropna()
         if evidence.empty:
             continue
-        among, noun = relevant.get(symptom, (slice(None), "complete trials"))
-        rows = trials[among]
+        is_relevant, noun = relevant.get(symptom, (slice(None), "complete trials"))
+        rows = trials[is_relevant]
         affected = pd.Series(rows.index.isin(evidence.index), rows.index)
         by_label = affected.groupby(rows["label"], sort=False).mean()
         labels = by_label.index[by_label >= 0.5].tolist()
@@ -154,7 +160,7 @@ def of_study(
             text += f" That holds for at least half of the trials of {some(labels, 6, '; ')}."
         elif len(by_label) and not by_label.any():
             text += " No confirmed or compared configuration is among them."
-        shares = [own.isin(rows.index[affected]).mean() for own in answer if len(own)]
+        shares = [group.isin(rows.index[affected]).mean() for group in answer_trials if len(group)]
         urgent = any(share > 0 if symptom.spoils_results else share >= 0.5 for share in shares)
         urgent |= len(evidence) >= _NEARLY_ALL * len(trials)
         yield Check(symptom.name, False, f"{text} {symptom.advice}", urgent=bool(urgent))
