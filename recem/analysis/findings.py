@@ -28,14 +28,14 @@ HEALTH_TRIALS = 400
 
 
 class Findings:
-    """What holds for any study. A kind of workload may add its own in a subclass."""
+    """The findings that hold for any study. A kind of workload may add its own in a subclass."""
 
     vocabulary = Vocabulary()
     repeated_with: tuple[str, ...] = ()
     """The columns that ``command`` reads from a row, beside its seed and threads."""
 
     def __init__(self, store: Store, margin: MarginsGiven = None, among: Collection[str] | None = None) -> None:
-        """With ``among``, only the trials with those ids count."""
+        """Read the store's trials. With ``among``, only the trials with those ids count."""
         margins = Margins.of(margin)
         self.columns = store.manifest.columns
         margins.check_names(self.columns)
@@ -55,22 +55,22 @@ class Findings:
         self.confirmation = self._latest_confirmation()
 
     def watched_metrics(self) -> list[str]:
-        """The validation metrics that are analysed beside the objectives."""
+        """Return the validation metrics that are analysed beside the objectives."""
         return []
 
     def usually_shown(self) -> list[str]:
-        """The metrics in the confirmation's table, where the study names none."""
+        """Return the metrics of the confirmation's table, for a study that names none."""
         return []
 
     def always_shown(self) -> list[str]:
-        """Those without which the table would mislead."""
+        """Return the metrics without which the confirmation's table would mislead."""
         return []
 
     def own_checks(self) -> Iterator[health.Check]:
         return iter(())
 
     def limits(self) -> list[str]:
-        """What the findings do not cover."""
+        """Return sentences on what the findings do not cover."""
         return []
 
     def data_warnings(self) -> list[str]:
@@ -90,21 +90,21 @@ class Findings:
 
     @property
     def setting(self) -> str:
-        """What the findings hold for."""
+        """A phrase for the conditions under which the findings hold."""
         return self.study.name
 
     @property
     def subject(self) -> str:
-        """What a paper would say was studied."""
+        """A phrase for what was studied, as a paper would put it."""
         return self.study.subject
 
     def command(self, point: Point, trial: Mapping[str, Any] | None = None) -> str:
-        """Return what trains a configuration. With a row of the trials table, it repeats that trial."""
+        """Return the text that trains a configuration. With a row of the trials table, it repeats that trial."""
         config = f"config = {self.study.as_given(self.study.values(point))!r}"
         return config if trial is None else f"{config}  # with trial.seed = {trial['seed']}"
 
     def train_command(self) -> str:
-        """What trains the recommended configuration."""
+        """Return the text that trains the recommended configuration."""
         return self.command(self.recommended_point)
 
     def learning_curves(self, trials: Iterable[str]) -> pd.DataFrame:
@@ -112,7 +112,7 @@ class Findings:
         return learning.of_reported(self.store.details("epochs", trials), *self.monitor)
 
     def trial_curves(self, trials: list[str]) -> pd.DataFrame:
-        """Every curve that a trial has, in the same form."""
+        """Return every curve that the trials have, in the form of ``learning_curves``."""
         return self.learning_curves(trials)
 
     @property
@@ -121,7 +121,7 @@ class Findings:
         return monitored(self.store.schemas["epochs"].names[2:], self.objective.declaration)
 
     def point_of(self, trial: Mapping[str, Any]) -> Point:
-        """The configuration of a row of the trials table."""
+        """Return the configuration of a row of the trials table."""
         study = self.study
         for confirm_round in self.history.rounds:
             if confirm_round.number == trial["round"] and trial["label"] in confirm_round.configurations:
@@ -158,7 +158,10 @@ class Findings:
         return self._measures[name]
 
     def _with_stand_ins(self, complete: pd.DataFrame) -> pd.DataFrame:
-        """Search trials must have the objectives, and confirm trials every metric. Elsewhere a gap means no more."""
+        """Return the complete trials, with the declared stand-in where a metric that they must have is undefined.
+
+        Search trials must have the objectives, and confirm trials every metric. Any other gap stays a gap.
+        """
         complete = complete.copy()
         is_final = complete["phase"] == "confirm"
         for name in self.metric_columns:
@@ -227,7 +230,7 @@ class Findings:
 
     @cached_property
     def sensitivities(self) -> dict[str, Sensitivity]:
-        """The objectives first. A metric that no searched setting can affect is left out."""
+        """Each metric's sensitivity, the objectives first, less the metrics that no searched setting can affect."""
         study = self.study
         if not study.searches:
             return {}
@@ -239,7 +242,10 @@ class Findings:
         return self.analyse(*self._explored_values(name), name)
 
     def _explored_values(self, name: str) -> tuple[pd.DataFrame, pd.Series]:
-        """The explore trials that bear on a metric, and its values: NaN where a trial failed or lacks an objective."""
+        """Return the explore trials that bear on a metric, and its values.
+
+        A value is NaN where a trial failed or lacks an objective.
+        """
         rows = self.trials[self.trials["phase"].isin(self.analysed_phases) & (self.trials["status"] != "pruned")]
         if self.trials.loc[self.explored.index, name].isna().all():  # stand-ins alone would pass for a flat response
             return rows.iloc[:0], rows[name].iloc[:0]
@@ -248,7 +254,7 @@ class Findings:
         return rows[kept], values[kept]
 
     def analyse(self, rows: pd.DataFrame, values: pd.Series, name: str, brief: bool = False) -> Sensitivity:
-        """``values`` are NaN where a trial failed."""
+        """Return the sensitivity of a metric from these trials. ``values`` are NaN where a trial failed."""
         space = self.space_of(name)
         rows = without_copies(rows, values, list(space))
         values = values[rows.index].to_numpy(float)
@@ -259,7 +265,7 @@ class Findings:
         return analyse(rows, values, space, criterion, seeds=seeds, brief=brief, recommended=recommended)
 
     def space_of(self, name: str) -> dict[str, Range]:
-        """The searched settings that can bear on a metric."""
+        """Return the searched settings that can bear on a metric."""
         return {setting: self._ranges[setting] for setting in self.study.affects[self.study.metric(name).stage]}
 
     @cached_property
@@ -273,7 +279,7 @@ class Findings:
 
     @property
     def pareto_front(self) -> pd.DataFrame | None:
-        """With several objectives, the searched configurations that no other beats on all."""
+        """The searched configurations that no other beats on all objectives, if there are several objectives."""
         if len(self.study.objectives) < 2 or self.searched.empty:
             return None
         searched = self.searched.reset_index()
@@ -329,11 +335,11 @@ class Findings:
 
     @property
     def sampled(self) -> pd.DataFrame:
-        """The trials whose epochs the health checks read, by their ids."""
+        """The trials whose epochs the health checks read, indexed by their ids."""
         return (self.explored if len(self.explored) else self.complete).head(HEALTH_TRIALS).set_index("trial_id")
 
     def representatives(self) -> tuple[pd.DataFrame, list[str]]:
-        """The trials whose curves are shown, and their labels: confirmed ones, or else the best searched."""
+        """Return the trials whose curves are shown, and their labels: confirmed ones, or else the best searched."""
         if self.confirmation is not None:
             labels = list(self.confirmation.round.configurations)
             if not self.study.compare:
@@ -345,16 +351,19 @@ class Findings:
         return best.assign(label="best searched"), ["best searched"]
 
     def representative_curves(self) -> pd.DataFrame:
-        """Their learning curves, with a ``configuration`` column."""
+        """Return the learning curves of the ``representatives``, with a ``configuration`` column."""
         return _by_configuration(self.learning_curves, *self.representatives())
 
     def details(self, table: str, rows: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
-        """A detail table for some configurations, in their order, with a ``configuration`` column."""
+        """Return a detail table for some configurations, in their order, with a ``configuration`` column."""
         return _by_configuration(partial(self.store.details, table), rows, labels)
 
 
 def without_copies(rows: pd.DataFrame, values: pd.Series, settings: list[str]) -> pd.DataFrame:
-    """Trials that differ only in later stages share the earlier ones: they are copies, not replicates."""
+    """Return one row for each seed and combination of these settings, a scored one if there is any.
+
+    Trials that differ only in later stages share the earlier ones: they are copies, not replicates.
+    """
     scored_first = values.isna().sort_values(kind="stable").index
     return rows.loc[scored_first].drop_duplicates([*settings, "seed"]).sort_index()
 

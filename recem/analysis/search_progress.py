@@ -10,7 +10,7 @@ def best_so_far(scores: pd.Series, sign: int) -> pd.Series:
 
 
 def of_study(findings: Findings) -> pd.DataFrame:
-    """A row per explore and optimize trial, in the order in which they ended. Failed ones cost time too."""
+    """Return a row per explore and optimize trial, in the order in which they ended. Failed ones cost time too."""
     rows = findings.trials[findings.trials["phase"] != "confirm"]
     if "finished" in rows and rows["finished"].notna().all():  # else the ids tell the order in which they began
         rows = rows.sort_values("finished", kind="stable")

@@ -21,7 +21,7 @@ MOST_STUDIES = 12
 
 class SideBySide:
     def __init__(self, studies: Mapping[str, Findings], metric: str | None) -> None:
-        """``studies`` are by label. The metric is by default the first one's objective."""
+        """Compare the ``studies``, given by label, on a metric that is by default the first one's objective."""
         self.studies = studies
         self.metric = metric or next(iter(studies.values())).objective.name
         if is_on_test(self.metric):
@@ -38,7 +38,7 @@ class SideBySide:
 
     @cached_property
     def sensitivities(self) -> dict[str, Sensitivity]:
-        """Of the studies that search settings which bear on the metric."""
+        """The metric's sensitivity in each study that searches settings which bear on it."""
         return {
             label: findings.sensitivity_of(self.metric)
             for label, findings in self.studies.items()
@@ -47,7 +47,7 @@ class SideBySide:
 
     @cached_property
     def effects(self) -> dict[str, dict[str, Effect]]:
-        """By setting and then by study, for the runs that work. The settings that matter most come first."""
+        """The effects among the runs that work, by setting and then by study. Those that matter most come first."""
         by_setting: dict[str, dict[str, Effect]] = {}
         for label, sensitivity in self.sensitivities.items():
             for name, effect in sensitivity.advised.effects.items():
@@ -61,7 +61,10 @@ class SideBySide:
 
     @cached_property
     def safe_in_all(self) -> dict[str, list[Any]]:
-        """For the settings that every study has an effect curve of: values, or stretches as [low, high]."""
+        """The values, or stretches as [low, high], that are safe in every study, by setting.
+
+        A setting is left out unless every study has its effect curve.
+        """
         return {
             name: reduce(overlap, [effect.safe_range() for effect in effects.values()])
             for name, effects in self.effects.items()
@@ -70,7 +73,7 @@ class SideBySide:
 
     @property
     def curves(self) -> pd.DataFrame:
-        """With each curve's best value, since the studies' levels differ."""
+        """The effect curves as a table, with each curve's best value, since the studies' levels differ."""
         advised = {label: sensitivity.advised for label, sensitivity in self.sensitivities.items()}
         table = tables.effects(advised).rename(columns={"metric": "study"})
         effects = [self.effects[name][label] for label, name in zip(table["study"], table["setting"], strict=True)]
@@ -78,7 +81,7 @@ class SideBySide:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """Each study's reference and recommended configuration, or all of a comparison's: means over its seeds."""
+        """The means over seeds of each study's reference and recommended configuration, or of all that it compares."""
         shown = [name for findings in self.studies.values() for name in findings.shown_metrics]
         names = [name for name in dict.fromkeys([self.metric, on_test(self.metric), *shown]) if name in self._shared]
         records = []
@@ -108,7 +111,7 @@ class SideBySide:
 
 
 def overlap(first: list[Any], second: list[Any]) -> list[Any]:
-    """Of two safe ranges. One study may have listed values where another has stretches."""
+    """Return what two safe ranges share. One study may have listed values where another has stretches."""
     common = []
     for left, right in product(first, second):
         if isinstance(left, list) and isinstance(right, list):

@@ -77,7 +77,7 @@ def _study(findings: Findings) -> dict[str, Any]:
 
 
 def _gain(findings: Findings, recommendation: Recommendation) -> dict[str, Any]:
-    """Of the recommended configuration over the reference. It has no interval if they are the same."""
+    """Describe the recommended configuration's gain over the reference. It has no interval if they are the same."""
     gap = recommendation.gaps.get(recommendation.label)
     return {
         "metric": findings.objective.name,

@@ -9,13 +9,13 @@ from recem.config.metrics import Metric
 @dataclass(frozen=True)
 class Vocabulary:
     setting: Callable[[str], str] = lambda name: ""
-    """A setting's label. Without one, it is called by the words of its name."""
+    """Gives a setting's label. A setting without one is called by the words of its name."""
     metric: Callable[[Metric], str] = lambda metric: ""
-    """The label of a metric that the kind defines. The metric's own label then serves as its definition."""
+    """Gives the label of a metric that the kind defines. The metric's own label then serves as its definition."""
     stages: Mapping[str, str] = field(default_factory=dict)
     """The title of each stage of the learning curves."""
     terms: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    """For the glossary: by term, a pattern that finds it, and its explanation."""
+    """The glossary's entries: by term, a pattern that finds it, and its explanation."""
     kept_epoch: str = "best epoch"
     curves_source: str = ""
     """A sentence that opens the caption of the learning curves."""

@@ -19,12 +19,12 @@ class Change:
     default: Any
     recommended: Any
     share: float | None
-    """Of the gain that the surrogate predicts. None if it cannot tell."""
+    """The change's share of the gain that the surrogate predicts, or None if it cannot tell."""
 
 
 @lru_cache(maxsize=1)  # the page and the summary both ask
 def changes_of(findings: Findings) -> list[Change]:
-    """From the reference to the recommended configuration, the largest share first."""
+    """Return the changes from the reference to the recommended configuration, the largest share first."""
     confirmation = findings.confirmation
     if confirmation is None or findings.recommended == confirmation.reference:
         return []
@@ -42,7 +42,7 @@ def changes_of(findings: Findings) -> list[Change]:
 
 
 def _shapley_shares(findings: Findings, names: list[str]) -> dict[str, float]:
-    """What each change adds, averaged over the orders in which the changes could be made."""
+    """Return the share of the gain that each change adds, averaged over the orders in which they could be made."""
     with threadpool_limits(1):
         space = SearchSpace(findings)
         predictor = space.predictor(findings.objective.name)

@@ -13,12 +13,12 @@ _REPEATABLE = ("set", "vary", "objective", "require")
 
 
 def rerun_command(study: Declaration, counts: dict[str, int]) -> str:
-    """What runs the study again with other counts: a command or, if it was started from Python, a call."""
+    """Return the command that runs the study again with other counts, or a call if it was started from Python."""
     return _command(study, [(name.replace("_", "-"), count) for name, count in counts.items()])
 
 
 def further_command(findings: Findings) -> str | None:
-    """What starts a study with wider ranges from this one, if its objective is still improving at their ends."""
+    """Return the command for a study with wider ranges from this one, if the objective still improves at their ends."""
     study = findings.study
     sensitivity = findings.sensitivities.get(findings.objective.name)
     if sensitivity is None or sensitivity.advised.verdict != "ranked":
@@ -52,7 +52,10 @@ def _command(study: Declaration, flags: list[tuple[str, object]], without: str =
 
 
 def _wider(span: Range, upwards: bool, step: float) -> Range | None:
-    """Half as wide again, times ``step``. A range never crosses 0, nor a share's 1. None if it cannot grow."""
+    """Return a range half as wide again, times ``step``, or None if it cannot grow.
+
+    A range never crosses 0, nor a share's 1.
+    """
     if isinstance(span, Choice):
         values = sorted(span.values)
         end, inner = (values[-1], values[-2]) if upwards else values[:2]

@@ -19,7 +19,7 @@ from recem.store.history import Expectation, FinalistOrigin
 
 _STARTS = 3
 _EVIDENCE_TO_EXPECT = 8.0
-"""With less, the surrogate may still propose a change, but only the confirmation can speak for it."""
+"""The evidence from which a gain is expected. With less, only the confirmation can speak for a proposed change."""
 _MOST_TRIED_PER_FINALIST = 4
 
 
@@ -30,7 +30,10 @@ class Finalist:
 
 
 def finalists(findings: Findings, count: int) -> list[Finalist]:
-    """The most promising first. There are more than ``count`` where possible, since some may prove to be the same."""
+    """Return the configurations to confirm, the most promising first.
+
+    There are more than ``count`` where possible, since some may prove to be the same.
+    """
     tried = _tried(findings, findings.trials)
     if tried.empty:
         return []
@@ -52,13 +55,13 @@ def _distinct(candidates: Iterator[Finalist]) -> Iterator[Finalist]:
 
 
 def best_tried(findings: Findings, label: str) -> Point:
-    """Of one compared configuration's explored points."""
+    """Return the best of one compared configuration's explored points."""
     tried = _tried(findings, findings.trials[findings.trials["label"] == label])
     return next(iter(_by_means(findings, tried)), {})
 
 
 def levels_of_defaults(findings: Findings) -> dict[str, float]:
-    """The predicted value of each metric whose bound is relative to the defaults, where the trials allow one."""
+    """Predict the defaults' value of each metric whose bound is relative to them, where the trials allow that."""
     with threadpool_limits(1):
         space = SearchSpace(findings)
         relative = [requirement.metric for requirement in findings.study.requirements if requirement.relative]
@@ -67,7 +70,7 @@ def levels_of_defaults(findings: Findings) -> dict[str, float]:
 
 
 def _tried(findings: Findings, trials: pd.DataFrame) -> pd.DataFrame:
-    """A row per searched configuration that never diverged, with its means, its settings and its count of ``runs``."""
+    """Return a row per searched configuration that never diverged, with its means, settings and count of ``runs``."""
     study = findings.study
     trials = trials[trials["phase"] != "confirm"]
     complete = findings.complete[findings.complete.index.isin(trials.index)]
@@ -92,7 +95,10 @@ def _on_front(findings: Findings, tried: pd.DataFrame) -> np.ndarray:
 
 
 def _by_means(findings: Findings, tried: pd.DataFrame) -> list[Point]:
-    """Without a surrogate, nothing is known of the defaults, so only a fixed bound can be held to."""
+    """Return the tried configurations, the best first by their measured means.
+
+    Without a surrogate, nothing is known of the defaults, so only a fixed bound can be held to.
+    """
     breaks = np.zeros(len(tried), bool)
     for requirement in findings.study.requirements:
         if not requirement.relative and requirement.metric in tried:
@@ -102,7 +108,9 @@ def _by_means(findings: Findings, tried: pd.DataFrame) -> list[Point]:
 
 
 class _Candidates:
-    """Every change of a finalist has evidence behind it. Where the surrogate cannot give that, a tried configuration
+    """Proposes finalists from the surrogate and the tried configurations.
+
+    Every change of a finalist has evidence behind it. Where the surrogate cannot give that, a tried configuration
     stands as a whole, and only its confirmation can show a gain.
     """
 
@@ -150,7 +158,7 @@ class _Candidates:
         yield from map(self._simplified, [best, *others])
 
     def _without_evidence(self, peak: np.ndarray) -> Iterator[Finalist]:
-        """No change is shown to help. The likeliest one, and the best tried, may still prove themselves."""
+        """Yield the best tried and the likeliest change, which may prove themselves although none is shown to help."""
         best, *others = self.order
         yield self._as_tried(best)
         if len(indices := simplification.changed(self.prospects, peak)):
@@ -161,7 +169,7 @@ class _Candidates:
         yield from map(self._as_tried, others)
 
     def _is_missed(self, row: int, optimum: np.ndarray) -> bool:
-        """Whether a tried configuration measured better than the optimum should be, by more than luck with seeds."""
+        """Return whether a tried configuration beat the optimum's prediction by more than luck with seeds."""
         prospects = self.prospects
         data = prospects.objective.fit.data
         if not data.degrees and any(factor.continuous for factor in self.space.factors):
@@ -183,7 +191,10 @@ class _Candidates:
         return self._finalist("tried", simplification.justified(self.prospects, self.levels[row]), self.points[row])
 
     def _finalist(self, origin: FinalistOrigin, levels: np.ndarray, exact: Point | None = None) -> Finalist:
-        """``exact`` has the values that the levels stand for, if they are a tried configuration's."""
+        """Return the finalist at these levels, with round values and the gain that is expected of it.
+
+        ``exact`` has the values that the levels stand for, if they are a tried configuration's.
+        """
         point = {name: (exact or {}).get(name, value) for name, value in self.space.point_of(levels).items()}
         point = simplification.rounded(self.prospects, point)
         point = {name: value for name, value in point.items() if value != self.space.default_values[name]}

@@ -12,14 +12,14 @@ PLAUSIBLE = 0.3
 LIKELY = 0.67
 EVIDENT = 1.28
 CLEAR = 2.0
-"""In standard deviations: gains this large are real with chances of 62%, 75%, 90% and 98%."""
+"""The four degrees of evidence, in standard deviations: such gains are real with chances of 62%, 75%, 90% and 98%."""
 _PASSES = 3
 _PENALTY = 20.0
-"""In deviations of the objective: for missing a requirement at all, and again for each deviation of the miss."""
+"""The cost of missing a requirement, and again of each deviation of the miss, in deviations of the objective."""
 
 
 class Prospects:
-    """A configuration's worth is its predicted gain, less a penalty if it may break a requirement or fail.
+    """Rates configurations by their worth: the predicted gain, less a penalty if one may break a requirement or fail.
 
     Configurations are given by their levels: one as (factors,), and several as (points, factors).
     """
@@ -49,18 +49,21 @@ class Prospects:
         return self.gain(levels) - self.penalty(levels)
 
     def least_gain(self, point: np.ndarray) -> float:
-        """For which a change to this configuration is worth making."""
+        """Return the least gain for which a change to this configuration is worth making."""
         return self.objective.criterion.worth_a_change(float(self.objective(point[None])[0]))
 
     def penalty(self, levels: np.ndarray, values: dict[Requirement, np.ndarray] | None = None) -> np.ndarray:
-        """``values`` are those of the required metrics, where they are known better than by prediction."""
+        """Return each configuration's penalty for missing requirements and for risking failure.
+
+        ``values`` are those of the required metrics, where they are known better than by prediction.
+        """
         missed = self._excess_risk(levels)
         for requirement, predictor in self.required.items():
             missed += self._shortfall(requirement, values[requirement] if values else predictor(levels))
         return self.unit * _PENALTY * (missed + (missed > 0))
 
     def _shortfall(self, requirement: Requirement, values: np.ndarray) -> np.ndarray:
-        """In deviations of the required metric."""
+        """Return how far each value is from safely meeting a requirement, in deviations of the required metric."""
         predictor = self.required[requirement]
         of_defaults = self.of_defaults[requirement]
         # An optimum right on the bound would miss it in half of all confirmations.
@@ -90,11 +93,11 @@ class Prospects:
         return point
 
     def along(self, point: np.ndarray, index: int) -> np.ndarray:
-        """The point with one factor at each of its levels."""
+        """Return the point with one factor at each of its levels."""
         return varied(point[None], index, np.arange(len(self.space.factors[index].values)))
 
     def is_better(self, point: np.ndarray, others: np.ndarray, evidence: float = EVIDENT) -> np.ndarray:
-        """For each of the others, whether the point is shown to gain enough over it, or is less likely to fail.
+        """Return, for each of the others, whether the point is shown to gain enough over it, or is less likely to fail.
 
         A gain that is paid for in a required metric must be evident.
         """
@@ -109,9 +112,9 @@ class Prospects:
     def serves(
         self, requirement: Requirement, point: np.ndarray, others: np.ndarray, surely: bool = False
     ) -> np.ndarray:
-        """For each of the others, whether it may miss the requirement, and the point is shown to do better there.
+        """Return, for each of the others, whether it may miss the requirement and the point is shown to do better.
 
-        ``surely``, it must be evident that the other misses it.
+        With ``surely``, it must be evident that the other misses it.
         """
         predictor = self.required[requirement]
         of_defaults = self.of_defaults[requirement]

@@ -14,14 +14,14 @@ from recem.config.space import Log, Point, Uniform, holds
 _MOST_OF_THE_GAIN = 0.8
 _MAJOR_SHARE = 0.15
 _PRICE_OF_ROUNDING = 0.25
-"""As a share of the least gain that is worth a change."""
+"""The most that rounding a value may cost, as a share of the least gain that is worth a change."""
 _FARTHEST_ROUNDING = 4
-"""In levels."""
+"""The most levels by which rounding may move a value."""
 _MOST_DIGITS = 8
 
 
 def changed(prospects: Prospects, point: np.ndarray) -> np.ndarray:
-    """The factors that are active and could go back to their defaults."""
+    """Return the indices of the factors that are active and could go back to their defaults."""
     space = prospects.space
     is_active = switch_off(space.factors, point[None])[0] < [len(factor.values) for factor in space.factors]
     return np.flatnonzero(is_active & (point != space.defaults) & ~space.outside)
@@ -34,7 +34,7 @@ def _each_undone(prospects: Prospects, point: np.ndarray, indices: np.ndarray) -
 
 
 def _gains(prospects: Prospects, point: np.ndarray, indices: np.ndarray, evidence: float) -> np.ndarray:
-    """For each of those changes, whether it gains over its default.
+    """Return, for the change of each of those factors, whether it gains over its default.
 
     Among several idle settings, one often seems to gain a little. So a minor gain counts only if the setting clearly
     matters somewhere in its range.
@@ -51,7 +51,7 @@ def _gains(prospects: Prospects, point: np.ndarray, indices: np.ndarray, evidenc
 def justified(prospects: Prospects, point: np.ndarray, strictly: bool = False) -> np.ndarray:
     """Put back the defaults one at a time, until each change left should gain or serve a requirement.
 
-    ``strictly``, that must be evident. Whether a doubtful requirement is met is then left to the confirmation.
+    With ``strictly``, that must be evident. Whether a doubtful requirement is met is then left to the confirmation.
     """
     while len(indices := changed(prospects, point)):
         undone = _each_undone(prospects, point, indices)
@@ -66,7 +66,7 @@ def justified(prospects: Prospects, point: np.ndarray, strictly: bool = False) -
 
 
 def optimum_near(prospects: Prospects, peak: np.ndarray) -> np.ndarray:
-    """The peak's justified changes, at the values that are best once the others are undone."""
+    """Return the peak's justified changes, at the values that are best once the others are undone."""
     point = justified(prospects, peak)
     movable = np.union1d(changed(prospects, point), np.flatnonzero(prospects.space.outside))
     return justified(prospects, prospects.climb(point, movable))
@@ -86,7 +86,10 @@ def smallest(prospects: Prospects, target: np.ndarray) -> np.ndarray:
 
 
 def cheapest(prospects: Prospects, target: np.ndarray, seconds: Predictor) -> np.ndarray:
-    """The quickest values of the changed settings that are not shown to be worse. The target, if none is notably so."""
+    """Return the target with the quickest values of its changed settings that are not shown to be worse.
+
+    A setting keeps its value unless another is notably quicker.
+    """
     point = target
     for index in changed(prospects, target):
         moved = prospects.along(point, index)
@@ -99,7 +102,7 @@ def cheapest(prospects: Prospects, target: np.ndarray, seconds: Predictor) -> np
 
 
 def served(prospects: Prospects, point: np.ndarray) -> dict[str, list[str]]:
-    """For each requirement, the changed settings that it needs. One that gains anyway is named only if surely so."""
+    """Return the changed settings that each requirement needs. One that gains anyway is named only if surely needed."""
     indices = changed(prospects, point)
     undone = _each_undone(prospects, point, indices)
     gains = _gains(prospects, point, indices, EVIDENT)
@@ -112,7 +115,7 @@ def served(prospects: Prospects, point: np.ndarray) -> dict[str, list[str]]:
 
 
 def idle_outside(prospects: Prospects, point: np.ndarray) -> list[str]:
-    """The settings whose default lies outside their range, and that have no evident effect within it."""
+    """Return the settings whose default lies outside their range, and that have no evident effect within it."""
     names = []
     for index in np.flatnonzero(prospects.space.outside).tolist():
         lead, deviation = prospects.objective.lead(point, prospects.along(point, index))
@@ -122,7 +125,7 @@ def idle_outside(prospects: Prospects, point: np.ndarray) -> list[str]:
 
 
 def rounded(prospects: Prospects, point: Point) -> Point:
-    """Each value with as few digits as cost next to nothing."""
+    """Return the point with each value in as few digits as cost next to nothing."""
     space = prospects.space
     for index, factor in enumerate(space.factors):
         if factor.name not in point or not isinstance(factor.span, Uniform):
@@ -137,7 +140,10 @@ def rounded(prospects: Prospects, point: Point) -> Point:
 
 
 def _roundings(value: float, span: Uniform, tried: pd.Series) -> Iterator[float]:
-    """From the roughest. In the range from 0 to 1, 0.7383 gives 0.7, 0.75, 0.74 and 0.738."""
+    """Yield a value's roundings, the roughest first.
+
+    In the range from 0 to 1, 0.7383 gives 0.7, 0.75, 0.74 and 0.738.
+    """
     size = abs(value) if isinstance(span, Log) else max(abs(span.low), abs(span.high))
     for digits in range(1, _MOST_DIGITS):
         step = 10.0 ** (np.floor(np.log10(size)) - digits + 1)

@@ -9,7 +9,7 @@ from recem.analysis.confirmation.paired import seeds_to_resolve
 from recem.analysis.findings import Findings
 
 _EVIDENCE_TO_STOP = 24.0
-"""Twice what a ranking needs, so that all looks together add next to no false ones."""
+"""The evidence that ends exploring: twice a ranking's, so that all looks together add next to no false ones."""
 _WIDEST_INTERVAL = 0.35
 _MOST_OF_THE_MARGIN = 0.75
 _LEAST_REPLICATED = 16
@@ -26,10 +26,10 @@ def is_settled(findings: Findings) -> bool:
 
 
 def seeds_to_confirm(findings: Findings) -> int | None:
-    """How many paired seeds would resolve the gain that the search may find. None if its noise is unknown.
+    """Return how many paired seeds would resolve the gain that the search may find, or None if its noise is unknown.
 
-    That gain is taken to be the deviation among the configurations, and at least the margin. The noise is that of
-    their better half.
+    That gain is taken to be the deviation among the configurations, and at least the margin. The noise is that of their
+    better half.
     """
     objective = findings.objective
     rows = findings.complete[findings.complete["phase"] != "confirm"]

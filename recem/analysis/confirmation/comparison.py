@@ -17,7 +17,7 @@ from recem.store.store import Store
 
 _SEEDS_TO_SEE_NOISE = 5
 _ROOM_FOR_LUCK = 1.5
-"""An interval that only just fits would decide a claim half of the time. One this much narrower does five in six."""
+"""How much narrower than needed an interval is planned. It then decides five claims in six, and not just half."""
 
 
 @dataclass
@@ -29,23 +29,23 @@ class ClaimVerdict:
     verdict: str
     difference: Difference
     below_margin: bool
-    """Whether it is undecided, but its interval leaves no room for a gain as large as the margin."""
+    """Whether the claim is undecided, but its interval leaves no room for a gain as large as the margin."""
     seeds_needed: int | None = None
-    """If it is undecided: about how many seeds in all should decide it, if its true size is the measured one."""
+    """About how many seeds in all should decide an undecided claim, if its true size is the measured one."""
     sample_too_small: bool = False
-    """Whether no number of seeds would."""
+    """Whether no number of seeds would decide the claim."""
 
 
 @dataclass
 class Confirmation:
-    """One round. Its first configuration is the reference: the defaults, in a search."""
+    """The results of one round of confirmation. Its first configuration is the reference: the defaults, in a search."""
 
     store: Store
     round: Round
     as_measured: pd.DataFrame
     """The round's trials, as they are stored."""
     complete: pd.DataFrame
-    """Its complete ones, with the declared stand-ins for undefined values."""
+    """The round's complete trials, with the declared stand-ins for undefined values."""
     measure: Callable[[str], Measure]
     searched: int
     """How many configurations the search tried."""
@@ -57,20 +57,20 @@ class Confirmation:
 
     @property
     def labels(self) -> list[str]:
-        """Of the configurations that have results."""
+        """The labels of the configurations that have results."""
         return [label for label in self.round.configurations if len(self.of(label))]
 
     def of(self, label: str) -> pd.DataFrame:
         return self.complete[self.complete["label"] == label].set_index("seed").sort_index()
 
     def changed(self, label: str) -> list[str]:
-        """The settings in which a configuration differs from the reference."""
+        """Return the settings in which a configuration differs from the reference."""
         point, reference = (self.round.configurations[key] for key in (label, self.reference))
         after, before = map(self.store.study.values, (point, reference))
         return [name for name in point | reference if before.get(name) != after.get(name)]
 
     def between(self, first: str, second: str, name: str) -> Difference:
-        """``first`` less ``second``, on the seeds where both have the metric."""
+        """Return ``first`` less ``second`` in a metric, on the seeds where both have it."""
         if name not in self.complete:
             return difference(np.array([]), np.array([]))
         ours, theirs = (self.of(label).dropna(subset=name) for label in (first, second))
@@ -79,7 +79,7 @@ class Confirmation:
         return difference(ours[name].to_numpy(float), theirs[name].to_numpy(float), noise)
 
     def _sample_noise(self, ours: pd.DataFrame, theirs: pd.DataFrame, name: str) -> SampleNoise | None:
-        """From each sample's score where the trials kept those, and else from the declared size of the sample."""
+        """Estimate the sample's noise from per-sample scores if the trials kept those, else from its declared size."""
         scores = [self._sample_scores.get((trial, name), ()) for trial in (*ours["trial_id"], *theirs["trial_id"])]
         if len({len(of_trial) for of_trial in scores}) == 1 and len(scores[0]):
             if self.store.lacks_subjects:
@@ -109,7 +109,7 @@ class Confirmation:
         return gaps
 
     def seeds_to_decide(self, gap: Difference, size: float, family: int) -> int | None:
-        """In all, for an interval that should reach less than ``size``. None if more seeds would not bring that."""
+        """Return the seeds in all for an interval that reaches less than ``size``, or None if more would not help."""
         if gap.seeds == 1:
             return _SEEDS_TO_SEE_NOISE
         if gap.seedless or not gap.seeds:
@@ -120,7 +120,7 @@ class Confirmation:
 
     @cached_property
     def reference_lacks_score(self) -> str | None:
-        """If the reference has run and never got a value of the objective, why: a trial's status, or "undefined"."""
+        """The reason, if the reference has run and never got a value of the objective: a status, or "undefined"."""
         rows = self.as_measured[self.as_measured["label"] == self.reference]
         if rows.empty or np.isfinite(rows[self.store.study.objectives[0]]).any():
             return None
@@ -129,7 +129,7 @@ class Confirmation:
 
     @cached_property
     def verdicts(self) -> list[ClaimVerdict]:
-        """Holm's correction runs over all of the study's claims that can be tested."""
+        """The verdict on each of the study's claims that can be tested. Holm's correction runs over them all."""
         claims = [claim for claim in self.store.study.claims if claim["metric"] in self.complete]
         gaps = self._test_family([(claim["better"], claim["worse"], claim["metric"]) for claim in claims])
         return [self._verdict(claim, gap, len(claims)) for claim, gap in zip(claims, gaps, strict=True)]

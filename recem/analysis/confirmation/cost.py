@@ -15,7 +15,7 @@ def is_notably_slower(seconds: float, others: float) -> bool:
 
 
 def training_seconds(*configurations: pd.DataFrame) -> list[np.ndarray]:
-    """For each configuration's trials, the times of those that trained from the start on the commonest hardware."""
+    """Return, for each configuration, the times of the trials that trained from the start on the commonest hardware."""
     from_scratch = [rows[~rows.filter(_SKIPPED_WORK).fillna(0).any(axis=1)] for rows in configurations]
     hardware = pd.concat([rows["hardware"] for rows in from_scratch]).mode()[:1]
     return [
@@ -24,7 +24,10 @@ def training_seconds(*configurations: pd.DataFrame) -> list[np.ndarray]:
 
 
 def is_clearly_cheaper(ours: pd.DataFrame, theirs: pd.DataFrame) -> bool:
-    """From two configurations' trials. Times vary with the machine's load, so a lead must be large and steady."""
+    """Return whether the first configuration's trials are clearly quicker than the second's.
+
+    Times vary with the machine's load, so a lead must be large and steady.
+    """
     fast, slow = training_seconds(ours, theirs)
     if min(len(fast), len(slow)) < 2 or not is_notably_slower(np.median(slow), np.median(fast)):
         return False

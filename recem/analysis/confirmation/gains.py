@@ -21,18 +21,18 @@ class Result:
 
     @property
     def sign(self) -> int:
-        """0 for a metric without a known direction."""
+        """1 if higher is better, -1 if lower is, and 0 for a metric without a known direction."""
         return 0 if lower_is_better(self.measure.declaration) is None else self.measure.sign
 
     @property
     def in_margins(self) -> float:
-        """The gain."""
+        """The gain, in margins."""
         margin = self.measure.criterion.margin_at(self.before)
         return self.sign * self.gap.mean / margin if margin else 0.0
 
     @property
     def excludes_zero(self) -> bool:
-        """An interval without width shows only that a few seeds happened to agree."""
+        """Whether the interval excludes 0. One without width does not count: a few seeds just happened to agree."""
         return self.gap.low * self.gap.high > 0 and self.gap.low != self.gap.high
 
     @property
@@ -45,7 +45,10 @@ class Result:
 
 
 def results_against_reference(findings: Findings, label: str) -> list[Result]:
-    """The objective first, then its test twin. Holm's correction runs over the rivals, as in the confirmation."""
+    """Return a configuration's result in each metric: the objective first, then its test twin.
+
+    Holm's correction runs over the rivals, as in the confirmation.
+    """
     confirmation = findings.confirmation
     assert confirmation is not None
     study = findings.study
@@ -62,7 +65,10 @@ def results_against_reference(findings: Findings, label: str) -> list[Result]:
 
 
 def trial_seconds(findings: Findings) -> tuple[float | None, float | None]:
-    """The median time of a trial of the recommended configuration, and of the reference. None where none was timed."""
+    """Return the median time of a trial of the recommended configuration, and of the reference.
+
+    Either is None if none of its trials was timed.
+    """
     confirmation = findings.confirmation
     assert confirmation is not None
     times = training_seconds(confirmation.of(findings.recommended), confirmation.of(confirmation.reference))

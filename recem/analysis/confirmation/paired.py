@@ -12,7 +12,7 @@ LEVEL = 0.95
 _LEAST_LOG_P = -30.0
 _ROUNDING = 1e-12
 _JITTER = 1e-6
-"""Relative to a score: what another order of summing in single precision may change."""
+"""The share of a score that another order of summing in single precision may change."""
 
 
 @dataclass
@@ -26,11 +26,11 @@ class Difference:
     """Whether the interval covers the sample of images as well as the seeds."""
     p_holm: float = math.nan
     seed_deviation: float = math.nan
-    """Of one seed's difference."""
+    """The standard deviation of one seed's difference."""
     sample_error: float = 0.0
     """The standard error that the sample of images adds, however many seeds there are."""
     sample_degrees: float = math.nan
-    """Of freedom, of that error."""
+    """The degrees of freedom of ``sample_error``."""
     seedless: bool = False
     """Whether each configuration scored the same on every seed, so that the seeds are one measurement."""
     constant: bool = False
@@ -48,7 +48,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class SampleNoise:
-    """What another sample of data would change in a difference."""
+    """The noise that another sample of data would bring to a difference."""
 
     variance: float
     """The part that no number of seeds removes."""
@@ -58,7 +58,10 @@ class SampleNoise:
 
     @staticmethod
     def of_scores(by_sample: np.ndarray, subjects: np.ndarray | None = None) -> "SampleNoise | None":
-        """From the (S, N) differences of a metric that is a mean over samples, and the (N,) subject of each."""
+        """Estimate the noise from the (S, N) differences of per-sample scores, and the (N,) subject of each sample.
+
+        The metric must be the mean of those scores.
+        """
         known = ~np.isnan(by_sample).any(0)
         by_sample = by_sample[:, known]
         if by_sample.shape[1] < 2:
@@ -78,8 +81,10 @@ class SampleNoise:
 
     @staticmethod
     def of_size(means: Sequence[float], samples: int, whole: float) -> "SampleNoise":
-        """From two means of scores between 0 and ``whole``. Which samples they agree on is unknown, so they count as
-        independent. Each gets one more sample at either end, or a perfect score would be certain (Agresti and Caffo).
+        """Estimate the noise from two means of so many scores between 0 and ``whole``.
+
+        Which samples they agree on is unknown, so they count as independent. Each gets one more sample at either end,
+        or a perfect score would be certain (Agresti and Caffo).
         """
         shares = (np.array(means) / whole * samples + 1) / (samples + 2)
         variance = whole**2 * float((shares * (1 - shares)).sum()) / (samples + 2)
@@ -87,13 +92,13 @@ class SampleNoise:
 
 
 def effective_count(subjects: np.ndarray) -> float:
-    """How many subjects of equal size say as much as those of these rows (Kish)."""
+    """Return how many subjects of equal size say as much as those of these rows (Kish)."""
     sizes = np.unique(subjects, return_counts=True)[1].astype(float)
     return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 def _by_subject(by_sample: np.ndarray, subjects: np.ndarray) -> np.ndarray:
-    """(S, subjects): the jackknife's pseudo-values. With equal numbers of rows, they are the subjects' means."""
+    """Return the jackknife's (S, subjects) pseudo-values. With equal numbers of rows, they are the subjects' means."""
     _, subject_of_row, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
     sums = np.array([np.bincount(subject_of_row, row) for row in by_sample])
     totals = sums.sum(1, keepdims=True)
@@ -102,16 +107,16 @@ def _by_subject(by_sample: np.ndarray, subjects: np.ndarray) -> np.ndarray:
 
 
 def is_constant(values: np.ndarray, size: float | None = None) -> bool:
-    """Whether there are several values, and they differ by no more than rounding in a number of that ``size``."""
+    """Return whether there are several values, which differ by no more than rounding in a number of that ``size``."""
     return len(values) > 1 and bool(np.ptp(values) <= _JITTER * (np.abs(values).max() if size is None else size))
 
 
 def difference(ours: np.ndarray, theirs: np.ndarray, noise: SampleNoise | None = None) -> Difference:
-    """The first less the second of two (S,) scores on the same seeds.
+    """Return the first less the second of two (S,) scores on the same seeds, with its interval and p-value.
 
-    Seeds and samples are crossed random effects, and each variance gets its own t quantile (Banerjee, 1961).
-    Pooled degrees of freedom would be overconfident whenever a few seeds happen to agree. For the same reason the
-    interval is never narrower than the samples alone make it.
+    Seeds and samples are crossed random effects, and each variance gets its own t quantile (Banerjee, 1961). Pooled
+    degrees of freedom would be overconfident whenever a few seeds happen to agree. For the same reason the interval is
+    never narrower than the samples alone make it.
 
     Equal scores on every seed are one measurement, which has an interval only if the sample's noise is known.
     """
@@ -159,7 +164,7 @@ def _add_interval(gap: Difference, noise: SampleNoise) -> None:
 def seeds_to_resolve(
     size: float, seed_deviation: float, sample_error: float = 0.0, family: int = 1, sample_degrees: float = math.nan
 ) -> int | None:
-    """The fewest seeds on which an interval reaches less than ``size`` from its mean. None if no number is enough.
+    """Return the fewest seeds on which an interval reaches less than ``size`` from its mean, or None if none do.
 
     The level allows for Holm's correction over a ``family`` of tests.
     """

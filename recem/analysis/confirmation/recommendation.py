@@ -23,11 +23,11 @@ Reason = Literal["better", "nothing better", "reference lacks score", "reference
 
 @dataclass(frozen=True)
 class Bet:
-    """On a configuration's gain over the reference."""
+    """The estimate of a configuration's gain over the reference."""
 
     gain: float
     chance: float
-    """That the gain is worth a change."""
+    """The probability that the gain is worth a change."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Recommendation:
     label: str
     reason: Reason
     gaps: dict[str, Difference]
-    """In the objective, of each rival from the reference."""
+    """Each rival's difference from the reference, in the objective."""
     breaches: dict[str, list[Breach]]
-    """Of the configurations that have any."""
+    """The requirements that are missed, for each configuration that misses any."""
     passed_over: str | None = None
     """A finalist that scored better, but cannot be told apart from this plainer or cheaper one."""
 
@@ -84,8 +84,10 @@ def recommend(confirmation: Confirmation) -> Recommendation:
 
 
 def _is_convincing(bet: Bet, gap: Difference, expected: Expectation | None, rivals: int, sign: int) -> bool:
-    """A gain that the search expected need only be likely. Any other rests on these few seeds, and on the best of
-    several rivals at that.
+    """Return whether a gain is sure enough to recommend.
+
+    A gain that the search expected need only be likely. Any other rests on these few seeds, and on the best of several
+    rivals at that.
     """
     if not sign * gap.mean > 0:
         return False
@@ -97,7 +99,10 @@ def _is_expected(expected: Expectation | None) -> bool:
 
 
 def _simplest(confirmation: Confirmation, objective: Measure, leader: str, usable: dict[str, float]) -> str:
-    """Among the finalists that cannot be told apart from the leader: the fewest changes, then a clearly cheaper one."""
+    """Return the finalist with the fewest changes among those that cannot be told apart from the leader.
+
+    Between those with equally few, a clearly cheaper one is preferred.
+    """
     finalists = [label for label in usable if label in confirmation.round.expected]
     if leader not in finalists:
         return leader
@@ -131,7 +136,7 @@ def _beats(confirmation: Confirmation, objective: Measure, leader: str, other: s
 
 
 def _sound_scores(confirmation: Confirmation, objective: Measure) -> dict[str, float]:
-    """Of the rivals that always have a score, and never diverged. Higher is better."""
+    """Return the mean score of each rival that always has one, and never diverged. Higher is better."""
     rows = confirmation.as_measured
     diverged = set(rows["label"][rows["status"] == "diverged"])
     scores = {label: confirmation.of(label)[objective.name] for label in confirmation.rivals if label not in diverged}
@@ -143,9 +148,10 @@ def _sound_scores(confirmation: Confirmation, objective: Measure) -> dict[str, f
 
 
 def _bet(gap: Difference, expected: Expectation | None, least: float, sign: int) -> Bet:
-    """On a gain of at least ``least``. The measured one is weighed against what the search expected, if anything.
+    """Estimate the gain, and the chance that it is at least ``least``.
 
-    Only the seeds' noise counts: whatever another sample would show, what is better on this one is the better bet.
+    The measured gain is weighed against what the search expected, if anything. Only the seeds' noise counts: whatever
+    another sample would show, what is better on this one is the better bet.
     """
     gain = sign * gap.mean
     spread = gap.seed_error
@@ -162,7 +168,7 @@ def _bet(gap: Difference, expected: Expectation | None, least: float, sign: int)
 
 
 def _breaches(confirmation: Confirmation, label: str) -> Iterator[Breach]:
-    """A bound relative to defaults that have no value holds nothing back."""
+    """Yield the requirements that a configuration misses. One relative to defaults without a value is never missed."""
     rows = confirmation.of(label)
     reference = confirmation.of(confirmation.reference)
     for requirement in confirmation.store.study.requirements:

@@ -10,7 +10,7 @@ from recem.analysis.findings import Findings
 
 
 def scores(findings: Findings, confirmation: Confirmation) -> pd.DataFrame:
-    """Each configuration's mean and deviation over its seeds, and the score that it had in the search."""
+    """Return each configuration's mean and deviation over its seeds, and the score that it had in the search."""
     objective = findings.objective.name
     records = []
     for label in confirmation.labels:
@@ -24,7 +24,7 @@ def scores(findings: Findings, confirmation: Confirmation) -> pd.DataFrame:
 
 
 def differences(findings: Findings, confirmation: Confirmation) -> list[dict[str, object]]:
-    """From the reference, for each metric and configuration that share a seed with it."""
+    """Return the difference from the reference, for each metric and configuration that share a seed with it."""
     return [
         {"configuration": label, "metric": measure.name} | asdict(gap)
         for measure in findings.confirmed_measures
@@ -34,7 +34,10 @@ def differences(findings: Findings, confirmation: Confirmation) -> list[dict[str
 
 
 def differing_settings(confirmation: Confirmation) -> pd.DataFrame:
-    """A row per setting and a column per configuration. They can differ in more than the study declares."""
+    """Return the settings that are searched or differ, in a row each, with a column per configuration.
+
+    The configurations can differ in more than the study declares.
+    """
     study = confirmation.store.study
     names = [name for name in study.defaults if name in confirmation.store.manifest.columns]
     values = pd.DataFrame({label: confirmation.of(label).iloc[0][names] for label in confirmation.labels})

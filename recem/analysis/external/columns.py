@@ -19,7 +19,7 @@ _MOST_DICT_LENGTH = 20_000
 
 
 def spellings(names: list[str]) -> list[str]:
-    """The titles by which the header may be known."""
+    """Return the titles that columns of these names may have in the header."""
     return [prefix + name for name in names for prefix in ("", *_SETTING_PREFIXES, *_METRIC_PREFIXES)]
 
 
@@ -31,7 +31,10 @@ def metric_column(table: Table, name: str) -> str:
 
 
 def setting_column(table: Table, name: str) -> str:
-    """What was searched comes before what was logged under the same name, such as a rate after its decay."""
+    """Return a setting's column.
+
+    What was searched comes before what was logged under the same name, such as a rate after its decay.
+    """
     match = _with_prefix(table, name, (*_SETTING_PREFIXES, "", *_METRIC_PREFIXES))
     return match or _by_ending(table, name, marked_settings(table))
 
@@ -41,7 +44,7 @@ def _with_prefix(table: Table, name: str, prefixes: tuple[str, ...]) -> str | No
 
 
 def _by_ending(table: Table, name: str, columns: list[str]) -> str:
-    """``lr`` finds ``config/optimizer/lr`` and ``param_net__lr``."""
+    """Find a column by the last part of its title: ``lr`` finds ``config/optimizer/lr`` and ``param_net__lr``."""
     last_parts = {column: re.split(r"/|\.|__", column)[-1] for column in columns}
     return _only(name, [column for column in columns if fold(last_parts[column]) == fold(name)]) or table.require(name)
 
@@ -72,7 +75,10 @@ def is_bookkeeping(column: str) -> bool:
 
 
 def setting_columns(table: Table, params: list[str], metrics: set[str]) -> dict[str, str]:
-    """By the names that the report gives them. A name may hold ``*``; no name at all means every marked setting."""
+    """Return the settings' columns, by the names that the report gives them.
+
+    A name in ``params`` may hold ``*``; no name at all means every marked setting.
+    """
     marked = marked_settings(table)
     if not params and not marked:
         raise InputError(
@@ -97,7 +103,7 @@ def setting_columns(table: Table, params: list[str], metrics: set[str]) -> dict[
 
 
 def with_dicts_expanded(table: Table) -> Table:
-    """A column of dicts becomes a column per key, unless the table has that setting already. Nothing is evaluated."""
+    """Turn a column of dicts into a column per key, unless the table has that setting already. Nothing is evaluated."""
     cells = table.cells
     known = {fold(short_name(column)) for column in marked_settings(table)}
     for column in cells:
@@ -116,7 +122,7 @@ def with_dicts_expanded(table: Table) -> Table:
 
 
 def _parsed(text: str) -> dict[str, str] | None:
-    """Python's syntax covers JSON's too."""
+    """Return the flattened entries of a dict's text, or None if it is no dict. Python's syntax covers JSON's too."""
     try:
         tree = ast.parse(text, mode="eval").body if len(text) <= _MOST_DICT_LENGTH else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):

@@ -14,7 +14,7 @@ from recem.config.space import Point
 
 class TableFindings:
     def __init__(self, table: Trials, metrics: dict[str, Metric], doubts: list[str]) -> None:
-        """``doubts`` are about the metrics' directions."""
+        """Take a table and its declared metrics. ``doubts`` are warnings about the metrics' directions."""
         self.table = table
         self.doubts = doubts
         self.warnings = doubts + table.warnings
@@ -28,7 +28,10 @@ class TableFindings:
 
     @cached_property
     def sensitivities(self) -> dict[str, Sensitivity]:
-        """The first metric decides the recommendation, at which the others' safe values must hold."""
+        """Each metric's sensitivity.
+
+        The first metric decides the recommendation, at which the others' safe values must hold.
+        """
         first, *others = self._measures
         leading = self._analyse(first, {})
         return {first: leading} | {name: self._analyse(name, _advised_values(leading)) for name in others}
@@ -39,10 +42,10 @@ class TableFindings:
         return _advised_values(next(iter(self.sensitivities.values())))
 
     def _analyse(self, name: str, recommended: Point) -> Sensitivity:
-        """A cross-validation's folds are replicates, and each is a seed that all configurations share."""
         table = self.table
         scores = table.folds.get(name, table.metrics[[name]])[~table.unfinished]
         rows = table.settings.loc[scores.index.repeat(scores.shape[1])]
+        # A cross-validation's folds are replicates, and each is a seed that all configurations share.
         folds = np.tile(np.arange(scores.shape[1]), len(scores)) if name in table.folds else None
         criterion = self.measure(name).criterion
         return analyse(rows, scores.to_numpy().ravel(), table.space, criterion, seeds=folds, recommended=recommended)

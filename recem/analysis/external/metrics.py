@@ -15,7 +15,7 @@ Named = bool | str | Sequence[str]
 def declarations(
     table: Trials, metrics: list[Metric], minimize: Named, maximize: Named, margins: Margins
 ) -> tuple[dict[str, Metric], list[str]]:
-    """Each metric with its direction, and the warnings about directions that are in doubt."""
+    """Return each metric with its direction, and the warnings about directions that are in doubt."""
     names = list(table.titles)
     margins.check_names(names)
     lower = _resolved(minimize, names)

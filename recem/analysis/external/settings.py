@@ -19,7 +19,10 @@ _EMPTY = "(empty)"
 def read_setting(
     table: Table, column: str, log: bool, used: pd.Series, first: pd.Series
 ) -> tuple[pd.Series, Range | None]:
-    """Every row's value, and the range that the ``used`` rows span. ``first`` marks one row of each configuration."""
+    """Return every row's value of a setting, and the range that the ``used`` rows span, if it varies there.
+
+    ``first`` marks one row of each configuration.
+    """
     cells = table.cells[column]
     try:
         values = table.numbers(column).map(lambda value: float(f"{value:.12g}"))
@@ -48,7 +51,7 @@ def read_setting(
 
 
 def _is_grid(values: int, configurations: int, rows: int) -> bool:
-    """A grid's values come up again in other configurations, or are few and replicated."""
+    """Return whether a setting's values are a grid's: they recur in other configurations, or are few and replicated."""
     is_replicated = (values <= _FEW_VALUES and rows >= 2 * values) or rows >= 6 * values
     return values <= 2 or (values <= CELLS // 2 and (configurations >= 2 * values or is_replicated))
 
@@ -60,7 +63,10 @@ def _choice(values: list, column: pd.Series) -> Choice | None:
 
 
 def with_gaps_named(settings: pd.DataFrame, space: dict[str, Range], warnings: list[str]) -> pd.DataFrame:
-    """An empty cell that no other setting explains is a choice of its own, or an unknown number."""
+    """Return the settings with each empty cell that no other setting explains made a choice of its own.
+
+    That choice is added to ``space``. In a numeric range, such a cell is an unknown number, and gives a warning.
+    """
     settings = settings.copy()
     factors = [Factor.of(name, span) for name, span in space.items()]
     for factor in with_gates(factors, encode(factors, settings)):
@@ -78,7 +84,7 @@ def with_gaps_named(settings: pd.DataFrame, space: dict[str, Range], warnings: l
 
 
 def sampling_warnings(settings: pd.DataFrame, space: dict[str, Range]) -> Iterator[str]:
-    """The indices weigh the whole range alike, so the points must cover it alike."""
+    """Yield warnings where the points cover a range unevenly, since the indices weigh the whole range alike."""
     points = settings.drop_duplicates()
     level = 0.01 / len(space)
     crowded: list[str] = []
@@ -98,7 +104,7 @@ def sampling_warnings(settings: pd.DataFrame, space: dict[str, Range]) -> Iterat
 
 
 def _evenness(factor: Factor, column: pd.Series) -> float:
-    """The p-value of an even spread over the factor's levels."""
+    """Return the p-value of an even spread over the factor's levels."""
     levels = factor.levels(column)
     count = len(factor.values)
     levels = levels[levels < count]

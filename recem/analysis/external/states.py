@@ -23,7 +23,7 @@ _NEARLY = 0.9
 
 
 def states(table: Table) -> tuple[pd.Series, pd.Series]:
-    """Whether each row is marked as failed, and whether as stopped or under way."""
+    """Return whether each row is marked as failed, and whether as stopped or under way."""
     failed = pd.Series(False, table.cells.index)
     unfinished = failed.copy()
     for column in filter(None, map(table.find, ("state", "status"))):
@@ -38,7 +38,7 @@ def states(table: Table) -> tuple[pd.Series, pd.Series]:
 
 
 def stopped_early(table: Table, settings: list[str], finished: pd.Series) -> tuple[pd.Series, str | None]:
-    """The ``finished`` rows that a scheduler ended before the others, and the column that shows it.
+    """Return the ``finished`` rows that a scheduler ended before the others, and the column that shows it.
 
     Runs that stop when they converge end at all sorts of epochs. A scheduler's end at a few rungs, or many at the last.
     """
@@ -69,7 +69,7 @@ def _progress_column(table: Table, settings: list[str]) -> str | None:
 
 
 def fold_scores(table: Table, values: pd.Series) -> pd.DataFrame | None:
-    """The scores of a cross-validation's folds, if some columns hold them and ``values`` are their mean."""
+    """Return the scores of a cross-validation's folds, if some columns hold them and ``values`` are their mean."""
     families: dict[str, list[str]] = {}
     for column in table.cells:
         family, matches = re.subn(r"(?i)(split|fold)[ _]?\d+", "", column)

@@ -20,17 +20,17 @@ _MOST_LEVELS_OF_A_SETTING = 12
 
 @dataclass
 class Trials:
-    """Indexed by the rows' numbers in the file."""
+    """A table's trials, ready for analysis. They are indexed by the rows' numbers in the file."""
 
     name: str
     settings: pd.DataFrame
     metrics: pd.DataFrame
-    """NaN where a trial failed or did not finish."""
+    """The metrics' values, which are NaN where a trial failed or did not finish."""
     unfinished: pd.Series
     titles: dict[str, str]
-    """Each metric's column."""
+    """The title of each metric's column."""
     folds: dict[str, pd.DataFrame]
-    """For a metric that is a mean over folds, a column per fold."""
+    """The scores of each metric that is a mean over folds, with a column per fold."""
     log_metrics: list[str]
     space: dict[str, Range]
     hidden_settings: list[str]
@@ -89,7 +89,7 @@ def _is_from_recem(table: Table) -> bool:
 
 
 def _explored(table: Table, warnings: list[str]) -> Table:
-    """recem's own table holds adaptive phases too."""
+    """Return only the explore rows of recem's own table, which holds adaptive phases too. Keep any other whole."""
     if not _is_from_recem(table):
         return table
     explored = table.cells[table.require("phase")] == "explore"
@@ -100,7 +100,7 @@ def _explored(table: Table, warnings: list[str]) -> Table:
 
 
 def _without_blank_rows(table: Table, settings: list[str], metrics: list[str], warnings: list[str]) -> Table:
-    """A row with neither settings nor scores is no trial, unless empty is a choice for every setting."""
+    """Drop the rows that have neither settings nor scores, unless empty is a choice for every setting."""
     unset, unscored = table.missing(settings), table.missing(metrics).all(axis=1)
     blank = unset.all(axis=1) & unscored
     if not blank.any() or blank.all() or unset[~unscored].any().all():
@@ -113,7 +113,7 @@ def _without_blank_rows(table: Table, settings: list[str], metrics: list[str], w
 def _metrics(
     table: Table, titles: dict[str, str], searched: list[str], keep_stopped: bool, warnings: list[str]
 ) -> tuple[pd.DataFrame, pd.Series]:
-    """Their values, and which rows did not finish."""
+    """Return the metrics' values, and which rows did not finish."""
     values = pd.DataFrame({name: table.numbers(title) for name, title in titles.items()})
     failed, unfinished = states(table)
     values = values.where(np.isfinite(values)).mask(failed, axis=0)
@@ -143,7 +143,10 @@ def _metrics(
 def _settings(
     table: Table, searched: dict[str, str], logged: set[str], used: pd.Series, warnings: list[str]
 ) -> tuple[pd.DataFrame, dict[str, Range]]:
-    """The ranges are those of the ``used`` rows, since nothing is known of a value at which no trial finished."""
+    """Return the settings' values and their ranges.
+
+    The ranges are those of the ``used`` rows, since nothing is known of a value at which no trial finished.
+    """
     first = ~table.cells.loc[used, list(searched.values())].duplicated().reindex(used.index, fill_value=True)
     read = {name: read_setting(table, column, column in logged, used, first) for name, column in searched.items()}
     if constant := [name for name, (_, span) in read.items() if span is None]:
@@ -162,7 +165,10 @@ def _settings(
 def _hidden_settings(
     table: Table, others: list[str], settings: pd.DataFrame, values: pd.Series, warnings: list[str]
 ) -> list[str]:
-    """A marked setting need only vary. Any other column must also explain the differences between replicates."""
+    """Return the other columns that seem to be settings, and vary between rows that pass for replicates.
+
+    A marked setting need only vary. Any other column must also explain the differences between replicates.
+    """
     configuration = settings.groupby(list(settings), dropna=False).ngroup()
     others = [name for name in others if not columns.marks_replicates(name) and not columns.is_bookkeeping(name)]
     marked = [name for name in columns.marked_settings(table) if name in others and table.cells[name].nunique() > 1]

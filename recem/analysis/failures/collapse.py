@@ -6,15 +6,18 @@ from recem.analysis.metrics.criterion import Criterion
 
 _FENCE = 4
 _LEAST_DISTANCE = 1.5
-"""Of most collapsed runs from the worst that works, in ranges of those that work. A long tail has no such gap."""
+"""The distance of most collapsed runs from the worst that works, in ranges of those that work.
+
+A long tail has no such gap.
+"""
 _LEAST_LOSS = 0.25
-"""As a share of a good run's value. Scores that agree closely make any small step look large."""
+"""What a collapse must cost, as a share of a good run's value. Among close scores, any small step looks large."""
 _LEAST_WORKING = 8
 _BLOWN_UP = 100
 
 
 def collapsed(values: np.ndarray, criterion: Criterion) -> np.ndarray:
-    """Which of these finite values, in the metric's units, stand apart on the bad side."""
+    """Return a mask of those finite values, in the metric's units, that stand apart on the bad side."""
     scores = criterion.sign * criterion.analysed(values)
     best_first = np.sort(scores)[::-1]
     # The fence is set by the good runs, so it is set again from fewer in case most runs collapsed.
@@ -32,13 +35,16 @@ def collapsed(values: np.ndarray, criterion: Criterion) -> np.ndarray:
 
 
 def _is_floor(poor: np.ndarray, working: np.ndarray) -> bool:
-    """Whether most poor runs lie together, and far away. An adaptive search's lie at every distance from its best."""
+    """Return whether most poor runs lie together, and far away.
+
+    An adaptive search's poor runs lie at every distance from its best.
+    """
     low, high = np.quantile(poor, [0.25, 0.75])
     return bool(working.min() - high >= max(_LEAST_DISTANCE * np.ptp(working), high - low))
 
 
 def _beyond_gap(scores: np.ndarray, apart: np.ndarray) -> np.ndarray:
-    """A long tail may still end in a gap, with a few runs beyond it."""
+    """Return a mask of the runs beyond a gap, since a long tail may still end in one."""
     ordered = np.sort(scores)
     for last in reversed(range(apart.sum())):
         gap = ordered[last + 1] - ordered[last]
@@ -51,5 +57,5 @@ def _beyond_gap(scores: np.ndarray, apart: np.ndarray) -> np.ndarray:
 
 
 def blown_up(values: np.ndarray, apart: np.ndarray) -> np.ndarray:
-    """Those of the runs set apart whose value is so large that only its divergence means anything."""
+    """Return a mask of the runs set apart whose value is so large that only its divergence means anything."""
     return apart & (np.abs(values) > _BLOWN_UP * np.abs(values[~apart]).max())

@@ -9,10 +9,10 @@ from recem.analysis.failures.risk import Risk
 from recem.analysis.surrogate.factors import Factor, sample, switch_off, varied
 
 MOST_RISK = 0.1
-"""At any one value, averaged over the other settings' working ranges."""
+"""The highest chance of failing that any one value may have, averaged over the other settings' working ranges."""
 _MOST_RISK_IN_A_CORNER = 0.3
 _UNAVOIDABLE = 0.05
-"""Where trials fail everywhere, a value may be this much riskier than the safest."""
+"""How much riskier than the safest a value may be, where trials fail everywhere."""
 _LEAST_BEARING = 0.03
 """How far a setting must move the chance of failing to count as bearing on it."""
 _LOG2_POINTS = 13
@@ -25,21 +25,21 @@ class Failures:
     lost: list
     """The labels of the rows without a score."""
     collapsed: list
-    """Of those with a score far worse than the rest."""
+    """The labels of the rows with a score far worse than the rest."""
     left_out: list
-    """Of the collapsed ones that the whole response leaves out too."""
+    """The labels of the collapsed rows that the whole response leaves out too."""
     depends_on_settings: bool
     factors: list[Factor]
-    """Each kept to the levels at which training works."""
+    """The factors, each kept to the levels at which training works."""
     risks: dict[str, np.ndarray]
     """The chance of failing at each level, averaged over the other settings' whole ranges."""
     levels: np.ndarray
-    """(trials, factors)"""
+    """The trials' levels, as (trials, factors)."""
     failed: np.ndarray
     """Whether each trial was lost or collapsed."""
     failed_inside: int
     trials_inside: int
-    """Within the working ranges."""
+    """How many trials lie within the working ranges. ``failed_inside`` of them failed."""
 
     @property
     def restricted(self) -> list[Factor]:
@@ -91,7 +91,7 @@ def _curve(factor: Factor, levels: np.ndarray, chances: np.ndarray) -> np.ndarra
 
 
 def _riskiest_corner(factors: list[Factor], risk: Risk, point: np.ndarray) -> float:
-    """The highest chance of failing that is found by moving one setting at a time."""
+    """Return the highest chance of failing that is found by moving one setting at a time from this point."""
     for index, factor in enumerate(factors):
         levels = factor.kept[[0, -1]] if factor.ordered else factor.kept
         moved = varied(point[None], index, np.r_[point[index], levels])

@@ -20,22 +20,25 @@ _ROUNDS = 4
 _STEPS = 400
 _MOST_ROWS = 600
 _STUCK = 10.0
-"""A chain whose log likelihood is so far behind the best has missed a cause."""
+"""How far behind the best a chain's log likelihood must be to show that it has missed a cause."""
 _LEAST_GAIN = 3.0
-"""In log likelihood over a constant rate, for failure to count as depending on the settings."""
+"""The gain in log likelihood over a constant rate from which failure counts as depending on the settings."""
 _CHANCE_OF_CAUSE = 0.3
 _CHANCE_OF_TERM = 0.25
 _ACCIDENTS = (-4.5, 2.0)
-"""The mean and deviation of the logit of their rate."""
+"""The mean and deviation of the logit of the rate of accidents."""
 
 
 class _Causes(NamedTuple):
-    """Each field is (chains, causes, ...). All but the first have standard normal or uniform priors."""
+    """Every chain's causes of failure.
+
+    Each field is (chains, causes, ...). All but the first have standard normal or uniform priors.
+    """
 
     features: np.ndarray
     weights: np.ndarray
     switches: np.ndarray
-    """Uniform. A term counts if its switch is below its chance; the first term's switch is the whole cause's."""
+    """Uniform numbers. A term counts if its switch is below its chance; the first term's is the whole cause's."""
     shape: np.ndarray
     """The threshold, the steepness, and the chance of failing beyond the threshold."""
 
@@ -47,7 +50,7 @@ class _Causes(NamedTuple):
         )
 
     def survival(self, features: np.ndarray, cause: int) -> np.ndarray:
-        """(chains, points), from (features, points)."""
+        """Return the (chains, points) chances of escaping one cause, from (features, points)."""
         in_use = self.switches[:, cause] < _CHANCE_OF_TERM
         in_use[:, 0] = True
         weights = self.weights[:, cause] * in_use
@@ -60,7 +63,7 @@ class _Causes(NamedTuple):
 
 class Risk:
     def __init__(self, factors: list[Factor], levels: np.ndarray, failed: np.ndarray, rng: np.random.Generator):
-        """``levels`` is (trials, factors)."""
+        """Run the chains on the (trials, factors) levels, and whether each trial failed."""
         self._tables = [_feature_table(factor) for factor in factors]
         order = np.lexsort((failed, *levels.T))
         rows = order[rng.permutation(len(order))[:_MOST_ROWS]]
@@ -77,18 +80,18 @@ class Risk:
         self.depends_on_settings = bool(np.median(log_likelihoods) - constant > _LEAST_GAIN)
 
     def __call__(self, levels: np.ndarray) -> np.ndarray:
-        """The chance of failing at each of these (points, factors) levels."""
+        """Return the chance of failing at each of these (points, factors) levels."""
         return self.by_chain(levels).mean(0)
 
     def by_chain(self, levels: np.ndarray, chains: list[int] | slice = slice(None)) -> np.ndarray:
-        """(chains, points)"""
+        """Return each chain's chances of failing, as (chains, points)."""
         features = self._features_at(levels)
         causes = _Causes(*(array[chains] for array in self._causes))
         survival = math.prod(causes.survival(features, cause) for cause in range(_CAUSES))
         return 1 - _no_accident(self._accidents[chains]) * survival
 
     def along(self, levels: np.ndarray, factor: int, chain: int) -> np.ndarray:
-        """(points, L + 1): one chain's chances as one factor takes each of its levels and the others stay."""
+        """Return one chain's (points, L + 1) chances as one factor takes each of its levels and the others stay."""
         count = self._tables[factor].shape[1]
         return self.by_chain(varied(levels, factor, np.arange(count)), [chain]).reshape(len(levels), count)
 
@@ -96,7 +99,10 @@ class Risk:
         return np.vstack([table[:, column] for table, column in zip(self._tables, levels.T, strict=True)])
 
     def _run(self, rng: np.random.Generator) -> np.ndarray:
-        """Every proposal keeps the prior as it is, so the likelihood alone accepts it. Returns each chain's."""
+        """Advance the chains by one round, and return the log likelihood of each.
+
+        Every proposal keeps the prior as it is, so the likelihood alone accepts it.
+        """
         survivals = np.array([self._causes.survival(self._features, cause) for cause in range(_CAUSES)])
         log_likelihoods = self._log_likelihood(survivals.prod(0), self._accidents)
         for step in range(_STEPS):
@@ -115,7 +121,7 @@ class Risk:
         return log_likelihoods
 
     def _proposal(self, cause: int, rng: np.random.Generator) -> _Causes:
-        """For each chain, one of: a new cause, one new term, or a nudge to the cause as it is."""
+        """Propose for each chain one of: a new cause, one new term, or a nudge to the cause as it is."""
         current = _Causes(*(array[:, [cause]] for array in self._causes))
         fresh = _Causes.from_prior(len(self._features), 1, rng)
         kind = rng.random((CHAINS, 1, 1))
@@ -143,7 +149,7 @@ class Risk:
 
 
 def _feature_table(factor: Factor) -> np.ndarray:
-    """(features, L + 1): an ordered factor's position, or whether it has each value. Their variance is about 1."""
+    """Return (features, L + 1): an ordered factor's position, or whether it has each value. Variances are about 1."""
     count = len(factor.values)
     if factor.ordered or count == 2:
         position = np.arange(count) - (count - 1) / 2
@@ -156,5 +162,5 @@ def _no_accident(accidents: np.ndarray) -> np.ndarray:
 
 
 def _nudged(values: np.ndarray, steps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A step that leaves a standard normal distribution as it is (Crank-Nicolson)."""
+    """Return the values after a step that leaves a standard normal distribution as it is (Crank-Nicolson)."""
     return np.sqrt(1 - steps**2) * values + steps * rng.standard_normal(values.shape)

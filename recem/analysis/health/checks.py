@@ -23,9 +23,9 @@ class Check:
     ok: bool
     text: str
     urgent: bool = False
-    """Whether it bears on the findings, and so stands beside them too."""
+    """Whether the check bears on the findings, and so stands beside them too."""
     undecided: bool = False
-    """Whether it is not ``ok`` only because the trials cannot tell."""
+    """Whether the check is not ``ok`` only because the trials cannot tell."""
 
 
 def of_fit(name: str, sensitivity: Sensitivity) -> Iterator[Check]:
@@ -79,7 +79,10 @@ def of_divergence(statuses: pd.Series) -> Check:
 
 
 def of_pruning(early: pd.Series, final: pd.Series, objective: Measure, monitor: str) -> Iterator[Check]:
-    """Whether the monitor at the first rung, on which lower is better, ranks trials as the final objective does."""
+    """Check whether the monitor at the first rung ranks trials as the final objective does.
+
+    Lower is better in ``early``, which has the monitor's values.
+    """
     both = pd.DataFrame({"early": early, "final": final}).dropna()
     if len(both) < _LEAST_TO_CORRELATE or both["early"].nunique() < 4 or both["final"].nunique() < 2:
         return
@@ -93,7 +96,7 @@ def of_pruning(early: pd.Series, final: pd.Series, objective: Measure, monitor: 
 
 
 def of_undefined(measure: Measure, values: pd.Series, labels: pd.Series) -> Iterator[Check]:
-    """``values`` are those of the complete trials that should have the metric, as they were measured."""
+    """Warn where a metric is undefined. ``values`` are as measured, in the complete trials that should have it."""
     undefined = ~np.isfinite(values)
     if not undefined.any():
         return
@@ -105,7 +108,7 @@ def of_undefined(measure: Measure, values: pd.Series, labels: pd.Series) -> Iter
 
 
 def of_provenance(trials: pd.DataFrame, history: History) -> Iterator[Check]:
-    """Whether all trials ran the same code, of the user's and of each package."""
+    """Check that all trials ran the same code, of the user's and of each package."""
     if "code" in trials and len(counts := trials["code"].dropna().value_counts(sort=False)) > 1:
         text = (
             f"The trials ran {len(counts)} versions of your code ({listed([str(count) for count in counts])} trials). "

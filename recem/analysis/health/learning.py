@@ -20,7 +20,7 @@ _LAST_SHARE = 0.1
 
 
 def still_improving(losses: np.ndarray) -> float:
-    """1 if the last tenth of the epochs beat all before by over 1%, and else 0. NaN if there is only one."""
+    """Return 1 if the last tenth of the epochs beat all before by over 1%, and else 0. A single epoch gives NaN."""
     late = max(int(_LAST_SHARE * len(losses)), 1)
     if len(losses) <= late:
         return math.nan
@@ -40,7 +40,7 @@ def of_reported(epochs: pd.DataFrame, monitor: str | None, sign: int) -> pd.Data
 
 
 def long_form(epochs: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
-    """From an epochs table with ``stage`` and ``kept``. ``names`` are by column."""
+    """Return a table of curves from an epochs table with ``stage`` and ``kept``. ``names`` are by column."""
     keys = ["trial_id", "stage", "epoch", "kept"]
     curves = epochs[[*keys, *names]].set_axis([*keys, *range(len(names))], axis=1).melt(keys, var_name="name")
     curves["name"] = curves["name"].map(dict(enumerate(names.values())))
@@ -48,14 +48,14 @@ def long_form(epochs: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
 
 
 def mean_curves(curves: pd.DataFrame) -> pd.DataFrame:
-    """Of curves with a ``configuration``: the mean, least and most over seeds, and how many kept each epoch."""
+    """Return, for each ``configuration``, the mean, least and most over seeds, and how many kept each epoch."""
     groups = curves.groupby(["stage", "name", "configuration", "epoch"], sort=False)
     table = groups["value"].agg(["mean", "min", "max"])
     return table.assign(seeds=groups.size(), kept=groups["kept"].sum()).reset_index()
 
 
 def convergence(curves: pd.DataFrame, monitor: str, sign: int) -> pd.DataFrame:
-    """A row per configuration and stage. ``sign`` is 1 if a higher ``monitor`` is better."""
+    """Return how training ended, in a row per configuration and stage. ``sign`` is 1 if higher is better."""
     records = []
     watched = curves[curves["name"] == monitor]
     for (label, stage, _), rows in watched.groupby(["configuration", "stage", "trial_id"], sort=False):

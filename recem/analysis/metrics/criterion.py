@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 _WORTH_A_CHANGE = 0.05
-"""As a share of the margin."""
+"""The least gain for which a setting is changed, as a share of the margin."""
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """The analysis works on the metric's logarithm if ``log``, and else on the metric itself."""
+    """The rules for comparing a metric's values. The analysis works on their logarithm if ``log``."""
 
     margin: float
     minimize: bool = False
@@ -31,15 +31,15 @@ class Criterion:
         return np.exp(analysed) if self.log else analysed
 
     def margin_at(self, level: float) -> float:
-        """In the metric's units, near this value of it."""
+        """Return the margin in the metric's units, near this value of the metric."""
         return self.margin * (abs(level) if self.relative else 1)
 
     def worth_a_change(self, level: float) -> float:
-        """The least gain for which a setting is changed, in the metric's units and near this value of it."""
+        """Return the least gain for which a setting is changed, in the metric's units and near this value of it."""
         return _WORTH_A_CHANGE * self.margin_at(level)
 
     def gap(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """How far apart two analysed values are, in the terms of the margin."""
+        """Return how far apart two analysed values are, in the terms of the margin."""
         if self.relative:
             return np.expm1(np.abs(first - second))
         return np.abs(self.in_units(first) - self.in_units(second))

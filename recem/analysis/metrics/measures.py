@@ -35,15 +35,15 @@ _MOST_LOPSIDED = 3
 class Measure:
     declaration: Metric
     points: bool
-    """Whether it is a fraction, shown in percent and points."""
+    """Whether the metric is a fraction, shown in percent and points."""
     margin: float
     margin_is_chosen: bool = True
-    """False if nobody gave a margin, so that it follows from the values."""
+    """Whether somebody gave the margin. Otherwise it follows from the values."""
     log: bool = False
     sample_noise: float = 0.0
     median: float = math.nan
     whole: float | None = None
-    """If it is a share of the samples, the value at which it has them all: 1, or 100 in percent."""
+    """The value at which a share of the samples has them all: 1, or 100 in percent. None if the metric is no share."""
 
     @property
     def samples(self) -> int | None:
@@ -64,7 +64,7 @@ class Measure:
 
     @property
     def margin_in_units(self) -> float:
-        """A relative margin is taken at the median."""
+        """The margin in the metric's units. A relative margin is taken at the median."""
         return self.margin * self.median if self.relative else self.margin
 
     @property
@@ -73,12 +73,15 @@ class Measure:
 
     @property
     def stand_in(self) -> float:
-        """What an undefined value counts as. NaN if it is left out."""
+        """The number that an undefined value counts as, or NaN if such a value is left out."""
         return counted_as(self.declaration, None)
 
 
 def measure_of(manifest: Manifest, name: str, values: pd.Series, subjects: Mapping[str, np.ndarray]) -> Measure:
-    """``values`` are those of the study's trials, and ``subjects`` has the subject of each sample, by split."""
+    """Return a study's measure of a metric, with the margin and the sample noise that the study gives it.
+
+    ``values`` are those of the study's trials, and ``subjects`` has the subject of each sample, by split.
+    """
     study = manifest.study
     declaration = study.metric(name)
     declaration = replace(declaration, samples=manifest.history.samples.get(name, declaration.samples))
@@ -94,7 +97,10 @@ def measure_of(manifest: Manifest, name: str, values: pd.Series, subjects: Mappi
 
 
 def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
-    """``title`` is its column's, which may say more than the name that it was asked for by."""
+    """Return a metric's measure, with what its declaration leaves open inferred from its title and values.
+
+    ``title`` is that of its column, which may say more than the name that it was asked for by.
+    """
     values = values[np.isfinite(values)]
     points = declaration.fraction
     if points is None:
@@ -123,7 +129,10 @@ def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
 
 
 def _spans_decades(values: pd.Series) -> bool:
-    """Neither a few runs that blew up count, nor a thin tail towards zero, such as any squared distance has."""
+    """Return whether the values span enough orders of magnitude to be analysed by their logarithm.
+
+    Neither a few runs that blew up count, nor a thin tail towards zero, such as any squared distance has.
+    """
     if len(values) < 2 or values.min() <= 0:
         return False
     rest = values[~collapsed(values.to_numpy(), Criterion(_SHARE_OF_A_LOSS, minimize=True, log=True))]
@@ -133,7 +142,7 @@ def _spans_decades(values: pd.Series) -> bool:
 
 
 def _margin_from(values: pd.Series, is_loss: bool) -> float:
-    """Small beside both the values and their spread, so that no scale makes every setting look harmless.
+    """Return a margin small beside the values and their spread, so that no scale makes every setting look harmless.
 
     A loss has a true zero, so a hundredth of it is small whatever the spread.
     """

@@ -13,14 +13,14 @@ _REPLICATED_KEPT = 32
 @dataclass(frozen=True)
 class Observations:
     levels: np.ndarray
-    """(configurations, factors)"""
+    """The levels of each configuration, as (configurations, factors)."""
     first_rows: np.ndarray
     values: np.ndarray
-    """One per row, less what its seed adds to every configuration."""
+    """Each row's value, less what its seed adds to every configuration."""
     configuration: np.ndarray
-    """Of each row."""
+    """The index of each row's configuration."""
     shared_noise: float = 0.0
-    """Variance that a seed adds to every configuration alike. It is noise, but it blurs no comparison."""
+    """The variance that a seed adds to every configuration alike. It is noise, but it blurs no comparison."""
     shared_degrees: int = 0
 
     def __len__(self) -> int:
@@ -45,11 +45,11 @@ class Observations:
 
     @property
     def degrees(self) -> int:
-        """Of freedom, of ``within``."""
+        """The degrees of freedom of ``within``."""
         return max(len(self.values) - len(self) - self.shared_degrees, 0)
 
     def subset(self, most: int) -> "Observations":
-        """At most so many configurations, at random. Some replicated ones are among them, to show the noise."""
+        """Return at most so many configurations, at random. Some replicated ones are among them, to show the noise."""
         if len(self) <= most:
             return self
         order = np.random.default_rng(0).permutation(len(self))
@@ -61,7 +61,7 @@ class Observations:
 
 
 def observe(settings: pd.DataFrame, levels: np.ndarray, values: np.ndarray, seeds: np.ndarray | None) -> Observations:
-    """Rows with equal settings are replicates. Everything comes out sorted, so row order changes nothing."""
+    """Group rows with equal settings as replicates. Everything comes out sorted, so row order changes nothing."""
     configuration = settings.groupby(list(settings), dropna=False, sort=True).ngroup().to_numpy()
     first = np.unique(configuration, return_index=True)[1]
     order = np.lexsort((values, configuration))

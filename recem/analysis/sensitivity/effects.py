@@ -12,19 +12,22 @@ from recem.analysis.surrogate.fit import Fit
 
 SURE = 0.95
 _LEAST_CHANCE = 2 / 3
-"""That a safe value is within the margin. Most safe values are far surer; see docs/calibration.md."""
+"""The least chance that a safe value is within the margin. Most are far surer; see docs/calibration.md."""
 _LEAST_SHARE_WITHOUT_EFFECT = 1 / 3
 _MOST_LEVELS_APART = 8
 _COPIES = 4
 _ERRORS_IN_REGRET = 0.3
-"""The posterior already holds most of what the held-out errors say about the gap between two values."""
+"""The weight of the held-out errors in the gap between two values. The posterior holds most of what they say."""
 
 Edge = Literal["improving", "undecided", "inside"]
 
 
 @dataclass(frozen=True)
 class Effect:
-    """In the metric's units, averaged over the other settings. The curve is NaN outside the factor's kept levels."""
+    """The metric along one setting, in its own units and averaged over the other settings.
+
+    The curve is NaN outside the factor's kept levels.
+    """
 
     factor: Factor
     mean: np.ndarray
@@ -39,10 +42,12 @@ class Effect:
     """The mean curve's best less its worst."""
     at_least: float
     at_most: float
-    """Bounds on that, each with probability ``SURE``. The best and worst of a flat curve differ by chance, so the
-    lower one is 0 unless the effect is ``shown``."""
+    """The upper bound on ``size``. Like the lower one, ``at_least``, it holds with probability ``SURE``.
+
+    The best and worst of a flat curve differ by chance, so the lower bound is 0 unless the effect is ``shown``.
+    """
     bound: float
-    """The same bound, in margins."""
+    """The upper bound on the ``size``, in margins."""
     matters: bool
     """Whether the mean curve moves by more than the margin."""
     shown: bool
@@ -67,7 +72,7 @@ class Effect:
 
 
 def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion: Criterion) -> Effect:
-    """From a fit's (draws, L) curves of one factor. Only the levels at which training works are compared."""
+    """Return a factor's effect from its drawn (draws, L) curves. Only levels at which training works are compared."""
     rng = np.random.default_rng(index)
     # The band is for the curve's shape, so the uncertain overall level is taken out.
     drawn = drawn - drawn[:, factor.kept].mean(1, keepdims=True) + drawn[:, factor.kept].mean()
@@ -110,7 +115,7 @@ def effect_of(fit: Fit, index: int, factor: Factor, drawn: np.ndarray, criterion
 
 
 def _surrogate_errors(fit: Fit, index: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, L): what the surrogate's errors may add to a curve. A wild bootstrap of the held-out ones."""
+    """Draw (count, L) errors that the surrogate may add to a curve, by a wild bootstrap of the held-out ones."""
     size = len(fit.factors[index].values)
     gaps = fit.unit.levels[:, [index]] - np.arange(size)
     is_smooth = fit.factors[index].ordered and size > _MOST_LEVELS_APART
@@ -121,7 +126,7 @@ def _surrogate_errors(fit: Fit, index: int, count: int, rng: np.random.Generator
 
 
 def _sample_noise(mean: np.ndarray, criterion: Criterion, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, L): how the curve may differ on another validation sample.
+    """Draw (count, L) ways in which the curve may differ on another validation sample.
 
     Two values differ because some samples change sides, so the variance of their difference grows with its size.
     """
@@ -151,7 +156,10 @@ def _safe(regret: np.ndarray, margin: float, continuous: bool, shown: bool) -> n
 
 
 def _edge(factor: Factor, gains: np.ndarray, best: int, matters: bool) -> Edge:
-    """``gains`` and ``best`` are among the levels that work. An end at which training fails is no edge."""
+    """Judge whether the curve is still improving at an end of the range. An end at which training fails is no edge.
+
+    ``gains`` and ``best`` are among the levels that work.
+    """
     count = gains.shape[1]
     inward = min(max(len(factor.values) // 5, 1), count - 1)
     verdict: Edge = "inside"

@@ -28,7 +28,7 @@ class Index:
 
 
 def indices(fit: Fit, parts: list[Decomposition]) -> dict[str, Index]:
-    """Largest total first."""
+    """Return each setting's Sobol indices, the largest total first."""
     modelled = np.array([part.variance for part in parts])[:, None]
     first = np.array([part.first for part in parts])
     total = np.array([part.total for part in parts])
@@ -49,7 +49,7 @@ def indices(fit: Fit, parts: list[Decomposition]) -> dict[str, Index]:
 
 
 def surrogate_error(fit: Fit) -> float:
-    """The standard error that the surrogate's mistakes add to the arcsine of a share's root.
+    """Return the standard error that the surrogate's mistakes add to the arcsine of a share's root.
 
     The posterior is right only if the response is of the kind that the surrogate expects. The held-out errors show how
     far it is not, and they average out only over the configurations that hold the variance.
@@ -59,7 +59,7 @@ def surrogate_error(fit: Fit) -> float:
 
 
 def _interval(shares: np.ndarray, uppers: np.ndarray, reach: float) -> tuple[float, float, float]:
-    """A share's mean and its 90% interval, widened by ``reach``."""
+    """Return a share's mean and its 90% interval, widened by ``reach``."""
     mean = float(shares.mean())
     centre, low, high = np.arcsin(np.sqrt([mean, np.quantile(shares, 0.05), np.quantile(uppers, 0.95)]))
     low = max(centre - math.hypot(centre - low, reach), 0)
@@ -68,7 +68,7 @@ def _interval(shares: np.ndarray, uppers: np.ndarray, reach: float) -> tuple[flo
 
 
 def variance_shares(fit: Fit, parts: list[Decomposition]) -> dict[str, float]:
-    """Of one trial's variance: main effects, interactions, seed noise and the unexplained."""
+    """Split one trial's variance into main effects, interactions, seed noise and the unexplained."""
     modelled = np.array([part.variance for part in parts])
     main = np.array([part.first.sum() for part in parts])
     residual = np.array([part.residual for part in parts])
@@ -93,7 +93,7 @@ def variance_shares(fit: Fit, parts: list[Decomposition]) -> dict[str, float]:
 def pairs(
     fit: Fit, factors: list[Factor], parts: list[Decomposition], rng: np.random.Generator
 ) -> list[tuple[str, str, float]]:
-    """The strongest interactions, as shares of the response's variance."""
+    """Return the strongest interactions, as shares of the response's variance."""
     involved = np.argsort(-np.mean([part.total - part.first for part in parts], axis=0), kind="stable")
     candidates = list(combinations(sorted(map(int, involved[:_PAIRS_AMONG])), 2))
     joint = []

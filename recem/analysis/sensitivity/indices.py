@@ -26,28 +26,31 @@ class Evaluated(Protocol):
 
     @property
     def variances(self) -> np.ndarray:
-        """Of a trial around each value."""
+        """The variance of a trial around each value."""
 
     def along(self, factor: int) -> np.ndarray:
-        """(points, L + 1): the response as one factor takes each of its levels and the others stay."""
+        """Return the (points, L + 1) response as one factor takes each of its levels and the others stay."""
 
 
 @dataclass(frozen=True)
 class Decomposition:
     variance: float
     first: np.ndarray
-    """Variances, not yet shares."""
+    """Each factor's first-order effect. Like ``total``, it is a variance and not yet a share."""
     total: np.ndarray
     curves: list[np.ndarray]
     """The mean response at each level, over the points where the factor is active."""
     spread: float
-    """From the 5th to the 95th percentile of the response."""
+    """The distance from the 5th to the 95th percentile of the response."""
     residual: float
     """The mean variance of a trial around the response: seed noise, and what the surrogate cannot follow."""
 
 
 def decompose(factors: list[Factor], draw: Response, points: np.ndarray) -> Decomposition:
-    """Each factor is swept through all its levels from every point, so only the others are sampled."""
+    """Split a draw's variance among the factors.
+
+    Each factor is swept through all its levels from every point, so only the others are sampled.
+    """
     evaluated = draw.at(switch_off(factors, points))
     first = []
     total = []
@@ -69,7 +72,7 @@ def decompose(factors: list[Factor], draw: Response, points: np.ndarray) -> Deco
 def joint_variance(
     factors: list[Factor], draw: Response, points: np.ndarray, others: np.ndarray, pair: tuple[int, int]
 ) -> float:
-    """The variance of every interaction that holds both factors (Liu and Owen, 2006)."""
+    """Return the variance of every interaction that holds both factors (Liu and Owen, 2006)."""
     moved = points.copy()
     moved[:, pair[1]] = others[:, pair[1]]
     before, after = (sweep_of(factors, draw.at(switch_off(factors, at)), at, pair[0]) for at in (points, moved))
@@ -77,7 +80,10 @@ def joint_variance(
 
 
 def sweep_of(factors: list[Factor], evaluated: Evaluated, points: np.ndarray, index: int) -> np.ndarray:
-    """(points, L). A parent's levels switch its children on and off, so each such pattern is swept apart."""
+    """Return the (points, L) response as one factor takes each of its levels.
+
+    A parent's levels switch its children on and off, so each such pattern is swept apart.
+    """
     count = len(factors[index].values)
     gates = [gate.open[:count] for factor in factors for gate in factor.gates if gate.parent == index]
     sweep = evaluated.along(index)

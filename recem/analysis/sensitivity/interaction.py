@@ -14,7 +14,7 @@ _LOG2_POINTS = 5
 
 
 def interaction_map(sensitivity: Sensitivity, criterion: Criterion) -> pd.DataFrame:
-    """A row per pair of values, with the surrogate's ``mean`` over the other settings."""
+    """Return a row per pair of values, with the surrogate's ``mean`` over the other settings."""
     assert sensitivity.fit is not None
     factors = sensitivity.factors
     names = [factor.name for factor in factors]

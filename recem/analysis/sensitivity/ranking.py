@@ -27,11 +27,13 @@ from recem.config.space import Point, Range
 _MOST_SURROGATE_ERROR = 0.05
 _MARGINS_TO_DISAGREE = 2
 _LEAST_IN_A_REGION = 2
-"""One collapsed run is an accident, wherever it lies."""
+"""The fewest collapsed runs that mark a region. A single one is an accident, wherever it lies."""
 
 
 @dataclass(kw_only=True)
 class Sensitivity(RankingVerdict):
+    """The verdict on one metric, with the estimates behind it."""
+
     configurations: int
     rows: int
     noise_share: float | None = None
@@ -40,20 +42,20 @@ class Sensitivity(RankingVerdict):
     fit_ceiling: float | None = None
     """The R² that seed noise leaves room for."""
     shares: dict[str, float] = field(default_factory=dict)
-    """Of one trial's variance: main effects, interactions, seed noise and the unexplained."""
+    """The shares of one trial's variance: main effects, interactions, seed noise and the unexplained."""
     indices: dict[str, Index] = field(default_factory=dict)
-    """Largest total first. Only a ``ranked`` verdict vouches for them."""
+    """The Sobol indices by setting, the largest total first. Only a ``ranked`` verdict vouches for them."""
     pairs: list[tuple[str, str, float]] = field(default_factory=list)
     effects: dict[str, Effect] = field(default_factory=dict)
-    """Where there is a ``working`` part, their best values are its own, and their safe values are among its own."""
+    """Each setting's effect. A ``working`` part gives the best values, and the safe ones are among its own."""
     points: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Each configuration's settings, indexed by its mean."""
     failures: Failures | None = None
     working: "Sensitivity | None" = None
-    """The same among the runs that work, and within the ranges where they do."""
+    """The same analysis among the runs that work, and within the ranges where they do."""
     fit: Fit | None = None
     factors: list[Factor] = field(default_factory=list)
-    """Over the ranges that were analysed."""
+    """The settings, over the ranges that were analysed."""
 
     @property
     def fits_well(self) -> bool:
@@ -88,7 +90,9 @@ def analyse(
     brief: bool = False,
     recommended: Point | None = None,
 ) -> Sensitivity:
-    """``rows`` has a column per setting in ``space``, and a value of NaN marks a trial that failed.
+    """Return one metric's sensitivity to the settings in ``space``.
+
+    ``rows`` has a column per setting, and a value of NaN marks a trial that failed.
 
     A ``brief`` analysis is rougher, and has only the whole response's indices. Safe values are also safe at the
     ``recommended`` configuration, which is by default the one that this analysis advises.
@@ -128,7 +132,10 @@ def analyse(
 
 
 def _with_working_advice(whole: Sensitivity, factor: Factor, criterion: Criterion) -> Effect:
-    """The whole response's curve, with the advice of the runs that work. Where they differ, safe is safe on both."""
+    """Return the whole response's effect, with the advice of the runs that work.
+
+    Where the two curves differ, a value is safe only if it is so on both.
+    """
     effect = whole.effects[factor.name]
     working = whole.advised.effects[factor.name]
     if working is not effect:
@@ -143,7 +150,7 @@ def _with_working_advice(whole: Sensitivity, factor: Factor, criterion: Criterio
 
 
 def _curves_differ(whole: Sensitivity, working: Effect, criterion: Criterion) -> bool:
-    """Whether a setting has another effect where other settings make runs collapse than among the runs that work."""
+    """Return whether a setting acts otherwise where other settings make runs collapse than among the runs that work."""
     failures = whole.failures
     assert failures is not None
     factor = working.factor
@@ -167,7 +174,10 @@ class _Trials:
     criterion: Criterion
 
     def failures(self, lost: np.ndarray, apart: np.ndarray) -> tuple[Failures, np.ndarray]:
-        """And the collapsed rows that the whole response leaves out: accidents, and values that blew up."""
+        """Return the failures, and a mask of the collapsed rows that the whole response leaves out.
+
+        Those are accidents, and values that blew up.
+        """
         rng = np.random.default_rng(0)
         failed = lost | apart
         risk = Risk(self.factors, self.levels, failed, rng)
@@ -199,7 +209,7 @@ class _Trials:
         return observe(self.settings[used], self.levels[used], values, None if self.seeds is None else self.seeds[used])
 
     def fit_with_cliff(self, used: np.ndarray, apart: np.ndarray, working: Fit | None) -> Fit | None:
-        """The mixture or the smooth surrogate, whichever predicts the ``used`` rows better."""
+        """Return the mixture or the smooth surrogate, whichever predicts the ``used`` rows better."""
         if not isinstance(working, SmoothFit):
             return None
         rng = np.random.default_rng(0)
@@ -211,7 +221,7 @@ class _Trials:
     def sensitivity(
         self, used: np.ndarray, within: list[Factor] | None = None, fit: Fit | None = None, brief: bool = False
     ) -> Sensitivity:
-        """Of the ``used`` rows, over the ranges ``within``. A ``fit`` to the same rows is used again."""
+        """Analyse the ``used`` rows, over the ranges ``within``. A ``fit`` to the same rows is used again."""
         criterion = self.criterion
         values = criterion.analysed(self.values[used])
         data = self.observed(used)
@@ -251,7 +261,7 @@ def _describe_noise(data: Observations, values: np.ndarray) -> Sensitivity:
 
 
 def _largest_effect(sensitivity: Sensitivity, fit: Fit, parts: list[Decomposition], criterion: Criterion) -> float:
-    """A bound on it, in margins."""
+    """Return an upper bound on the largest effect, in margins."""
     missed = np.array([part.residual for part in parts]) * (1 - fit.seed_shares) * bool(fit.unit.degrees)
     # 3.29 deviations lie between a normal's 5th and 95th percentiles.
     spread = fit.scale * np.quantile(np.hypot([part.spread for part in parts], 3.29 * np.sqrt(missed)), SURE)

@@ -12,14 +12,14 @@ from recem.analysis.surrogate.fit import Fit
 from recem.config.space import Point
 
 _WORTH_A_MOVE = 0.5
-"""In margins. The best value on average is the better estimate, and stays unless it falls this far short."""
+"""How many margins short the best value on average must fall to be given up, since it is the better estimate."""
 _MOST_MOVES = 12
 
 
 def with_joint_advice(
     effects: dict[str, Effect], fit: Fit, criterion: Criterion, recommended: Point
 ) -> dict[str, Effect]:
-    """The same effects, with advised values that are best together, and safe ones that are safe where they are used.
+    """Return the effects with advised values that are best together, and safe ones that are safe where they are used.
 
     That is at the ``recommended`` values, and at the advised ones for the settings that it leaves out.
     """
@@ -46,7 +46,7 @@ def _where_usable(factors: list[Factor], levels: np.ndarray, otherwise: np.ndarr
 
 
 class _Slices:
-    """Of the mean response, in the analysed metric."""
+    """Slices through the mean response, in the analysed metric."""
 
     def __init__(self, factors: list[Factor], fit: Fit, criterion: Criterion) -> None:
         self._factors = factors
@@ -59,7 +59,7 @@ class _Slices:
         return self._fit.centre + self._fit.scale * float(np.mean([draw.at(levels).values for draw in self._draws]))
 
     def through(self, point: np.ndarray) -> list[np.ndarray]:
-        """For each factor, the response at its levels while the others stay."""
+        """Return, for each factor, the response at its levels while the others stay."""
         evaluated = [draw.at(switch_off(self._factors, point[None])) for draw in self._draws]
         sweeps = (
             [sweep_of(self._factors, of_draw, point[None], index)[0] for of_draw in evaluated]
@@ -68,7 +68,7 @@ class _Slices:
         return [self._fit.centre + self._fit.scale * np.mean(sweep, axis=0) for sweep in sweeps]
 
     def shortfall(self, values: np.ndarray) -> np.ndarray:
-        """From the best of them, in margins."""
+        """Return how far each value falls short of the best of them, in margins."""
         criterion = self._criterion
         return criterion.gap(values[(criterion.sign * values).argmax()], values) / criterion.margin
 

@@ -34,7 +34,7 @@ def variance_shares(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
 
 
 def indices(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
-    """A row per metric and setting. A metric without a ``ranked`` verdict has none."""
+    """Return a row per metric and setting. A metric without a ``ranked`` verdict has none."""
     rows = [
         {"metric": name, "setting": setting} | asdict(index)
         for name, result in results.items()
@@ -45,7 +45,7 @@ def indices(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
 
 
 def effects(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
-    """A row per metric, setting and value."""
+    """Return a row per metric, setting and value."""
     parts = [
         pd.DataFrame({"metric": name, "setting": setting, **_curve(effect)})
         for name, result in results.items()
@@ -56,7 +56,7 @@ def effects(results: Mapping[str, Sensitivity]) -> pd.DataFrame:
 
 
 def effects_with_trials(sensitivity: Sensitivity, order: list[str], criterion: Criterion) -> pd.DataFrame:
-    """Each setting's curve, then its partial residuals: the configurations less the other settings' main effects."""
+    """Return each setting's curve, then its partial residuals: the configurations less the others' main effects."""
     points = sensitivity.points.iloc[:: math.ceil(len(sensitivity.points) / _MOST_DOTS)]
     main_effects = {}
     for name, effect in sensitivity.effects.items():
@@ -75,7 +75,7 @@ def effects_with_trials(sensitivity: Sensitivity, order: list[str], criterion: C
 
 
 def risks(failures: Failures) -> pd.DataFrame:
-    """A row per value of each setting: the chance of going wrong there, and how the trials there fared."""
+    """Return a row per value of each setting: the chance of going wrong there, and how the trials there fared."""
     parts = []
     for factor, levels in zip(failures.factors, failures.levels.T, strict=True):
         count = len(factor.values)
@@ -92,7 +92,7 @@ def risks(failures: Failures) -> pd.DataFrame:
 
 
 def held_out(sensitivity: Sensitivity, criterion: Criterion) -> pd.DataFrame:
-    """A row per configuration: its mean score, and what the surrogate predicts for it from the others alone."""
+    """Return a row per configuration: its mean score, and what the surrogate predicts for it from the others alone."""
     fit = sensitivity.fit
     assert fit is not None
     measured = fit.centre + fit.scale * fit.unit.means
@@ -101,7 +101,7 @@ def held_out(sensitivity: Sensitivity, criterion: Criterion) -> pd.DataFrame:
 
 
 def cost_of_advice(effect: Effect, other: Sensitivity, criterion: Criterion) -> float:
-    """How far from its own best, beyond its band, another metric is at the values that ``effect`` advises.
+    """Return how far from its own best, beyond its band, another metric is at the values that ``effect`` advises.
 
     That is in the terms of its margin.
     """

@@ -17,11 +17,11 @@ _LEAST_CONFIGURATIONS = 12
 # -n log(1 - held-out R²) that pure noise passes in fewer than one of a hundred tables.
 _EVIDENCE = 12.0
 _HINT = 2.0
-"""Less evidence than this says nothing of how more would grow."""
+"""The least evidence that says anything of how more would grow."""
 _ROOM_FOR_LUCK = 2.0
 _LEAST_EXPLAINED = 0.25
 _MOST_TO_ASK = 512
-"""Configurations. Further trials go to their seeds."""
+"""The most configurations that are asked for. Further trials go to their seeds."""
 _MOST_TRIALS_TO_ASK = 10_000
 
 
@@ -30,9 +30,9 @@ class RankingVerdict:
     verdict: Literal["ranked", "no_effect", "inconclusive"]
     reason: str
     needed: int | None = None
-    """If inconclusive: about how many configurations in all should settle it, unless no sensible number would."""
+    """About how many configurations in all should settle an inconclusive verdict, if a sensible number would."""
     seeds_needed: int | None = None
-    """And on how many seeds each, where more configurations alone would not do."""
+    """How many seeds each of them needs, where more configurations alone would not do."""
 
 
 def too_few(factors: list[Factor], data: Observations) -> RankingVerdict | None:
@@ -50,13 +50,13 @@ def enough_configurations(settings: int) -> int:
 
 
 def is_replicated_grid(factors: list[Factor], data: Observations) -> bool:
-    """Then every cell was measured, with its noise, and nothing needs predicting."""
+    """Return whether every cell of a grid was measured, with its noise, so that nothing needs predicting."""
     cells = _cells(factors)
     return data.degrees >= 2 and cells is not None and cells <= _tried(data)
 
 
 def judge(fit: Fit, bound: float) -> RankingVerdict:
-    """``bound`` is on the largest effect, in margins."""
+    """Return the verdict on a fit. ``bound`` is an upper bound on the largest effect, in margins."""
     data = fit.data
     count = len(fit.unit)
     differ = _configurations_differ(data)
@@ -83,7 +83,7 @@ def judge(fit: Fit, bound: float) -> RankingVerdict:
 
 
 def _inconclusive(reason: str, factors: list[Factor], data: Observations, needed: float) -> RankingVerdict:
-    """``needed`` counts configurations, each on as many seeds as so far."""
+    """Return a verdict that asks for the trials of ``needed`` configurations, each on as many seeds as so far."""
     cells = _cells(factors)
     most = len(cells) if cells else _MOST_TO_ASK
     if needed <= most:
@@ -97,7 +97,7 @@ def _inconclusive(reason: str, factors: list[Factor], data: Observations, needed
 
 
 def _configurations_differ(data: Observations) -> bool:
-    """Replicates can show it, even where no surrogate can say how they differ."""
+    """Return whether replicates show that the configurations differ. They can where no surrogate can say how."""
     if not data.degrees:
         return False
     between = data.counts @ (data.means - data.values.mean()) ** 2 / max(len(data) - 1, 1)
@@ -106,7 +106,7 @@ def _configurations_differ(data: Observations) -> bool:
 
 
 def _cells(factors: list[Factor]) -> set[tuple[int, ...]] | None:
-    """Every configuration of a space that is a small grid."""
+    """Return every configuration of a space that is a small grid, or None for any other space."""
     if any(factor.continuous for factor in factors):
         return None
     cells = {tuple(cell) for cell in switch_off(factors, sample(factors, 12, np.random.default_rng(0))).tolist()}

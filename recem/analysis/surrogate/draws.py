@@ -16,7 +16,10 @@ _PRIOR_TERMS = 48
 
 @dataclass(frozen=True)
 class Draw:
-    """f(x) = link(offset + sum_i curves[i][x_i] + sum_r weights[r] prod_i terms[i][x_i, r])"""
+    """One response function.
+
+    f(x) = link(offset + sum_i curves[i][x_i] + sum_r weights[r] prod_i terms[i][x_i, r])
+    """
 
     offset: float
     curves: list[np.ndarray]
@@ -79,12 +82,12 @@ class Surrogate:
         self._root = cho_factor(summed + product, lower=True, check_finite=False)
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each configuration, when it is left out: the error of its prediction, and that error's variance."""
+        """Return the error in predicting each configuration when it is left out, and that error's variance."""
         precision = lapack.dpotri(self._root[0], lower=1)[0].diagonal()
         return cho_solve(self._root, self.data.means) / precision, 1 / precision
 
     def mean(self) -> Draw:
-        """The posterior mean of the warped response."""
+        """Return the posterior mean of the warped response."""
         dual_weights = cho_solve(self._root, self.data.means, check_finite=False)
         curves = [added @ dual_weights for added in self._added]
         return Draw(
@@ -92,7 +95,7 @@ class Surrogate:
         )
 
     def draw(self, rng: np.random.Generator) -> Draw:
-        """A prior draw, moved to agree with the data (Matheron's rule)."""
+        """Return a posterior draw: a prior draw, moved to agree with the data (Matheron's rule)."""
         prior = self._prior(rng)
         hyper = self.hyper
         noise = np.sqrt(hyper.variances(self.data)) * rng.standard_normal(len(self.data))

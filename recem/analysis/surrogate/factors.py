@@ -17,7 +17,7 @@ _LEAST_EVIDENCE = 3
 
 @dataclass(frozen=True)
 class Gate:
-    """A factor is active only at these levels of its parent. The last entry is for an inactive parent."""
+    """The levels of a parent at which a factor is active. The last entry of ``open`` is for an inactive parent."""
 
     parent: int
     open: np.ndarray
@@ -25,7 +25,7 @@ class Gate:
 
 @dataclass(frozen=True)
 class Factor:
-    """Level ``len(values)`` stands for "inactive"."""
+    """One setting, cut into L levels. Level L, which is ``len(values)``, stands for "inactive"."""
 
     name: str
     span: Range
@@ -62,7 +62,7 @@ class Factor:
         return np.arange(len(self.values)) if self.works is None else np.flatnonzero(self.works)
 
     def stretches(self, chosen: np.ndarray) -> list[Any]:
-        """The values of the chosen levels; or, for a numeric range, their stretches as [low, high]."""
+        """Return the values of the chosen levels; or, for a numeric range, their stretches as [low, high]."""
         if not isinstance(self.span, Uniform):
             return [value for value, is_chosen in zip(self.values, chosen, strict=True) if is_chosen]
         starts = [self.span.low, *self.values[1:]]
@@ -89,7 +89,7 @@ class Factor:
 
 
 def encode(factors: Sequence[Factor], rows: pd.DataFrame) -> np.ndarray:
-    """(rows, factors) levels."""
+    """Return the rows' levels, as (rows, factors)."""
     return np.stack([factor.levels(rows[factor.name]) for factor in factors], axis=1)
 
 
@@ -133,7 +133,7 @@ def _open_levels(parent: Factor, levels: np.ndarray, off: np.ndarray) -> np.ndar
 
 
 def switch_off(factors: Sequence[Factor], levels: np.ndarray) -> np.ndarray:
-    """The same points, with every factor whose gate is closed made inactive."""
+    """Return the same points, with every factor whose gate is closed made inactive."""
     levels = levels.copy()
     changed = True
     while changed:
@@ -154,7 +154,7 @@ def varied(points: np.ndarray, index: int, levels: np.ndarray) -> np.ndarray:
 
 
 def sample(factors: Sequence[Factor], power: int, rng: np.random.Generator) -> np.ndarray:
-    """2^power quasi-random points of the space, before any factor is switched off."""
+    """Return 2^power quasi-random points of the space, before any factor is switched off."""
     unit = qmc.Sobol(len(factors), rng=rng).random_base2(power)
     kept = [factor.kept for factor in factors]
     return np.stack([levels[(u * len(levels)).astype(np.intp)] for levels, u in zip(kept, unit.T, strict=True)], axis=1)

@@ -22,13 +22,13 @@ _LEAST_EVIDENCE = 4.0
 
 
 class Fit(ABC):
-    """Its draws are of the metric less ``centre``, in units of ``scale``."""
+    """A surrogate fitted to one metric. Its draws are of the metric less ``centre``, in units of ``scale``."""
 
     errors: np.ndarray
-    """Of each configuration, when it is left out."""
+    """The error in predicting each configuration when it is left out."""
     warped_r2 = 0.0
     seed_shares: np.ndarray
-    """For each draw, the share of its residual that replicates show to be seed noise."""
+    """The share of each draw's residual that replicates show to be seed noise."""
 
     def __init__(self, factors: list[Factor], data: Observations) -> None:
         self.factors = factors
@@ -39,32 +39,32 @@ class Fit(ABC):
 
     @abstractmethod
     def draws(self, rng: np.random.Generator, count: int | None = None) -> Iterator[Response]:
-        """All of them, or about ``count``. They come one at a time, since a large table's would fill the memory."""
+        """Yield all draws, or about ``count``. They come one at a time, since a large table's would fill the memory."""
 
     def kept_draws(self) -> list:
-        """As many as may stay in memory, for asking many questions of the same ones."""
+        """Return as many draws as may stay in memory, for asking many questions of the same ones."""
         count = _KEPT_IF_LARGE if len(self.unit) > MOST_IN_CHAIN else _KEPT
         return list(self.draws(np.random.default_rng(0), count))
 
     @property
     def r2(self) -> float:
-        """Leave-one-configuration-out."""
+        """The leave-one-configuration-out R²."""
         variance = self.unit.means.var()
         return float(1 - np.mean(self.errors**2) / variance) if variance > 0 else 0.0
 
     @property
     def best_r2(self) -> float:
-        """A few extreme runs can hide on the metric's own scale what is plain on the warped one."""
+        """The better R² of the two scales. On the metric's own, a few extreme runs can hide what the warp shows."""
         return max(self.r2, self.warped_r2)
 
     @property
     def evidence(self) -> float:
-        """That the settings have any effect. It is about twice a log likelihood ratio."""
+        """The evidence that the settings have any effect. It is about twice a log likelihood ratio."""
         return -len(self.unit) * math.log(max(1 - self.best_r2, 1e-12))
 
     @property
     def predicts(self) -> bool:
-        """Whether it does better on held-out configurations than chance easily explains."""
+        """Whether the fit does better on held-out configurations than chance easily explains."""
         return self.evidence >= _LEAST_EVIDENCE
 
     @property
@@ -103,7 +103,7 @@ class SmoothFit(Fit):
                 yield surrogate.draw(rng)
 
     def _held_out(self) -> tuple[np.ndarray, float]:
-        """Each configuration's error when it is left out, and the R² of that on the warped scale."""
+        """Return each configuration's error when it is left out, and the R² of that on the warped scale."""
         errors = []
         warped_errors = []
         log_losses = []
@@ -121,7 +121,7 @@ class SmoothFit(Fit):
 
 
 def held_out_weights(log_losses: np.ndarray) -> np.ndarray:
-    """From the negative log likelihoods of (draws, configurations).
+    """Return leave-one-out importance weights, from the negative log likelihoods of (draws, configurations).
 
     Every draw saw every configuration, so each is weighted by how little it owes to the one that is left out.
     """

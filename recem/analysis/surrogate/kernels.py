@@ -27,7 +27,10 @@ _ROUNDING = 1e-9
 
 @cache
 def shapes(count: int, ordered: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Kernels (S, L + 1, L + 1), their square roots and their prior weights. The inactive level has no variance."""
+    """Return kernels (S, L + 1, L + 1), their square roots and their prior weights.
+
+    The inactive level has no variance.
+    """
     positions = (np.arange(count) + 0.5) / count
     gaps = np.abs(positions[:, None] - positions)
     several = ordered and count > 2

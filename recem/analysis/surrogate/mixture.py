@@ -21,7 +21,7 @@ class MixedFit(Fit):
     def __init__(
         self, data: Observations, working: SmoothFit, risk: Risk, collapsed: np.ndarray, rng: np.random.Generator
     ) -> None:
-        """``data`` is of all runs, ``working`` of those that work, and ``collapsed`` has the others' values."""
+        """Join the fit of the ``working`` runs to the ``collapsed`` ones' values. ``data`` is of all runs."""
         super().__init__(working.factors, data)
         self.working = working
         self.risk = risk
@@ -61,7 +61,7 @@ class MixedDraw:
     fit: MixedFit
     working: Draw
     chain: int
-    """Of the risk's."""
+    """The index of the risk's chain that this draw uses."""
 
     def at(self, levels: np.ndarray) -> "MixedPoints":
         return MixedPoints(self, levels, self.working.at(levels))

@@ -50,7 +50,7 @@ class Hyperparameters:
     warp: Warp
 
     def variances(self, data: Observations) -> np.ndarray:
-        """Of each configuration's mean around the surrogate."""
+        """Return the variance of each configuration's mean around the surrogate."""
         return self.noise / data.counts + self.remainder + _LEAST_NOISE
 
 
@@ -128,7 +128,7 @@ class _Chain:
         self.shape[factor], self.main[factor], self.mixing[factor] = state
 
     def _update_warp(self) -> None:
-        """These steps are cheap, since the covariance stays as it is."""
+        """Propose a move of each of the warp's parameters. That is cheap, since the covariance stays as it is."""
         for part, bump in np.ndindex(self.bumps.shape):
             bumps = self.bumps.copy()
             bumps[part, bump], odds = self._propose(float(bumps[part, bump]), _BUMP[part], 0.2 * _BUMP[part][1])
@@ -141,7 +141,7 @@ class _Chain:
                 self.log_likelihood = log_likelihood
 
     def _warped(self, bumps: np.ndarray) -> tuple[Warp, Observations, float]:
-        """The warp, the warped data, and the log of the warp's Jacobian."""
+        """Return the warp, the warped data, and the log of the warp's Jacobian."""
         values = self.raw.values
         quantiles = 0.5 + bumps[0] / 2  # a third of the prior lies beyond the ends, and so at them
         centres = np.interp(quantiles * (len(values) - 1), np.arange(len(values)), self.sorted)
@@ -166,7 +166,7 @@ class _Chain:
         self._accept(self.sum, self.product, self.scales, 0.0)
 
     def _propose(self, value: float, prior: tuple[float, float], step: float = 1.0) -> tuple[float, float]:
-        """A new value, and the log of the prior odds that the move must make up for."""
+        """Return a new value, and the log of the prior odds that the move must make up for."""
         mean, deviation = prior
         kind = self.rng.random()
         if kind < 0.25 * step:
@@ -203,7 +203,7 @@ class _Chain:
 def sample_hypers(
     factors: list[Factor], data: Observations, chains: int, sweeps: int, rng: np.random.Generator
 ) -> list[Hyperparameters]:
-    """The later half of each chain, for data scaled to variance 1."""
+    """Run the chains on data scaled to variance 1, and return the later half of each."""
     ends = data.values.min(), data.values.max()
     runs = [_Chain(factors, data.subset(MOST_IN_CHAIN), ends, rng) for _ in range(chains)]
     samples = [[chain.sweep() for _ in range(sweeps)] for chain in runs]

@@ -38,7 +38,10 @@ class SearchSpace:
         """Whether each default lies outside its range, so that no trial says what it does."""
 
     def levels_of(self, points: list[Point]) -> np.ndarray:
-        """A value outside its range counts as the nearest inside. An unknown category counts as an average one."""
+        """Return the points' levels, as (points, factors).
+
+        A value outside its range counts as the nearest inside. An unknown category counts as an average one.
+        """
         values = pd.DataFrame([self.default_values | point for point in points], dtype=object)
         for factor in self.factors:
             if factor.ordered:
@@ -46,7 +49,7 @@ class SearchSpace:
         return encode(self.factors, values)
 
     def point_of(self, levels: np.ndarray) -> Point:
-        """Only the active settings that differ from the defaults."""
+        """Return the values at these levels, of only the active settings that differ from the defaults."""
         active = switch_off(self.factors, levels[None])[0]
         differs = (active != self.defaults) | self.outside
         return {
@@ -56,7 +59,7 @@ class SearchSpace:
         }
 
     def predictor(self, name: str, brief: bool = True) -> "Predictor | None":
-        """None if the trials are too few, or all alike."""
+        """Return a predictor of the metric, or None if the trials are too few, or all alike."""
         space = self.findings.space_of(name)
         if name not in self.rows or not space:
             return None
@@ -74,7 +77,7 @@ class SearchSpace:
         return Predictor(self, list(space), criterion, rows, values, works, brief)
 
     def time_predictor(self) -> "Predictor | None":
-        """Of a trial's seconds. None unless the settings clearly make some trials slower than others."""
+        """Return a predictor of a trial's seconds, or None unless the settings clearly make some trials slower."""
         used_cache = self.rows.filter(["cached_stages"]).sum(axis=1) > 0
         rows = self.rows[(self.rows["status"] == "complete") & ~used_cache]
         seconds = rows["seconds"].to_numpy(float)
@@ -95,7 +98,7 @@ def _nearest(factor: Factor, value: object) -> object:
 
 
 class Predictor:
-    """One metric among the runs that work, in its own units."""
+    """Predicts one metric among the runs that work, in its own units, from the settings ``names`` that bear on it."""
 
     def __init__(
         self,
@@ -107,7 +110,6 @@ class Predictor:
         works: np.ndarray,
         brief: bool,
     ) -> None:
-        """``names`` are the settings that can bear on it."""
         self.space = space
         self.criterion = criterion
         self._columns = [space.names.index(setting) for setting in names]
@@ -122,12 +124,12 @@ class Predictor:
         self._means = [Surrogate(factors, self.fit.unit, hyper).mean() for hyper in hypers]
 
     def __call__(self, levels: np.ndarray) -> np.ndarray:
-        """At (points, factors) levels."""
+        """Return the predictions at these (points, factors) levels."""
         active = switch_off(self.space.factors, levels)[:, self._columns]
         return self._in_units(np.mean([mean.at(active).values for mean in self._means], axis=0))
 
     def lead(self, levels: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How much higher the metric is at one point than at each of (points, factors) others, and how uncertainly.
+        """Predict how much higher the metric is at one point than at each of (points, factors) others.
 
         Returns the expected differences and their standard deviations.
         """
@@ -142,7 +144,7 @@ class Predictor:
         return self.fit.kept_draws()
 
     def shrunk(self, levels: np.ndarray, means: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Tried configurations' means, moved towards the prediction as far as their luck with seeds may explain."""
+        """Return tried configurations' means, moved towards the prediction as far as luck with seeds may explain."""
         trust = np.full(len(means), _TRUST_WITHOUT_REPLICATES)
         if self.fit.unit.degrees:
             noise = self.fit.unit.within / self.fit.unit.degrees
@@ -151,13 +153,13 @@ class Predictor:
         return trust * means + (1 - trust) * self(levels)
 
     def error(self, level: float) -> float:
-        """A typical held-out error, near this value of the metric."""
+        """Return a typical held-out error, near this value of the metric."""
         error = self.fit.scale * float(np.median(np.abs(self.fit.errors))) / 0.675  # a normal's median deviation
         return error * level if self.criterion.log else error
 
     @cached_property
     def risk(self) -> Risk | None:
-        """Of a trial going wrong, if that depends on the settings."""
+        """The risk of a trial going wrong, or None unless that depends on the settings."""
         if self._works.all():
             return None
         risk = Risk(self.space.factors, self._levels, ~self._works, np.random.default_rng(0))

@@ -20,7 +20,7 @@ _REACH = 6.0
 
 @dataclass(frozen=True)
 class Warp:
-    """For values scaled to variance 1. Beyond ``low`` and ``high`` it goes on in a straight line."""
+    """The map itself, for values scaled to variance 1. Beyond ``low`` and ``high`` it goes on in a straight line."""
 
     centres: np.ndarray
     widths: np.ndarray
@@ -39,12 +39,12 @@ class Warp:
         return (1 + bumps) / self.spread
 
     def standardised(self, values: np.ndarray) -> "Warp":
-        """The same shape, scaled so that these values come out with mean 0 and variance 1."""
+        """Return a warp of the same shape, scaled so that these values come out with mean 0 and variance 1."""
         warped = self(values)
         return replace(self, shift=self.shift + self.spread * warped.mean(), spread=self.spread * (warped.std() or 1))
 
     def moments(self, warped: np.ndarray, variance: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The metric's mean and variance, where its warped value is normal."""
+        """Return the metric's mean and variance, where its warped value is normal."""
         values = np.interp(warped[:, None] + np.sqrt(variance)[..., None] * _NODES, *self._inverse)
         mean = values @ _WEIGHTS
         return mean, (values - mean[:, None]) ** 2 @ _WEIGHTS
@@ -68,7 +68,7 @@ class Warp:
 
 @dataclass(frozen=True)
 class Link:
-    """From the surrogate's warped value to the metric's mean over the noise, and to that noise's variance."""
+    """A table from the surrogate's warped value to the metric's mean over the noise, and to that noise's variance."""
 
     grid: np.ndarray
     means: np.ndarray

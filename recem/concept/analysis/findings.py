@@ -145,7 +145,7 @@ class ConceptFindings(Findings):
         return shlex.join(words)
 
     def train_command(self) -> str:
-        """It repeats the recommended configuration's first trial."""
+        """Return the command that repeats the recommended configuration's first trial."""
         rows = self.confirmation.of(self.recommended) if self.confirmation else pd.DataFrame()
         return self.command(self.recommended_point, {**rows.iloc[0], "seed": rows.index[0]} if len(rows) else None)
 
@@ -181,7 +181,7 @@ class ConceptFindings(Findings):
             yield from checks.of_pruning(early, sampled[self.objective.name], self.objective, "the validation loss")
 
     def _symptoms(self, sampled_epochs: pd.DataFrame) -> Iterator[checks.Check]:
-        """The confirmed trials' epochs are read too, since the recommendation rests on them."""
+        # The confirmed trials' epochs are read too, since the recommendation rests on them.
         confirmed = self.complete["trial_id"][self.complete["phase"] == "confirm"]
         unread = confirmed[~confirmed.isin(sampled_epochs["trial_id"])].tail(HEALTH_TRIALS)
         epochs = pd.concat([sampled_epochs, self.store.details("epochs", unread)], ignore_index=True)
@@ -229,7 +229,7 @@ class ConceptFindings(Findings):
         return "test" if self.confirmation else "val"
 
     def mean_curves(self) -> pd.DataFrame:
-        """The intervention curves of the representative configurations: the mean, least and most over seeds."""
+        """Return the representative configurations' intervention curves: the mean, least and most over seeds."""
         curves = self.details("curves", *self.representatives())
         curves = curves[curves["split"] == self.curve_split]
         groups = curves.groupby(["configuration", "realigned", "step"], sort=False)
@@ -238,13 +238,13 @@ class ConceptFindings(Findings):
         return table.set_axis(names, axis=1).reset_index()
 
     def policies(self) -> dict[str, str]:
-        """The intervention policy of each representative configuration."""
+        """Return the intervention policy of each representative configuration."""
         rows, labels = self.representatives()
         policies = rows.groupby("label")["intervention.policy"].first()
         return {label: policies[label] for label in labels if label in policies}
 
     def realignment_gain(self) -> dict[str, tuple[float, float]]:
-        """The recommended configuration's test scores without and with its realigner, if it has one."""
+        """Return the recommended configuration's test scores without and with its realigner, if it has one."""
         rows = self.confirmation.of(self.recommended) if self.confirmation else pd.DataFrame()
         if rows.empty or rows["realigner.kind"].iloc[0] == "none":
             return {}
@@ -259,18 +259,18 @@ class ConceptFindings(Findings):
         return self.details(table, rows.drop_duplicates("label") if one_seed else rows, labels)
 
     def concept_scores(self) -> pd.DataFrame:
-        """Of the recommended configuration on the test split, as means over seeds."""
+        """Return the recommended configuration's test scores for each concept, as means over seeds."""
         concepts = self._recommended_on_test("concepts")
         return concepts.groupby("concept", sort=False)[["accuracy", "auc", "f1"]].mean().reset_index()
 
     def class_scores(self) -> pd.DataFrame:
-        """Likewise, before any correction."""
+        """Return the recommended configuration's test scores by class before any correction, as means over seeds."""
         scores = self._recommended_on_test("classes")
         columns = ["samples", "recall", "precision", "f1", "auc"]
         return scores.groupby("label", sort=False)[columns].mean().reset_index() if len(scores) else scores
 
     def confusions(self) -> pd.DataFrame:
-        """For each true ``label`` and ``predicted`` one: the samples, and their share of the true class."""
+        """Return, for each true ``label`` and ``predicted`` one, the samples and their share of the true class."""
         pairs = self._recommended_on_test("confusions")
         if pairs.empty:
             return pairs

@@ -21,7 +21,7 @@ _STAGES = {
 
 
 def of_class_balance(study: ConceptDeclaration) -> Iterator[Check]:
-    """Whether plain accuracy decides anything although the classes are unequal."""
+    """Check whether plain accuracy decides anything although the classes are unequal."""
     balance = study.data.balance
     if balance is None or not balance.is_unequal:
         return
@@ -44,7 +44,7 @@ def _is_plain_accuracy(metric: str) -> bool:
 
 
 def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:
-    """Whether the validation loss was still falling when the epochs ran out. ``labels`` is by trial."""
+    """Check whether the validation loss was still falling when the epochs ran out. ``labels`` is by trial."""
     epochs = epochs.sort_values(["trial_id", "epoch"])
     for (model, setting), stages in _STAGES.items():
         if (rows := epochs[epochs["stage"].isin(stages)]).empty:
@@ -60,7 +60,7 @@ def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:
 
 
 def of_early_keep(epochs: pd.DataFrame, beta_max: pd.Series) -> Iterator[Check]:
-    """A model that is kept within β's warm-up has never trained at ``beta_max``, which is by trial."""
+    """Check for models that were kept within β's warm-up, and so never trained at ``beta_max``, which is by trial."""
     if (kept := epochs[epochs["beta"].notna() & epochs["kept"]]).empty:
         return
     early = (kept["beta"] < (1 - _LOSS_STEP) * kept["trial_id"].map(beta_max)).mean()
@@ -71,7 +71,7 @@ def of_early_keep(epochs: pd.DataFrame, beta_max: pd.Series) -> Iterator[Check]:
 
 
 def of_warm_up(epochs: pd.DataFrame) -> Iterator[Check]:
-    """Under ``train.keep=after_warmup``, a model that overfits within the warm-up is kept past its best."""
+    """Check for models that overfit within β's warm-up, which ``train.keep=after_warmup`` keeps past their best."""
     if (rows := epochs[epochs["beta"].notna()]).empty:
         return
     kept = rows[rows["kept"]].set_index("trial_id")["monitor"]

@@ -12,7 +12,7 @@ from recem.config.metrics import DEFAULT_MARGIN
 from recem.errors import some
 
 _RUNAWAY = 2
-"""Times the adversary's loss at chance."""
+"""The multiple of its loss at chance from which an adversary has run away."""
 _LOSS_TOLERANCE = 0.02
 _LEAST_SAMPLES_LOST = 3
 _NEARLY_ALL = 0.9
@@ -57,7 +57,10 @@ SYMPTOMS = (AT_CHANCE, ONE_CLASS, RUNAWAY_ADVERSARY, HARMFUL_REALIGNER)
 
 
 def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> dict[Symptom, str]:
-    """A trial's symptoms, each with its evidence. ``trial`` is its row, and ``samples`` the validation split's size."""
+    """Return a trial's symptoms, each with its evidence.
+
+    ``trial`` is its row, and ``samples`` the size of the validation split.
+    """
     symptoms = {}
     accuracy = _number(trial, "val.task_accuracy")
     majority = _number(trial, "majority_share")
@@ -89,7 +92,10 @@ def _beats(accuracy: float, chance: float, samples: float) -> bool:
 
 
 def _effective_samples(samples: int, majority: float, classes: int) -> float:
-    """How many samples in equal classes say as much about balanced accuracy, if the other classes share the rest."""
+    """Return how many samples in equal classes say as much about balanced accuracy as these do.
+
+    The classes other than the ``majority`` are taken to share the rest equally.
+    """
     rest = max(1 - majority, 1 / samples)
     return samples * classes**2 / (1 / majority + (classes - 1) ** 2 / rest)
 
@@ -116,14 +122,14 @@ def _number(trial: Row, column: str) -> float:
 
 
 def adversary_losses(epochs: pd.DataFrame) -> pd.Series:
-    """By trial: the adversary's loss in the kept epoch or in the last, whichever is higher."""
+    """Return, by trial, the adversary's loss in the kept epoch or in the last, whichever is higher."""
     rows = epochs[epochs["loss_disentangle"].notna()]
     is_last = rows["epoch"] == rows.groupby("trial_id")["epoch"].transform("max")
     return rows[rows["kept"] | is_last].groupby("trial_id")["loss_disentangle"].max()
 
 
 def warnings_of_trial(trial: Row, history: list[dict[str, Any]], classes: int, samples: int) -> list[str]:
-    """For a single trial, from the record of each of its epochs."""
+    """Return a warning for each symptom of a single trial. ``history`` has the record of each of its epochs."""
     epochs = pd.DataFrame(history, columns=["epoch", "kept", "loss_disentangle"]).assign(trial_id="")
     symptoms = of_trial(trial, adversary_losses(epochs).get("", math.nan), classes, samples)
     return [f"{symptom.what} ({evidence}). {symptom.advice}" for symptom, evidence in symptoms.items()]
@@ -132,9 +138,10 @@ def warnings_of_trial(trial: Row, history: list[dict[str, Any]], classes: int, s
 def of_study(
     trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: int, answer_trials: list[pd.Index]
 ) -> Iterator[Check]:
-    """A check for each symptom that some complete trial has. ``epochs`` may cover only a sample of the trials.
+    """Yield a check for each symptom that some complete trial has. ``epochs`` may cover only a sample of the trials.
 
-    ``answer`` has the trials of each configuration that the study's answer is about. Only their symptoms are urgent.
+    ``answer_trials`` has the trials of each configuration that the study's answer is about. Only their symptoms are
+    urgent.
     """
     losses = adversary_losses(epochs)
     inputs = trials.filter(regex=r"^val\..*(task|intervention|balanced)_|^(trial_id|majority_|classes_|model\.class_)")
