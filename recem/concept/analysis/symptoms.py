@@ -68,9 +68,8 @@ def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> d
     effective_samples = _effective_samples(samples, chance, classes)
     # Under class weights or beside one large class, a good model may be no more accurate than naming that class.
     judged_by_class = _has_class_weights(trial) or chance > 0.5
-    finds_rare_classes = judged_by_class and _beats(
-        _number(trial, "val.balanced_accuracy"), 1 / classes, effective_samples
-    )
+    balanced_accuracy = _number(trial, "val.balanced_accuracy")
+    finds_rare_classes = judged_by_class and _beats(balanced_accuracy, 1 / classes, effective_samples)
     if not (math.isnan(accuracy) or _beats(accuracy, chance, samples) or finds_rare_classes):
         symptoms[AT_CHANCE] = f"a validation accuracy of {accuracy:.1%}, where guessing gives {chance:.1%}"
     if _number(trial, "classes_predicted") == 1 and chance < 1:
@@ -109,9 +108,8 @@ def _realigner_harm(trial: Row, samples: int, effective_samples: float) -> str |
     name, words = ("balanced_accuracy", "a balanced accuracy") if is_balanced else ("accuracy", "an accuracy")
     accuracy = _number(trial, f"val.intervention_{name}")
     plain_accuracy = _number(trial, f"val.plain_intervention_{name}")
-    if plain_accuracy - accuracy > max(
-        DEFAULT_MARGIN, _LEAST_SAMPLES_LOST / (effective_samples if is_balanced else samples)
-    ):
+    least_drop = max(DEFAULT_MARGIN, _LEAST_SAMPLES_LOST / (effective_samples if is_balanced else samples))
+    if plain_accuracy - accuracy > least_drop:
         return f"{words} under corrections of {accuracy:.1%} with it, and {plain_accuracy:.1%} without"
     return None
 
