@@ -31,7 +31,7 @@ class Report:
         return {prefix + name: value for name, value in self.values.items()}
 
     @property
-    def chief_values(self) -> dict[str, float]:
+    def main_values(self) -> dict[str, float]:
         """The few values that fit on a line. Losses come first."""
         last_words = {name: name.lower().replace(".", "_").split("_")[-1] for name in self.values}
         names = sorted(self.values, key=lambda name: "loss" not in last_words[name])
@@ -39,7 +39,7 @@ class Report:
 
     def __str__(self) -> str:
         epoch = [] if self.epoch is None else [f"epoch {self.epoch}"]
-        values = [f"{name} {value:.4g}" for name, value in self.chief_values.items()]
+        values = [f"{name} {value:.4g}" for name, value in self.main_values.items()]
         return ", ".join([self.stage, *epoch, *values])
 
 

@@ -66,7 +66,7 @@ class Findings:
         """Return the metrics without which the confirmation's table would mislead."""
         return []
 
-    def own_checks(self) -> Iterator[health.Check]:
+    def workload_checks(self) -> Iterator[health.Check]:
         return iter(())
 
     def limits(self) -> list[str]:
@@ -76,11 +76,11 @@ class Findings:
     def data_warnings(self) -> list[str]:
         return []
 
-    def own_facts(self) -> dict[str, str]:
+    def workload_facts(self) -> dict[str, str]:
         """Return the first rows of the table of what the report rests on."""
         return {}
 
-    def own_summary(self) -> dict[str, Any]:
+    def workload_summary(self) -> dict[str, Any]:
         """Return more entries for ``summary.json``. Those under ``provenance`` join the general ones."""
         return {}
 
@@ -314,7 +314,7 @@ class Findings:
             checks.append(health.of_divergence(ran["status"]))
         for name, sensitivity in self.sensitivities.items():
             checks += health.of_fit(name, sensitivity)
-        checks += self.own_checks()
+        checks += self.workload_checks()
         checks += self._undefined_checks()
         if self.confirmation and self.store.lacks_subjects:
             text = (

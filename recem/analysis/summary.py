@@ -31,7 +31,7 @@ def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
     }
     summary["health"] = [{"name": check.name, "ok": check.ok, "text": check.text} for check in findings.checks]
     if isinstance(findings, Findings):
-        of_workload = findings.own_summary()
+        of_workload = findings.workload_summary()
         summary |= of_workload | {"provenance": of_workload.get("provenance", {}) | summary["provenance"]}
         summary["damaged"] = findings.damaged  # last, since damage shows only as files are read
     return strict_json(summary)

@@ -45,7 +45,7 @@ class FunctionFindings(Findings):
             limits.append(f"No trial has returned {listed(absent)}.")
         return limits
 
-    def own_checks(self) -> Iterator[checks.Check]:
+    def workload_checks(self) -> Iterator[checks.Check]:
         yield from self._seed_check()
         if self.explored.empty or self.study.tune_each:
             return

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from recem.analysis.findings import Findings
 from recem.config.options import RunOptions
 from recem.config.study import StudySpec
-from recem.report.pages.study import OwnSections
+from recem.report.pages.study import KindSections
 from recem.search.protocols import Request, Workload
 from recem.store.declaration import Declaration
 
@@ -20,5 +20,5 @@ class WorkloadKind:
     workload: Callable[[Request], Workload]
     findings: type[Findings] = Findings
     """The class of its findings, which also give the report its labels and its commands."""
-    sections: type[OwnSections] = OwnSections
+    sections: type[KindSections] = KindSections
     default_out: Callable[[StudySpec, RunOptions], str] = lambda study, options: f"runs/{study.name}"

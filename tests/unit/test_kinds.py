@@ -20,7 +20,7 @@ from recem.cache.hashing import code_digest
 from recem.config.space import to_json
 from recem.records import Outcome
 from recem.report.document import Text
-from recem.report.pages.study import OwnSections
+from recem.report.pages.study import KindSections
 from recem.search.protocols import Workload
 from recem.store.declaration import Declaration
 from recem.store.rows import TrialId
@@ -71,7 +71,7 @@ class OvenFindings(Findings):
         return f"bake {self.study.dish} --at {self.study.values(point)['t']:g}"
 
 
-class OvenSections(OwnSections):
+class OvenSections(KindSections):
     def add_to(self, document):
         document.add("The kitchen", Text(f"It was all {self.findings.study.dish}."))
 

@@ -42,7 +42,7 @@ class ConceptFindings(Findings):
     def data_warnings(self) -> list[str]:
         return self.study.data.warnings
 
-    def own_facts(self) -> dict[str, str]:
+    def workload_facts(self) -> dict[str, str]:
         data = self.study.data
         facts = {
             "Data": f"{data.name}: {data.classes} classes, {data.concepts} concepts in {data.groups} groups",
@@ -58,7 +58,7 @@ class ConceptFindings(Findings):
             facts["Notes on the data"] = " ".join(data.notes)
         return facts
 
-    def own_summary(self) -> dict[str, Any]:
+    def workload_summary(self) -> dict[str, Any]:
         data = self.study.data.model_dump(exclude_unset=True)
         return {"provenance": {"data": data}, "along_curve": self.along_curve_rows}
 
@@ -164,7 +164,7 @@ class ConceptFindings(Findings):
         corrected = learning.long_form(steps, {self.curve_score: f"validation {self.curve_score.replace('_', ' ')}"})
         return pd.concat([self.learning_curves(trials), corrected], ignore_index=True)
 
-    def own_checks(self) -> Iterator[checks.Check]:
+    def workload_checks(self) -> Iterator[checks.Check]:
         yield from concept_health.of_class_balance(self.study)
         sampled = self.sampled
         epochs = self.store.details("epochs", sampled.index)

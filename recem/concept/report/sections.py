@@ -9,7 +9,7 @@ from recem.concept.report.classes import add_classes
 from recem.concept.report.labels import CURVE_SCORES, POLICIES
 from recem.errors import listed
 from recem.report.document import CONFIRMATION, EFFECTS, Document, Figure, Heading, Table, Text
-from recem.report.pages.study import OwnSections
+from recem.report.pages.study import KindSections
 from recem.report.sections.listings import Column, listing
 from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale, in_percent, with_unit_column
@@ -21,7 +21,7 @@ _MOST_CURVE_ROWS = 7
 _MOST_MAPS = 6
 
 
-class ConceptSections(OwnSections):
+class ConceptSections(KindSections):
     findings: ConceptFindings
 
     def points(self) -> list[Text]:

@@ -106,7 +106,7 @@ class Activity:
                 "node": trial.node,
                 "stage": trial.latest.stage,
                 "epoch": trial.latest.epoch,
-                "values": trial.latest.chief_values,
+                "values": trial.latest.main_values,
                 "seconds": now - trial.started,
                 "silent_seconds": now - trial.last_heartbeat,
                 "may_hang": trial.is_suspect,

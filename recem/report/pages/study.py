@@ -21,7 +21,7 @@ from recem.report.text.wording import Scale
 
 
 @dataclass(frozen=True)
-class OwnSections:
+class KindSections:
     """The parts that a kind of workload adds to the report of a study that has results."""
 
     findings: Findings
@@ -35,7 +35,7 @@ class OwnSections:
         """Add blocks to the sections so far, or new sections, which follow the learning curves."""
 
 
-def study_report(findings: Findings, kind_sections: type[OwnSections]) -> Document:
+def study_report(findings: Findings, kind_sections: type[KindSections]) -> Document:
     labels = Labels.of_studies(findings)
     document = Document(findings.title, findings.study.question, codes=labels.codes)
     add_answer(document, findings, labels)
@@ -54,7 +54,7 @@ def study_report(findings: Findings, kind_sections: type[OwnSections]) -> Docume
     return document
 
 
-def _add_evidence(document: Document, findings: Findings, labels: Labels, kind_sections: OwnSections) -> None:
+def _add_evidence(document: Document, findings: Findings, labels: Labels, kind_sections: KindSections) -> None:
     sensitivities = findings.sensitivities
     marks = marks_of(findings)
     add_findings(document, findings, labels, kind_sections.points)
@@ -80,7 +80,7 @@ def _provenance(findings: Findings) -> dict[str, str]:
     trials = findings.trials
     fixed = [f"{name}={spell(value)}" for name, value in sorted(study.fixed.items()) if name not in study.space]
     phases = [f"{count} {phase}" for phase, count in trials["phase"].value_counts(sort=False).items()]
-    facts = findings.own_facts()
+    facts = findings.workload_facts()
     facts["Fixed"] = ", ".join(fixed) or "nothing"
     if study.budget:
         facts["Budget"] = str(study.budget)
