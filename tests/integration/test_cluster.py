@@ -196,7 +196,7 @@ def test_a_retry_that_waits_for_a_node_that_dies_takes_the_one_that_is_left(clus
 def test_features_are_extracted_across_the_nodes(cluster, tmp_path):
     values = {"backbone.name": "cnn", "data.samples": 2100, "train.epochs": 1, "realigner.kind": "none"}
     finish(study(cluster, tmp_path, *ONE_TRIAL, *sets(values), env=os.environ | {"RECEM_CACHE": str(tmp_path / "c")}))
-    tasks = api(cluster, "/api/v0/tasks?filter_keys=name&filter_predicates=%3D&filter_values=_extract_chunk")
+    tasks = api(cluster, "/api/v0/tasks?filter_keys=name&filter_predicates=%3D&filter_values=shared_work")
     assert len({task["node_id"] for task in tasks["data"]["result"]["result"]}) == 2
     (trial,) = rows(tmp_path).to_dict("records")
     searched = {name: value for name, value in trial.items() if name.startswith(("loss.", "beta.")) and value == value}

@@ -130,7 +130,8 @@ def test_the_check_of_a_busy_node_says_why_it_waits(cluster, tmp_path):
 def test_with_no_worker_up_the_first_one_decides_the_precision(cluster, tmp_path):
     fast = fast_precision(gpu=False) == "bf16"
     # In the driver alone.
-    another_cpu = f"import recem.processor\nrecem.processor.fast_precision = lambda: '{'fp32' if fast else 'bf16'}'\n"
+    other = "fp32" if fast else "bf16"
+    another_cpu = f"from recem.runtime import machine\nmachine.cpu_precision = lambda: '{other}'\n"
     flags = ["--cpus-per-worker", 3, "--set", "data.samples=96", "--set", "metrics.representation=never"]
     driver = study(cluster, tmp_path, *flags, preamble=MAY_GROW + another_cpu, fixed=[])
     assert next(line for line in driver.stdout if "is up yet. Waiting for one" in line)

@@ -25,7 +25,7 @@ class RayPool:
 
     def map(self, function: Callable[[Any, Any], Any], shared: Any, parts: Iterable, on_gpu: bool) -> Iterator:
         # Only the end of a process gives all of its GPU memory back.
-        task = ray.remote(num_cpus=1, num_gpus=_SHARE_OF_A_GPU * on_gpu, max_calls=int(on_gpu))(_call)
+        task = ray.remote(num_cpus=1, num_gpus=_SHARE_OF_A_GPU * on_gpu, max_calls=int(on_gpu))(shared_work)
         reference = ray.put(shared)
         pending: deque[_Chunk] = deque()
         for part in parts:
@@ -58,5 +58,6 @@ class _Chunk:
         self._answer = self._task.options(label_selector=nodes.any_of(self._nodes)).remote(*self._arguments)
 
 
-def _call(function: Callable[[Any, Any], Any], shared: Any, part: Any) -> Any:
+def shared_work(function: Callable[[Any, Any], Any], shared: Any, part: Any) -> Any:
+    """Call the function. The dashboard shows the task under this name."""
     return function(shared, part)
