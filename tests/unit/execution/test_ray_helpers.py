@@ -2,11 +2,13 @@
 
 import os
 import socket
+from types import SimpleNamespace
 
 import pytest
 
 from recem import InputError, StudyFailed
 from recem.execution.ray.cluster import causes, connection, discovery
+from recem.execution.ray.driver.tuning import _Scheduler
 from recem.execution.ray.worker.interfaces import choose_interface
 
 
@@ -56,3 +58,14 @@ def test_auto_never_guesses(monkeypatch, tmp_path):
     monkeypatch.setenv("RAY_ADDRESS", heads[0])
     with pytest.raises(InputError, match="which RAY_ADDRESS names"):
         discovery.find_cluster("auto", print)
+
+
+@pytest.mark.parametrize(("running", "chosen"), [(3, "old"), (2, "new")])
+def test_a_free_worker_takes_the_oldest_waiting_trial_unless_others_are_starting(running, chosen):
+    def trial(name, status):
+        return SimpleNamespace(config={"assignment": SimpleNamespace(attempt=name)}, status=status, PENDING="PENDING")
+
+    statuses = dict.fromkeys("abc"[:running], "RUNNING") | dict.fromkeys(["old", "middle", "new"], "PENDING")
+    supervisor = SimpleNamespace(attempts=statuses, coordinator=SimpleNamespace(slots=4))
+    tune = SimpleNamespace(get_live_trials=lambda: [trial(name, statuses[name]) for name in sorted(statuses)])
+    assert _Scheduler(supervisor).choose_trial_to_run(tune).config["assignment"].attempt == chosen

@@ -83,7 +83,7 @@ def _run_wave(searcher: "_Searcher", callback: "_SupervisorCallback") -> None:
             RecemTrial,
             name="recem",
             search_alg=searcher,
-            scheduler=_NewestFirstScheduler(),
+            scheduler=_Scheduler(searcher.supervisor),
             callbacks=[callback],
             num_samples=-1,
             reuse_actors=True,
@@ -160,11 +160,19 @@ def _attempt_id(trial: Any) -> str:
     return trial.config["assignment"].attempt
 
 
-class _NewestFirstScheduler(FIFOScheduler):
-    def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        """Give a free worker to the newest trial, which is the least likely to have one of its own starting.
+class _Scheduler(FIFOScheduler):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__()
+        self.supervisor = supervisor
 
-        Tune would kill that one, and with trials shorter than a worker's start, some would never get to work.
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """Give a free worker to the oldest waiting trial, since later suggestions depend on its result.
+
+        While other workers are still starting, the newest gets it, as the least likely to be waiting for one of those.
+        Tune would kill that worker, and with trials shorter than a worker's start, some would never get to work.
         """
-        newest = tune_controller.get_trials()[-1:]
-        return next((trial for trial in newest if trial.status == trial.PENDING), None)
+        live = tune_controller.get_live_trials()
+        pending = {_attempt_id(trial): trial for trial in live if trial.status == trial.PENDING}
+        waiting = [pending[attempt] for attempt in self.supervisor.attempts if attempt in pending]
+        are_workers_starting = len(live) - len(pending) < self.supervisor.coordinator.slots - 1
+        return next(reversed(waiting) if are_workers_starting else iter(waiting), None)
