@@ -26,8 +26,8 @@ class Result:
 
     @property
     def in_margins(self) -> float:
-        """The gain, in margins."""
-        margin = self.measure.criterion.margin_at(self.before)
+        """The gain, in margins. It is 0 for a metric without a known direction."""
+        margin = self.measure.criterion.margin_at(self.before) if self.sign else 0.0
         return self.sign * self.gap.mean / margin if margin else 0.0
 
     @property

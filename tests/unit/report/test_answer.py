@@ -72,6 +72,16 @@ def test_a_loss_that_got_worse_is_a_cost(tmp_path):
     assert table_of(document, "scores").strong == {(1, 2), (1, 3), (0, 4)}
 
 
+def test_a_metric_without_a_direction_is_neither_a_gain_nor_a_cost(tmp_path):
+    def train(config, trial):
+        return {"val.accuracy": traded(config, trial)["val.accuracy"], "used_x": config["x"]}
+
+    study = Study("pair", train=train, defaults={"x": 0.0, "on_test": 1}, objective="val.accuracy", seeds=3)
+    run_here(replace(study, compare={"low": {"x": 0.0}, "high": {"x": 1.0}}), tmp_path)
+    answer = text_of(document_of(tmp_path), ANSWER)
+    assert ("**Use high in place of low**" in answer, "has a cost" in answer) == (True, False)
+
+
 def test_a_change_that_a_requirement_forces_is_not_called_a_gain(tmp_path):
     answer = text_of(compared(tmp_path, x=-0.5, require="val.loss <= 0.15"), ANSWER)
     assert re.search(r"this choice scores (1\.9|2\.0)\d points worse", answer)
