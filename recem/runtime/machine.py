@@ -47,6 +47,12 @@ def describe(device: str) -> str:
         return f"{platform.machine()} CPU ({unit})"
     if torch := sys.modules.get("torch"):
         return torch.cuda.get_device_name(torch.device(device))
+    return _gpu_names()
+
+
+@cache
+def _gpu_names() -> str:
+    """Return the names of the installed GPUs. Asking starts a process, which is too slow for every trial."""
     return " or ".join(sorted({gpu.partition(", ")[2] for gpu in installed_gpus()})) or "GPU"
 
 
