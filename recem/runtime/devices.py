@@ -1,6 +1,7 @@
 """CUDA devices: whether torch can use one, and what fp32 means on it."""
 
 import os
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -78,6 +79,16 @@ def join_group(store: distributed.Store, device: str, rank: int = 0, size: int =
     store.set_timeout(_PATIENCE)
     backend = "gloo" if device == "cpu" else "nccl"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
+
+
+@contextmanager
+def advice_on_memory(work: str, advice: str) -> Iterator[None]:
+    """If the GPU runs out of memory, say in what ``work``, and replace torch's hints on its allocator by ``advice``."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        amounts = " ".join(re.findall(r"Tried to allocate \S+ \w+\.|GPU \d+ has .*? is free\.", str(error)))
+        raise torch.OutOfMemoryError(f"The GPU ran out of memory in {work}. {advice} {amounts}".strip()) from error
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import signal
 import traceback
 from collections.abc import Iterable
 from subprocess import CalledProcessError
@@ -13,8 +12,8 @@ from recem.records import Fault, Outcome
 
 _MOST_CHARACTERS = 2000
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE)
-_KILLED_CODES = [code for number in (signal.SIGKILL, signal.SIGTERM) for code in (-number, 128 + number)]
-"""A killed process's exit codes, as Python and as a shell give them."""
+_KILLED_CODES = (-9, -15, 137, 143)
+"""The exit codes after SIGKILL and SIGTERM, as Python and as a shell give them. Windows has no ``signal.SIGKILL``."""
 _LOST_WORKER_ERRORS = ("BrokenProcessPool", "TerminatedWorkerError")
 _LOST_LOADER = re.compile(r"DataLoader worker \(pid.*\) (is killed by signal|exited unexpectedly)")
 

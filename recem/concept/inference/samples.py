@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from recem.concept.data.checks import hash_images
-from recem.concept.data.images.features import Pictures
+from recem.concept.data.images.preprocessing import Pictures
 from recem.concept.data.table.loading import read_features, read_images
 from recem.errors import InputError
 from recem.files.tables import read_table

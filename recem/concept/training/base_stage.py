@@ -171,7 +171,8 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
             yield inputs, truth.take(rows), progress
 
     def validate(epoch: int) -> Record:
-        record = _monitor(model, base.encode(val) if finetuning else fixed_features["val"], val_truth, stage)
+        features = finetuning.encode(val, precision=options.precision) if finetuning else fixed_features["val"]
+        record = _monitor(model, features, val_truth, stage)
         return record | ({"beta": beta(epoch)} if "beta.max" in active_values else {})
 
     optimization = Optimization(
@@ -198,7 +199,18 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
         epochs=epochs,
         patience=options.patience,
         decay_patience=options.decay_patience,
+        to_save_memory=_to_save_memory(settings, finetuned=finetuning is not None),
         first_kept=first_kept,
+    )
+
+
+def _to_save_memory(settings: Settings, finetuned: bool) -> str:
+    options = settings.train
+    if not finetuned:
+        return f"Lower train.batch_size (now {options.batch_size})."
+    return (
+        f"Raise train.accumulation (now {options.accumulation}), which keeps the batch's size, "
+        "or lower backbone.image_size, or train fewer blocks with backbone.blocks."
     )
 
 

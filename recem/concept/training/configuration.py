@@ -1,5 +1,7 @@
 """From what a user chose to full settings, and which of those have any effect."""
 
+from importlib.util import find_spec
+
 from recem.concept.interventions.policies import POLICIES
 from recem.concept.interventions.realigners import ARCHITECTURE, REALIGNERS
 from recem.concept.models.registry import MODELS
@@ -165,5 +167,12 @@ def engine_name(settings: Settings, workers: int) -> str:
     if engine == "torch" and workers > 1:
         raise InputError("Several workers per trial need train.engine=deepspeed or auto.")
     if engine == "auto":
-        return "deepspeed" if settings.backbone.finetune or workers > 1 else "torch"
+        finetunes = settings.backbone.finetune
+        is_needed = workers > 1 or (finetunes and settings.train.zero > 0)
+        engine = "deepspeed" if is_needed or (finetunes and find_spec("deepspeed")) else "torch"
+    if engine == "deepspeed" and not find_spec("deepspeed"):
+        raise InputError(
+            "This trial needs DeepSpeed, which is not installed. On Windows, recem installs without it. "
+            "Use one worker per trial with train.engine=torch, or run it on Linux (WSL will do)."
+        )
     return engine

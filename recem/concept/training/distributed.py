@@ -5,7 +5,8 @@ model on the whole batch with the same random numbers. So HSIC, mixup's means an
 batch, and no model needs to know how many workers there are.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -32,12 +33,40 @@ class DistContext:
         distributed.broadcast_object_list(box)
         return box[0]
 
-    def all_gather_object(self, value: T) -> list[T]:
-        """Return each worker's value, by rank."""
-        values = [value] * self.size
-        if self.size > 1:
-            distributed.all_gather_object(values, value)
-        return values
+    def collect(self, value: T) -> list[T]:
+        """Return each worker's value to the first, by rank, and nothing to the others.
+
+        They travel one after another, since NCCL passes each through the receiver's GPU.
+        """
+        if self.rank > 0:
+            distributed.send_object_list([value], 0)
+            return []
+        return [value, *map(_receive, range(1, self.size))]
+
+    def hand_out(self, value_for: Callable[[int], T]) -> T:
+        """Return the first worker's value for this one. Only the first calls ``value_for``, with each rank."""
+        if self.rank > 0:
+            return _receive(0)
+        for rank in range(1, self.size):
+            distributed.send_object_list([value_for(rank)], rank)
+        return value_for(0)
+
+    @contextmanager
+    def own_random_numbers(self) -> Iterator[None]:
+        """Give each worker random numbers of its own inside, and leave them all in the same state afterwards.
+
+        A backbone's dropout and stochastic depth draw for a worker's own samples, of which some workers have more.
+        """
+        seed = int(torch.randint(2**62, ())) + self.rank
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            self.seed(seed)
+            yield
+
+    def seed(self, seed: int) -> None:
+        """Seed the host's and the device's random numbers."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
 
     def shard(self, rows: Tensor) -> Tensor:
         """Return this worker's part of some rows."""
@@ -55,6 +84,12 @@ class DistContext:
         whole = local.new_zeros(count, local.shape[1]).index_copy_(0, positions, local.detach())
         distributed.all_reduce(whole)
         return whole.index_add(0, positions, (local - local.detach()) * self.size)
+
+
+def _receive(sender: int) -> Any:
+    box: list[Any] = [None]
+    distributed.recv_object_list(box, sender)
+    return box[0]
 
 
 class _SumOverWorkers(torch.autograd.Function):

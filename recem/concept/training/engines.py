@@ -1,6 +1,7 @@
 """What takes an optimizer step: plain torch, or DeepSpeed."""
 
 import copy
+import gc
 import logging
 import os
 from dataclasses import dataclass
@@ -28,6 +29,11 @@ class Optimization:
     zero: int = 0
     backbone_lr: float = 0.0
     """The learning rate of the module's ``backbone``; 0 is ``lr``. The two decay together."""
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether each worker holds only a part of the optimizer's state."""
+        return self.engine == "deepspeed" and self.zero > 0
 
     def groups(self, module: nn.Module) -> list[Group]:
         """Group the trained parameters by the ``factor`` that their rate has on ``lr``."""
@@ -131,6 +137,9 @@ class DeepSpeedEngine(TorchEngine):
 
     def close(self) -> None:
         self.engine.destroy()
+        # The engine and its copy refer to each other, and the next stage or trial needs their memory.
+        del self.engine, self.optimizer, self.module
+        gc.collect()
 
     def _stepped_parameters(self) -> list[Tensor]:
         if self.options.zero < 3:
@@ -158,6 +167,8 @@ def _import_deepspeed(dist: DistContext) -> Any:
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
     # This operation would compile for over a minute, and DeepSpeed has no public switch for it.
     getattr(deepspeed.ops, "__compatible_ops__", {})["deepspeed_shm_comm"] = False
+    # It would clone our process group, with a timeout of its own, and keep the clone after ours has ended.
+    deepspeed.utils.groups._WORLD_GROUP = distributed.group.WORLD
     return deepspeed
 
 

@@ -12,14 +12,15 @@ from recem.cache.hashing import code_digest, digest
 from recem.concept import settings
 from recem.concept.data.backbones.loading import Backbone, last_frozen_module
 from recem.concept.data.dataset import Split
+from recem.concept.data.images.features import images_at_once
 from recem.concept.data.images.pixels import ASPECT_BYTES, Pixels
 from recem.concept.data.images.row_files import RowFiles
 from recem.concept.training.augmentation import DRAWS, augment
 from recem.concept.training.blocks import Cut, find_cut
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.feeds import Feed
+from recem.concept.training.hardware import autocast
 
-_EVALUATION_PIXELS = 32 * 224**2
 _CODE = ("concept/data/backbones", "concept/training/blocks.py", "concept/training/finetuning.py")
 
 
@@ -49,7 +50,8 @@ class FineTuning:
         end = last_frozen_module(network, backbone.name, options.blocks)
         self.cut: Cut | None = find_cut(network, end, options.image_size) if end else None
         self._starts_at_cut = self.cut is not None and self.cut.shape is not None
-        self._at_once = min(_EVALUATION_PIXELS // options.image_size**2 + 1, 256)
+        # The workers share each batch out, so they must agree on its size.
+        self._at_once = dist.run_on_rank0(lambda: images_at_once(dist.device, options.image_size))
         with torch.no_grad():
             self.width: int = network(torch.zeros(1, 3, options.image_size, options.image_size)).shape[1]
         self.network = network.to(dist.device)
@@ -68,8 +70,11 @@ class FineTuning:
         return (Images(list(islice(stream, parts)), torch.cat(shares), at_cut) for shares in positions)
 
     @torch.no_grad()
-    def encode(self, split: Split, rows: np.ndarray | None = None) -> Tensor:
-        """Return the (N, F) features in fp32. Workers share the rows out without padding, so each is counted once."""
+    def encode(self, split: Split, rows: np.ndarray | None = None, precision: str = "fp32") -> Tensor:
+        """Return the (N, F) features as fp32, computed in ``precision``.
+
+        Workers share the rows out without padding, so each is counted once.
+        """
         chosen = torch.arange(len(split)) if rows is None else torch.tensor(rows)
         batches = chosen.split(self._at_once * self._dist.size)
         positions = [self._dist.shard(torch.arange(len(batch))) for batch in batches]
@@ -77,8 +82,9 @@ class FineTuning:
         self.network.eval()
         features = []
         for batch, local, share in zip(batches, positions, stream, strict=True):
-            encoded = self._features(share) if len(local) else share.new_zeros(0, self.width)
-            features.append(self._dist.gather(encoded, local, len(batch)))
+            with autocast(self._dist.device, precision):  # not around the stream, whose activations are cached
+                encoded = self._features(share) if len(local) else share.new_zeros(0, self.width)
+            features.append(self._dist.gather(encoded.float(), local, len(batch)))
             self._files.on_progress()
         return torch.cat(features)
 

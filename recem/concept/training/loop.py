@@ -15,6 +15,7 @@ from recem.concept.training.checkpoints import CheckpointSchedule, TensorFile, T
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.engines import ENGINES, Optimization, TorchEngine
 from recem.records import Report
+from recem.runtime.devices import advice_on_memory
 
 Record = dict[str, Any]
 T = TypeVar("T")
@@ -58,10 +59,7 @@ class Context:
 
     def reseed(self, *purpose: object) -> None:
         """Set the random state from the seed and the purpose, so that a checkpoint restores it by its epoch alone."""
-        seed = int(digest(self.seed, *purpose)[:15], 16)
-        torch.default_generator.manual_seed(seed)
-        if self.dist.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        self.dist.seed(int(digest(self.seed, *purpose)[:15], 16))
 
     def reserve(self, key: str) -> TensorFile | None:
         return cached(self.dist.run_on_rank0(lambda: self.cache.reserve(key)))
@@ -85,6 +83,8 @@ class Task:
     epochs: int
     patience: int
     decay_patience: int
+    to_save_memory: str
+    """The advice to give if the GPU runs out of memory."""
     first_kept: int = 1
     """The first epoch that can be kept. Earlier ones are not counted as stale either."""
 
@@ -100,18 +100,23 @@ class _State:
 
 def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
     """Train, yielding after each epoch, and leave the module with the weights of its best one."""
+    with advice_on_memory(f"the {task.stage} stage", task.to_save_memory):
+        yield from _fit(task, context)
+
+
+def _fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
     dist = context.dist
     key = CHECKPOINT + task.key
     context.on_report(Report(task.stage))
-    stored = cached(dist.run_on_rank0(lambda: context.cache.get(key)))
+    stored = _stored_checkpoint(task, key, context)
     state = _State(**stored.notes) if stored else _State(task.optimization.lr)
-    best = stored.parts.get("best", {}) if stored else {}
+    best = stored.parts["best"] if stored else {}
     if stored:
         task.module.load_state_dict(stored.parts["weights"])
     engine = ENGINES[task.optimization.engine](task.module, task.optimization, dist)
     try:
         if stored:
-            engine.restore_optimizer(stored.parts.get(f"optimizer{dist.rank}", {}))
+            engine.restore_optimizer(stored.parts["optimizer"])
             context.resumed += state.epoch
         for record in state.records:
             context.on_report(_report(record))
@@ -121,7 +126,7 @@ def fit(task: Task, context: Context) -> Generator[Epoch, None, None]:
             record = _epoch(task, state, engine, context)
             if _track_best(task, state, record["monitor"]):
                 best = {name: tensor.clone() for name, tensor in task.module.state_dict().items()}
-            if dist.all_gather_object(schedule.is_due())[0]:  # the first worker's clock decides for all
+            if dist.run_on_rank0(schedule.is_due):  # the first worker's clock decides for all
                 with schedule.writing():
                     context.keep(key, _checkpoint(task, state, engine, best))
             yield Epoch(task.stage, state.epoch / task.epochs, record["monitor"])
@@ -204,9 +209,27 @@ def _track_best(task: Task, state: _State, monitor: float) -> bool:
 
 
 def _checkpoint(task: Task, state: _State, engine: TorchEngine, best: Tensors) -> TensorFile:
-    by_rank = engine.dist.all_gather_object(engine.optimizer_state())
-    shards = {f"optimizer{rank}": shard for rank, shard in enumerate(by_rank)}
-    return TensorFile({"weights": task.module.state_dict(), "best": best, **shards}, asdict(state))
+    """Return the checkpoint. Only the first worker's has the optimizer's state: under ZeRO, every shard."""
+    if task.optimization.is_sharded:
+        shards = engine.dist.collect(engine.optimizer_state())
+    else:
+        shards = [engine.optimizer_state()] if engine.dist.rank == 0 else []
+    by_rank = {f"optimizer{rank}": shard for rank, shard in enumerate(shards)}
+    return TensorFile({"weights": task.module.state_dict(), "best": best, **by_rank}, asdict(state))
+
+
+def _stored_checkpoint(task: Task, key: str, context: Context) -> TensorFile | None:
+    """Return the stage's checkpoint, if it has one, with only this worker's part of the optimizer's state."""
+    whole = cached(context.cache.get(key)) if context.dist.rank == 0 else None
+
+    def part_for(rank: int) -> TensorFile | None:
+        if whole is None:
+            return None
+        shard = whole.parts.get(f"optimizer{rank if task.optimization.is_sharded else 0}", {})
+        parts = {"weights": whole.parts["weights"], "best": whole.parts.get("best", {}), "optimizer": shard}
+        return TensorFile(parts, whole.notes)
+
+    return context.dist.hand_out(part_for)
 
 
 def batch_rows(count: int, most: int) -> tuple[torch.Tensor, ...]:

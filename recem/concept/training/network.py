@@ -1,6 +1,6 @@
 """A concept model with its backbone, and the weighted loss that trains them."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -75,5 +75,8 @@ class Objective(nn.Module):
 
     def _encode(self, part: Tensor, at_cut: bool) -> Tensor:
         assert self.backbone is not None
-        with SynchronisedNorm() if self.dist.size > 1 else nullcontext():
+        with ExitStack() as stack:
+            if self.dist.size > 1:
+                stack.enter_context(self.dist.own_random_numbers())
+                stack.enter_context(SynchronisedNorm())
             return self.cut.after(self.backbone, part) if self.cut and at_cut else self.backbone(part)

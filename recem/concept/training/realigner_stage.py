@@ -179,6 +179,7 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
         epochs=options.epochs,
         patience=options.patience,
         decay_patience=max(options.patience // 2, 1),
+        to_save_memory=f"Lower realigner.batch_size (now {options.batch_size}) or realigner.width.",
     )
 
 

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from recem.concept.data.backbones.loading import Backbone
-from recem.concept.data.images.features import Pictures, extract
-from recem.concept.data.images.preprocessing import self_contained
+from recem.concept.data.images.features import extract
+from recem.concept.data.images.preprocessing import Pictures, self_contained
 from recem.runtime.devices import CPU, checked_gpu, local_device
 from recem.search.protocols import Machines
 

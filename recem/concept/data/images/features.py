@@ -1,41 +1,57 @@
 """A frozen backbone's features: extracted once, in a stream, and cached."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from io import BytesIO
+from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from recem.cache.disk import Cache, OptionalCache
 from recem.cache.hashing import code_digest, digest
 from recem.concept.data.backbones.loading import Backbone
 from recem.concept.data.dataset import Split
-from recem.concept.data.images.preprocessing import Picture
+from recem.concept.data.images.pixels import map_ahead
+from recem.concept.data.images.preprocessing import Pictures
 from recem.files import checksums
-from recem.runtime.devices import CPU, exact_fp32, local_device
+from recem.runtime.devices import CPU, advice_on_memory, exact_fp32, local_device
 from recem.runtime.machine import usable_cpus
 
 # Only the files that features depend on, since extracting them again can take hours.
 _CODE = ("concept/data/backbones", "concept/data/images/features.py", "concept/data/images/preprocessing.py")
-_BATCH_PIXELS = 8 * 224**2
+_THREAD_PIXELS = 8 * 224**2
+_CPU_PIXELS = 32 * 224**2
+_GPU_BYTES_PER_PIXEL = 2**28 / 224**2
+"""Over ten times what a large backbone needs without gradients, so most of a GPU is left to other work."""
+_MOST_AT_ONCE = {"cpu": 256, "cuda": 1024}
 
-Pictures = Sequence[Picture] | np.ndarray
 Extractor = Callable[[Backbone, Pictures], Iterator[np.ndarray]]
+
+
+def images_at_once(device: torch.device, side: int) -> int:
+    """Return how many images a backbone takes at once on a device, when it needs no gradients.
+
+    It goes by a GPU's whole memory. What is free depends on other work, and a batch's size shows in the last bits.
+    """
+    pixels = torch.cuda.mem_get_info(device)[1] / _GPU_BYTES_PER_PIXEL if device.type == "cuda" else _CPU_PIXELS
+    return min(int(pixels / side**2) + 1, _MOST_AT_ONCE[device.type])
 
 
 def extract(
     backbone: Backbone, pictures: Pictures, workers: int | None = None, device: torch.device | None = None
 ) -> Iterator[np.ndarray]:
-    """Yield the features in order and in fp32, a batch at a time. Each core decodes and encodes batches of its own.
+    """Yield the features in order and in fp32, a batch at a time.
 
     By default it uses this machine's GPU, and gives the memory back at the end.
     """
     device = CPU if backbone.name == "pixels" else device or local_device()
+    advice = "Lower backbone.image_size, choose a smaller backbone.name, or end other work on that GPU."
     try:
-        with exact_fp32():
+        with exact_fp32(), advice_on_memory("extracting features", advice):
             yield from _batches(backbone, pictures, workers or usable_cpus(), device)
     finally:
         if device.type == "cuda":
@@ -43,18 +59,33 @@ def extract(
 
 
 def _batches(backbone: Backbone, pictures: Pictures, workers: int, device: torch.device) -> Iterator[np.ndarray]:
+    """Each core decodes a few images at a time. It encodes them too, unless a GPU takes them in larger batches."""
     network = backbone.build().to(device)
-    size = max(1, _BATCH_PIXELS * (8 if device.type == "cuda" else 1) // backbone.preprocessing.size**2)
+    side = backbone.preprocessing.size
+    at_once = images_at_once(device, side)
+    size = max(1, _THREAD_PIXELS // side**2)
+    if device.type == "cuda":
+        size = min(size, at_once)
+    starts = range(0, len(pictures), size)
+
+    def decode(start: int) -> Tensor:
+        crops = np.stack([backbone.preprocessing.crop(picture) for picture in pictures[start : start + size]])
+        return backbone.preprocessing.normalise(crops)
 
     @torch.inference_mode()
-    def encode(start: int) -> np.ndarray:
-        crops = np.stack([backbone.preprocessing.crop(picture) for picture in pictures[start : start + size]])
-        return network(backbone.preprocessing.normalise(crops).to(device)).cpu().numpy()
+    def encode(images: Tensor) -> np.ndarray:
+        return network(images).cpu().numpy()
 
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
     try:
-        yield from pool.map(encode, range(0, len(pictures), size))
+        if device.type == "cpu":
+            yield from pool.map(lambda start: encode(decode(start)), starts)
+            return
+        together = at_once // size
+        decoded = map_ahead(pool, decode, starts, together + workers)
+        while parts := [part.to(device) for part in islice(decoded, together)]:
+            yield encode(torch.cat(parts))
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)

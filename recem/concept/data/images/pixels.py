@@ -13,8 +13,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from recem.cache.hashing import code_digest, digest
-from recem.concept.data.images.features import Pictures
-from recem.concept.data.images.preprocessing import Picture, Preprocessing, open_image
+from recem.concept.data.images.preprocessing import Picture, Pictures, Preprocessing, open_image
 from recem.concept.data.images.row_files import RowFiles
 
 T = TypeVar("T")

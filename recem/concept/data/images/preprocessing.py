@@ -1,5 +1,6 @@
 """Opening images, and turning them into a backbone's input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from io import BytesIO
@@ -31,6 +32,7 @@ class Composite:
 
 
 Picture = Path | bytes | np.ndarray | Image.Image | Composite
+Pictures = Sequence[Picture] | np.ndarray
 
 
 def self_contained(source: Picture) -> Picture:

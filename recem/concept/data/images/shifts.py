@@ -7,8 +7,7 @@ import numpy as np
 
 from recem.cache.hashing import digest
 from recem.concept.data.dataset import Dataset, Split
-from recem.concept.data.images.features import Pictures
-from recem.concept.data.images.preprocessing import Composite
+from recem.concept.data.images.preprocessing import Composite, Pictures
 
 _PHOTO_SIDE = 192
 _PHOTO_STRIDE = 64

@@ -1,5 +1,8 @@
 """What must hold for GPUs, as far as it shows on a CPU."""
 
+import gc
+import sys
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -7,9 +10,12 @@ import torch
 import torch.distributed as dist
 from helpers import TINY, digits, make_trial
 
-from recem.concept.data.backbones.loading import Backbone
+from recem.concept.data.backbones.loading import Backbone, load_backbone
+from recem.concept.data.images.features import extract, images_at_once
+from recem.concept.training.configuration import engine_name, resolve
 from recem.concept.training.distributed import DistContext
-from recem.concept.training.engines import DeepSpeedEngine, Optimization
+from recem.concept.training.engines import DeepSpeedEngine, Optimization, TorchEngine
+from recem.errors import InputError
 from recem.runtime import devices
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
@@ -77,3 +83,85 @@ def test_deepspeed_does_not_time_its_steps():
         assert not engine.engine.tput_timer.config.enabled
     finally:
         engine.close()
+
+
+@pytest.mark.parametrize("zero", range(4))
+def test_deepspeed_uses_our_process_group_and_frees_its_copy_when_it_closes(zero):
+    options = Optimization("adam", 0.1, 0, zero=zero)
+    engine = DeepSpeedEngine(torch.nn.Linear(2, 2), options, DistContext(devices.CPU))
+    group, copy = engine.engine.data_parallel_group, weakref.ref(engine.module)
+    gc.disable()
+    try:
+        engine.close()
+        assert copy() is None
+    finally:
+        gc.enable()
+    assert group is dist.group.WORLD
+
+
+def test_without_deepspeed_only_a_trial_that_needs_it_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "deepspeed", None)
+    finetuned = {"backbone.finetune": True}
+    assert engine_name(resolve(finetuned), 1) == "torch"
+    for values, workers in [({"train.engine": "deepspeed"}, 1), (finetuned | {"train.zero": 2}, 1), (finetuned, 2)]:
+        with pytest.raises(InputError, match=r"needs DeepSpeed, which is not installed.*train\.engine=torch"):
+            engine_name(resolve(values), workers)
+
+
+@pytest.mark.parametrize(("gib", "side", "images"), [(8, 224, 33), (80, 224, 321), (80, 448, 81), (80, 16, 1024)])
+def test_a_gpus_batches_follow_its_whole_memory(gib, side, images, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, gib * 2**30))
+    assert images_at_once(torch.device("cuda"), side) == images
+
+
+def test_validation_uses_the_trainings_precision_and_scores_are_exact(monkeypatch):
+    seen = []
+    build = Backbone.build
+
+    def watched(backbone):
+        network = build(backbone)
+        network[0].register_forward_hook(lambda layer, _, output: seen.append((layer.training, output.dtype)))
+        return network
+
+    monkeypatch.setattr(Backbone, "build", watched)
+    values = {"backbone.finetune": True, "train.engine": "torch", "train.precision": "bf16", "train.epochs": 1}
+    steps = make_trial(values, digits(96)).steps()
+    next(steps)
+    assert seen[-1] == (False, torch.bfloat16)
+    seen.clear()
+    list(steps)
+    assert set(seen) == {(False, torch.float32)}
+
+
+def run_out_of_memory(*_):
+    raise torch.OutOfMemoryError(
+        "CUDA out of memory. Tried to allocate 2.50 GiB. GPU 0 has a total capacity of 7.79 GiB of which 1.20 GiB is "
+        "free. If reserved but unallocated memory is large try setting PYTORCH_CUDA_ALLOC_CONF."
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "module", "advice"),
+    [
+        ({}, "Objective", "joint stage. Lower train.batch_size (now 48)."),
+        ({"backbone.finetune": True}, "Objective", "joint stage. Raise train.accumulation (now 1)"),
+        ({}, "RealignmentLoss", "realigner stage. Lower realigner.batch_size"),
+    ],
+)
+def test_running_out_of_gpu_memory_names_the_setting_to_change(values, module, advice, monkeypatch):
+    step = TorchEngine.step
+
+    def too_large(engine, *batch):
+        return run_out_of_memory() if type(engine.module).__name__ == module else step(engine, *batch)
+
+    monkeypatch.setattr(TorchEngine, "step", too_large)
+    error = make_trial(values | {"train.engine": "torch"}, digits(96)).run().error
+    assert error.startswith(f"OutOfMemoryError: The GPU ran out of memory in the {advice}")
+    assert "2.50 GiB. GPU 0 has a total capacity of 7.79 GiB of which 1.20 GiB is free." in error
+
+
+def test_running_out_of_gpu_memory_for_features_names_the_setting_to_change(monkeypatch):
+    backbone = load_backbone(resolve({"backbone.name": "cnn"}).backbone)
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", run_out_of_memory)
+    with pytest.raises(torch.OutOfMemoryError, match=r"extracting features\. Lower backbone\.image_size"):
+        list(extract(backbone, digits(96).splits["val"].inputs))
