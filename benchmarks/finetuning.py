@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import plain
 import timm
 import torch
 from PIL import Image
@@ -102,20 +103,24 @@ def epochs_of(count, batch, options, scratch, **values):
 
 
 def last_block(options):
-    """The baseline's images are already decoded and on the device, and its head is one linear layer."""
+    """The baseline trains the same block, under one linear layer. Its images are decoded and on the device."""
     count, batch = (64, 64) if options.device.type == "cpu" else (1024, 128)
-    network = timm.create_model("resnet18", num_classes=CLASSES).to(options.device)
-    optimizer = torch.optim.AdamW(network.parameters(), 1e-5)
-    images = torch.randn(count, 3, SIDE, SIDE, device=options.device)
+    network = timm.create_model("resnet18", num_classes=CLASSES).to(options.device, memory_format=torch.channels_last)
+    trained = torch.nn.ModuleList([network.layer4, network.fc])
+    network.requires_grad_(False).eval()
+    optimizer = torch.optim.AdamW(trained.requires_grad_().parameters(), 1e-5, fused=True)
+    images = torch.randn(count, 3, SIDE, SIDE, device=options.device).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(CLASSES, (count,), device=options.device)
 
     def baseline():
-        network.train()
+        trained.train()
         for rows in torch.randperm(count).split(batch):
             optimizer.zero_grad()
-            F.cross_entropy(network(images[rows]), labels[rows]).backward()
+            with plain.autocast(images):
+                loss = F.cross_entropy(network(images[rows]), labels[rows])
+            loss.backward()
             optimizer.step()
-        with torch.no_grad():
+        with torch.no_grad(), plain.autocast(images):
             network.eval()(images[: count // 6])
 
     with empty_cache() as scratch:

@@ -1,10 +1,22 @@
-"""The baselines: the papers' methods as a competent user would write them, in fp32 with stock parts."""
+"""The baselines: the papers' methods as a competent user would write them, with stock parts.
+
+They get what recem gets from torch alone: fused optimizers, and bf16 where the processor is fast at it.
+"""
 
 import copy
 
 import torch
 from torch import nn
 from torch.nn import functional as F
+
+from recem.runtime.machine import cpu_precision
+
+CPU_HAS_BF16 = cpu_precision() == "bf16"
+
+
+def autocast(like):
+    enabled = torch.cuda.is_bf16_supported(including_emulation=False) if like.is_cuda else CPU_HAS_BF16
+    return torch.autocast(like.device.type, torch.bfloat16, enabled=enabled)
 
 
 class LibraryCem(nn.Module):
@@ -67,9 +79,10 @@ def mix(values, positive, negative):
     return values[..., None] * positive + (1 - values[..., None]) * negative
 
 
+@torch.autocast("cpu", enabled=False)
 def hsic(first, second):
     centring = torch.eye(len(first), device=first.device) - 1 / len(first)
-    squares = [torch.cdist(rows, rows).square() for rows in (first, second)]
+    squares = [torch.cdist(rows, rows).square() for rows in (first.float(), second.float())]
     k, other = (torch.exp(-distances / distances.detach().median()) @ centring for distances in squares)
     return (k * other.T).sum() / (len(first) - 1) ** 2
 
@@ -89,7 +102,8 @@ class Realigner(nn.Module):
 
     def forward(self, values, memory):
         if self.kind == "mlp":
-            return self.out(self.body(values)).sigmoid(), None
+            with autocast(values):
+                return self.out(self.body(values)).float().sigmoid(), None
         hidden, memory = self.body(values[None], memory)
         return self.out(hidden[0]).sigmoid(), memory
 
@@ -150,14 +164,16 @@ def train_base(config, data):
 
     def loss(rows, progress):
         beta = config["beta.max"] * min(progress / config["beta.warmup"], 1)
-        return model(features[rows], concepts[rows], labels[rows], data["weights"], config, beta)
+        with autocast(features):
+            return model(features[rows], concepts[rows], labels[rows], data["weights"], config, beta)
 
     def monitor():
         logits, positive, negative = model.encode(val_features)
         task = F.cross_entropy(model.head(mix(logits.sigmoid(), positive, negative).flatten(1)), val_labels)
         return task + F.binary_cross_entropy_with_logits(logits, val_concepts)
 
-    fit(model, loss, monitor, len(labels), 128, config["train.epochs"], torch.optim.AdamW(model.parameters(), 0.001))
+    optimizer = torch.optim.AdamW(model.parameters(), 0.001, fused=True)
+    fit(model, loss, monitor, len(labels), 128, config["train.epochs"], optimizer)
     with torch.no_grad():
         return model.head, model.encode(features)[0].sigmoid(), model.encode(val_features)
 
@@ -174,7 +190,7 @@ def trainable(config, data, base=None):
         len(concepts),
         64,
         config["realigner.epochs"],
-        torch.optim.Adam(realigner.parameters(), config["realigner.lr"]),
+        torch.optim.Adam(realigner.parameters(), config["realigner.lr"], fused=True),
     )
     curves = [curve(head, encoded, val_concepts, val_labels, data["membership"], r) for r in (None, realigner)]
     return {"score": float(curves[1][:, 0].mean())}

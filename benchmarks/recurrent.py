@@ -54,7 +54,7 @@ def loss_of(network, samples, rows=slice(None)):
 def baseline_curve(settings, train, val):
     """After each epoch, the seconds of training so far and the validation loss."""
     network = plain.Realigner(train.probabilities.shape[1], settings.flat()).to(train.features.device)
-    optimizer = torch.optim.Adam(network.parameters(), settings.realigner.lr)
+    optimizer = torch.optim.Adam(network.parameters(), settings.realigner.lr, fused=True)
 
     def epoch():
         for rows in torch.randperm(len(train.features)).split(settings.realigner.batch_size):

@@ -64,11 +64,13 @@ def training_step(kind, device):
 def cem_step(device):
     samples, ours = training_step("cem", device)
     theirs = plain.LibraryCem(512, 112, 200).to(device)
-    optimizer = torch.optim.SGD(theirs.parameters(), 1e-4, 0.9, weight_decay=4e-6)
+    optimizer = torch.optim.SGD(theirs.parameters(), 1e-4, 0.9, weight_decay=4e-6, fused=True)
 
     def baseline():
         optimizer.zero_grad()
-        theirs(samples.features, samples.truth.concepts, samples.truth.labels).backward()
+        with plain.autocast(samples.features):
+            loss = theirs(samples.features, samples.truth.concepts, samples.truth.labels)
+        loss.backward()
         optimizer.step()
 
     return race(ours, baseline, repeats=20)
@@ -101,7 +103,7 @@ def realigner_epoch(device, states=0):
     task = realigner_task("", build_realigner(112, settings).to(device), samples, samples, settings)
     engine = TorchEngine(task.module, task.optimization, DistContext(device))
     theirs = plain.Realigner(112, settings.flat()).to(device)
-    optimizer = torch.optim.Adam(theirs.parameters(), settings.realigner.lr)
+    optimizer = torch.optim.Adam(theirs.parameters(), settings.realigner.lr, fused=True)
 
     def baseline():
         for rows in torch.randperm(TRAIN).split(BATCH):
