@@ -94,7 +94,7 @@ def image_feed(options):
 def epochs_of(count, batch, options, scratch, **values):
     """Each ``next`` is an epoch of a RECEM trial, with the validation of a sixth as many images."""
     splits = {"train": made_up(noise(count), "train"), "val": made_up(noise(count // 6), "val")}
-    values |= {"backbone.finetune": True, "train.batch_size": batch, "train.engine": "torch"}
+    values |= {"backbone.finetune": True, "train.batch_size": batch}
     values |= {"train.precision": fast_precision(options.device.type == "cuda")}
     settings = resolve(values | {"train.epochs": 100, "train.patience": 100, "train.lr": 1e-5})
     inputs = prepare(Dataset(CONCEPTS, list(map(str, range(CLASSES))), splits), settings, download=False)
