@@ -36,6 +36,8 @@ class Coordinator:
     watcher: Watcher
     allow_change: bool = False
     """Whether the study goes on after a change to what the function reads."""
+    width: int | None = None
+    """How many trials at once the plan makes room for, if the executor's slots come and go. Results depend on it."""
 
     def __post_init__(self) -> None:
         self._choices = Choices(self.store, self.plan, self.sampler, self.watcher.notify)
@@ -62,7 +64,7 @@ class Coordinator:
 
     def ask(self) -> TrialSpec | None:
         """Return the next trial, or None if there is none or it depends on trials still running."""
-        self.plan.make_room_for(self.slots)
+        self.plan.make_room_for(self.width or self.slots)
         before = self.store.history
         if self._has_ended or not self.controller.adjust(self.slots):
             return None

@@ -47,7 +47,7 @@ class BudgetController:
 
     def adjust(self, slots: int) -> bool:
         """Update the counts before each trial is handed out. Return False if the running ones must end first."""
-        if self._is_look_due(slots):
+        if self._is_look_due(self.plan.most_slots):
             if self.plan.running:
                 return False
             self._look()

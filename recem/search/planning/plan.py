@@ -51,7 +51,7 @@ class Plan:
         """Whether the search may have changed since the finalists were chosen, as by a retried trial."""
         self._results: list[TrialRow] = []
         self._epochs: dict[str, int] = {}
-        self._most_slots = 1
+        self.most_slots = 1
         for row in rows:
             self.record(row)
         self._arms: list[tuple[Any, Point]] = list(study.compare.items()) if study.tune_each else [(None, {})]
@@ -107,7 +107,7 @@ class Plan:
         trials are known.
         """
         explore = self.manifest.explore_trials
-        first = max(explore + number - 2 * (self._most_slots - 1), (explore + 1) // 2)
+        first = max(explore + number - 2 * (self.most_slots - 1), (explore + 1) // 2)
         explored = [self._trial_id("explore", position) for position in range(first, explore)]
         return explored + [self._trial_id("optimize", index) for index in range(max(first - explore, 0), number)]
 
@@ -126,7 +126,7 @@ class Plan:
 
     def make_room_for(self, slots: int) -> None:
         """Note how many trials can run at once. The most so far count, so that losing a node changes no suggestion."""
-        self._most_slots = max(self._most_slots, slots)
+        self.most_slots = max(self.most_slots, slots)
 
     def next(self, chooser: Chooser) -> TrialSpec | None:
         """Return the next trial, or None if there is none or it depends on trials still running."""
