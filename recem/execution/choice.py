@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from recem.config.options import RunOptions
 from recem.execution.local import LocalExecutor
-from recem.execution.ray.cluster.connection import connected
+from recem.execution.placement import NO_GPUS
+from recem.execution.ray.cluster.connection import connected, environment
 from recem.execution.ray.cluster.discovery import find_cluster
 from recem.search.protocols import Executor, Watcher
 
@@ -13,7 +14,8 @@ from recem.search.protocols import Executor, Watcher
 @contextmanager
 def open_executor(options: RunOptions, study_name: str, watcher: Watcher) -> Iterator[Executor]:
     if options.in_process:
-        yield LocalExecutor(options, watcher)
+        with environment(NO_GPUS if options.gpus == 0 else {}):
+            yield LocalExecutor(options, watcher)
         return
     address = find_cluster(options.address, watcher.notify)
     with connected(address, study_name, options.dashboard_host) as dashboard:
@@ -21,4 +23,4 @@ def open_executor(options: RunOptions, study_name: str, watcher: Watcher) -> Ite
 
         if dashboard:
             watcher.notify(f"Ray dashboard: {dashboard} (its token: run `ray get-auth-token`)")
-        yield RayExecutor(options, watcher)
+        yield RayExecutor(options, watcher, is_own_cluster=address is None)

@@ -1,7 +1,7 @@
 """What each trial reserves, and whether a cluster can ever give it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from recem.config.options import RunOptions
 from recem.errors import InputError, counted
@@ -9,6 +9,8 @@ from recem.runtime.machine import usable_cpus, visible_gpus
 from recem.search.protocols import Slot
 
 Resources = dict[str, float]
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
+"""The environment of a trial that is granted no GPU. Ray leaves them all visible to it."""
 _SHARED_GPU = 0.25
 _MOST_LOADER_CPUS = 8
 
@@ -60,8 +62,20 @@ class Placement:
         """The device and threads of the first worker."""
         return Slot("cuda:0" if self.gpus else "cpu", self.cpus, size=self.workers)
 
+    @property
+    def shares_gpu(self) -> bool:
+        return 0 < self.gpus < 1
+
+    @property
+    def _workers_per_gpu(self) -> int:
+        return math.floor(1 / self.gpus + 1e-9)
+
+    def with_more_gpu(self) -> "Placement":
+        """Return the placement at which half as many trials share a GPU."""
+        return replace(self, gpus=1 / max(self._workers_per_gpu // 2, 1))
+
     def workers_on(self, node: Resources) -> int:
-        by_gpu = node.get("GPU", 0) * math.floor(1 / self.gpus + 1e-9) if self.gpus else math.inf
+        by_gpu = node.get("GPU", 0) * self._workers_per_gpu if self.gpus else math.inf
         return int(min(node.get("CPU", 0) // self.cpus, by_gpu))
 
     def slots(self, nodes: list[Resources]) -> int:

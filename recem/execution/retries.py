@@ -1,5 +1,6 @@
 """Decides whether a trial that went wrong is to blame, or its node, and where it runs next."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -8,8 +9,9 @@ from typing import Literal
 from recem.errors import StudyFailed, counted, duration
 from recem.records import Outcome
 
-FailureKind = Literal["error", "crash", "timeout", "disk", "cluster"]
+FailureKind = Literal["error", "crash", "timeout", "disk", "cluster", "shared GPU"]
 MOST_ATTEMPTS: dict[FailureKind, int] = {"error": 4, "crash": 4, "timeout": 2, "disk": 4, "cluster": 20}
+"""A shared GPU has no limit: each attempt gets more of it, until it is not shared."""
 STRIKES = 3
 """The count of strikes at which a node is given up.
 
@@ -56,7 +58,7 @@ class Retries:
         self._sound -= failure.nodes
         self._failures[trial_id].append(failure)
         same_kind = [earlier for earlier in self._failures[trial_id] if earlier.kind == failure.kind]
-        is_last = len(same_kind) >= MOST_ATTEMPTS[failure.kind]
+        is_last = len(same_kind) >= MOST_ATTEMPTS.get(failure.kind, math.inf)
         if failure.kind == "error":
             is_repeated = len(same_kind) > 1 and failure.on_sound_node
             is_last |= is_repeated or not self._has_room_without(_nodes_of(same_kind))

@@ -193,6 +193,41 @@ def test_a_retry_that_waits_for_a_node_that_dies_takes_the_one_that_is_left(clus
     assert rows(tmp_path / "out")[["status", "attempts"]].to_numpy().tolist() == [["complete", 2]] * 2
 
 
+# For a result that does not arrive, as for a worker that it has ended for want of memory, Ray raises an error that
+# Tune does not expect.
+A_RESULT_IS_LOST = """
+import sys
+from pathlib import Path
+import ray
+import recem
+from recem.execution.ray.driver import tuning
+
+class Unreadable:
+    def __reduce__(self):
+        return int, ("lost",)
+
+class Trial(tuning.RecemTrial):
+    def step(self):
+        result = super().step()
+        if Path("lost once").exists():
+            return result
+        Path("lost once").touch()
+        return result | {"more": Unreadable()}
+
+tuning.RecemTrial = Trial
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+study = recem.Study("one", train=lambda *_: {"accuracy": 1}, objective="accuracy", seeds=1, compare={"only": {}})
+"""
+
+
+def test_a_result_that_is_lost_costs_one_attempt_and_not_the_study(cluster, tmp_path):
+    (tmp_path / "one.py").write_text(A_RESULT_IS_LOST)
+    driver = start("run", "one.py", "--address", cluster.address, "--out", "out", cwd=tmp_path)
+    output = driver.communicate(timeout=400)[0]
+    assert driver.returncode == 0, output
+    assert rows(tmp_path / "out")[["status", "attempts"]].to_numpy().tolist() == [["complete", 2]]
+
+
 def test_features_are_extracted_across_the_nodes(cluster, tmp_path):
     values = {"backbone.name": "cnn", "data.samples": 2100, "train.epochs": 1, "realigner.kind": "none"}
     finish(study(cluster, tmp_path, *ONE_TRIAL, *sets(values), env=os.environ | {"RECEM_CACHE": str(tmp_path / "c")}))

@@ -5,8 +5,6 @@ import pytest
 import torch
 from helpers import TINY, finish, start
 
-from recem.runtime.devices import fast_precision
-
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")]
 ONE_TRIAL = "import recem\nstudy = recem.Study('one', seeds=1, compare={'only': {}})\n"
 # A node that joins after the checks meets only its workers' own.
@@ -56,9 +54,19 @@ tuning.RecemTrial = Trial
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
 study = recem.Study("late", train=train, objective="accuracy", seeds=4, compare=dict(only=dict()))
 """
-MAY_GROW = (
-    "import recem.execution.ray.cluster.nodes\nrecem.execution.ray.cluster.nodes.potential = lambda: [{'CPU': 3}]\n"
-)
+HUNGRY = """
+import os
+import ray
+import recem
+
+def train(config, trial):
+    share = ray.util.get_current_placement_group().bundle_specs[0].get("GPU", 0)
+    if share and share < {1000: 0.5, 1001: 2}.get(trial.seed, 0):
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    return {"accuracy": 1, "val.share": share, "val.sees_gpus": float(os.environ.get("CUDA_VISIBLE_DEVICES") != "")}
+
+study = recem.Study("hungry", train=train, objective="accuracy", seeds=3, compare={"only": {}})
+"""
 
 
 @pytest.fixture(scope="module")
@@ -127,17 +135,19 @@ def test_the_check_of_a_busy_node_says_why_it_waits(cluster, tmp_path):
     assert output.index("probably all busy. Waiting for a free one.") < output.index("torch cannot use")
 
 
-def test_with_no_worker_up_the_first_one_decides_the_precision(cluster, tmp_path):
-    fast = fast_precision(gpu=False) == "bf16"
-    # In the driver alone.
-    other = "fp32" if fast else "bf16"
-    another_cpu = f"from recem.runtime import machine\nmachine.cpu_precision = lambda: '{other}'\n"
-    flags = ["--cpus-per-worker", 3, "--set", "data.samples=96", "--set", "metrics.representation=never"]
-    driver = study(cluster, tmp_path, *flags, preamble=MAY_GROW + another_cpu, fixed=[])
-    assert next(line for line in driver.stdout if "is up yet. Waiting for one" in line)
-    node = cluster.add_node(num_cpus=3, wait=False)
-    try:
-        finish(driver)
-    finally:
-        cluster.remove_node(node)
-    assert pd.read_parquet(tmp_path / "out/trials")["train.precision"].tolist() == ["bf16" if fast else "fp32"]
+def hungry_trials(cluster, folder, gpus):
+    (folder / "hungry.py").write_text(HUNGRY)
+    flags = ["--address", cluster.address, "--out", folder / "out", "--gpus-per-worker", gpus]
+    finish(start("run", folder / "hungry.py", *flags))
+    return pd.read_parquet(folder / "out/trials").sort_values("seed")
+
+
+def test_a_trial_that_runs_out_of_memory_gets_more_of_its_gpu_until_it_has_all(cluster, tmp_path):
+    trials = hungry_trials(cluster, tmp_path, gpus=0.25)
+    assert trials[["status", "attempts"]].to_numpy().tolist() == [["complete", 2], ["failed", 3], ["complete", 1]]
+    assert trials["val.share"].dropna().tolist() == [0.5, 0.25]
+    assert "out of memory" in trials["error"].iloc[1]
+
+
+def test_a_trial_without_a_gpu_sees_none(cluster, tmp_path):
+    assert hungry_trials(cluster, tmp_path, gpus=0)["val.sees_gpus"].tolist() == [0] * 3

@@ -1,4 +1,4 @@
-"""Loaded by every Python process that the tests start. It changes two modules as they are imported."""
+"""Loaded by every Python process that the tests start. It changes a few modules as they are imported."""
 
 import os
 import sys
@@ -25,9 +25,18 @@ def draw_once(writing):
     writing.drawn = once
 
 
+def compute_on_the_cpu(devices):
+    """A GPU that a node only declares then passes its check, and its trials compute on the CPU."""
+    devices.checked_gpu = lambda index=0: devices.CPU
+    devices.fast_precision = lambda gpu: "bf16"
+    devices.torch.cuda.set_device = lambda device: None
+
+
 CHANGES = {"recem.report.render.writing": draw_once}
 if "TEST_HEAD" in os.environ:
     CHANGES["ray._common.network_utils"] = ask_the_head
+if "TEST_GPUS_ARE_CPUS" in os.environ:
+    CHANGES["recem.runtime.devices"] = compute_on_the_cpu
 
 
 class AfterImport:

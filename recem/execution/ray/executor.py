@@ -5,7 +5,7 @@ from contextlib import closing
 from recem.config.options import RunOptions
 from recem.errors import some
 from recem.execution.placement import Placement
-from recem.execution.ray.cluster import nodes
+from recem.execution.ray.cluster import autoscaler, nodes
 from recem.execution.ray.cluster.roster import Roster
 from recem.execution.ray.cluster.survey import survey
 from recem.execution.ray.driver.loggers import check_callbacks
@@ -17,19 +17,35 @@ from recem.search.protocols import Machines, Needs, Watcher, Workload
 
 
 class RayExecutor:
-    """Runs trials on a Ray cluster, which must stay connected for as long as this is used."""
+    """Runs trials on a Ray cluster, which must stay connected for as long as this is used.
 
-    def __init__(self, options: RunOptions, watcher: Watcher) -> None:
+    ``is_own_cluster`` says that the study has started it, on this machine.
+    """
+
+    def __init__(self, options: RunOptions, watcher: Watcher, is_own_cluster: bool) -> None:
         self.options = options
         self.watcher = watcher
+        self.autoscales = not is_own_cluster and autoscaler.is_present()
 
     def prepare(self, needs: Needs) -> Machines:
         check_callbacks(self.options.callbacks)
-        placement = Placement.that_fits(self.options, nodes.potential(), needs.whole_gpu)
-        self.roster = Roster(placement, needs, self.watcher.notify)
+        if self.autoscales:
+            self._grow_for_one_trial(needs)
+        placement = Placement.that_fits(self.options, nodes.resources(), needs.whole_gpu)
+        self.roster = Roster(placement, needs, self.watcher.notify, self.autoscales)
         precision = survey(self.roster, self.watcher.notify)
-        self.watcher.notify(f"Trials run {self.roster.slots()} at a time, each on {placement}.")
+        growth = " More run as the autoscaler adds nodes." if self.autoscales else ""
+        self.watcher.notify(f"Trials run {self.roster.slots()} at a time, each on {placement}.{growth}")
         return Machines(precision, bool(placement.gpus), RayPool(self.roster) if len(nodes.resources()) > 1 else None)
+
+    def _grow_for_one_trial(self, needs: Needs) -> None:
+        """Have the nodes for one trial started. By default it gets a GPU, also one that is not up yet."""
+        placement = Placement.choose(self.options, nodes.resources(), needs.whole_gpu)
+        if self.options.gpus is None and not placement.gpus:
+            autoscaler.grow_to_fit(Placement(workers=1, cpus=1, gpus=1), self.watcher.notify)
+            placement = Placement.choose(self.options, nodes.resources(), needs.whole_gpu)
+        if not placement.slots(nodes.resources()):
+            autoscaler.grow_to_fit(placement, self.watcher.notify)
 
     def run(self, coordinator: Coordinator, workload: Workload) -> None:
         with closing(Supervisor(coordinator, workload, self.roster, self.options, self.watcher)) as supervisor:

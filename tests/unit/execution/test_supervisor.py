@@ -7,6 +7,7 @@ import pytest
 
 from recem.config.options import RunOptions
 from recem.execution.placement import Placement
+from recem.execution.ray.cluster.causes import Process
 from recem.execution.ray.driver import supervisor as module
 from recem.execution.ray.messages import Finished, Interrupted, Lost, TurnedAway
 from recem.files.folder import Folder
@@ -18,10 +19,12 @@ from recem.store.rows import TrialId
 class Roster(module.Roster):
     """Two nodes that have passed their checks, with room for one trial each."""
 
-    def __init__(self):
-        self.placement = Placement(1, 1, 0)
+    def __init__(self, gpus):
+        self.placement = Placement(1, 1, gpus)
+        self.autoscales = False
+        self.drained = set()
         self.checks_gpus = False
-        self.alive = {"a": {"CPU": 1}, "b": {"CPU": 1}}
+        self.alive = {"a": {"CPU": 1, "GPU": 1}, "b": {"CPU": 1, "GPU": 1}}
         self.cpu_precisions = dict.fromkeys(self.alive, "fp32")
         self.excluded = {}
         self._checks = {}
@@ -36,11 +39,11 @@ class Roster(module.Roster):
 
 
 @pytest.fixture
-def study(tmp_path, monkeypatch):
+def study(tmp_path, monkeypatch, request):
     for name in ("Service", "SharedInputs", "Shipment", "RayMetrics"):
         monkeypatch.setattr(module, name, MagicMock())
     specs = [TrialSpec(TrialId.of_search("explore", n, 0), "c", "explore", Configuration({}, {}), n) for n in range(9)]
-    found = SimpleNamespace(stored=[], roster=Roster(), waiting=specs)
+    found = SimpleNamespace(stored=[], roster=Roster(getattr(request, "param", 0)), waiting=specs)
     coordinator = MagicMock(ask=lambda: specs.pop(0) if specs else None, tell=found.stored.append)
     coordinator.store = MagicMock(study=SimpleNamespace(name="study"), folder=Folder(tmp_path))
     found.supervisor = module.Supervisor(
@@ -112,6 +115,52 @@ def test_faults_of_the_cluster_never_become_a_failed_trial(study):
         study.attempt(Interrupted("Its worker was terminated"))
     study.attempt(complete("a"))
     assert stored(study) == [(0, "complete", 11)]
+
+
+def test_whatever_goes_wrong_on_a_drained_node_is_not_counted(study):
+    study.roster.drained.add("a")
+    for ending in [Interrupted("Its worker was terminated"), failed("a"), failed("a", fault="crash")] * 21:
+        assert study.attempt(ending, processes=[Process("a", None, None, 0)]).avoid == set()
+    study.attempt(complete("b"))
+    assert stored(study) == [(0, "complete", 1)]
+
+
+def out_of_memory(error="OutOfMemoryError: CUDA out of memory."):
+    return Finished(Outcome("failed", error), frozenset("a"))
+
+
+@pytest.mark.parametrize("study", [0.25], indirect=True)
+@pytest.mark.parametrize(
+    ("error", "gpus"),
+    [
+        ("RuntimeError: CUDA error: out of memory", 0.5),
+        ("RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", 0.5),
+        ("ResourceExhaustedError: OOM when allocating tensor", 0.5),
+        ("RuntimeError: CUDA error: device-side assert triggered", 0.25),
+    ],
+)
+def test_only_a_want_of_memory_brings_more_of_a_gpu(study, error, gpus):
+    study.attempt(out_of_memory(error))
+    assert [study.attempt(complete("b")).placement.gpus for _ in range(2)] == [gpus, 0.25]
+
+
+@pytest.mark.parametrize("study", [0.25], indirect=True)
+def test_all_trials_get_more_of_a_gpu_once_three_have_needed_it(study):
+    first_shares = []
+    for _ in range(4):
+        first_shares.append(study.attempt(out_of_memory()).placement.gpus)
+        study.attempt(complete("a"))
+    assert first_shares == [0.25, 0.25, 0.25, 0.5]
+    assert (study.roster.placement.gpus, study.roster.excluded) == (0.5, {})
+
+
+def test_a_replacement_changes_no_suggestion_and_real_growth_is_used(study):
+    widths = []
+    for nodes in ("ab", "abcd", "c", "cdefg"):
+        study.roster.alive = {node: {"CPU": 1} for node in nodes}
+        study.supervisor.capacity.update(attempts=0)
+        widths.append(study.supervisor.coordinator.width)
+    assert widths == [2, 2, 2, 5]
 
 
 def test_a_trial_that_hangs_twice_is_stored_as_failed(study):

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import ray
+from ray.core.generated.common_pb2 import NodeDeathInfo
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recem.errors import InputError
@@ -12,12 +13,22 @@ from recem.execution.placement import Resources
 Node = dict[str, Any]
 """A node as ``ray.nodes()`` lists it."""
 _ID_LABEL = "ray.io/node-id"
-_MOST_NODES = 1000
 START_SECONDS = 90
 
 
-def resources() -> list[Resources]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def resources(without: Collection[str] = ()) -> list[Resources]:
+    """Return the resources of each node that takes new work."""
+    left_out = {*without, *draining()}
+    return [node["Resources"] for node in ray.nodes() if node["Alive"] and node["NodeID"] not in left_out]
+
+
+def draining() -> set[str]:
+    """Return the ids of the nodes that have been told to leave, and are still up. Ray has no public call for that."""
+    return set(ray._private.state.state.get_draining_nodes())
+
+
+def was_drained(node: Node) -> bool:
+    return node["DeathReason"] in (NodeDeathInfo.AUTOSCALER_DRAIN_PREEMPTED, NodeDeathInfo.AUTOSCALER_DRAIN_IDLE)
 
 
 def why_idle() -> str:
@@ -28,19 +39,6 @@ def why_idle() -> str:
         f"{free.get('GPU', 0):g} GPUs free. If no other job holds the rest, Ray's workers may be failing to start: "
         "see raylet.err under Logs in the dashboard. Still waiting."
     )
-
-
-def potential() -> list[Resources]:
-    """Return the nodes there would be if the autoscaler added all it may, or the present ones if there is none."""
-    try:  # Ray has no public way to read the autoscaler's limits
-        config = ray._private.state.state.get_cluster_config()
-        groups = [(dict(group.resources), group.max_count) for group in config.node_group_configs] if config else []
-    except AttributeError:
-        groups = []
-    grown = []
-    for node, max_count in groups:
-        grown += [node] * (_MOST_NODES if max_count < 0 else min(max_count, _MOST_NODES))  # below 0 means no limit
-    return grown if len(grown) > len(resources()) else resources()
 
 
 def on(node: str, task: Any) -> Any:

@@ -9,7 +9,7 @@ import ray
 
 from recem.errors import InputError, Notify
 from recem.execution.placement import Placement, Resources
-from recem.execution.ray.cluster import nodes
+from recem.execution.ray.cluster import autoscaler, nodes
 from recem.execution.ray.cluster.causes import summary_of
 from recem.execution.ray.cluster.inspection import inspect, size_of
 from recem.search.protocols import Needs
@@ -17,6 +17,8 @@ from recem.search.protocols import Needs
 _CHECK_SECONDS = 600
 _MOST_CHECKS = 3
 """How often a node that fails to answer is checked. One that has just died is listed as alive for a while."""
+_MOST_UNFIT_NODES = 3
+"""How many nodes an autoscaler may start in vain, before the study takes all of its nodes to be unfit."""
 
 
 class _Check(NamedTuple):
@@ -31,8 +33,9 @@ class Roster:
     Nodes go by their ids, so one that is mended and joins again is a new one.
     """
 
-    def __init__(self, placement: Placement, needs: Needs, notify: Notify) -> None:
+    def __init__(self, placement: Placement, needs: Needs, notify: Notify, autoscales: bool) -> None:
         self.placement = placement
+        self.autoscales = autoscales
         self.checks_gpus = bool(placement.gpus) and needs.uses_torch
         self.alive: dict[str, Resources] = {}
         """The nodes that can take a worker."""
@@ -40,6 +43,8 @@ class Roster:
         """The fast CPU precision of each node that has passed its check."""
         self.excluded: dict[str, str] = {}
         """The nodes that must not be used, each with the reason."""
+        self.drained: set[str] = set()
+        """The nodes that were told to leave, as by a preemption. A trial that runs on one may still end there."""
         self._seen: dict[str, nodes.Node] = {}
         self._checks: dict[str, _Check] = {}
         self._files = ray.put({str(file): size_of(file) for file in needs.files})
@@ -53,7 +58,7 @@ class Roster:
 
     @property
     def approvals(self) -> dict[str, bool]:
-        return dict.fromkeys(self.cpu_precisions, True) | dict.fromkeys(self.excluded, False)
+        return dict.fromkeys(self.cpu_precisions, True) | dict.fromkeys([*self.excluded, *self.drained], False)
 
     @property
     def is_checking(self) -> bool:
@@ -80,7 +85,10 @@ class Roster:
 
     def refresh(self) -> None:
         """Begin to check the new nodes, and take the answers that have come. It does not wait."""
-        listed = [node for node in ray.nodes() if node["Alive"] and self.placement.workers_on(node["Resources"])]
+        draining = nodes.draining()
+        fitting = [node for node in ray.nodes() if self.placement.workers_on(node["Resources"])]
+        self.drained |= draining | {node["NodeID"] for node in fitting if nodes.was_drained(node)}
+        listed = [node for node in fitting if node["Alive"] and node["NodeID"] not in self.drained]
         self.alive = {node["NodeID"]: node["Resources"] for node in listed}
         for node in listed:
             if node["NodeID"] not in self._seen:
@@ -99,15 +107,27 @@ class Roster:
     def exclude(self, node: str, reason: str) -> None:
         if node not in self.excluded:
             self.excluded[node] = reason
-            if not self._is_hopeless():
+            if self._may_get_other_nodes() or not self._is_hopeless():
                 self._notify(f"Warning: node {self.name(node)} is not used. {reason}")
 
     def refuse_if_hopeless(self, addition: str = "") -> None:
-        if self._is_hopeless():
-            node, reason = list(self.excluded.items())[-1]
-            raise InputError(
-                f"No trial can run on node {self.name(node)}, and too few others are left. {reason}{addition}"
-            )
+        if not self._is_hopeless():
+            return
+        if self._may_get_other_nodes() and autoscaler.grow_to_fit(self.placement, self._notify, avoid=self.excluded):
+            self.refresh()
+            return
+        node, reason = list(self.excluded.items())[-1]
+        raise InputError(f"No trial can run on node {self.name(node)}, and too few others are left. {reason}{addition}")
+
+    def wait_for_a_node(self) -> None:
+        """Wait for a node that can take a worker. A task with a worker's needs makes an autoscaler start one."""
+        self._notify(f"No node that can take {self.placement} is up. Waiting for one.")
+        options = {"label_selector": nodes.none_of(self.excluded)} if self.excluded else {}
+        task = ray.remote(num_cpus=self.placement.cpus, num_gpus=self.placement.gpus, **options)(lambda: None)
+        ray.wait([task.remote()])
+
+    def _may_get_other_nodes(self) -> bool:
+        return self.autoscales and len(self.excluded) < _MOST_UNFIT_NODES
 
     def _is_hopeless(self) -> bool:
         """Return whether exclusions leave no room for a trial. Sound nodes that have died count, as they may return."""

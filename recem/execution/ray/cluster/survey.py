@@ -22,7 +22,7 @@ def survey(roster: Roster, notify: Notify) -> str:
     """
     precisions: set[str] = set()
     while not precisions:
-        _check_installations(roster, notify)
+        wait_until_usable(roster)
         if roster.checks_gpus:
             precisions = _check_gpus(roster, notify)
         else:
@@ -31,24 +31,16 @@ def survey(roster: Roster, notify: Notify) -> str:
     return "bf16" if precisions == {"bf16"} else "fp32"
 
 
-def _check_installations(roster: Roster, notify: Notify) -> None:
+def wait_until_usable(roster: Roster) -> None:
     """Wait until a node has passed its check. Those that are slow to answer get no trial until they have."""
     deadline = time.monotonic() + BUSY_SECONDS
     roster.refresh()
     while not roster.usable or (roster.is_checking and time.monotonic() < deadline):
-        if not roster.is_checking:
-            roster.refuse_if_hopeless()
-            _wait_for_a_node(roster, notify)
+        roster.refuse_if_hopeless()
+        if not (roster.usable or roster.is_checking):
+            roster.wait_for_a_node()
         time.sleep(_PAUSE_SECONDS)
         roster.refresh()
-
-
-def _wait_for_a_node(roster: Roster, notify: Notify) -> None:
-    """Wait for a node that can take a worker. A task with a worker's needs makes the autoscaler start one."""
-    placement = roster.placement
-    notify(f"No node that can take {placement} is up yet. Waiting for one, to check it and choose the precision.")
-    options = {"label_selector": nodes.none_of(roster.excluded)} if roster.excluded else {}
-    ray.wait([ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, **options)(lambda: None).remote()])
 
 
 def _check_gpus(roster: Roster, notify: Notify) -> set[str]:

@@ -10,6 +10,7 @@ import ray
 from recem.execution.placement import Placement
 from recem.execution.ray.cluster import nodes
 from recem.execution.ray.cluster.roster import Roster
+from recem.execution.ray.cluster.survey import wait_until_usable
 
 _POLL_SECONDS = 5
 _SHARE_OF_A_GPU = 0.25
@@ -48,13 +49,15 @@ class _Chunk:
     def result(self) -> Any:
         while not ray.wait([self._answer], timeout=_POLL_SECONDS)[0]:
             self._roster.refresh()
-            if self._roster.usable and self._roster.alive.keys().isdisjoint(self._nodes):
+            if self._roster.alive.keys().isdisjoint(self._nodes):
                 ray.cancel(self._answer)
                 self._send()
         return nodes.result(self._answer)
 
     def _send(self) -> None:
-        self._nodes = self._roster.usable or list(self._roster.cpu_precisions.keys() - self._roster.excluded.keys())
+        if not self._roster.usable:
+            wait_until_usable(self._roster)
+        self._nodes = self._roster.usable
         self._answer = self._task.options(label_selector=nodes.any_of(self._nodes)).remote(*self._arguments)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import ray
 
 from recem.config.options import RunOptions
+from recem.execution.gpu_shares import GpuShares, lacked_its_share
 from recem.execution.holds import User
 from recem.execution.monitoring.activity import Activity
 from recem.execution.monitoring.curves import CurveListener, Listeners, TensorBoardFiles
@@ -20,6 +21,7 @@ from recem.execution.ray.cluster.causes import is_node_death, summary_of
 from recem.execution.ray.cluster.roster import Roster
 from recem.execution.ray.cluster.services import Service
 from recem.execution.ray.driver.attempts import Attempt, FailureDiagnosis
+from recem.execution.ray.driver.capacity import Capacity
 from recem.execution.ray.driver.loggers import RayMetrics, TuneLogger
 from recem.execution.ray.driver.monitor import MonitorActor
 from recem.execution.ray.driver.shared_inputs import SharedInputs
@@ -43,6 +45,7 @@ class Supervisor:
         self.coordinator = coordinator
         self.attempts: dict[str, Attempt] = {}
         """The attempts that have been handed out and have not ended, by id."""
+        self.capacity = Capacity(roster, coordinator)
         self._workload = workload
         self._roster = roster
         self._watcher = watcher
@@ -50,6 +53,7 @@ class Supervisor:
         self._retry_queue: deque[TrialSpec] = deque()
         self._diagnoses: list[FailureDiagnosis] = []
         self._retries = Retries(lambda avoided: roster.slots(without=avoided) > 0)
+        self._shares = GpuShares(roster.placement)
         self._activity = Activity(options.timeout, watcher.notify)
         self._metrics = RayMetrics(store.study.name)
         self._last_poll = -math.inf
@@ -94,8 +98,9 @@ class Supervisor:
         if key not in self._shared:
             self._shared.share(key, self._workload.inputs(spec))
         avoid = self._retries.nodes_to_avoid(spec.trial_id, self._roster.alive) | self._roster.excluded.keys()
+        placement = self._shares.of(spec.trial_id)
         assignment = Assignment(
-            uuid.uuid4().hex, spec, self._roster.placement, self._name, key, frozenset(avoid), self._roster.checks_gpus
+            uuid.uuid4().hex, spec, placement, self._name, key, frozenset(avoid), self._roster.checks_gpus
         )
         self.attempts[assignment.attempt] = Attempt(assignment)
         return assignment
@@ -122,6 +127,8 @@ class Supervisor:
         self._shared.abandon(self._user(attempt.assignment.spec))
         if isinstance(ending, Finished) and (ending.outcome.misused or ending.outcome.refusal):
             self._store(attempt.assignment.spec, ending.outcome, attempts=1)
+        elif isinstance(ending, Finished) and lacked_its_share(attempt.assignment.placement, ending.outcome.error):
+            self._give_more_gpu(attempt, ending.outcome)
         elif isinstance(ending, Finished):
             self._on_failure(attempt, AttemptFailure(ending.outcome.fault or "error", ending.outcome, ending.nodes))
         elif isinstance(ending, TurnedAway):
@@ -136,13 +143,14 @@ class Supervisor:
     def is_stuck(self) -> bool:
         """Return whether nothing runs, and an attempt that has been handed out waits for what it may never get.
 
-        It may avoid every node that is left. Or Tune may keep an idle worker on the only node that it could use.
+        It may avoid every node that is left. Tune may keep an idle worker on the only node that it could use. Or it was
+        placed on a node that was drained before its worker could start.
         """
         if self._activity.running or not self._roster.slots():
             self._idle_since = time.monotonic()
             return False
         avoided = [attempt.assignment.avoid for attempt in self.attempts.values()]
-        if any(avoided) and time.monotonic() - self._idle_since > _STUCK_SECONDS:
+        if time.monotonic() - self._idle_since > _STUCK_SECONDS and (any(avoided) or self._roster.drained):
             return True
         return any(not self._roster.slots(without=avoid) for avoid in avoided)
 
@@ -174,8 +182,8 @@ class Supervisor:
         roster = self._roster
         roster.refresh()
         roster.refuse_if_hopeless("\nFinished trials are stored, and the same command resumes.")
-        self.coordinator.slots = max(roster.slots(), 1)
-        if not roster.slots():
+        self.capacity.update(len(self.attempts))
+        if not self.capacity.slots:
             usable = [roster.alive[node] for node in roster.usable]
             self._notify_once(f"Waiting for nodes. {roster.placement.shortfall(usable)}")
         elif self._last_poll > self._idle_warning_due:
@@ -204,9 +212,23 @@ class Supervisor:
 
     def _on_success(self, attempt: Attempt, ending: Finished) -> None:
         attempts = self._retries.attempts(attempt.trial_id) + 1
+        self._shares.succeeded(attempt.assignment.placement)
         for node, reason in self._retries.succeeded(attempt.trial_id, ending.nodes).items():
             self._roster.exclude(node, reason)
         self._store(attempt.assignment.spec, ending.outcome, attempts)
+
+    def _give_more_gpu(self, attempt: Attempt, outcome: Outcome) -> None:
+        had = attempt.assignment.placement
+        self._shares.ran_out(attempt.trial_id, had)
+        self._retries.failed(attempt.trial_id, AttemptFailure("shared GPU", outcome))
+        self._retry_queue.append(attempt.assignment.spec)
+        now = self._shares.of(attempt.trial_id).gpus
+        self._watcher.notify(
+            f"Trial {attempt.trial_id} ran out of memory on {had.gpus:g} GPU, and runs again on {now:g}."
+        )
+        if self._shares.usual != self._roster.placement:
+            self._roster.placement = self._shares.usual
+            self._watcher.notify(f"Since that keeps happening, each trial now runs on {self._shares.usual}.")
 
     def _on_loss(self, attempt: Attempt, lost: Lost) -> None:
         roster = self._roster
@@ -226,6 +248,13 @@ class Supervisor:
 
     def _on_failure(self, attempt: Attempt, failure: AttemptFailure) -> None:
         spec = attempt.assignment.spec
+        self._roster.refresh()
+        if drained := self._roster.drained.intersection(attempt.nodes):  # whatever went wrong, it is not counted
+            self._watcher.notify(
+                f"Trial {spec.trial_id} runs again. Node {self._roster.name(min(drained))} was drained"
+            )
+            self._retry_queue.append(spec)
+            return
         if failure.nodes & self._roster.excluded.keys():
             failure = AttemptFailure("cluster", failure.outcome)
         attempts = self._retries.attempts(spec.trial_id) + 1

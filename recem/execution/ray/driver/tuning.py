@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -29,6 +30,7 @@ _TUNE_ENVIRONMENT = {
     "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
     "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",  # or Tune restarts a preempted trial itself, and tells nobody
 }
 
 
@@ -41,11 +43,8 @@ def run_on_tune(supervisor: Supervisor) -> None:
     supervisor.poll()
     while not supervisor.is_done:
         if first := supervisor.assign():
-            slots = supervisor.coordinator.slots
-            pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}
-            with environment(_TUNE_ENVIRONMENT | pending), silenced("ray.tune"), _orderly_interrupt() as interrupted:
-                searcher = _Searcher(supervisor, first, most_attempts=max(_LEAST_WAVE, _WAVE_PER_SLOT * slots))
-                _run_wave(searcher, _SupervisorCallback(supervisor, interrupted))
+            with environment(_TUNE_ENVIRONMENT), silenced("ray.tune"), _orderly_interrupt() as interrupted:
+                _run_wave(supervisor, first, interrupted)
             supervisor.requeue_waiting()
         else:
             time.sleep(_PAUSE_SECONDS)
@@ -77,14 +76,14 @@ def _orderly_interrupt() -> Iterator[threading.Event]:
             raise KeyboardInterrupt from None
 
 
-def _run_wave(searcher: "_Searcher", callback: "_SupervisorCallback") -> None:
+def _run_wave(supervisor: Supervisor, first: Assignment, interrupted: threading.Event) -> None:
     with tempfile.TemporaryDirectory(prefix="recem-") as scratch, suppress(_Stuck):
         tune.run(
             RecemTrial,
             name="recem",
-            search_alg=searcher,
-            scheduler=_Scheduler(searcher.supervisor),
-            callbacks=[callback],
+            search_alg=_Searcher(supervisor, first),
+            scheduler=_Scheduler(supervisor),
+            callbacks=[_SupervisorCallback(supervisor, interrupted)],
             num_samples=-1,
             reuse_actors=True,
             max_failures=0,
@@ -96,21 +95,21 @@ def _run_wave(searcher: "_Searcher", callback: "_SupervisorCallback") -> None:
 
 
 class _Searcher(Searcher):
-    def __init__(self, supervisor: Supervisor, first: Assignment, most_attempts: int) -> None:
+    def __init__(self, supervisor: Supervisor, first: Assignment) -> None:
         super().__init__()
         self.supervisor = supervisor
         self.first: Assignment | None = first
-        self.attempts_left = most_attempts
+        self.attempts_given = 0
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         """Give Tune the next attempt. The wave stays open while any attempt runs, since that may have to run again."""
-        if not self.attempts_left:
+        if self.attempts_given >= max(_LEAST_WAVE, _WAVE_PER_SLOT * self.supervisor.capacity.slots):
             return Searcher.FINISHED
         assignment = self.first or self.supervisor.assign()
         self.first = None
         if assignment is None:
             return None if self.supervisor.attempts else Searcher.FINISHED
-        self.attempts_left -= 1
+        self.attempts_given += 1
         return {"assignment": assignment}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -165,14 +164,33 @@ class _Scheduler(FIFOScheduler):
         super().__init__()
         self.supervisor = supervisor
 
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        _take_other_errors_for_deaths(tune_controller._actor_manager)
+
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         """Give a free worker to the oldest waiting trial, since later suggestions depend on its result.
 
         While other workers are still starting, the newest gets it, as the least likely to be waiting for one of those.
         Tune would kill that worker, and with trials shorter than a worker's start, some would never get to work.
         """
+        capacity = self.supervisor.capacity
+        tune_controller.update_max_pending_trials(capacity.most_waiting)  # only a scheduler is handed the controller
         live = tune_controller.get_live_trials()
         pending = {_attempt_id(trial): trial for trial in live if trial.status == trial.PENDING}
         waiting = [pending[attempt] for attempt in self.supervisor.attempts if attempt in pending]
-        are_workers_starting = len(live) - len(pending) < self.supervisor.coordinator.slots - 1
+        are_workers_starting = len(live) - len(pending) < capacity.slots - 1
         return next(reversed(waiting) if are_workers_starting else iter(waiting), None)
+
+
+def _take_other_errors_for_deaths(actor_manager: Any) -> None:
+    """Have Tune fail one trial, and not stop altogether, at an error that is neither an actor's nor a task's.
+
+    Ray raises such errors for a worker that it has ended for want of memory, and for a result lost with its node.
+    """
+
+    def on_failure(tracked_actor_task: Any, exception: Exception) -> None:
+        if not isinstance(exception, RayActorError | RayTaskError):
+            exception = RayActorError(error_msg=str(exception))
+        type(actor_manager)._actor_task_failed(actor_manager, tracked_actor_task, exception)
+
+    actor_manager._actor_task_failed = on_failure

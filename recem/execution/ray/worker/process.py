@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import ray
 
 from recem.errors import ClusterFault, UnusableGpu
+from recem.execution.gpu_shares import lacked_its_share
 from recem.execution.holds import User
+from recem.execution.placement import NO_GPUS
 from recem.execution.ray.cluster.causes import Process, summary_of
 from recem.execution.ray.cluster.services import ServiceClient
 from recem.execution.ray.driver.monitor import Reporter
@@ -39,6 +41,9 @@ class TrialWorker:
 
     def __init__(self, first: Assignment, rank: int = 0) -> None:
         self.slot = replace(first.placement.slot, rank=rank)
+        self._placement = first.placement
+        if not first.placement.gpus:
+            os.environ.update(NO_GPUS)
         self._node = ray.get_runtime_context().get_node_id()
         self._cache = ServiceClient(f"{first.study}-cache")
         self._monitor = ServiceClient(f"{first.study}-monitor")
@@ -55,7 +60,7 @@ class TrialWorker:
     def grant(self) -> Grant:
         return Grant(self._node, ray.get_runtime_context().get_accelerator_ids().get("GPU", []))
 
-    def attach(self, grants: list[Grant]) -> TurnedAway | Interrupted | None:
+    def attach(self, grants: list[Grant]) -> Ending | None:
         """Take this worker's device, and load the user's code. ``grants`` are those of all the trial's workers."""
         try:
             if self._checks_gpu:
@@ -63,6 +68,8 @@ class TrialWorker:
             self._shipment: Shipment = self._fetch("shipment")
             self._routes: Routes = self._fetch("routes")
         except UnusableGpu as error:
+            if lacked_its_share(self._placement, str(error)):
+                return Finished(Outcome("failed", str(error).partition("\n")[0]), frozenset([self._node]))
             return TurnedAway(self._node, f"Ray grants a GPU there, but {error}")
         except ClusterFault as fault:
             return Interrupted(str(fault))

@@ -48,9 +48,9 @@ class RecemTrial(tune.Trainable):
     def step(self) -> dict[str, Any]:
         """Run one attempt, and decide whether this worker needs replacing.
 
-        It does once it was told to end, or its memory keeps growing, or it had an error on a GPU, which can leave CUDA
-        unusable for good. Tune is then made to ask for another step, which raises: only then does it replace the
-        worker.
+        It does after an attempt without an outcome, so that its nodes may leave. It also does once its memory keeps
+        growing, or it had an error on a GPU, which can leave CUDA unusable for good. Tune is then made to ask for
+        another step, which raises: only then does it replace the worker.
         """
         if self.needs_replacing:
             raise RuntimeError("This worker asks to be replaced.")
@@ -62,9 +62,9 @@ class RecemTrial(tune.Trainable):
                 if not was_interrupted():
                     raise
             if was_interrupted():
-                self.needs_replacing = True
                 ending = Interrupted("Its worker was terminated")
         has_failed = isinstance(ending, Finished) and ending.outcome.status == "failed"
+        self.needs_replacing = not isinstance(ending, Finished)
         self.needs_replacing |= has_failed and bool(assignment.placement.gpus)
         self.needs_replacing |= self.memory.is_leaking(private_bytes())
         return {"done": not self.needs_replacing, "ending": ending}
