@@ -107,7 +107,11 @@ def _place_trials(options: RunOptions, needs: Needs, notify: Notify) -> tuple[Pl
     """Return a trial's placement, how many trials run at once, and the number of nodes."""
     if options.in_process:
         return local_placement(options, needs), 1, 1
-    nodes = _available_nodes(options, needs, notify)
+    nodes, autoscales = _available_nodes(options, needs, notify)
+    if autoscales:
+        notify("This cluster may autoscale, and a dry run starts no node. It goes by the nodes that are up now.")
+        placement = Placement.choose(options, nodes, needs.whole_gpu)
+        return placement, max(placement.slots(nodes), 1), len(nodes)
     placement = Placement.that_fits(options, nodes, needs.whole_gpu)
     return placement, placement.slots(nodes), len(nodes)
 
@@ -124,11 +128,12 @@ def _wall_seconds(trial_seconds: float, left: dict[str, int], at_once: int, in_p
     return rounds * seconds_per_trial + _SUGGESTION_SECONDS * left["optimize"]
 
 
-def _available_nodes(options: RunOptions, needs: Needs, notify: Notify) -> list[Resources]:
+def _available_nodes(options: RunOptions, needs: Needs, notify: Notify) -> tuple[list[Resources], bool]:
+    """Return the nodes that are up, and whether an autoscaler may add others."""
     address = find_cluster(options.address, notify)
     if address is None:
-        return this_machine(needs.uses_torch)
+        return this_machine(needs.uses_torch), False
     with connected(address, "dry run", options.dashboard_host):
-        from recem.execution.ray.cluster import nodes
+        from recem.execution.ray.cluster import autoscaler, nodes
 
-        return nodes.potential()
+        return nodes.resources(), autoscaler.is_present()
