@@ -14,6 +14,7 @@ set -euo pipefail
 readonly START_SECONDS=600
 readonly OBJECT_STORE_PERCENT=30 # Ray's own share
 readonly LARGE_STORE_BYTES=$((10 ** 10))
+readonly LONGEST_TEMPORARY_PATH=22 # the paths of Ray's sockets must fit in 107 bytes
 
 export RAY_USAGE_STATS_ENABLED=0
 export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 # or Ray holds the machines for 30 s after the job has ended
@@ -23,7 +24,21 @@ export RAY_AUTH_TOKEN
 
 mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 head=${hosts[0]}
-port=$((20000 + SLURM_JOB_ID % 10000))
+
+# Other jobs may share these machines. So this one has a folder that only its user can enter, in place of /tmp/ray.
+temporary=${RAY_TMPDIR:-${TMPDIR:-/tmp}}
+((${#temporary} <= LONGEST_TEMPORARY_PATH)) || temporary=/tmp
+RAY_TMPDIR=$(mktemp --dry-run "$temporary/ray-XXXXXX")
+export RAY_TMPDIR
+# Nor does it use any of Ray's fixed ports. Three need a number, and get a free one that the system never hands out.
+free_ports=$(python -c '
+import psutil, random
+taken = {connection.laddr.port for connection in psutil.net_connections() if connection.laddr}
+print(*random.sample(sorted(set(range(20000, 32000)) - taken), 3))')
+read -r port dashboard_port client_port <<<"$free_ports"
+any_ports=(--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0)
+export AUTOSCALER_METRIC_PORT=0 DASHBOARD_METRIC_PORT=0
+
 address="$head:$port"
 cpus=${SLURM_CPUS_PER_TASK:-$SLURM_CPUS_ON_NODE}
 gpus=${SLURM_GPUS_ON_NODE:-0}
@@ -54,8 +69,10 @@ run_node() {
   local host=$1 status=0
   shift
   # srun does not take --cpus-per-task from the job, and where Slurm binds tasks the node would get one core.
+  # shellcheck disable=SC2016 # the node's shell expands it
   srun --overlap --export=ALL --nodes=1 --ntasks=1 --nodelist="$host" --cpus-per-task="$cpus" \
-    ray start --block "${resources[@]}" "$@" || status=$?
+    bash -c 'mkdir -m 700 "$RAY_TMPDIR" && exec ray start "$@"' ray --block "${resources[@]}" "${any_ports[@]}" "$@" ||
+    status=$?
   alive $$ || return 0
   echo "Ray on $host has ended with status $status. Its own message, if it left one, is above." >&2
   if [ "$host" = "$head" ]; then
@@ -103,7 +120,7 @@ wait_for_nodes() {
   done
 }
 
-start_node "$head" --head --port="$port"
+start_node "$head" --head --port="$port" --dashboard-port="$dashboard_port" --ray-client-server-port="$client_port"
 wait_for_nodes
 if ((${#hosts[@]} > 1)); then
   for host in "${hosts[@]:1}"; do

@@ -4,6 +4,7 @@ Each node has its own address, name, processes, home and Ray folder, and sees th
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,8 @@ NAMESPACES = ["--net", "--mount", "--uts", "--pid"]
 UNSHARE = ["unshare", *NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
 PRIVATE = "/mnt"
 """Each node mounts a folder of its own here. The path is short, since those of Ray's sockets must fit in 107 bytes."""
-TOOLS = ("slurmctld", "slurmd", "sbatch", "unshare", "nsenter", "ip")
+USERS = {"ada": 2001, "ben": 2002}
+TOOLS = ("slurmctld", "slurmd", "sbatch", "unshare", "nsenter", "setpriv", "ip")
 
 CONFIGURATION = """
 ClusterName=test
@@ -56,10 +58,29 @@ hostname "$1"
 ip link set lo up
 mount --bind "$2/hosts" /etc/hosts
 mount --bind "$2/nsswitch.conf" /etc/nsswitch.conf
+mount --bind "$2/passwd" /etc/passwd
 mount --bind "$2" {PRIVATE}
+{{}}
 echo up
 read -r _
 """
+
+
+def opened_to_all(places):
+    """Shell lines after which a node's users reach these places, although they lie within root's own folders.
+
+    The node sees an empty folder in place of each of those, into which the places are mounted.
+    """
+    closed = {place: [folder for folder in place.parents if not folder.stat().st_mode & 1] for place in places}
+    hidden = sorted(place for place in places if closed[place])
+    kept = [f"{PRIVATE}/kept{number}" for number in range(len(hidden))]
+    commands = []
+    for place, aside in zip(hidden, kept, strict=True):
+        commands += [["mkdir", aside], ["mount", "--bind", place, aside]]
+    commands += [["mount", "-t", "tmpfs", "none", folder] for folder in {closed[place][-1] for place in hidden}]
+    for place, aside in zip(hidden, kept, strict=True):
+        commands += [["mkdir", "-p", place], ["mount", "--bind", aside, place]]
+    return "\n".join(shlex.join(map(str, command)) for command in commands)
 
 
 def why_no_slurm():
@@ -77,6 +98,8 @@ def why_no_slurm():
 class Slurm:
     def __init__(self, folder):
         self.folder = folder
+        """The only one of pytest's folders that the nodes see."""
+        folder.chmod(0o755)
         self.environment = {
             "PATH": PATH,
             "HOME": PRIVATE,
@@ -116,11 +139,15 @@ class Slurm:
     def _boot(self, node):
         disk = self.folder / node
         (disk / "spool").mkdir(parents=True)
+        disk.chmod(0o1777)
+        users = [f"{name}:x:{number}:{number}::/:/bin/sh\n" for name, number in USERS.items()]
+        (disk / "passwd").write_text(Path("/etc/passwd").read_text() + "".join(users))
         (disk / "ray_bootstrap_config.yaml").write_text("{}")  # Ray then skips its cloud metadata probes
         (disk / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
         names = ADDRESSES | {"localhost": "127.0.0.1", node: "127.0.1.1"}  # as Debian and Ubuntu name a host
         (disk / "hosts").write_text("".join(f"{address} {name}\n" for name, address in names.items()))
-        command = [*UNSHARE, "bash", "-ec", BOOT, "boot", node, disk]
+        places = {self.folder, ROOT.resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()}
+        command = [*UNSHARE, "bash", "-ec", BOOT.format(opened_to_all(places)), "boot", node, disk]
         holder = subprocess.Popen(command, env={"PATH": PATH}, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self._holders[node] = holder
         assert holder.stdout.readline() == "up\n"
@@ -153,9 +180,10 @@ class Slurm:
 
 
 class Job:
-    def __init__(self, slurm, folder, *arguments, **variables):
+    def __init__(self, slurm, folder, *arguments, user=None, **variables):
         self._slurm = slurm
-        self._id = slurm.run("sbatch", "--parsable", f"--chdir={folder}", *arguments, **variables)
+        become = ["setpriv", f"--reuid={USERS[user]}", f"--regid={USERS[user]}", "--clear-groups"] if user else []
+        self._id = slurm.run(*become, "sbatch", "--parsable", f"--chdir={folder}", *arguments, **variables)
         self._log = folder / f"slurm-{self._id}.out"
 
     @property

@@ -4,13 +4,15 @@ import gzip
 import json
 import re
 import shutil
+import tempfile
+from pathlib import Path
 
 import jsonschema
 import pandas as pd
 import pytest
 import yaml
 from helpers import ROOT
-from slurm import CPUS, PATH, Job, Slurm, why_no_slurm
+from slurm import CPUS, PATH, USERS, Job, Slurm, why_no_slurm
 
 pytestmark = pytest.mark.xdist_group("launchers")
 CLUSTER = ROOT / "cluster"
@@ -63,6 +65,12 @@ def slurm(running_slurm):
     running_slurm.wait_until_idle()
 
 
+@pytest.fixture
+def tmp_path(running_slurm):
+    """A folder that the nodes see."""
+    return Path(tempfile.mkdtemp(dir=running_slurm.folder))
+
+
 def submit(slurm, folder, memory="--mem=2000M", study=STUDY, **variables):
     (folder / "study.py").write_text(study)
     script = [CLUSTER / "slurm.sbatch", "study.py", "--out", "a run", *FLAGS]
@@ -97,6 +105,29 @@ def test_a_study_runs_on_two_nodes_with_the_jobs_cpus_and_memory(slurm, tmp_path
     assert trials[["val.cores", "val.cpus", "val.gpus"]].drop_duplicates().to_numpy().tolist() == [[CPUS, 2 * CPUS, 4]]
     assert trials["val.memory"].tolist() == [2 * 2000 * MEGABYTE] * 4
     assert json.loads((tmp_path / "a run/report/summary.json").read_text())["state"] == "finished"
+
+
+def test_two_users_jobs_run_at_once_on_one_node(slurm, tmp_path):
+    tmp_path.chmod(0o755)
+    half_of_a_node = ["--nodes=1", "--nodelist=n1", "--cpus-per-task=1", "--gpus-per-node=1", "--mem=2000M"]
+    script = [CLUSTER / "slurm.sbatch", "study.py", "--out", "run", *FLAGS, "--cpus-per-worker=1"]
+    jobs = {}
+    for user, number in USERS.items():
+        (home := tmp_path / user).mkdir()
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        (home / "study.py").write_text(STUDY)
+        shutil.chown(home, number)
+        jobs[home] = Job(slurm, home, *half_of_a_node, *script, user=user, HOME=str(home))
+    for home, job in jobs.items():
+        job.wait_for((home / "began-on-n1").exists)
+    for home in jobs:
+        (home / "go").touch()
+    for home, job in jobs.items():
+        assert job.finish() == "COMPLETED", job.output
+        trials = pd.read_parquet(home / "run/trials")
+        assert trials[["status", "val.cpus", "val.gpus"]].to_numpy().tolist() == [["complete", 1, 1]] * 4
+    folders = [folder.stat() for folder in (slurm.folder / "n1").glob("ray-*")]
+    assert {(folder.st_uid, folder.st_mode & 0o777) for folder in folders} >= {(uid, 0o700) for uid in USERS.values()}
 
 
 def test_the_job_names_a_worker_whose_ray_dies_and_stops_with_the_heads(slurm, tmp_path):
