@@ -3,6 +3,7 @@
 import os
 import socket
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -60,12 +61,37 @@ def test_auto_never_guesses(monkeypatch, tmp_path):
         discovery.find_cluster("auto", print)
 
 
+def test_auto_leaves_another_users_cluster_alone(monkeypatch, tmp_path):
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    monkeypatch.setattr(discovery, "_local_nodes", list)
+    (tmp_path / "ray").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        (tmp_path / "ray/ray_current_cluster").write_text(address := f"127.0.0.1:{head.getsockname()[1]}")
+        assert discovery._running_cluster() == address
+        monkeypatch.setattr(os, "getuid", lambda: tmp_path.stat().st_uid + 1)
+        assert discovery._running_cluster() is None
+
+
+def test_ray_client_is_refused_however_it_is_named(monkeypatch):
+    import ray
+
+    with pytest.raises(InputError, match=r"--address ray://127.0.0.1:1 is Ray Client.*ray job submit"):
+        discovery.find_cluster("ray://127.0.0.1:1", print)
+    monkeypatch.setenv("RAY_ADDRESS", "ray://127.0.0.1:1")
+    with pytest.raises(InputError, match=r"RAY_ADDRESS=ray://127.0.0.1:1 is Ray Client"):
+        discovery.find_cluster("auto", print)
+    monkeypatch.setattr(ray, "is_initialized", lambda: True)
+    monkeypatch.setattr(ray.util.client.ray, "is_connected", lambda: True)
+    with pytest.raises(InputError, match="connection is Ray Client"):
+        discovery.find_cluster(None, print)
+
+
 @pytest.mark.parametrize(("running", "chosen"), [(3, "old"), (2, "new")])
 def test_a_free_worker_takes_the_oldest_waiting_trial_unless_others_are_starting(running, chosen):
     def trial(name, status):
         return SimpleNamespace(config={"assignment": SimpleNamespace(attempt=name)}, status=status, PENDING="PENDING")
 
     statuses = dict.fromkeys("abc"[:running], "RUNNING") | dict.fromkeys(["old", "middle", "new"], "PENDING")
-    supervisor = SimpleNamespace(attempts=statuses, coordinator=SimpleNamespace(slots=4))
-    tune = SimpleNamespace(get_live_trials=lambda: [trial(name, statuses[name]) for name in sorted(statuses)])
+    supervisor = SimpleNamespace(attempts=statuses, capacity=SimpleNamespace(slots=4, most_waiting=4))
+    tune = MagicMock(get_live_trials=lambda: [trial(name, statuses[name]) for name in sorted(statuses)])
     assert _Scheduler(supervisor).choose_trial_to_run(tune).config["assignment"].attempt == chosen

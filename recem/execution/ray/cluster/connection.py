@@ -19,7 +19,13 @@ from typing import Any
 import psutil
 
 from recem.errors import InputError, StudyFailed
-from recem.execution.ray.cluster.discovery import ONE_STUDY_ONLY, not_on_a_node, open_session
+from recem.execution.ray.cluster.discovery import (
+    ONE_STUDY_ONLY,
+    is_another_users,
+    not_on_a_node,
+    open_session,
+    temporary_folder,
+)
 
 _MOST_STARTS = 3
 
@@ -83,6 +89,8 @@ def _start(stack: ExitStack, options: dict[str, Any]) -> Any:
     import ray
 
     _read_cluster_switch()
+    if is_another_users(temporary_folder() / "ray"):
+        options = options | {"_temp_dir": tempfile.mkdtemp(prefix="ray-", dir=temporary_folder())}
     before = set(psutil.Process().children(recursive=True))
     with environment(stack.enter_context(private_home()) | {ONE_STUDY_ONLY: "1"}):
         for _ in range(_MOST_STARTS):

@@ -23,6 +23,8 @@ def find_cluster(address: str | None, notify: Notify) -> str | None:
 
     Ray itself would retry a dead address for minutes.
     """
+    if address and address.startswith("ray://"):
+        raise _no_ray_client(f"--address {address}")
     if session_address := open_session():
         if address not in (None, "auto", session_address):
             raise InputError(
@@ -49,7 +51,18 @@ def find_cluster(address: str | None, notify: Notify) -> str | None:
 def open_session() -> str | None:
     """Return the address of the cluster that this process has already joined, if any."""
     ray = sys.modules.get("ray")
-    return ray.get_runtime_context().gcs_address if ray and ray.is_initialized() else None
+    if not (ray and ray.is_initialized()):
+        return None
+    if ray.util.client.ray.is_connected():
+        raise _no_ray_client("This process's connection")
+    return ray.get_runtime_context().gcs_address
+
+
+def _no_ray_client(what: str) -> InputError:
+    return InputError(
+        f"{what} is Ray Client (ray://), which a study cannot use: its driver must run on a node. Send it there with "
+        "`ray job submit`, or run it on a node with --address auto."
+    )
 
 
 def not_on_a_node(address: str) -> InputError:
@@ -59,16 +72,27 @@ def not_on_a_node(address: str) -> InputError:
     )
 
 
+def temporary_folder() -> Path:
+    """Return the folder in which Ray makes its own, ``ray``."""
+    return Path(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp")
+
+
+def is_another_users(path: Path) -> bool:
+    return hasattr(os, "getuid") and path.exists() and path.stat().st_uid != os.getuid()
+
+
 def _running_cluster() -> str | None:
     """Return the cluster that ``RAY_ADDRESS`` names, or else the one that this user's nodes here belong to."""
     named = os.environ.get("RAY_ADDRESS") or "auto"
+    if named.startswith("ray://"):
+        raise _no_ray_client(f"RAY_ADDRESS={named}")
     if named != "auto" and "://" not in named:
         if not _answers(named):
             raise InputError(f"No Ray cluster answers at {named}, which RAY_ADDRESS names. Start it, or unset that.")
         return named
-    marker = Path(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp", "ray/ray_current_cluster")
+    marker = temporary_folder() / "ray/ray_current_cluster"
     with suppress(OSError):
-        if _answers(latest := marker.read_text().strip()):
+        if not is_another_users(marker) and _answers(latest := marker.read_text().strip()):
             return latest
     # Under --temp-dir, Ray leaves its marker elsewhere.
     heads = sorted(filter(_answers, {head for process, head in _local_nodes() if _may_join(process)}))
