@@ -3,6 +3,7 @@
 import math
 import tempfile
 from pathlib import Path
+from typing import Any, cast
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
@@ -18,6 +19,16 @@ JOURNAL = "optuna.log"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 
 
+class _NoLock:
+    """The store's own lock leaves the journal one writer. Optuna's is a symbolic link, which some folders refuse."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
 class Journal:
     @quietly()
     def __init__(self, store: Store, rows: list[TrialRow]) -> None:
@@ -26,11 +37,10 @@ class Journal:
         self.ranges = store.study.ranges
         self._scratch = tempfile.TemporaryDirectory(prefix="recem-")
         self.file = (store.folder.local or Path(self._scratch.name)) / JOURNAL
-        for stale in (self.file, self.file.with_name(f"{JOURNAL}.lock")):
-            stale.unlink(missing_ok=True)
+        self.file.unlink(missing_ok=True)
         self.study = optuna.create_study(
             study_name=store.study.name,
-            storage=JournalStorage(JournalFileBackend(str(self.file))),
+            storage=JournalStorage(JournalFileBackend(str(self.file), cast(Any, _NoLock()))),
             directions=["maximize" if sign(objective) > 0 else "minimize" for objective in self.objectives],
         )
         self.study.set_metric_names(store.study.objectives)

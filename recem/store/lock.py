@@ -1,15 +1,18 @@
 """One driver per store. A dead driver's lock ends by itself."""
 
 import json
+import socket
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from recem.cache.hashing import digest
 from recem.errors import InputError
 from recem.files.folder import Folder
 from recem.records import RunningTrial
@@ -25,6 +28,7 @@ class Heartbeat:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.owner = uuid.uuid4().hex
+        self.host = digest(socket.gethostname())[:16]
         self.slots = 1
         self.running: list[RunningTrial] = []
         self.usurped = False
@@ -33,7 +37,8 @@ class Heartbeat:
         """What else is written at each beat, and at the end."""
 
     def beat(self) -> None:
-        beat = {"owner": self.owner, "time": time.time(), "slots": self.slots, "running": self.running}
+        beat: dict[str, Any] = {"owner": self.owner, "host": self.host, "time": time.time()}
+        beat |= {"slots": self.slots, "running": self.running}
         self.folder.write(_FILE, json.dumps(beat).encode())
         self.also()
 
@@ -56,22 +61,25 @@ def driver(folder: Folder) -> dict[str, Any]:
 
 @contextmanager
 def locked(folder: Folder) -> Iterator[Heartbeat]:
-    """Hold a store: a local one by a lock, which the system undoes on any death, and a remote one by heartbeats."""
+    """Hold a store by heartbeats and, where the folder has locks, by a lock, which the system undoes on any death.
+
+    A free lock spares the wait for a dead driver's beat only if that was on this host. Some shared file systems keep
+    each host's locks apart.
+    """
     busy = InputError(f"Another driver is running a study in {folder.location}. Stop it, or choose another --out.")
     heartbeat = Heartbeat(folder)
     with ExitStack() as stack:
         try:
-            if folder.local:
-                folder.local.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(folder.local / ".lock", blocking=False))
-            elif _still_beating(folder):
+            has_lock = folder.local is not None and _take_lock(folder.local, stack)
+            is_known_free = has_lock and _read(folder).get("host", heartbeat.host) == heartbeat.host
+            if not is_known_free and _still_beating(folder):
                 raise busy
             heartbeat.beat()
         except Timeout:
             raise busy from None
         except OSError as error:
             raise InputError(f"{folder.location} cannot be written to: {error.strerror or error}") from None
-        if not folder.local:
+        if not has_lock:
             time.sleep(1)  # of two drivers that start together, the later write wins
             if _read(folder).get("owner") != heartbeat.owner:
                 raise busy
@@ -86,6 +94,19 @@ def locked(folder: Folder) -> Iterator[Heartbeat]:
                 with suppress(OSError):
                     heartbeat.also()
                     folder.delete(_FILE)
+
+
+def _take_lock(folder: Path, stack: ExitStack) -> bool:
+    """Lock a folder until the stack is closed. Return False if its file system has no locks."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        # The fallback is a file that a killed driver would leave behind.
+        stack.enter_context(FileLock(folder / ".lock", blocking=False, fallback_to_soft=False))
+    except Timeout:
+        raise
+    except OSError:  # a folder that cannot be written to fails at the first beat
+        return False
+    return True
 
 
 def _still_beating(folder: Folder) -> bool:

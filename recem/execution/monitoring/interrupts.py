@@ -62,4 +62,5 @@ def _always_raising(handler: Callable[[int, Any], Any], received: set[int]) -> C
 @cache
 def _ignore_signals_of_children() -> None:
     # A pool ends its forked workers by SIGTERM, which must not pass for a signal to this process.
-    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+    if hasattr(os, "register_at_fork"):  # Windows does not fork
+        os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
