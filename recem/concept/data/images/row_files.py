@@ -69,13 +69,13 @@ class RowFiles:
     @contextmanager
     def _locked(self, key: str) -> Iterator[None]:
         """Lock the key, so that only one of the trials that want its file writes it. Without a lock, each may."""
-        lock = FileLock(self.cache.partial(f"{key}.lock"), timeout=1)
+        lock = FileLock(self.cache.partial(f"{key}.lock"), timeout=1, fallback_to_soft=False)
         while not lock.is_locked:
             try:
                 lock.acquire()
             except Timeout:
                 self.on_progress()
-            except (OSError, NotImplementedError):
+            except OSError:
                 break
         try:
             yield
