@@ -45,6 +45,15 @@ class UserCode:
         """One short hash of all the hashes. A script that only declares a study adds nothing to it."""
         return digest({label: value for label, value in self.hashes.items() if value != _EMPTY_HASH})[:16]
 
+    def edited_since(self, before: Mapping[str, str]) -> list[str]:
+        """Return the labels whose hashes are not the stored ones. A store may have hashes that include the layout."""
+        labels = edited(before, self.hashes)
+        if not labels:
+            return []
+        objects = ObjectHashes(self.roots, self.files, with_layout=True)
+        with_layout = _joined(objects.values) | _joined(objects.code)
+        return [label for label in labels if before[label] != with_layout.get(label)]
+
     def changed_since_recorded(self) -> set[str]:
         """Return the variables whose values differ by now. Only the trials can have changed them."""
         now = _joined(ObjectHashes(self.roots, self.files).values)

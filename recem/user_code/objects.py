@@ -18,7 +18,7 @@ import pandas as pd
 
 from recem.cache.hashing import digest
 from recem.config.study import StudySpec
-from recem.user_code.bytecode import argument, instructions, nested_instructions
+from recem.user_code.bytecode import as_compiled, control_flow, nested_instructions
 from recem.user_code.files import SourceFile
 
 _PLAIN = (type(None), bool, int, float, complex, str)
@@ -27,10 +27,14 @@ _BOOKKEEPING = ("_abc_impl", "__dict__", "__weakref__", "__module__", "__doc__",
 
 
 class ObjectHashes:
-    """Follows what some objects refer to, as far as the user's own code reaches."""
+    """Follows what some objects refer to, as far as the user's own code reaches.
 
-    def __init__(self, roots: Mapping[str, object], files: Mapping[str, SourceFile]) -> None:
+    With ``with_layout``, code is hashed as it was compiled, so that a line break may count.
+    """
+
+    def __init__(self, roots: Mapping[str, object], files: Mapping[str, SourceFile], with_layout: bool = False) -> None:
         self.files = files
+        self._with_layout = with_layout
         self.code: dict[str, list[str]] = defaultdict(list)
         """The hashes of the functions and classes, by label. Several may share a label."""
         self.values: dict[str, list[str]] = defaultdict(list)
@@ -96,10 +100,12 @@ class ObjectHashes:
             return sorted(map(self._hash, value))
         if isinstance(value, dict):
             return [self._hash(list(value)), self._hash(list(value.values()))]
+        if isinstance(value, CodeType) and self._with_layout:
+            steps = [(name, self._hash(argument)) for name, argument in as_compiled(value)]
+            return [steps, inspect.getargs(value), value.co_argcount, value.co_exceptiontable]
         if isinstance(value, CodeType):
-            steps = [(step.opname, self._hash(argument(step, value))) for step in instructions(value)]
-            parameters = inspect.getargs(value)
-            return [steps, parameters, value.co_argcount, value.co_exceptiontable]
+            operations = [step._replace(argument=self._hash(step.argument)) for step in control_flow(value)]
+            return [operations, inspect.getargs(value), value.co_argcount]
         if isinstance(value, property):
             return [self._hash([value.fget, value.fset])]
         if isinstance(value, Mapping) and type(value).__module__ == "os":  # the environment differs in every shell

@@ -13,7 +13,7 @@ from recem.store.history import Counts
 from recem.store.manifest import Manifest
 from recem.store.redaction import Redaction
 from recem.store.store import Store
-from recem.user_code.fingerprint import CHANGES_ITSELF, UserCode, edited
+from recem.user_code.fingerprint import CHANGES_ITSELF, UserCode
 
 
 def resumed(store: Store, asked: Declaration, options: RunOptions, notify: Notify) -> Manifest:
@@ -72,7 +72,7 @@ def check_code(store: Store, code: UserCode, inputs: list[str], allow_change: bo
     before = store.history.code
     if before is None and code.roots:
         notify("This study has not recorded your code so far, so an earlier edit to it would go unnoticed.")
-    edits = edited(before or {}, code.hashes)
+    edits = code.edited_since(before or {})
     changed = edits + inputs
     if not changed:
         return False
@@ -90,7 +90,7 @@ def record_code(manifest: Manifest, code: UserCode, changed_inputs: list[str]) -
     """Record the code as it is now, and forget the changed inputs. The next trial records those anew."""
     history = manifest.history
     before = history.code or {}
-    code_id = code.digest if not history.code_id or edited(before, code.hashes) else history.code_id
+    code_id = code.digest if not history.code_id or code.edited_since(before) else history.code_id
     if changed_inputs:
         code_id = digest(code_id, changed_inputs)[: len(code.digest)]
     hashes = {label: new for label, new in code.hashes.items() if before.get(label) != CHANGES_ITSELF}

@@ -23,7 +23,6 @@ from recem.store.manifest import Manifest
 from recem.store.redaction import Redaction
 from recem.store.rows import TrialId, TrialRow, rows_of
 from recem.store.store import Store
-from recem.user_code.fingerprint import edited
 
 
 def note_source(
@@ -116,7 +115,7 @@ class _TrialMatcher:
             return "were trained in a way that recem no longer has"
         if (reason := self.new.unlike(self.old)) or self.allow_code_change:
             return reason
-        if changed := edited(self.old_history.code or {}, self.plan.workload.code.hashes):
+        if changed := self.plan.workload.code.edited_since(self.old_history.code or {}):
             return f"ran other code ({some(changed)}; see --allow-code-change)"
         if self.old_history.code is None and self.plan.workload.code.roots:
             return "ran code that was not recorded (see --allow-code-change)"
