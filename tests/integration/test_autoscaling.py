@@ -102,10 +102,29 @@ def test_a_study_grows_shrinks_and_has_the_same_table_however_its_nodes_come_and
     )
 
 
-def test_a_frozen_study_starts_its_own_node_and_takes_the_precision_from_it(cluster, tmp_path):
-    slow_head = "from recem.runtime import machine\nmachine.cpu_precision = lambda: 'fp32'\n"
-    values = {name: value for name, value in BRIEF.items() if name != "train.precision"} | {"data.samples": 96}
-    output = finish(study(cluster, tmp_path, slow_head + ONE_CONFIGURATION, *sets(values)))
+# The head's own precision is not the worker's, and the first worker has gone when the trials' shared work is sent out.
+SLOW_HEAD = """
+import operator, time
+from recem.execution.ray import executor
+from recem.runtime import machine
+
+def prepare_slowly(self, needs, prepare=executor.RayExecutor.prepare):
+    machines = prepare(self, needs)
+    while len(executor.nodes.resources()) > 1:
+        time.sleep(0.2)
+    print("shared work:", *machines.pool.map(operator.add, 10, [1, 2], on_gpu=False))
+    return machines
+
+machine.cpu_precision = lambda: "fp32"
+executor.RayExecutor.prepare = prepare_slowly
+"""
+
+
+def test_a_frozen_study_starts_its_own_nodes_and_takes_the_precision_from_them(cluster, tmp_path):
+    values = BRIEF | {"data.samples": 96}
+    del values["train.precision"]
+    output = finish(study(cluster, tmp_path, SLOW_HEAD + ONE_CONFIGURATION, *sets(values)))
+    assert "shared work: 11 12" in output
     assert "each on 1 worker with 1 CPU and 0.25 GPU" in output
     assert rows(tmp_path)[["status", "train.precision"]].to_numpy().tolist() == [["complete", "bf16"]]
 

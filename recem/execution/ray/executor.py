@@ -36,7 +36,8 @@ class RayExecutor:
         precision = survey(self.roster, self.watcher.notify)
         growth = " More run as the autoscaler adds nodes." if self.autoscales else ""
         self.watcher.notify(f"Trials run {self.roster.slots()} at a time, each on {placement}.{growth}")
-        return Machines(precision, bool(placement.gpus), RayPool(self.roster) if len(nodes.resources()) > 1 else None)
+        has_other_nodes = self.autoscales or len(nodes.resources()) > 1
+        return Machines(precision, bool(placement.gpus), RayPool(self.roster) if has_other_nodes else None)
 
     def _grow_for_one_trial(self, needs: Needs) -> None:
         """Have the nodes for one trial started. By default it gets a GPU, also one that is not up yet."""

@@ -1,7 +1,9 @@
 """Work that a study's trials share, such as feature extraction, spread over the checked nodes."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +15,7 @@ from recem.execution.ray.cluster.roster import Roster
 from recem.execution.ray.cluster.survey import wait_until_usable
 
 _POLL_SECONDS = 5
+_PAUSE_SECONDS = 0.5
 _SHARE_OF_A_GPU = 0.25
 
 
@@ -38,7 +41,7 @@ class RayPool:
 
 
 class _Chunk:
-    """A task that may run on any node that had passed its check when it was sent. If all those die, it is sent anew."""
+    """A task that may run on any node that had passed its check when it was sent. If all those go, it is sent anew."""
 
     def __init__(self, task: Any, arguments: tuple, roster: Roster) -> None:
         self._task = task
@@ -47,12 +50,18 @@ class _Chunk:
         self._send()
 
     def result(self) -> Any:
-        while not ray.wait([self._answer], timeout=_POLL_SECONDS)[0]:
-            self._roster.refresh()
-            if self._roster.alive.keys().isdisjoint(self._nodes):
-                ray.cancel(self._answer)
+        while True:
+            if ray.wait([self._answer], timeout=_POLL_SECONDS)[0]:
+                with suppress(ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError):
+                    return nodes.result(self._answer)
+                time.sleep(_PAUSE_SECONDS)  # a node that has just died is listed as alive for a while
+                self._roster.refresh()
                 self._send()
-        return nodes.result(self._answer)
+            else:
+                self._roster.refresh()
+                if self._roster.alive.keys().isdisjoint(self._nodes):
+                    ray.cancel(self._answer)
+                    self._send()
 
     def _send(self) -> None:
         if not self._roster.usable:
