@@ -60,6 +60,7 @@ class AutoscaledCluster:
                 "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
                 "worker": {"resources": resources, "node_config": {}, "max_workers": most_workers},
             },
+            "auth": {},
             "file_mounts": {},
             "cluster_synced_files": [],
         }

@@ -11,7 +11,7 @@ spec:
     mode: token
   enableInTreeAutoscaling: true # without it, minReplicas and maxReplicas do nothing
   autoscalerOptions:
-    version: v2 # recem reads its limits, to know what a cluster can grow to
+    version: v2 # it replaces a drained node, and one that a study avoids
     idleTimeoutSeconds: 300 # so that a worker outlasts the pause between two phases
   headGroupSpec:
     rayStartParams:
@@ -39,7 +39,7 @@ spec:
             persistentVolumeClaim: {claimName: recem-data}
   workerGroupSpecs:
     - groupName: gpu
-      replicas: 2
+      replicas: 0
       minReplicas: 0
       maxReplicas: 8
       rayStartParams: {}

@@ -8,6 +8,7 @@ import pytest
 from recem.config.options import RunOptions
 from recem.execution.placement import Placement
 from recem.execution.ray.cluster.causes import Process
+from recem.execution.ray.driver import capacity
 from recem.execution.ray.driver import supervisor as module
 from recem.execution.ray.messages import Finished, Interrupted, Lost, TurnedAway
 from recem.files.folder import Folder
@@ -161,6 +162,21 @@ def test_a_replacement_changes_no_suggestion_and_real_growth_is_used(study):
         study.supervisor.capacity.update(attempts=0)
         widths.append(study.supervisor.coordinator.width)
     assert widths == [2, 2, 2, 5]
+
+
+@pytest.mark.parametrize(("is_launching", "slots"), [(True, 9), (False, 1)])
+def test_under_an_autoscaler_the_study_sets_the_width_and_nodes_on_their_way_count(monkeypatch, is_launching, slots):
+    monkeypatch.setattr(capacity.autoscaler, "is_launching", lambda: is_launching)
+    roster = Roster(gpus=0)
+    roster.autoscales = True
+    coordinator = MagicMock(**{"controller.pace": None, "store.manifest.counts.optimize": 36})
+    planned = capacity.Capacity(roster, coordinator)
+    roster.alive = {"a": {"CPU": 64}}
+    planned.update(attempts=9)
+    assert (coordinator.slots, coordinator.width, planned.most_waiting) == (64, 6, 64)
+    roster.alive = {"a": {"CPU": 1}}
+    planned.update(attempts=9)
+    assert (coordinator.slots, coordinator.width, planned.most_waiting) == (slots, 6, 8)
 
 
 def test_a_trial_that_hangs_twice_is_stored_as_failed(study):

@@ -35,7 +35,7 @@ class Capacity:
         self.slots = self._roster.slots()
         # While nodes are on their way, a time budget must not be judged by the few that came first.
         is_growing = self._roster.autoscales and autoscaler.is_launching()
-        self._coordinator.slots = max(self.slots, attempts if is_growing else 1)
+        self._coordinator.slots = max(self.slots, attempts if is_growing else 0, 1)
         # Replacements that come before the old nodes have gone at most double the slots, and so change no suggestion.
         if self._follows_cluster and self.slots > 2 * self._width:
             self._width = self.slots
