@@ -86,12 +86,18 @@ def test_ray_client_is_refused_however_it_is_named(monkeypatch):
         discovery.find_cluster(None, print)
 
 
-@pytest.mark.parametrize(("running", "chosen"), [(3, "old"), (2, "new")])
-def test_a_free_worker_takes_the_oldest_waiting_trial_unless_others_are_starting(running, chosen):
-    def trial(name, status):
-        return SimpleNamespace(config={"assignment": SimpleNamespace(attempt=name)}, status=status, PENDING="PENDING")
+@pytest.mark.parametrize(
+    ("starting", "fitting", "chosen"), [("", "abc", "a"), ("ac", "abc", "b"), ("abc", "abc", "a"), ("b", "bc", "c")]
+)
+def test_a_free_worker_takes_the_oldest_trial_that_fits_it_and_has_none_starting(starting, fitting, chosen):
+    def trial(name):
+        config = {"assignment": SimpleNamespace(attempt=name)}
+        return MagicMock(config=config, status="PENDING", PENDING="PENDING", placement_group_factory=name)
 
-    statuses = dict.fromkeys("abc"[:running], "RUNNING") | dict.fromkeys(["old", "middle", "new"], "PENDING")
-    supervisor = SimpleNamespace(attempts=statuses, capacity=SimpleNamespace(slots=4, most_waiting=4))
-    tune = MagicMock(get_live_trials=lambda: [trial(name, statuses[name]) for name in sorted(statuses)])
-    assert _Scheduler(supervisor).choose_trial_to_run(tune).config["assignment"].attempt == chosen
+    actors = {trial(name): name for name in "cba"}
+    tune = MagicMock(get_live_trials=lambda: actors, _trial_to_actor=actors)
+    tune._actor_manager.is_actor_started = starting.__contains__
+    tune._actor_cache.has_cached_object = fitting.__contains__
+    supervisor = SimpleNamespace(attempts="abc", capacity=SimpleNamespace(most_waiting=4))
+    assert actors[_Scheduler(supervisor).choose_trial_to_run(tune)] == chosen
+    tune.update_max_pending_trials.assert_called_once_with(4 + len(starting))

@@ -27,7 +27,7 @@ _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",  # the store is what a study resumes from
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "10",  # with less, Tune starts no trial while it waits for a worker to stop
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",  # or Tune restarts a preempted trial itself, and tells nobody
@@ -170,16 +170,23 @@ class _Scheduler(FIFOScheduler):
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         """Give a free worker to the oldest waiting trial, since later suggestions depend on its result.
 
-        While other workers are still starting, the newest gets it, as the least likely to be waiting for one of those.
-        Tune would kill that worker, and with trials shorter than a worker's start, some would never get to work.
+        A trial whose own worker is starting comes last, and is not counted as waiting. Tune would kill that worker, and
+        with trials shorter than a worker's start, new nodes would never get to work.
         """
-        capacity = self.supervisor.capacity
-        tune_controller.update_max_pending_trials(capacity.most_waiting)  # only a scheduler is handed the controller
         live = tune_controller.get_live_trials()
         pending = {_attempt_id(trial): trial for trial in live if trial.status == trial.PENDING}
-        waiting = [pending[attempt] for attempt in self.supervisor.attempts if attempt in pending]
-        are_workers_starting = len(live) - len(pending) < capacity.slots - 1
-        return next(reversed(waiting) if are_workers_starting else iter(waiting), None)
+        by_age = [pending[attempt] for attempt in self.supervisor.attempts if attempt in pending]
+        starting = {trial for trial in by_age if _has_a_worker(tune_controller, trial)}
+        # Only a scheduler is handed the controller.
+        tune_controller.update_max_pending_trials(self.supervisor.capacity.most_waiting + len(starting))
+        has_free_worker = tune_controller._actor_cache.has_cached_object
+        served = [trial for trial in by_age if has_free_worker(trial.placement_group_factory)]
+        return min(served or by_age, key=starting.__contains__, default=None)
+
+
+def _has_a_worker(tune_controller: Any, trial: Any) -> bool:
+    actor = tune_controller._trial_to_actor.get(trial)
+    return actor is not None and tune_controller._actor_manager.is_actor_started(actor)
 
 
 def _take_other_errors_for_deaths(actor_manager: Any) -> None:
