@@ -112,6 +112,14 @@ class AutoscaledCluster:
         if raylet := self.workers().get(node):
             _kill_tree(raylet)
 
+    def end_log_monitors(self):
+        """Each node has one that reads the logs of all nodes on this machine. With many nodes that takes a core."""
+        for process in self._head.children(recursive=True):
+            with suppress(psutil.Error):
+                is_of_a_worker = process.ppid() != self._head.pid
+                if is_of_a_worker and any(word.endswith("log_monitor.py") for word in process.cmdline()):
+                    process.kill()
+
 
 def _kill_tree(root):
     with suppress(psutil.Error):

@@ -23,6 +23,10 @@ def test_a_death_is_put_down_to_its_trace(tmp_path, monkeypatch):
     assert causes.examine(causes.Process("node", None, str(log), 3)) == "it crashed (what():  op.preamble)"
 
 
+def test_an_actors_ids_are_not_taken_for_the_cause():
+    assert causes.summary_of("The actor died.\n\tclass_name: RecemTrial\n\tactor_id: 6b35\n") == "The actor died"
+
+
 def test_the_users_own_interface_stands(monkeypatch):
     monkeypatch.setattr(os, "environ", {"NCCL_SOCKET_IFNAME": "ib0"})
     choose_interface("127.0.0.1")

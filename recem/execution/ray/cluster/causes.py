@@ -48,7 +48,8 @@ def summary_of(error: str) -> str:
     for phrase, meaning in _KNOWN_ERRORS.items():
         if phrase in error:
             return meaning
-    lines = [line.strip() for line in error.splitlines() if line.strip()]
+    # Ray indents an actor's ids with a tab.
+    lines = [line.strip() for line in error.splitlines() if line.strip() and not line.startswith("\t")]
     return lines[-1][:_MOST_CHARACTERS].rstrip(".") if lines else "Ray gives no reason"
 
 
