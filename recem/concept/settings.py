@@ -263,7 +263,9 @@ class Train(_Section):
         0.01, "Learning rate of that stage", label="label stage learning rate", when=_has_label_stage, gt=0
     )
     engine: Literal["auto", "torch", "deepspeed"] = _field(
-        "auto", "`auto` is DeepSpeed for fine-tuning or several workers, else torch", label="training engine"
+        "auto",
+        "`auto` is DeepSpeed for several workers, and for fine-tuning if it is installed; else torch",
+        label="training engine",
     )
     precision: Literal["auto", "fp32", "bf16"] = _field(
         "auto", "`auto` is bf16 where the hardware is fast", label="numeric precision"
