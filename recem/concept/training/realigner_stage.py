@@ -1,7 +1,7 @@
 """Training a realigner after its base model (the realignment paper's Algorithm 2)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,7 +23,7 @@ from recem.concept.training.configuration import realigner_values, training_poli
 from recem.concept.training.engines import Optimization
 from recem.concept.training.hardware import autocast
 from recem.concept.training.inputs import targets
-from recem.concept.training.loop import Record, Task, batch_rows, drop_checkpoint, fit, to_end
+from recem.concept.training.loop import Epoch, Record, Task, batch_rows, drop_checkpoint, fit, replay, to_end
 
 _FEWEST_AT_ONCE = 8
 _MOST_AT_ONCE = 512
@@ -93,6 +93,11 @@ class RealignmentLoss(nn.Module):
 
 
 def train_realigner(base: Base) -> Realigner | None:
+    return to_end(realigner_epochs(base))
+
+
+def realigner_epochs(base: Base) -> Generator[Epoch, None, Realigner | None]:
+    """Train the realigner, or take it from the cache, yielding after each epoch."""
     settings = base.model.settings
     context = base.context
     if settings.realigner.kind == "none":
@@ -104,15 +109,15 @@ def train_realigner(base: Base) -> Realigner | None:
     realigner = build_realigner(len(base.inputs.concepts), settings).to(context.dist.device)
     if stored := context.reserve(f"realigner-{key}"):
         realigner.load_state_dict(stored.parts["realigner"])
-        context.history += stored.notes["history"]
         context.cached.append("realigner")
+        yield from replay(stored.notes["history"], settings.realigner.epochs, context)
         return realigner.eval()
 
     train = Samples.of(base, "train")
     if settings.realigner.fit_on == "folds":
         train.probabilities = _out_of_fold(base)
     start = len(context.history)
-    to_end(fit(realigner_task(key, realigner, train, Samples.of(base, "val"), settings), context))
+    yield from fit(realigner_task(key, realigner, train, Samples.of(base, "val"), settings), context)
     trained = TensorFile({"realigner": realigner.state_dict()}, {"history": context.history[start:]})
     context.keep(f"realigner-{key}", trained)
     drop_checkpoint(key, context)
