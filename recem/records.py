@@ -123,8 +123,6 @@ class Outcome:
     facts: dict[str, Any] = field(default_factory=dict)
     """Where and how the trial ran: the remaining columns of the trials table."""
     model: bytes | None = None
-    rungs: dict[int, float] = field(default_factory=dict)
-    """The trial's monitor at each rung that it reached, if it could be pruned."""
     misused: bool = False
     """Whether it failed because the user's code does not fit recem's interface, which no other trial would either."""
     fault: Fault | None = None

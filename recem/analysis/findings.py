@@ -176,7 +176,8 @@ class Findings:
             if len(complete):
                 as_measured = self.trials[self.trials["round"] == confirm_round.number]
                 searched = self.complete["config_id"][self.complete["phase"] != "confirm"].nunique()
-                return Confirmation(self.store, confirm_round, as_measured, complete, self.measure, searched)
+                every_run = self.complete[self.complete["config_id"].isin(complete["config_id"])]
+                return Confirmation(self.store, confirm_round, as_measured, complete, self.measure, searched, every_run)
         return None
 
     @cached_property

@@ -27,12 +27,14 @@ class Study(StudySpec):
         optimize: Configurations that Optuna suggests. By default 16.
         confirm: Finalists to test against the defaults.
         seeds: Seeds for each explored configuration, by default 2; or for each compared one, by default 5.
-        compare: Named configurations. Without ``explore`` or ``optimize``, the first is the reference.
+        compare: Named configurations. Without ``explore`` or ``optimize``, the first is the reference. A range in
+            place of a value is searched for that configuration alone.
         claims: Statements about the compared configurations.
         show: More metrics for the confirmation's table.
         published: A CSV file of published figures.
         margin: The smallest difference that matters.
-        prune: Whether poor optimize trials are stopped early.
+        prune: Whether poor optimize trials are stopped early. By default they are under ``goal="tune"``.
+        steps: With ``train``, how often a full training calls ``trial.report``, at most. A budget of steps needs it.
         dataset: The data set of a concept model.
         data: That data set's folder or file.
 

@@ -1,5 +1,6 @@
 """Joins a study, declared or stored, to its kind of workload."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from recem.analysis.findings import Findings
@@ -32,4 +33,7 @@ def resolve_study(study: StudySpec, options: RunOptions, notify: Notify) -> Reso
     folder = Folder(options.out or kind.default_out(study, options))
     store = Store.find(folder, kind.declaration)
     stored = store.study if store and isinstance(store.study, kind.declaration) else None
+    if stored and study.compare:  # trials' ids count the stored configurations, so added ones go last
+        labels = [label for label in stored.compare if label in study.compare]
+        study = replace(study, compare={label: study.compare[label] for label in labels} | dict(study.compare))
     return ResolvedStudy(options, folder, kind.workload(Request(study, options, stored, folder.local, notify)))

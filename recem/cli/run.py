@@ -52,7 +52,7 @@ def run_command(
         str | None, Option(help="`understand` which settings matter (the default), or `tune` them.")
     ] = None,
     budget: Annotated[
-        str | None, Option(metavar="TIME_OR_TRIALS", help="Such as 8h or 200trials, for all phases together.")
+        str | None, Option(metavar="TIME_OR_COUNT", help="Such as 8h, 200trials or 600steps, for all phases together.")
     ] = None,
     until_settled: Annotated[
         bool, Option("--until-settled", help="Explore in steps, until the objective's verdict is settled.")
@@ -70,7 +70,9 @@ def run_command(
     preset: flags.Preset = None,
     objective: Annotated[list[str] | None, Option(metavar="METRIC", help="What to optimize. Repeatable.")] = None,
     margin: flags.Margin = None,
-    prune: Annotated[bool | None, Option(help="Stop optimize trials that fall behind the median.")] = None,
+    prune: Annotated[
+        bool | None, Option(help="Stop optimize trials that fall behind the median. By default under --goal tune.")
+    ] = None,
     workers_per_trial: Annotated[int, Option(min=1, metavar="N", help="DeepSpeed workers in one trial.")] = 1,
     cpus_per_worker: Annotated[
         int | None, Option(min=1, metavar="N", help="By default 1, or up to 8 for a worker with a whole GPU.")
@@ -166,7 +168,9 @@ def _plan_lines(plan: dict[str, Any]) -> list[str]:
     )
     if plan["until_settled"]:
         lines[1] += ", at most"
-    if plan["budget"] and not plan["budget"].endswith("trials"):
+    if plan["budget"] and plan["budget"].endswith("steps"):
+        lines[1] += ", and more for the steps that trials save"
+    if plan["budget"] and not plan["budget"].endswith(("trials", "steps")):
         lines.append(
             f"Time:      {duration(plan['seconds'])} of the budget are left; the counts follow the trials' cost"
         )

@@ -14,9 +14,9 @@ from recem.concept.analysis.symptoms import warnings_of_trial
 from recem.concept.data.dataset import Dataset
 from recem.concept.inference.export import check_target, write_model
 from recem.concept.inference.predictor import Model, load
-from recem.concept.training.configuration import chosen_values
+from recem.concept.training.configuration import chosen_values, resolve
 from recem.concept.training.inputs import read_data
-from recem.concept.workload.runner import registered_code
+from recem.concept.workload.runner import CodeKeys, registered_code
 from recem.concept.workload.trial import local_trial
 from recem.config.options import Assignments, assignments
 from recem.config.space import Point
@@ -132,7 +132,8 @@ def train(
         loaded, settings = read_dataset(dataset, data, set, preset)
         for note in loaded.notes:
             to_stderr(note)
-        trial = local_trial(loaded, settings, seed, threads, to_stderr, UserCode(registered_code()).digest)
+        code = CodeKeys.of(UserCode(registered_code())).for_trial(resolve(settings, loaded.defaults))
+        trial = local_trial(loaded, settings, seed, threads, to_stderr, code)
         log_progress = occasionally(to_stderr)
         for epoch in trial.steps():
             if not epoch.is_stored:

@@ -135,6 +135,13 @@ class ConceptDeclaration(Declaration):
         checkpoints = {name: value for name, value in asked.fixed.items() if name == _CHECKPOINTS}
         return super().resumed_as(asked).replace(fixed=self.fixed | checkpoints)
 
+    def with_added(self, asked: Self) -> Self:
+        """Also take the settings that an added model declares. No stored trial has read them."""
+        custom = [name for name in asked.defaults if name.startswith("custom.") and name not in self.defaults]
+        defaults = self.defaults | {name: asked.defaults[name] for name in custom}
+        columns = self.tables["trials"] | {name: asked.tables["trials"][name] for name in custom}
+        return super().with_added(asked).replace(defaults=defaults, tables=self.tables | {"trials": columns})
+
     def identity(self, other: Self) -> dict[str, object]:
         # A setting that only one of the two knows, such as a model's that is no longer registered, counts if it is set.
         unshared = (self.defaults.keys() ^ other.defaults.keys()) - self.fixed.keys() - other.fixed.keys()

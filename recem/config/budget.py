@@ -19,23 +19,34 @@ _PART = r"(\d{1,9}(?:\.\d+)?|\.\d+)([a-z]+)"
 
 @dataclass(frozen=True)
 class Budget:
-    """A limit on time or on trials, for all phases together and over every run of the study. One of the two is 0."""
+    """A limit on time, trials or steps, for all phases together and over every run of the study. Two of them are 0."""
 
     seconds: float = 0.0
     trials: int = 0
+    steps: int = 0
 
     @staticmethod
     def parse(given: object) -> "Budget":
         text = "".join(str(given).lower().split())
-        trials = re.fullmatch(r"(\d{1,9})trials?", text)
-        budget = Budget(trials=int(trials[1])) if trials else Budget(seconds=_seconds(text))
-        if not budget.seconds + budget.trials > 0:
-            raise InputError(f"--budget takes a time such as 8h or 1h30m, or a count such as 200trials; got {given!r}.")
+        count = re.fullmatch(r"(\d{1,9})(trial|step)s?", text)
+        budget = Budget(**{f"{count[2]}s": int(count[1])}) if count else Budget(seconds=_seconds(text))
+        if not budget.seconds + budget.trials + budget.steps > 0:
+            raise InputError(
+                f"--budget takes a time such as 8h or 1h30m, or a count such as 200trials or 600steps; got {given!r}."
+            )
         return budget
 
+    def trainings(self, length: int) -> int:
+        """Return how many full trainings of ``length`` steps it pays for. For a time that is not known, and 0."""
+        return self.steps // length if self.steps else self.trials
+
+    def resized(self, trainings: float, length: int) -> "Budget":
+        """Return the budget, in this one's unit of trials or steps, for so many full trainings."""
+        return Budget(steps=math.ceil(trainings * length)) if self.steps else Budget(trials=math.ceil(trainings))
+
     def __str__(self) -> str:
-        if self.trials:
-            return f"{self.trials}trials"
+        if self.trials or self.steps:
+            return f"{self.trials}trials" if self.trials else f"{self.steps}steps"
         unit = next((unit for unit in (3600, 60) if self.seconds % unit == 0), 1)
         return f"{self.seconds / unit:.12g}{_UNITS[unit][0]}"
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,8 @@ class StudySpec:
     show: Sequence[str] = ()
     published: str | Path | None = None
     margin: float = DEFAULT_MARGIN
-    prune: bool = False
+    prune: bool | None = None
+    steps: int | None = None
     dataset: str = "digits"
     data: str | Path | None = None
 
@@ -72,6 +74,9 @@ class StudySpec:
             checked_range(name, span)
             if name in self.fixed:
                 raise InputError(f"{name} is both fixed and searched.")
+        for label, ranges in compared_ranges(self).items():
+            if both := ranges.keys() & self.fixed.keys():
+                raise InputError(f"{both.pop()} is both fixed and searched for {label}.")
         for label in self.compare:
             if label == DEFAULTS_LABEL or re.fullmatch(r"finalist \d+", label):
                 raise InputError(f"The label {label!r} is taken by the search's own configurations.")
@@ -86,12 +91,29 @@ class StudySpec:
 
 def is_comparison(study: StudySpec) -> bool:
     """Tell whether the compared configurations are the whole study, and not listed beside a search."""
-    return bool(study.compare) and not (study.explore or study.optimize)
+    return bool(compared_ranges(study)) or (bool(study.compare) and not (study.explore or study.optimize))
+
+
+def compared_values(study: StudySpec) -> dict[str, dict[str, Any]]:
+    """Return the settings that each compared configuration fixes."""
+    return {
+        label: {name: value for name, value in values.items() if not isinstance(value, Range)}
+        for label, values in study.compare.items()
+    }
+
+
+def compared_ranges(study: StudySpec) -> dict[str, dict[str, Range]]:
+    """Return the ranges that compared configurations have of their own, for those that have any."""
+    ranges = {
+        label: {name: value for name, value in values.items() if isinstance(value, Range)}
+        for label, values in study.compare.items()
+    }
+    return {label: own for label, own in ranges.items() if own}
 
 
 def set_by_all(study: StudySpec, name: str) -> bool:
     """Tell whether every compared configuration gives this setting a value."""
-    return bool(study.compare) and all(name in values for values in study.compare.values())
+    return bool(study.compare) and all(name in values for values in compared_values(study).values())
 
 
 def declared_objectives(study: StudySpec) -> list[str | Metric]:
@@ -113,7 +135,11 @@ def _check_kind(study: StudySpec) -> None:
         raise InputError(f"An objective is a metric's name or a recem.Metric; got {study.objective!r}.")
     if not isinstance(study.metrics, Sequence) or not all(isinstance(metric, Metric) for metric in study.metrics):
         raise InputError(f"metrics is a list of recem.Metric; got {study.metrics!r}.")
+    if study.steps is not None and not (isinstance(study.steps, Integral) and study.steps >= 1):
+        raise InputError(f"steps is the number of reports in a full training, from 1; got {study.steps!r}.")
     if study.train is None:
+        if study.steps:
+            raise InputError("steps needs a train function. A concept model's follow from its epochs.")
         if study.defaults:
             raise InputError("defaults needs a train function. A concept model's settings go in fixed.")
     elif workload_name(study) == "function" and not callable(study.train):

@@ -53,7 +53,7 @@ class FunctionFindings(Findings):
         epochs = self.store.details("epochs", sampled.index)
         monitor, sign = self.monitor
         if monitor is None or epochs.empty:
-            if self.study.prune:
+            if self.study.prune or (self.study.prunes and self.study.steps > 1):
                 text = "No trial can be pruned: give trial.report the objective, or a value named like a loss."
                 yield checks.Check("pruning", False, text)
             return

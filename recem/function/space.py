@@ -6,11 +6,11 @@ from numbers import Real
 from typing import Any
 
 from recem.config.options import RunOptions
-from recem.config.space import MOST_SETTINGS, Choice, Point, Range, corners
-from recem.config.study import StudySpec, set_by_all
+from recem.config.space import MOST_SETTINGS, Choice, Point, Range, Uniform, corners
+from recem.config.study import StudySpec, compared_values, set_by_all
 from recem.errors import InputError, some, unknown
 from recem.function.settings import Setting, read_text
-from recem.workloads.description import check_assignments
+from recem.workloads.description import check_assignments, own_ranges
 
 
 class FunctionSpace:
@@ -23,20 +23,24 @@ class FunctionSpace:
         }
         self.varied = {name: _read_range(name, span, _values_of(declared, name)) for name, span in options.vary.items()}
         self.searched = {name: span for name, span in study.space.items() if name not in self.assigned} | self.varied
+        self.own_ranges = own_ranges(study, options)
+        self.compare = compared_values(study)
         self.defaults = {**study.defaults, **study.fixed, **self.assigned}
         if tune_each:  # it has no trial of the defaults, so a setting that each configuration gives needs none
-            first = next(iter(study.compare.values()))
+            first = next(iter(self.compare.values()))
             self.defaults = {name: first[name] for name in first if set_by_all(study, name)} | self.defaults
         self._check(declared)
         check_assignments(study, options)
 
         self.settings: dict[str, Setting] = {}
         for name, default in self.defaults.items():
-            compared = [values[name] for values in study.compare.values() if name in values]
-            ends = corners(self.searched[name]) if name in self.searched else ()
+            compared = [values[name] for values in self.compare.values() if name in values]
+            spans = [ranges[name] for ranges in (self.searched, *self.own_ranges.values()) if name in ranges]
+            ends = [end for span in spans for end in corners(span)]
             is_overridden = tune_each and set_by_all(study, name) and isinstance(default, Real) and default in compared
             values = [*ends, *compared] if is_overridden else [default, *ends, *compared]
-            self.settings[name] = Setting(name, values, self.searched.get(name))
+            continuous = [span for span in spans if isinstance(span, Uniform)]
+            self.settings[name] = Setting(name, values, next(iter(continuous + spans), None))
 
     def _check(self, declared: Mapping[str, Any]) -> None:
         if missing := [name for name in declared if name not in self.defaults]:
@@ -48,21 +52,17 @@ class FunctionSpace:
         """Return the function's values as they are stored, by column."""
         return {self.settings[name].column: self.settings[name].stored(value) for name, value in values.items()}
 
-    def stored_ranges(self) -> dict[str, Range]:
-        """Return the searched ranges as they are stored, by column."""
-        return {
-            self.settings[name].column: self.settings[name].stored_range(span) for name, span in self.searched.items()
-        }
+    def stored_ranges(self, ranges: Mapping[str, Range]) -> dict[str, Range]:
+        """Return the function's ranges as they are stored, by column."""
+        return {self.settings[name].column: self.settings[name].stored_range(span) for name, span in ranges.items()}
 
 
 def _declared_values(study: StudySpec) -> dict[str, list[Any]]:
     """Return every value that the study names, by setting."""
     declared: dict[str, list[Any]] = {}
-    for values in (study.defaults, study.fixed, *study.compare.values()):
+    for values in (study.defaults, study.fixed, *study.compare.values(), study.space):
         for name, value in values.items():
-            declared.setdefault(name, []).append(value)
-    for name, span in study.space.items():
-        declared.setdefault(name, []).extend(corners(span))
+            declared.setdefault(name, []).extend(corners(value) if isinstance(value, Range) else [value])
     return declared
 
 

@@ -12,7 +12,6 @@ from recem.errors import some
 from recem.files.credentials import without_secrets
 from recem.function.returns import Misuse, measured, numbers_in
 from recem.records import FUNCTION_STAGE, Outcome, Report
-from recem.search.planning.pruning import Ladder
 from recem.search.protocols import TrialContext
 from recem.search.trials import TrialSpec
 from recem.workloads.failures import failure
@@ -48,7 +47,7 @@ class Trial:
         self._spec = spec
         self._context = context
         self._objective = objective
-        self._ladder = Ladder(spec.bars if spec.usual_epochs else None)
+        self._last_judged = 0
         self._epochs: dict[int, dict[str, float]] = {}
         self._monitor = 0.0
         self._pruned = False
@@ -64,7 +63,7 @@ class Trial:
         """Record a point of the learning curves. If the trial is pruned, this call does not return.
 
         Args:
-            epoch: Any whole number that counts the steps of training.
+            epoch: Any whole number that counts the steps of training. Reports with the same number are one step.
             **values: Numbers by name. Pruning goes by the objective if it is among them, and else by a loss.
         """
         if not isinstance(epoch, Integral) or len(self._epochs) >= _MOST_REPORTS:
@@ -75,11 +74,17 @@ class Trial:
         self._epochs.setdefault(int(epoch), {}).update(numbers)
         self._context.on_report(Report(FUNCTION_STAGE, int(epoch), numbers))
         name, sign = monitored(self._epochs[int(epoch)], self._objective)
-        if name not in numbers:
+        if name in numbers:
+            self._monitor = -sign * numbers[name]
+        self._stop_if_behind(numbers)
+
+    def _stop_if_behind(self, numbers: dict[str, float]) -> None:
+        rule = self._spec.stop_rule
+        if rule is None or not math.isfinite(numbers.get(rule.name, math.nan)):
             return
-        self._monitor = -sign * numbers[name]
-        progress = len(self._epochs) / (self._spec.usual_epochs or 1)
-        if math.isfinite(self._monitor) and self._ladder.stops_at(progress, self._monitor):
+        _, sign = monitored([rule.name], self._objective)
+        last_judged, self._last_judged = self._last_judged, len(self._epochs)
+        if rule.stops(last_judged, len(self._epochs), -sign * numbers[rule.name]):
             self._pruned = True
             raise _Pruned
 
@@ -103,7 +108,6 @@ def outcome_of(
     except (Exception, SystemExit) as error:
         outcome = failure(error, secrets)
     _add_epochs(trial._epochs, outcome)
-    outcome.rungs = trial._ladder.monitors
     outcome.facts["epochs_run"] = len(trial._epochs)
     return outcome
 

@@ -2,14 +2,16 @@
 
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
-from recem.config.metrics import Metric, Stage, sign
+import pandas as pd
+
+from recem.config.metrics import Metric, Stage, monitored, sign
 from recem.config.options import RunOptions
 from recem.config.requirements import Requirement
-from recem.config.space import Point, Uniform, to_json
+from recem.config.space import Point, Uniform
 from recem.config.study import StudySpec, is_comparison, names_an_objective
 from recem.errors import InputError, some
 from recem.function.declaration import FunctionDeclaration
@@ -18,13 +20,13 @@ from recem.function.runner import TRAIN, FunctionRunner
 from recem.function.settings import taken_columns
 from recem.function.space import FunctionSpace
 from recem.search.protocols import Needs, Request, Workload
-from recem.search.trials import Configuration
+from recem.search.trials import Configuration, Curve
 from recem.store.manifest import Manifest
 from recem.store.schemas import TRIAL_FACTS, floats
 from recem.user_code.bytecode import names_in
 from recem.user_code.fingerprint import UserCode, package_versions
 from recem.user_code.reads.places import Surroundings, absolute
-from recem.workloads.description import common_fields, declared_metrics, flags, objective_names
+from recem.workloads.description import common_fields, declared_metrics, flags, objective_names, space_fields
 from recem.workloads.facts import Provenance
 
 _PACKAGES = ("numpy", "optuna", "pyarrow", "ray")
@@ -55,7 +57,8 @@ class FunctionWorkload(Workload[FunctionDeclaration]):
         self, study: StudySpec, options: RunOptions, space: FunctionSpace, tune_each: bool
     ) -> FunctionDeclaration:
         settings = space.settings
-        ranges = space.stored_ranges()
+        own = {label: space.stored_ranges(ranges) for label, ranges in space.own_ranges.items()}
+        spaces = space_fields(space.stored_ranges(space.searched), own, study.compare)
         objectives = [self._metric_column(name) for name in objective_names(study, options)]
         setting_columns = {setting.column: setting.column_type for setting in settings.values()}
         assigned = {name: settings[name].stored(value) for name, value in space.assigned.items()}
@@ -67,15 +70,16 @@ class FunctionWorkload(Workload[FunctionDeclaration]):
         fields["claims"] = [claim | {"metric": self._metric_column(claim["metric"])} for claim in fields["claims"]]
         return FunctionDeclaration(
             **fields,
+            **spaces,
             names={setting.column: name for name, setting in settings.items()},
             literals={setting.column: setting.literals for setting in settings.values() if setting.literals},
             fixed=space.stored({name: value for name, value in space.defaults.items() if name not in space.searched}),
             defaults=space.stored(space.defaults),
-            space={column: to_json(span) for column, span in ranges.items()},
-            compare={label: space.stored(values) for label, values in study.compare.items()},
+            compare={label: space.stored(values) for label, values in space.compare.items()},
+            steps=study.steps or 0,
             objectives=objectives,
             metrics=[self._declaration(metric) for metric in declared_metrics(study, options)],
-            affects={stage: list(ranges) for stage in get_args(Stage)},
+            affects={stage: list(spaces["space"]) for stage in get_args(Stage)},
             tables={"trials": TRIAL_FACTS | setting_columns | floats(*objectives)} | _DETAILS,
             command=[*options.command, *flags(options, assigned, varied)],
             versions=package_versions(self._packages),
@@ -105,6 +109,11 @@ class FunctionWorkload(Workload[FunctionDeclaration]):
         asks_for_device = any("device" in names_in(function.__code__) for function in self.code.functions)
         uses_torch = asks_for_device or "torch" in self._packages or "torch" in sys.modules
         return Needs(whole_gpu=True, uses_torch=uses_torch)  # its use of memory is unknown
+
+    def curve(self, study: FunctionDeclaration, active: Mapping[str, Any], epochs: pd.DataFrame) -> Curve | None:
+        reported = epochs.drop(columns=["trial_id", "epoch"], errors="ignore").dropna(axis=1, how="all")
+        name, direction = monitored(list(reported), study.metric(study.objectives[0]))
+        return None if name is None else Curve(name, -direction * reported[name].to_numpy(float))
 
     def runner(self, manifest: Manifest) -> FunctionRunner:
         study = manifest.study

@@ -4,12 +4,15 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from recem.errors import InputError, StudyFailed, unknown
 from recem.records import Progress, RunningTrial
 from recem.search.budget.controller import BudgetController
 from recem.search.journal import Journal
 from recem.search.planning.choices import Choices
 from recem.search.planning.plan import Plan
+from recem.search.planning.pruning import Curves
 from recem.search.protocols import Watcher
 from recem.search.resume.inputs import record_inputs
 from recem.search.sampler import Sampler
@@ -40,7 +43,8 @@ class Coordinator:
     """How many trials at once the plan makes room for, if the executor's slots come and go. Results depend on it."""
 
     def __post_init__(self) -> None:
-        self._choices = Choices(self.store, self.plan, self.sampler, self.watcher.notify)
+        self._curves = Curves(self.store.study, self.plan.workload)
+        self._choices = Choices(self.store, self.plan, self.sampler, self._curves, self.watcher.notify)
         self._requirements = self.store.study.requirements
         self._has_ended = False
         self._shown_notes: set[str] = set()
@@ -48,10 +52,29 @@ class Coordinator:
         self._from_cache = 0
         self._configurations: set[str] = set()
 
+    def recall(self, rows: list[TrialRow]) -> None:
+        """Learn from the stored trials what their rows alone do not say."""
+        if self._reads_epochs:
+            epochs = self.store.details("epochs", [row.trial_id for row in rows])
+            by_trial = dict(list(epochs.groupby("trial_id")))
+            for row in rows:
+                self._add_epochs(row, by_trial.get(row.trial_id, epochs.iloc[:0]))
+        if any(self._choices.shows_seedless(row.trial_id) for row in rows):
+            self.controller.note_seedless()
+
+    @property
+    def _reads_epochs(self) -> bool:
+        return self.store.study.prunes or self.controller.step_limit is not None
+
+    def _add_epochs(self, row: TrialRow, epochs: pd.DataFrame) -> None:
+        self._curves.add(row, epochs)
+        if self.controller.step_limit:
+            self.controller.step_limit.add(row, max(len(epochs), row.epochs_run))
+
     @property
     def exhausted(self) -> bool:
         """Whether every trial has been handed out. Some may still be running."""
-        return self._has_ended if self.controller.pace else self.plan.phase is None
+        return self._has_ended if self.controller.follows_costs else self.plan.phase is None
 
     @property
     def slots(self) -> int:
@@ -71,9 +94,8 @@ class Coordinator:
         spec = self.plan.next(self._choices)
         if self.store.history != before:  # new counts, a suggestion or a round are stored before a trial rests on them
             self.store.save_study()
-        # Under a time budget the counts are a guess until a trial has been timed.
-        is_timed = self.controller.pace is None or self.controller.pace.measured > 0 or not self.plan.running
-        self._has_ended = spec is None and self.plan.phase is None and is_timed
+        may_grow = self.controller.follows_costs and bool(self.plan.running)
+        self._has_ended = spec is None and self.plan.phase is None and not may_grow
         return spec
 
     def tell(self, result: TrialResult) -> None:
@@ -101,8 +123,18 @@ class Coordinator:
         self.tally.add(row)
         self.sampler.tell(row)
         self.journal.add(row)
+        if self._reads_epochs:
+            parts = [pd.DataFrame(part) for part in outcome.tables.get("epochs", ())]
+            self._add_epochs(row, pd.concat(parts, ignore_index=True) if parts else pd.DataFrame())
+        if self._choices.shows_seedless(row.trial_id):
+            self.controller.note_seedless()
+            self.store.save_study()
         if self.controller.pace:
             self.controller.pace.add(row)
+        if self.controller.follows_costs and not self.plan.running and self.plan.phase is None:
+            self.controller.adjust(self.slots)  # the last trial may have left room for another
+            self.store.save_study()
+            self._has_ended = self.plan.phase is None
         self._stored_trials += 1
         self._configurations.add(result.spec.config_id)
         self._from_cache += row.used_cache

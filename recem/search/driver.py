@@ -35,6 +35,8 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
         manifest = start.manifest
         if not start.resumes and folder.list("trials"):
             raise InputError(f"{folder.location} holds trials but no study.json. Choose another --out.")
+        if start.new_columns and (as_stored := resolved.find_store()):
+            as_stored.widen("trials", start.new_columns)
         store = Store(folder, manifest)
         if start.resumes:
             store.save_subjects(workload.subjects)
@@ -77,6 +79,7 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
                     watcher=watcher,
                     allow_change=options.allow_code_change,
                 )
+                coordinator.recall(stored.rows)
                 executor.run(coordinator, workload)
             coordinator.finish()
     return store

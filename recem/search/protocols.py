@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from recem.cache.disk import Cache
 from recem.config.options import RunOptions
@@ -14,7 +15,7 @@ from recem.config.space import Point
 from recem.config.study import StudySpec
 from recem.errors import Notify
 from recem.records import Outcome, Progress, Report
-from recem.search.trials import Configuration, TrialSpec
+from recem.search.trials import Configuration, Curve, Stretch, TrialSpec
 from recem.store.declaration import Declaration
 from recem.store.manifest import Manifest
 from recem.user_code.fingerprint import UserCode
@@ -141,6 +142,14 @@ class Workload(ABC, Generic[D]):
 
     def inputs(self, spec: TrialSpec) -> Any:
         """Return what the trial trains on. Only a final trial gets test data."""
+        return None
+
+    def stretch(self, study: D, active: Mapping[str, Any]) -> Stretch:
+        """Return where a trial with these settings may be stopped."""
+        return Stretch()
+
+    def curve(self, study: D, active: Mapping[str, Any], epochs: pd.DataFrame) -> Curve | None:
+        """Return how a trial did there, from its rows of the epochs table. Without curves, no trial is stopped."""
         return None
 
     def notes_on_resuming(self, study: D) -> list[str]:

@@ -25,6 +25,8 @@ class Start:
     manifest: Manifest
     resumes: bool
     code_changed: bool
+    new_columns: dict[str, str]
+    """The columns that the stored trials lack: the settings that an added configuration has brought."""
 
 
 @dataclass
@@ -64,7 +66,9 @@ class ResolvedStudy:
         wanted = options.counts | ({"optimize": 1} if asked.tune_each and asked.in_file["optimize"] else {})
         if skipped := [f"--{phase}" for phase in idle_phases(asked) if wanted.get(phase)]:
             notify(f"This study has no use for {' or '.join(skipped)}, and skips that phase.")
-        return Start(manifest, resumes=store is not None, code_changed=code_changed)
+        stored_columns = (store.manifest if store else manifest).columns
+        new_columns = {name: kind for name, kind in manifest.columns.items() if name not in stored_columns}
+        return Start(manifest, store is not None, code_changed, new_columns)
 
     def _changed_inputs(self, history: History) -> list[str]:
         """Return the changed inputs. A large folder takes seconds to go through, so that is done once per record."""

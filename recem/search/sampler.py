@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,10 +16,12 @@ from threadpoolctl import threadpool_limits
 
 from recem.config.metrics import counted_as, sign
 from recem.config.space import Choice, Log, Point, Range, corners, holds, searched_point
+from recem.search.acquisition import PriorGuidedSampler
 from recem.store.declaration import Declaration
 from recem.store.rows import TrialRow
 
-_LEAST_FOR_GP = 8
+_LEAST_FOR_GP = {"understand": 8, "tune": 3}
+"""By goal, the scored trials from which the Gaussian process suggests. Until then, the points are random."""
 _MOST_FOR_GP = 200
 """The most trials that the Gaussian process sees. Past this many, it sees the best and the latest."""
 _MOST_RUNNING_FOR_GP = 30
@@ -48,7 +49,8 @@ class _Result:
     """Every searched setting."""
     scores: list[float]
     """A score for each objective. Higher is better, and NaN is no score."""
-    required: dict[str, float]
+    metrics: dict[str, float]
+    config_id: str
 
 
 class Sampler:
@@ -60,7 +62,6 @@ class Sampler:
         self.of_defaults: dict[str, float] = {}
         """The metrics whose bounds are relative to the defaults, as far as they are known."""
         self._objectives = [study.metric(name) for name in study.objectives]
-        self._required = [requirement.metric for requirement in study.requirements]
         self._ordered = {name: values for name, span in self.ranges.items() if (values := _in_order(span))}
         self._distributions = {name: distribution(span) for name, span in self.ranges.items()}
         self._distributions |= {name: IntDistribution(0, len(values) - 1) for name, values in self._ordered.items()}
@@ -74,8 +75,24 @@ class Sampler:
         scores = [sign(metric) * counted_as(metric, row.values.get(metric.name)) for metric in self._objectives]
         if row.status != "complete":
             scores = [math.nan] * len(scores)
-        required = {name: row.values.get(name, math.nan) for name in self._required}
-        self.results[row.trial_id] = _Result(self.point_of(row.trial_id, row.values), scores, required)
+        study = self.study
+        metrics = {name: row.values[name] for name in row.values.keys() - study.facts.keys() - study.defaults.keys()}
+        self.results[row.trial_id] = _Result(self.point_of(row.trial_id, row.values), scores, metrics, row.config_id)
+
+    def allowed_scores(self, known: Sequence[str]) -> dict[str, float]:
+        """Return the first objective's score in the trials that have one and meet the requirements."""
+        results = [self.results[trial] for trial in known]
+        return {
+            trial: result.scores[0]
+            for trial, result, misses in zip(known, results, self._misses(results), strict=True)
+            if math.isfinite(result.scores[0]) and all(miss <= 0 for miss in misses.values())
+        }
+
+    def is_copy(self, trial: str, known: Sequence[str]) -> bool:
+        """Tell whether a known trial had the same configuration, and the same value of every metric."""
+        ours = self.results[trial]
+        twins = [self.results[other] for other in known if self.results[other].config_id == ours.config_id]
+        return bool(twins) and math.isfinite(ours.scores[0]) and all(twin.metrics == ours.metrics for twin in twins)
 
     def point_of(self, trial_id: str, values: Mapping[str, Any]) -> Point:
         """Return a trial's point. An inactive setting gets a random value, so that a model sees it has no effect."""
@@ -87,57 +104,72 @@ class Sampler:
         }
 
     @quietly()
-    def ask(self, number: int, known: Sequence[str], running: list[Point]) -> Point:
-        """Return the study's ``number``-th suggestion. Only the results of the ``known`` trials are used."""
+    def ask(self, number: int, known: Sequence[str], running: list[Point], standings: Mapping[str, int]) -> Point:
+        """Return the study's ``number``-th suggestion. Only the results of the ``known`` trials are used.
+
+        ``standings`` are the places of those that were stopped early, from 1 for the worst.
+        """
         results = [self.results[trial] for trial in known]
-        wasted = _not_worth_repeating(results) | {tuple(point.values()) for point in running}
+        places = np.array([standings.get(trial, 0) for trial in known])
+        tried = [*(result.point for result in results), *running]
         seed = int(np.random.default_rng([self.study.seed, number]).integers(2**31))
         scored = sum(not math.isnan(result.scores[0]) for result in results)
         suits_gp = len(self._objectives) == 1 and len(running) <= _MOST_RUNNING_FOR_GP
-        if suits_gp and scored >= _LEAST_FOR_GP and number < _MOST_SUGGESTIONS_BY_GP:
-            sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=0)
+        if suits_gp and scored >= _LEAST_FOR_GP[self.study.goal] and number < _MOST_SUGGESTIONS_BY_GP:
+            defaults = self.study.defaults
+            in_range = {name for name, span in self.ranges.items() if holds(span, defaults[name])}
+            centre = self._frozen(self.point_of("defaults", defaults))
+            sampler = PriorGuidedSampler(seed, centre, in_range, [self._frozen(point) for point in tried])
             with threadpool_limits(1), suppress(RuntimeError, np.linalg.LinAlgError):  # a fit that fails ends no study
-                point = self._suggestion(self._scratch_study(sampler, results, _MOST_FOR_GP, running))
-                if tuple(point.values()) not in wasted:
-                    return point
+                return self._suggestion(self._scratch_study(sampler, results, places, _MOST_FOR_GP, running))
         tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True)
-        study = self._scratch_study(tpe, results, _MOST_FOR_TPE, running)
+        study = self._scratch_study(tpe, results, places, _MOST_FOR_TPE, running)
         for _ in range(_TRIES_FOR_A_NEW_POINT):
             point = self._suggestion(study)
-            if tuple(point.values()) not in wasted:
+            if point not in tried:
                 break
         return point
 
     def _scratch_study(
-        self, sampler: optuna.samplers.BaseSampler, results: list[_Result], most: int, running: list[Point]
+        self,
+        sampler: optuna.samplers.BaseSampler,
+        results: list[_Result],
+        places: np.ndarray,
+        most: int,
+        running: list[Point],
     ) -> optuna.Study:
         if len(results) > most:
             best = np.argsort([-result.scores[0] for result in results], kind="stable")[: most // 2]
-            results = [results[index] for index in np.union1d(best, np.arange(len(results))[-most // 2 :])]
+            kept = np.union1d(best, np.arange(len(results))[-most // 2 :])
+            results, places = [results[index] for index in kept], places[kept]
         scores = np.array([result.scores for result in results]).reshape(len(results), len(self._objectives))
-        scores = np.column_stack([_tamed(column) for column in scores.T])
+        scores = np.column_stack([_tamed(column, places) for column in scores.T])
         study = optuna.create_study(sampler=sampler, directions=["maximize"] * len(self._objectives))
-        for result, values, misses in zip(results, scores.tolist(), self._misses(results), strict=True):
-            study.add_trial(self._frozen(result.point, values=values, constraints=misses or None))
+        for result, values, misses in zip(results, scores.tolist(), self._misses(results, places > 0), strict=True):
+            study.add_trial(self._frozen(result.point, TrialState.COMPLETE, values=values, constraints=misses or None))
         for point in running:
-            study.add_trial(self._frozen(point, state=TrialState.RUNNING))
+            study.add_trial(self._frozen(point))
         return study
 
-    def _misses(self, results: list[_Result]) -> list[dict[str, float]]:
-        """Return by how far each trial misses each requirement. One without the metric misses it."""
+    def _misses(self, results: list[_Result], was_stopped: np.ndarray | bool = False) -> list[dict[str, float]]:
+        """Return by how far each trial misses each requirement.
+
+        One without the metric misses it, unless it was stopped early. That says nothing, so it is given the median.
+        """
         by_trial: list[dict[str, float]] = [{} for _ in results]
         for requirement in self.study.requirements:
-            values = np.array([result.required[requirement.metric] for result in results], float)
+            values = np.array([result.metrics.get(requirement.metric, math.nan) for result in results], float)
             misses = -requirement.slack(values, self.of_defaults.get(requirement.metric, math.nan))
             if np.isfinite(misses).any():
                 worst = np.nanmax(np.abs(misses))
+                misses = np.where(was_stopped, np.nanmedian(misses), misses)
                 for of_trial, miss in zip(by_trial, np.nan_to_num(misses, nan=worst).tolist(), strict=True):
                     of_trial[str(requirement)] = miss
         return by_trial
 
-    def _frozen(self, point: Point, **outcome: Any) -> FrozenTrial:
+    def _frozen(self, point: Point, state: TrialState = TrialState.RUNNING, **outcome: Any) -> FrozenTrial:
         params = point | {name: values.index(point[name]) for name, values in self._ordered.items()}
-        return optuna.trial.create_trial(params=params, distributions=self._distributions, **outcome)
+        return optuna.trial.create_trial(state=state, params=params, distributions=self._distributions, **outcome)
 
     def _suggestion(self, study: optuna.Study) -> Point:
         params = study.ask(self._distributions).params
@@ -148,20 +180,11 @@ class Sampler:
         }
 
 
-def _not_worth_repeating(results: list[_Result]) -> set[tuple]:
-    """Return every tried point, once repeats have shown that they give the same score."""
-    scores_by_point = defaultdict(list)
-    for result in results:
-        scores_by_point[tuple(result.point.values())].append(result.scores[0])
-    repeats = [scores for scores in scores_by_point.values() if len(scores) > 1]
-    is_noiseless = bool(repeats) and all(np.nan_to_num(np.ptp(scores)) == 0 for scores in repeats)
-    return set(scores_by_point) if is_noiseless else set()
-
-
-def _tamed(scores: np.ndarray) -> np.ndarray:
+def _tamed(scores: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Standardize scores. The worse half becomes a normal tail in the same order, with the unscored trials at its end.
 
-    A few very poor runs would otherwise make all good ones look alike, and a region that fails look unexplored.
+    A few very poor runs would otherwise make all good ones look alike, and a region that fails look unexplored. The
+    unscored are in the order of their ``places``.
     """
     known = scores[~np.isnan(scores)]
     if not len(known):
@@ -169,7 +192,9 @@ def _tamed(scores: np.ndarray) -> np.ndarray:
     median = np.median(known)
     better = known[known > median]
     deviation = np.sqrt(np.mean((better - median) ** 2)) if len(better) else 1.0
-    quantiles = (stats.rankdata(np.nan_to_num(scores, nan=-np.inf)) - 0.5) / len(scores)
+    ranks = stats.rankdata(np.nan_to_num(scores, nan=-np.inf))
+    ranks[np.isnan(scores)] = stats.rankdata(places[np.isnan(scores)])
+    quantiles = (ranks - 0.5) / len(scores)
     halfway = (np.sum(~(scores >= median)) + 0.5) / len(scores)
     tail = stats.norm.ppf(np.minimum(quantiles / halfway, 1) / 2)
     return np.where(scores >= median, (scores - median) / deviation, tail)

@@ -1,7 +1,10 @@
 """What passes between the search and whatever runs its trials."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from recem.config.space import Point
 from recem.records import Outcome
@@ -17,6 +20,44 @@ class Configuration:
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """The part of a training in which it may be stopped. What is None, only earlier trials can tell."""
+
+    name: str | None = None
+    """The name of the curve that shows how it is doing there."""
+    length: int | None = None
+    """That curve's steps, if nothing stops it."""
+    first: int = 1
+    """The first step after which it may be stopped."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """How a trial did in its ``Stretch``, whose name and length it has."""
+
+    name: str
+    monitors: np.ndarray
+    """A value for each step, or NaN where none was reported. Lower is better."""
+    length: int | None = None
+
+    def at(self, step: int) -> float:
+        """Return the first value from a step on, counting from 1, or NaN if there is none."""
+        return next((float(value) for value in self.monitors[step - 1 :] if not math.isnan(value)), math.nan)
+
+
+@dataclass(frozen=True)
+class StopRule:
+    name: str
+    """The name of the curve that is watched."""
+    bars: dict[int, float]
+    """By step, the monitor above which the trial stops."""
+
+    def stops(self, last_seen: int, step: int, monitor: float) -> bool:
+        """Tell whether to stop at a step. A bar whose own step had no value holds for the next one that has."""
+        return any(last_seen < rung <= step and monitor > bar for rung, bar in self.bars.items())
+
+
+@dataclass(frozen=True)
 class TrialSpec:
     trial_id: TrialId
     config_id: str
@@ -25,10 +66,7 @@ class TrialSpec:
     seed: int
     label: str | None = None
     round: int | None = None
-    bars: dict[int, float] | None = None
-    """For each rung that earlier trials have reached, the monitor above which it stops. None if it cannot be pruned."""
-    usual_epochs: int | None = None
-    """The median epochs of earlier complete trials, for a workload that cannot tell how long it will train."""
+    stop_rule: StopRule | None = None
 
     @property
     def final(self) -> bool:

@@ -28,8 +28,8 @@ class Clock:
 
 
 def own_rows(store: Store) -> pd.DataFrame:
-    """Return the phases and times of the trials that this study ran itself."""
-    rows = store.trials(["phase", "seconds", "finished"])
+    """Return the phases, lengths and times of the trials that this study ran itself."""
+    rows = store.trials(["phase", "status", "epochs_run", "seconds", "finished"])
     return rows[~rows["trial_id"].isin(store.history.carried)]
 
 

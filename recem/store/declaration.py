@@ -18,6 +18,8 @@ from recem.store.schemas import TRIAL_FACTS, Tables
 
 Location = Annotated[str, AfterValidator(without_credentials)]
 """A text that may hold a URI, whose credentials are never stored."""
+MOST_SHORTLISTED = 4
+"""How many of a compared configuration's points are run again: its defaults, and the best explored."""
 
 
 class Frozen(BaseModel):
@@ -38,7 +40,7 @@ class Declaration(Frozen):
     """The columns of the trials table that are neither settings nor metrics."""
     private_tables: ClassVar[tuple[str, ...]] = ()
     """The tables that a packed copy leaves out."""
-    editable: ClassVar[tuple[str, ...]] = ("question", "claims", "show", "metrics", "names", "in_file")
+    editable: ClassVar[tuple[str, ...]] = ("question", "claims", "show", "metrics", "names", "steps", "in_file")
     """The fields that a resumed study takes as they are declared now."""
     idle_settings: ClassVar[tuple[str, ...]] = ()
     """The prefixes of the settings that cannot change a trial's score."""
@@ -62,6 +64,10 @@ class Declaration(Frozen):
     compare: dict[str, Point]
     tune_each: bool
     """Whether ``space`` is searched once for each compared configuration."""
+    spaces: dict[str, dict[str, dict[str, Any]]] = Field(default_factory=dict)
+    """Each compared configuration's space, if any has ranges of its own. ``space`` then has every setting in them."""
+    rerun_seeds: int = 2
+    """The fresh seeds on which a compared configuration's defaults and best points are run, before one is chosen."""
     objectives: list[str]
     metrics: list[Metric] = Field(default_factory=list)
     """The metrics' declarations, so that a report needs none of the user's code."""
@@ -75,7 +81,10 @@ class Declaration(Frozen):
     margin_given: bool = False
     margins: dict[str, float] = Field(default_factory=dict)
     """The margins that were given to one metric by name."""
-    prune: bool
+    prune: bool | None
+    """None leaves it to the goal."""
+    steps: int = 0
+    """The most reports of one training, or 0 if that is not known."""
     seed: int = 0
     """The seed of the design and the sampler."""
     repeats_cells: bool = False
@@ -98,6 +107,16 @@ class Declaration(Frozen):
     def ranges(self) -> dict[str, Range]:
         return {name: from_json(span) for name, span in self.space.items()}
 
+    def ranges_of(self, label: str | None) -> dict[str, Range]:
+        """Return the ranges that are searched for a compared configuration."""
+        return {name: from_json(span) for name, span in self.spaces.get(label or "", self.space).items()}
+
+    @property
+    def prunes(self) -> bool:
+        if self.prune is None:
+            return self.goal == "tune" and len(self.objectives) == 1
+        return self.prune
+
     @property
     def requirements(self) -> list[Requirement]:
         return [Requirement.parse(text) for text in self.require]
@@ -111,6 +130,12 @@ class Declaration(Frozen):
     def arms(self) -> int:
         """How many times the design is run."""
         return len(self.compare) if self.tune_each else 1
+
+    def reruns(self, explore: int) -> int:
+        """Return the trials that run the compared configurations' shortlists again, after so many explored points."""
+        if not (self.tune_each and explore):
+            return 0
+        return self.arms * min(explore + 1, MOST_SHORTLISTED) * self.rerun_seeds
 
     @property
     def shares_base(self) -> bool:
@@ -157,6 +182,11 @@ class Declaration(Frozen):
     def resumed_as(self, asked: Self) -> Self:
         """Return this stored study with the edits that cannot change what a trial gives."""
         return self.replace(**{name: getattr(asked, name) for name in self.editable})
+
+    def with_added(self, asked: Self) -> Self:
+        """Return this stored study with the compared configurations that have been added since."""
+        shared = {"compare", "space", "spaces", "affects"}
+        return self.replace(**{name: getattr(asked, name) for name in shared})
 
     def identity(self, other: Self) -> dict[str, object]:
         """Return what must equal the other study's, beside the question, for their trials to share a store."""

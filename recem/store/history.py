@@ -91,6 +91,8 @@ class History(Frozen):
     looked_at: int = 0
     """The explored configurations at the latest look for a settled verdict."""
     settled: bool = False
+    seedless: bool = False
+    """Whether the search has run a configuration again on another seed, and got the very same scores."""
     origin: Origin | None = None
     added_columns: Mapping[str, Sequence[str]] = Field(default_factory=dict)
     """By table, the metrics and logged values whose names only a trial could tell."""
@@ -109,8 +111,6 @@ class History(Frozen):
     rounds: Sequence[Round] = ()
     suggested: Mapping[str, Suggestion] = Field(default_factory=dict)
     """Optimize trials under way, kept so that a resumed one finds its checkpoint."""
-    rungs: Mapping[str, dict[int, float]] = Field(default_factory=dict)
-    """For each trial that could be pruned, its monitor at the rungs that it reached."""
 
     @property
     def carried(self) -> set[str]:

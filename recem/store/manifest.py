@@ -52,6 +52,10 @@ class Manifest:
         return self.counts.explore * self.counts.seeds * self.study.arms
 
     @property
+    def optimize_trials(self) -> int:
+        return self.counts.optimize + self.study.reruns(self.counts.explore)
+
+    @property
     def searched(self) -> list[int]:
         """The counts that a confirmation round rests on."""
         counts = self.counts
@@ -73,9 +77,9 @@ class Manifest:
         extra = self.history.origin.extra if self.history.origin else {}
         confirm = sum(closed.trials for closed in self.closed_rounds)
         if self.open_round is not None:
-            confirm += len(self.open_round.configurations) * counts.confirm_seeds
+            confirm += len(self.open_round.configurations | study.compare) * counts.confirm_seeds
         elif counts.confirm:
             finalists = counts.confirm if counts.explore + counts.optimize + sum(extra.values()) else 0
             confirm += (len(study.compare) + (0 if study.tune_each else 1 + finalists)) * counts.confirm_seeds
-        sizes = {"explore": self.explore_trials, "optimize": counts.optimize, "confirm": confirm}
+        sizes = {"explore": self.explore_trials, "optimize": self.optimize_trials, "confirm": confirm}
         return {phase: size + extra.get(phase, 0) for phase, size in sizes.items()}

@@ -15,7 +15,7 @@ from recem.store.declaration import Declaration
 from recem.store.manifest import Manifest
 from recem.store.rows import rows_of, search_basis
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 Fields = dict[str, Any]
 
 _AUGMENT_FROM = "backbone.augment_from"
@@ -56,7 +56,10 @@ _CLASS_TABLES = {
 
 def upgraded(fields: Fields) -> Fields:
     """Return the content of a ``study.json`` as today's format version has it."""
-    return _to_version_4(fields) if fields["format_version"] < 4 else fields
+    version = fields["format_version"]
+    if version < 4:
+        fields = _to_version_4(fields)
+    return _to_version_5(fields) if version < 5 else fields
 
 
 def upgraded_settings(settings: Fields) -> Fields:
@@ -96,6 +99,24 @@ def _to_version_4(stored: Fields) -> Fields:
         margin = {} if fields["margin_given"] else {"margin": None}
         fields["in_file"] = {"require": fields.get("require", [])} | margin
     fields["metrics"] = _doubtful_directions(Declaration.model_validate(fields)) + fields.get("metrics", [])
+    return fields
+
+
+def _to_version_5(stored: Fields) -> Fields:
+    """Keep a study that has tuned as it began: without stopping trials unasked, and without running points again."""
+    fields = {name: value for name, value in stored.items() if name != "rungs"}
+    in_file = fields["in_file"] = dict(fields["in_file"])
+    if in_file.get("prune") is False:  # that was the default, and would now pass for an edit
+        in_file["prune"] = None
+    if not fields["prune"] and fields.get("goal") != "tune":
+        fields["prune"] = None
+    if fields["tune_each"]:
+        if "seeds" in in_file:  # a comparison's seeds no longer multiply its points
+            in_file["seeds"] = 1
+        if fields["counts"]["explore"]:
+            fields["rerun_seeds"] = 0
+        else:
+            fields["counts"] = fields["counts"] | {"seeds": 1}
     return fields
 
 

@@ -22,7 +22,7 @@ from recem.store.history import History
 from recem.store.manifest import Manifest
 from recem.store.store import Store
 
-_FREE_TEXT = {"question", "fixed", "defaults", "space", "compare", "command"}
+_FREE_TEXT = {"question", "fixed", "defaults", "space", "spaces", "compare", "command"}
 """The general fields that may hold secrets. Every field of a kind's own may too."""
 
 
@@ -83,7 +83,8 @@ class Redaction:
 def _declared_values(study: Declaration) -> dict[str, list[str]]:
     """Return the texts that the study names for each setting."""
     pairs = [pair for point in (study.defaults, study.fixed, *study.compare.values()) for pair in point.items()]
-    pairs += [(name, value) for name, span in study.ranges.items() for value in corners(span)]
+    for label in (None, *study.spaces):
+        pairs += [(name, value) for name, span in study.ranges_of(label).items() for value in corners(span)]
     texts: dict[str, list[str]] = {}
     for name, value in dict.fromkeys(pairs):
         if isinstance(value, str) and value not in ("", "None") and not value.startswith("<hidden"):

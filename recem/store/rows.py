@@ -9,7 +9,7 @@ import pandas as pd
 
 from recem.cache.hashing import digest
 
-_ID = re.compile(r"(?P<point>(?P<kind>[a-z]+)(?P<round>\d+)?-(?P<number>\d+)(-c\d+)?)(-s(?P<seed>\d+))?")
+_ID = re.compile(r"(?P<point>(?P<kind>[a-z]+)(?P<round>\d+)?-(?P<number>\d+)(-c(?P<arm>\d+))?)(-s(?P<seed>\d+))?")
 
 
 class TrialId(str):
@@ -21,11 +21,13 @@ class TrialId(str):
         number: The place of the trial's configuration in its phase or round.
         replicate: Which of that configuration's seeds it has, from 0.
         point: What the ids of that configuration's seeds share.
+        is_compared: Whether it tunes one of a comparison's configurations.
     """
 
     def __init__(self, text: str) -> None:
         match = _ID.fullmatch(text)
         parts = match.groupdict("0") if match else {}  # a stray file in the store may have any name
+        self.is_compared = bool(match and match["arm"])
         self.kind = parts.get("kind", "")
         self.point = parts.get("point", str(text))
         self.round, self.number, self.replicate = (int(parts.get(name, 0)) for name in ("round", "number", "seed"))

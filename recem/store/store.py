@@ -19,7 +19,7 @@ from recem.store.declaration import Declaration
 from recem.store.history import History
 from recem.store.integrity import UNREADABLE, is_whole_model, open_parquet, read_checked, stamp, write_checked
 from recem.store.manifest import Manifest
-from recem.store.schemas import schema_of
+from recem.store.schemas import floats, schema_of
 from recem.store.study_file import MANIFEST, read_study, write_study
 
 PACKED = "packed.parquet"
@@ -77,8 +77,6 @@ class Store:
         self._make_room(outcome)
         if outcome.samples.keys() - before.samples.keys():
             self.manifest.record(samples={**outcome.samples, **before.samples})
-        if outcome.rungs:
-            self.manifest.record(rungs={**before.rungs, trial: outcome.rungs})
         if self.history is not before:
             self.save_study()
         self.set_aside(self._suspect.pop(trial, ()))  # this run of the trial may not write over each
@@ -95,12 +93,12 @@ class Store:
         for table, names in (("trials", metrics), ("epochs", outcome.epoch_columns)):
             known = self.manifest.tables[table]
             if new := [name for name in names if name not in known]:
-                self._widen(table, new)
+                self.widen(table, floats(*new))
                 added = self.history.added_columns
                 self.manifest.record(added_columns={**added, table: [*added.get(table, ()), *new]})
                 self.schemas[table] = schema_of(self.manifest.tables[table])
 
-    def _widen(self, table: str, names: list[str]) -> None:
+    def widen(self, table: str, columns: Mapping[str, str]) -> None:
         """Write the table's files again with empty columns, so that they keep sharing one schema.
 
         ``study.json`` must be saved afterwards: a file may have more columns than it lists, and never fewer.
@@ -109,8 +107,8 @@ class Store:
             rows = self._read(table, [file])
             if self.folder.name(f"{table}/{file}") in self.damaged:
                 continue
-            for name in names:
-                rows = rows.append_column(name, pa.nulls(len(rows), pa.float64()))
+            for name, kind in columns.items():
+                rows = rows.append_column(name, pa.nulls(len(rows), pa.type_for_alias(kind)))
             self.folder.write(f"{table}/{file}", encode(rows))
 
     def remove(self, trial: str) -> None:

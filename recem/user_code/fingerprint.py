@@ -10,7 +10,7 @@ from importlib.metadata import PackageNotFoundError, packages_distributions, ver
 from recem.cache.hashing import digest, trial_code_digest
 from recem.user_code.files import user_files
 from recem.user_code.objects import ObjectHashes
-from recem.user_code.statements import file_hash
+from recem.user_code.statements import file_hash, side_effects_hash
 from recem.version import __version__
 
 CHANGES_ITSELF = "changes while trials run"
@@ -43,7 +43,19 @@ class UserCode:
     @property
     def digest(self) -> str:
         """One short hash of all the hashes. A script that only declares a study adds nothing to it."""
-        return digest({label: value for label, value in self.hashes.items() if value != _EMPTY_HASH})[:16]
+        return _short(self.hashes)
+
+    @property
+    def digest_without_roots(self) -> str:
+        """The same for the code that may bear on a trial which runs none of the roots, as a patch to a library does.
+
+        Of a file with a definition that the roots reach, only the side effects count.
+        """
+        defining = {definition.__module__ for definition in (*self.classes, *self.functions)}
+        files = self.files.values()
+        return _short(
+            {file.label: (side_effects_hash if file.module in defining else file_hash)(file) for file in files}
+        )
 
     def edited_since(self, before: Mapping[str, str]) -> list[str]:
         """Return the labels whose hashes are not the stored ones. A store may have hashes that include the layout."""
@@ -100,6 +112,10 @@ def _package(root: object) -> str:
     while isinstance(root, partial):
         root = root.func
     return str(getattr(root, "__module__", "")).partition(".")[0]
+
+
+def _short(hashes: Mapping[str, str]) -> str:
+    return digest({label: value for label, value in hashes.items() if value != _EMPTY_HASH})[:16]
 
 
 def _joined(hashes: Mapping[str, list[str]]) -> dict[str, str]:

@@ -22,6 +22,13 @@ def file_hash(file: SourceFile) -> str:
     return digest([ast.unparse(statement) for statement in statements if not _is_docstring(statement)])
 
 
+def side_effects_hash(file: SourceFile) -> str:
+    """Return a hash of what loading a file does to other code. Its other definitions are left out."""
+    if file.module == "__main__" or any(map(_starts_trials, file.tree.body)):
+        return file_hash(file)
+    return digest([ast.unparse(statement) for statement in _side_effects(file.tree.body)])
+
+
 def _starts_trials(statement: ast.stmt) -> bool:
     return any(name.rpartition(".")[2] == "Study" or name == "recem.train" for name in _calls(statement))
 

@@ -7,8 +7,8 @@ from typing import Any
 from recem.config.metrics import DEFAULT_MARGIN, DefaultMargin, Metric, is_on_test
 from recem.config.options import RunOptions
 from recem.config.requirements import checked_requirements, overlaid
-from recem.config.space import Range, spell
-from recem.config.study import StudySpec, declared_objectives, set_by_all
+from recem.config.space import Range, spell, to_json
+from recem.config.study import StudySpec, compared_ranges, declared_objectives, set_by_all
 from recem.errors import InputError
 from recem.search.planning.counts import declared_counts
 
@@ -33,6 +33,26 @@ def declared_metrics(study: StudySpec, options: RunOptions) -> list[Metric]:
     """Return the metrics that the flags and the study declare. Of two with one name, the earlier holds."""
     given = [*options.objectives, *declared_objectives(study), *study.metrics]
     return [metric for metric in given if isinstance(metric, Metric)]
+
+
+def own_ranges(study: StudySpec, options: RunOptions) -> dict[str, dict[str, Range]]:
+    """Return the compared configurations' own ranges, less those of the settings that a flag fixes or varies."""
+    flagged = options.fixed.keys() | options.vary.keys()
+    return {
+        label: {name: span for name, span in ranges.items() if name not in flagged}
+        for label, ranges in compared_ranges(study).items()
+    }
+
+
+def space_fields(
+    shared: Mapping[str, Range], own: Mapping[str, Mapping[str, Range]], labels: Iterable[str]
+) -> dict[str, Any]:
+    """Return a declaration's ``space`` and ``spaces``, from the ranges for all and those of single configurations."""
+    space = {name: to_json(span) for name, span in shared.items()}
+    added = {label: {name: to_json(span) for name, span in ranges.items()} for label, ranges in own.items()}
+    only_own = {name: span for ranges in added.values() for name, span in ranges.items() if name not in space}
+    spaces = {label: space | added.get(label, {}) for label in labels} if own else {}
+    return {"space": space | only_own, "spaces": spaces}
 
 
 def requirements(study: StudySpec, options: RunOptions) -> list[str]:
@@ -80,5 +100,5 @@ def repeated(flag: str, values: Iterable[str]) -> list[str]:
     return [word for value in values for word in (flag, value)]
 
 
-def _prunes(study: StudySpec, options: RunOptions) -> bool:
+def _prunes(study: StudySpec, options: RunOptions) -> bool | None:
     return study.prune if options.prune is None else options.prune

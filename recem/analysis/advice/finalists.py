@@ -54,10 +54,12 @@ def _distinct(candidates: Iterator[Finalist]) -> Iterator[Finalist]:
             yield finalist
 
 
-def best_tried(findings: Findings, label: str) -> Point:
-    """Return the best of one compared configuration's explored points."""
-    tried = _tried(findings, findings.trials[findings.trials["label"] == label])
-    return next(iter(_by_means(findings, tried)), {})
+def best_tried(findings: Findings, label: str, phase: str) -> list[Point]:
+    """Return the points that one compared configuration has tried in a phase, the best first."""
+    trials = findings.trials
+    tried = _tried(findings, trials[(trials["label"] == label) & (trials["phase"] == phase)])
+    searched = findings.study.ranges_of(label)
+    return [searched_point(point, searched) for point in _by_means(findings, tried)]
 
 
 def levels_of_defaults(findings: Findings) -> dict[str, float]:
@@ -122,7 +124,10 @@ class _Candidates:
         self.levels = self.space.levels_of(self.points)
         self.runs = tried.index.get_level_values("runs").to_numpy()
         self.means = tried[findings.objective.name].to_numpy()
+        self.is_tuning = findings.study.goal == "tune"
         scores = prospects.objective.shrunk(self.levels, self.means, self.runs)
+        if self.is_tuning and not prospects.objective.fit.data.degrees:
+            scores = self.means  # the optimum already stands for the surrogate's view, and no noise has been seen
         required = {
             requirement: predictor.shrunk(self.levels, tried[requirement.metric].to_numpy(), self.runs)
             for requirement, predictor in prospects.required.items()
@@ -147,6 +152,8 @@ class _Candidates:
         if is_missed:
             yield self._as_tried(best)
         yield first
+        if self.is_tuning:  # so few trials may well mislead the surrogate, and the confirmation can tell
+            yield self._as_tried(best)
         if idle := simplification.idle_outside(prospects, optimum):
             point = {name: value for name, value in first.point.items() if name not in idle}
             yield Finalist(point, Expectation(origin="smallest change"))
@@ -154,6 +161,8 @@ class _Candidates:
             yield self._simplified(best)
         if seconds := self.space.time_predictor():
             yield self._finalist("cheaper", simplification.cheapest(prospects, optimum, seconds))
+        if self.is_tuning:
+            yield self._simplified(best)
         yield self._finalist("smallest change", smallest)
         yield from map(self._simplified, [best, *others])
 

@@ -16,6 +16,7 @@ from recem.store.history import Round
 from recem.store.store import Store
 
 _SEEDS_TO_SEE_NOISE = 5
+_SEEDS_TO_STAND_ALONE = 3
 _ROOM_FOR_LUCK = 1.5
 """How much narrower than needed an interval is planned. It then decides five claims in six, and not just half."""
 
@@ -49,6 +50,8 @@ class Confirmation:
     measure: Callable[[str], Measure]
     searched: int
     """How many configurations the search tried."""
+    every_run: pd.DataFrame
+    """The complete trials of the round's configurations, also those of the search."""
     _against: dict[str, dict[str, Difference]] = field(default_factory=dict)
 
     @property
@@ -77,6 +80,24 @@ class Confirmation:
         ours, theirs = ours.align(theirs, join="inner", axis=0)
         noise = self._sample_noise(ours, theirs, name) if len(ours) else None
         return difference(ours[name].to_numpy(float), theirs[name].to_numpy(float), noise)
+
+    def seed_noise(self, first: str, second: str, gap: Difference) -> tuple[float, int]:
+        """Return the standard error that seeds give a gap in the objective, and its degrees of freedom.
+
+        One or two seeds say next to nothing about their noise. It is then pooled over every run of the round's
+        configurations, since the search has often tried them too.
+        """
+        measure = self.measure(self.store.study.objectives[0])
+        runs = self.every_run.dropna(subset=measure.name).drop_duplicates(["config_id", "seed"])
+        scores = pd.Series(measure.criterion.analysed(runs[measure.name].to_numpy(float)), runs.index)
+        degrees = len(runs) - runs["config_id"].nunique()
+        if not 0 < gap.seeds < _SEEDS_TO_STAND_ALONE or degrees < gap.seeds or gap.seedless:
+            return gap.seed_error, gap.seeds - 1
+        residuals = scores - scores.groupby(runs["config_id"]).transform("mean")
+        error = math.sqrt((residuals**2).sum() / degrees * 2 / gap.seeds)
+        if measure.log:
+            error *= math.sqrt(self.of(first)[measure.name].mean() * self.of(second)[measure.name].mean())
+        return error, degrees
 
     def _sample_noise(self, ours: pd.DataFrame, theirs: pd.DataFrame, name: str) -> SampleNoise | None:
         """Estimate the sample's noise from per-sample scores if the trials kept those, else from its declared size."""

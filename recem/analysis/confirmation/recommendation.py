@@ -69,7 +69,12 @@ def recommend(confirmation: Confirmation) -> Recommendation:
         compared = {label: gap for label, gap in gaps.items() if gap.seeds and label in scores}
         least = objective.criterion.worth_a_change(confirmation.of(reference)[objective.name].mean())
         expected = confirmation.round.expected
-        bets = {label: _bet(gap, expected.get(label), least, objective.sign) for label, gap in compared.items()}
+        bets = {
+            label: _bet(
+                objective.sign * gap.mean, *confirmation.seed_noise(label, reference, gap), expected.get(label), least
+            )
+            for label, gap in compared.items()
+        }
         usable = {
             label: bet.gain
             for label, bet in bets.items()
@@ -119,7 +124,8 @@ def _simplest(confirmation: Confirmation, objective: Measure, leader: str, usabl
 def _beats(confirmation: Confirmation, objective: Measure, leader: str, other: str) -> bool:
     """Return whether the leader can be told apart from another finalist.
 
-    A lead that the search expected counts too. Against a clearly cheaper finalist, it must be the whole margin.
+    A lead that the search expected counts too. Against a clearly cheaper finalist, it must be the whole margin. A tried
+    configuration that stands as a whole may have idle changes, so only a lead beyond doubt speaks for it.
     """
     ours, theirs = (confirmation.round.expected[label] for label in (leader, other))
     gap = confirmation.between(leader, other, objective.name)
@@ -130,9 +136,11 @@ def _beats(confirmation: Confirmation, objective: Measure, leader: str, other: s
     lead = None
     if ours.gain and theirs.gain and ours.gain - theirs.gain > least_lead:
         lead = Expectation(origin=ours.origin, gain=ours.gain - theirs.gain, deviation=0)
-    bet = _bet(gap, lead, least, objective.sign)
-    is_large = objective.sign * gap.mean > margin
-    return bet.chance >= (LIKELY if lead or is_large else 1 - _FALSE_ALARMS) or (is_large and gap.seeds == 1)
+    error, degrees = confirmation.seed_noise(leader, other, gap)
+    bet = _bet(objective.sign * gap.mean, error, degrees, lead, least)
+    stands_as_tried = ours.origin == "tried" and not _is_expected(ours)
+    is_large = objective.sign * gap.mean > margin and not stands_as_tried
+    return bet.chance >= (LIKELY if lead or is_large else 1 - _FALSE_ALARMS) or (is_large and not degrees)
 
 
 def _sound_scores(confirmation: Confirmation, objective: Measure) -> dict[str, float]:
@@ -147,19 +155,18 @@ def _sound_scores(confirmation: Confirmation, objective: Measure) -> dict[str, f
     }
 
 
-def _bet(gap: Difference, expected: Expectation | None, least: float, sign: int) -> Bet:
-    """Estimate the gain, and the chance that it is at least ``least``.
+def _bet(gain: float, error: float, degrees: int, expected: Expectation | None, least: float) -> Bet:
+    """Estimate the true gain from the measured one and its error, and the chance that it is at least ``least``.
 
     The measured gain is weighed against what the search expected, if anything. Only the seeds' noise counts: whatever
     another sample would show, what is better on this one is the better bet.
     """
-    gain = sign * gap.mean
-    spread = gap.seed_error
-    distribution = stats.t(max(gap.seeds - 1, 1))  # only these few seeds speak for the noise
+    spread = error
+    distribution = stats.t(max(degrees, 1))  # only these few seeds speak for the noise
     if expected and expected.gain and expected.gain > 0:
         # The surrogate can be wrong, and the further the confirmation is from it, the less it counts.
         deviation = max(expected.deviation or 0, expected.gain / 2, abs(gain - expected.gain) / 2)
-        error = deviation if gap.seeds == 1 else gap.seed_error
+        error = error if degrees else deviation
         weight = deviation**2 / (deviation**2 + error**2)
         gain = expected.gain + weight * (gain - expected.gain)
         spread = math.sqrt(weight) * error

@@ -13,7 +13,8 @@ from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.errors import listed, some
 from recem.store.history import History
 
-_SAFE_TO_PRUNE = 0.7
+LEAST_AGREEMENT_TO_STOP = 0.5
+"""The rank correlation between an early monitor and the final score below which no trial is stopped."""
 _LEAST_TO_CORRELATE = 8
 
 
@@ -87,10 +88,10 @@ def of_pruning(early: pd.Series, final: pd.Series, objective: Measure, monitor: 
     if len(both) < _LEAST_TO_CORRELATE or both["early"].nunique() < 4 or both["final"].nunique() < 2:
         return
     agreement = -objective.sign * stats.spearmanr(both["early"], both["final"]).statistic
-    ok = bool(agreement >= _SAFE_TO_PRUNE)
+    ok = bool(agreement >= LEAST_AGREEMENT_TO_STOP)
     text = (
         f"A quarter of the way through training, {monitor} ranks trials with a correlation of {agreement:.2f} "
-        f"to the final {objective.name}, so --prune is {'safe' if ok else 'not safe'} here."
+        f"to the final {objective.name}, which is {'enough' if ok else 'too little'} to stop trials there."
     )
     yield Check("pruning", ok, text)
 

@@ -175,10 +175,17 @@ class ConceptFindings(Findings):
         yield from concept_health.of_early_keep(epochs[~waited], sampled["beta.max"])
         yield from self._symptoms(epochs)
         if len(self.explored) and not self.study.tune_each:
-            base = epochs[epochs["stage"].isin(concept_health.BASE_STAGES)]
-            first_rung = base["trial_id"].map((sampled["train.epochs"] / 4).map(math.ceil))
-            early = base[base["epoch"] == first_rung].set_index("trial_id")["monitor"]
-            yield from checks.of_pruning(early, sampled[self.objective.name], self.objective, "the validation loss")
+            yield from self._pruning_check(sampled, epochs)
+
+    def _pruning_check(self, sampled: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[checks.Check]:
+        """Judge the stage in which trials would be stopped: the last that bears on the objective."""
+        stages, length, monitor = concept_health.BASE_STAGES, "train.epochs", "the validation loss"
+        if self.objective.declaration.stage == "realigner" and (epochs["stage"] == "realigner").any():
+            stages, length, monitor = ["realigner"], "realigner.epochs", "the realigner's validation loss"
+        judged = epochs[epochs["stage"].isin(stages)]
+        first_rung = judged["trial_id"].map((sampled[length].dropna() / 4).map(math.ceil))
+        early = judged[judged["epoch"] == first_rung].set_index("trial_id")["monitor"]
+        yield from checks.of_pruning(early, sampled[self.objective.name], self.objective, monitor)
 
     def _symptoms(self, sampled_epochs: pd.DataFrame) -> Iterator[checks.Check]:
         # The confirmed trials' epochs are read too, since the recommendation rests on them.

@@ -15,14 +15,15 @@ from recem.concept.metrics.declarations import (
 )
 from recem.concept.settings import Data, Settings
 from recem.concept.training.configuration import typed
+from recem.concept.workload.length import EPOCH_SETTINGS, most_epochs
 from recem.concept.workload.runner import registering_files
 from recem.concept.workload.space import Basis, SpaceCheck, affects
 from recem.concept.workload.tables import DETAILS
 from recem.config.metrics import Metric
 from recem.config.options import RunOptions
 from recem.config.requirements import Requirement
-from recem.config.space import Point, Range, to_json
-from recem.config.study import StudySpec, is_comparison
+from recem.config.space import Point, Range, corners
+from recem.config.study import StudySpec, compared_values, is_comparison
 from recem.errors import InputError, Notify, some, unknown
 from recem.store.schemas import COLUMN_TYPES, floats
 from recem.user_code.fingerprint import package_versions
@@ -32,8 +33,10 @@ from recem.workloads.description import (
     declared_metrics,
     flags,
     objective_names,
+    own_ranges,
     repeated,
     requirements,
+    space_fields,
 )
 
 _ALL_CLASSES = {"cub": 200, "awa2": 50}
@@ -50,7 +53,7 @@ def describe(
     packages: list[str],
     notify: Notify,
 ) -> ConceptDeclaration:
-    compare = {label: typed(values) for label, values in study.compare.items()}
+    compare = {label: typed(values) for label, values in compared_values(study).items()}
     check_assignments(study, options)
     metrics = [name for split in dataset.splits if split != "train" for name in metric_names(split)]
     objectives = objective_names(study, options)
@@ -66,7 +69,11 @@ def describe(
 
     check = SpaceCheck(study, options, basis, dataset, stored)
     tune_each, space = _space(check, list(compare.values()), notify)
-    trials = list(basis.probes(space, [{}, *compare.values()]))
+    own = {label: check.own(ranges, space, compare[label]) for label, ranges in own_ranges(study, options).items()}
+    searches = [(space, {}), *((space | own.get(label, {}), values) for label, values in compare.items())]
+    trials = [settings for ranges, values in searches for settings in basis.probes(ranges, [values])]
+    spaces = space_fields(space, own, compare)
+    trained = searches[1:] if tune_each else searches  # a comparison has no trial of the defaults
     used = check.read_by(trials)
     if idle := [name for name in options.fixed if name not in used and not name.startswith("data.")]:
         notify(f"No trial of this study reads {some(idle)}.")
@@ -87,10 +94,11 @@ def describe(
         fixed_by_model=basis.fixed_by_model,
         inherited=basis.inherited,
         defaults=defaults.flat(),
-        space={name: to_json(span) for name, span in space.items()},
+        **spaces,
+        steps=max(_most_steps(basis, ranges, values) for ranges, values in trained),
         compare=compare,
         objectives=objectives,
-        affects=affects(space, trials),
+        affects=affects(spaces["space"], trials),
         published=_published(study, data.name, defaults, dataset),
         tables={"trials": columns} | DETAILS,
         command=[*options.command, *data_flags, *flags(options, options.fixed, options.vary)],
@@ -124,6 +132,11 @@ def _space(check: SpaceCheck, compared: list[Point], notify: Notify) -> tuple[bo
             "those instead, leave explore and optimize out of the study, and give --explore N."
         )
     return False, space
+
+
+def _most_steps(basis: Basis, ranges: dict[str, Range], values: Point) -> int:
+    longest: Point = {name: max(map(int, corners(span))) for name, span in ranges.items() if name in EPOCH_SETTINGS}
+    return max(map(most_epochs, basis.probes(ranges, [longest | values])))
 
 
 def _without_split(name: str) -> str:

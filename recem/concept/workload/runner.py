@@ -3,6 +3,7 @@
 import inspect
 import os
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,16 +13,17 @@ from recem.concept.interventions.policies import POLICIES
 from recem.concept.interventions.realigners import REALIGNERS
 from recem.concept.models.registry import MODELS
 from recem.concept.registry import Registry, own_entries
-from recem.concept.settings import parse_complete
+from recem.concept.settings import Settings, parse_complete
+from recem.concept.training.configuration import training_policy
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.inputs import Inputs
 from recem.concept.training.loop import Epoch
 from recem.concept.workload.custom_settings import CustomSettingsCheck, WatchedSettings
 from recem.concept.workload.trial import ConceptTrial
 from recem.records import Outcome
-from recem.search.planning.pruning import Ladder
 from recem.search.protocols import TrialContext
 from recem.search.trials import TrialSpec
+from recem.user_code.fingerprint import UserCode
 from recem.workloads.facts import Provenance
 
 REGISTRIES: list[Registry[Any]] = [MODELS, REALIGNERS, POLICIES, METRICS]
@@ -46,10 +48,28 @@ def registering_files(script: str | None) -> list[str]:
     return list(dict.fromkeys(os.path.relpath(file) for file in files if file))
 
 
+@dataclass(frozen=True)
+class CodeKeys:
+    """Hashes of the user's code, which key a trial's cached stages."""
+
+    whole: str
+    surroundings: str
+
+    @staticmethod
+    def of(code: UserCode) -> "CodeKeys":
+        return CodeKeys(code.digest, code.digest_without_roots)
+
+    def for_trial(self, settings: Settings) -> str:
+        """Return a trial's key. One that trains only built-in parts is untouched by an edit to the user's own."""
+        policies = {settings.intervention.policy, training_policy(settings)}
+        is_own = settings.model.kind in MODELS.own or settings.realigner.kind in REALIGNERS.own
+        return self.whole if is_own or policies & POLICIES.own.keys() else self.surroundings
+
+
 class ConceptRunner:
-    def __init__(self, provenance: Provenance, user_code: str, custom_check: CustomSettingsCheck) -> None:
+    def __init__(self, provenance: Provenance, code_keys: CodeKeys, custom_check: CustomSettingsCheck) -> None:
         self.provenance = provenance
-        self.user_code = user_code
+        self.code_keys = code_keys
         self.custom_check = custom_check
         self.registered = [dict(registry.own) for registry in REGISTRIES]
 
@@ -67,23 +87,23 @@ class ConceptRunner:
             dist=dist,
             cache=context.cache,
             final=spec.final,
-            user_code=self.user_code,
+            user_code=self.code_keys.for_trial(settings),
         )
         trial.context.on_report = context.on_report
         trial.context.on_step = context.on_step
         trial.context.copy_images = context.copy_images
-        ladder = Ladder(spec.bars)
+        rule = spec.stop_rule
 
         def stops_after(epoch: Epoch) -> bool:
-            if epoch.stage == "labels" or spec.bars is None:
+            if rule is None or epoch.stage != rule.name:
                 return False
-            return dist.run_on_rank0(lambda: ladder.stops_at(epoch.progress, epoch.monitor))
+            step = trial.context.history[-1]["epoch"]
+            return dist.run_on_rank0(lambda: rule.stops(step - 1, step, epoch.monitor))
 
         with closing(trial.steps()) as epochs:
             pruned = any(stops_after(epoch) for epoch in epochs)
         outcome = trial.outcome()
         outcome.facts |= self.provenance.facts()
-        outcome.rungs = ladder.monitors
         if pruned:
             outcome.status = "pruned"
         outcome.refusal = self.custom_check.refusal(list(spec.configuration.active), custom, outcome)

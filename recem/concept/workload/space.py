@@ -1,6 +1,6 @@
 """Which settings a study of concept models searches, and which of a model's stages each can affect."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from recem.concept.data.dataset import Dataset
@@ -72,6 +72,17 @@ class SpaceCheck:
             notify(f"Not searched, because these settings ignore them: {some(idle, 12)}.")
         return {name: span for name, span in space.items() if name in used}
 
+    def own(self, ranges: Mapping[str, Range], shared: dict[str, Range], arm: Point) -> dict[str, Range]:
+        """Return the ranges that one compared configuration has of its own. It must read them all."""
+        space = _typed_space(ranges)
+        trials = list(self.basis.probes(shared | space, [arm]))
+        for settings in trials:
+            check_combination(settings)
+        if idle := sorted(space.keys() - self.read_by(trials)):
+            kind = trials[0].model.kind
+            raise InputError(f"{some(idle)} cannot be searched for model.kind={kind}: every trial ignores it.")
+        return space
+
     def read_by(self, trials: list[Settings]) -> set[str]:
         names = {name for settings in trials for name in active(settings)}
         on_deepspeed = any(engine_name(settings, self.options.workers) == "deepspeed" for settings in trials)
@@ -92,7 +103,7 @@ class SpaceCheck:
         raise InputError(text)
 
 
-def affects(space: dict[str, Range], trials: list[Settings]) -> dict[str, list[str]]:
+def affects(space: Collection[str], trials: list[Settings]) -> dict[str, list[str]]:
     """Return, for each stage of a metric, the searched settings that can bear on it."""
     base = {name for settings in trials for name in base_values(settings)}
     policy = base | {name for settings in trials for name in policy_values(settings)}

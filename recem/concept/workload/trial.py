@@ -21,7 +21,7 @@ from recem.concept.training.configuration import active, check_combination, engi
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.inputs import Inputs, prepare
 from recem.concept.training.loop import Context, Diverged, Epoch, to_end
-from recem.concept.training.realigner_stage import train_realigner
+from recem.concept.training.realigner_stage import realigner_epochs
 from recem.config.space import Values
 from recem.errors import InputError, Notify, some
 from recem.records import Outcome, Report
@@ -60,7 +60,7 @@ class ConceptTrial:
         return self.outcome()
 
     def steps(self) -> Steps:
-        """Run the trial, yielding after each epoch of the base model, where a search may prune it.
+        """Run the trial, yielding after each epoch, where a search may prune it.
 
         Divergence and errors end up in the outcome; they are not raised.
         """
@@ -76,7 +76,7 @@ class ConceptTrial:
 
     def _stages(self) -> Steps:
         base = yield from train_base(self.settings, self.inputs, self.context)
-        realigner = train_realigner(base)
+        realigner = yield from realigner_epochs(base)
         self.context.on_report(Report("evaluation"))
         evaluate(base, realigner, self.final, self._outcome)
         if math.isnan(self._outcome.metrics["val.intervention_loss"]):

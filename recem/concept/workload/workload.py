@@ -1,10 +1,12 @@
 """The workload of concept models: features, a base model, a realigner and their evaluation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from recem.concept.data.images.features import Extractor, extract
 from recem.concept.data.images.row_files import fits
@@ -17,14 +19,15 @@ from recem.concept.workload.description import describe
 from recem.concept.workload.estimate import estimate
 from recem.concept.workload.extraction import extract_on
 from recem.concept.workload.inheritance import as_first_declared, fixed_values, inherited_defaults, kept_defaults
-from recem.concept.workload.runner import ConceptRunner, registered_code
+from recem.concept.workload.length import stretch_of
+from recem.concept.workload.runner import CodeKeys, ConceptRunner, registered_code
 from recem.concept.workload.space import Basis
 from recem.concept.workload.trial import check_fits
 from recem.config.space import Point, spell
 from recem.errors import InputError, some
 from recem.search.planning.plan import Plan
 from recem.search.protocols import Machines, Needs, Request, Slot, Workload
-from recem.search.trials import Configuration, TrialSpec
+from recem.search.trials import Configuration, Curve, Stretch, TrialSpec
 from recem.store.manifest import Manifest
 from recem.user_code.fingerprint import UserCode
 from recem.workloads.facts import Provenance
@@ -130,7 +133,16 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
         study = manifest.study
         chosen = dict.fromkeys(chain(study.fixed, study.space, *study.compare.values()))
         custom_check = CustomSettingsCheck(self.code, chosen)
-        return ConceptRunner(Provenance(manifest.history.code_id, self._packages), self.code.digest, custom_check)
+        provenance = Provenance(manifest.history.code_id, self._packages)
+        return ConceptRunner(provenance, CodeKeys.of(self.code), custom_check)
+
+    def stretch(self, study: ConceptDeclaration, active: Mapping[str, Any]) -> Stretch:
+        return stretch_of(active, study.metric(study.objectives[0]))
+
+    def curve(self, study: ConceptDeclaration, active: Mapping[str, Any], epochs: pd.DataFrame) -> Curve | None:
+        stretch = self.stretch(study, active)
+        monitors = epochs["monitor"][epochs["stage"] == stretch.name].to_numpy(float)
+        return Curve(str(stretch.name), monitors, stretch.length) if len(monitors) else None
 
     def notes_on_resuming(self, study: ConceptDeclaration) -> list[str]:
         kept = kept_defaults(study, self.dataset.defaults)

@@ -109,7 +109,7 @@ def sureness(findings: Findings, labels: Labels) -> list[str]:
     if result := _result(findings, recommendation.label, scale.name):
         sentences.append(f"On {counted(result.gap.seeds, 'fresh seed')}, this choice {_differs(result, scale)}.")
         if recommendation.reason == "better":
-            sentences += _certainty(result, scale)
+            sentences += _certainty(result, scale, findings.history.seedless)
     if recommendation.passed_over:
         sentences.append(
             f"It is preferred to {recommendation.passed_over}, which needs more changes or time for no clear gain."
@@ -128,15 +128,15 @@ def _differs(result: Result, scale: Scale) -> str:
     return f"scores {scale.amount(abs(gain))} {'better' if gain > 0 else 'worse'}"
 
 
-def _certainty(result: Result, scale: Scale) -> list[str]:
+def _certainty(result: Result, scale: Scale, is_seedless: bool) -> list[str]:
     gap = result.gap
     if gap.shown:
         sentences = ["That is more than chance explains."]
-    elif gap.seedless:
+    elif gap.seedless or (is_seedless and gap.seeds == 1):
         sample = "this sample cannot tell it from chance" if gap.over_samples else "nothing says how sure it is"
         sentences = [f"Every seed gave the same scores, so that is one measurement, and {sample}."]
     elif gap.seeds == 1:
-        sentences = ["One seed cannot tell that from chance."]
+        sentences = ["That makes it the best bet, but one seed gives no interval. To test it, add --confirm-seeds 5."]
     elif result.excludes_zero:
         sentences = ["Since several configurations were tested, that could still be chance."]
     else:

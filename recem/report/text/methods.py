@@ -41,11 +41,16 @@ def _search(findings: Findings, labels: Labels) -> list[str]:
         return []
     each = f", separately for each of {listed(list(study.compare))}" if study.tune_each else ""
     parts = [f"We searched {_ranges(study.ranges, labels)}{each}."]
+    if study.spaces:
+        searched = {label: _ranges(study.ranges_of(label), labels) or "nothing" for label in study.spaces}
+        parts = [f"For {label} we searched {ranges}." for label, ranges in searched.items()]
     steps = []
     if len(explored):
         points = counted(explored["config_id"].nunique(), "configuration")
         steps.append(f"{counted(len(explored), 'trial')} of {points} from a scrambled Sobol sequence")
-    if len(optimized):
+    if len(optimized) and study.tune_each:
+        steps.append(f"{counted(len(optimized), 'trial')} that ran the best of those and the defaults on further seeds")
+    elif len(optimized):
         steps.append(f"{counted(len(optimized), 'trial')} suggested by Optuna")
     parts.append(f"The search had {listed(steps)}.")
     if findings.history.carried:

@@ -1,9 +1,12 @@
 """What ``--goal``, ``--budget`` and ``--until-settled`` make of a study's counts, as a run begins."""
 
+import pandas as pd
+
 from recem.config.budget import Budget
 from recem.config.options import RunOptions
 from recem.errors import InputError, Notify
 from recem.search.budget.allocation import cost_of, fitted, least_trials, shape_of
+from recem.search.budget.steps import steps_charged
 from recem.search.planning.counts import least_counts, set_counts
 from recem.store.clock import own_rows, seconds_spent
 from recem.store.declaration import Declaration
@@ -20,7 +23,7 @@ def size_new(manifest: Manifest, options: RunOptions) -> None:
     manifest.record(pinned=pinned)
     if study.budget or study.goal == "tune":
         set_counts(manifest, shape_of(manifest))
-    if study.budget and study.budget.trials:
+    if study.budget and not study.budget.seconds:
         _fit_new(manifest, study.budget)
     elif study.until_settled and not study.budget and "explore" not in pinned:
         _change_counts(manifest, explore=manifest.counts.explore * _MOST_GROWTH)
@@ -37,7 +40,8 @@ def size_resumed(store: Store, manifest: Manifest, options: RunOptions, notify: 
     if (stored.budget or stored.goal == "tune") and "confirm_seeds" not in pinned:  # --seeds alone would raise them
         _change_counts(manifest, confirm_seeds=before.confirm_seeds)
     raised = [name for name, count in manifest.counts if count > getattr(before, name)]
-    adds_trials = bool(raised) or (store.manifest.open_round is not None and manifest.open_round is None)
+    closes_round = store.manifest.open_round is not None and manifest.open_round is None
+    adds_trials = bool(raised) or closes_round or len(manifest.study.compare) > len(stored.compare)
     if adds_trials and stored.budget and not options.budget:
         notify(f"This asks for more trials than the budget of {stored.budget} allowed, so that budget is lifted.")
         manifest.study = manifest.study.replace(budget=None)
@@ -70,6 +74,11 @@ def _take_options(manifest: Manifest, options: RunOptions) -> Declaration:
     manifest.study = study = manifest.study.replace(**given)
     if study.goal == "tune" and not study.searches:
         raise InputError("--goal tune needs settings to search. To tune each of a comparison's, give --explore N.")
+    if study.budget and study.budget.steps and not study.steps:
+        raise InputError(
+            f"--budget {study.budget} needs the length of a full training. Give the study steps=N, where N is how "
+            "often a training calls trial.report."
+        )
     if study.goal == "tune" and study.until_settled:
         raise InputError("--until-settled is about which settings matter, so it does not go with --goal tune.")
     return study
@@ -77,25 +86,30 @@ def _take_options(manifest: Manifest, options: RunOptions) -> Declaration:
 
 def _fit_new(manifest: Manifest, budget: Budget) -> None:
     shape, pinned = shape_of(manifest), manifest.history.pinned
-    least = least_trials(manifest.study, shape, pinned)
-    if budget.trials < least:
+    study = manifest.study
+    least = least_trials(study, shape, pinned)
+    trainings = budget.trainings(study.steps)
+    if trainings < least:
         given = "With the counts that you gave, the" if pinned else "The"
-        raise InputError(f"--budget {budget} is too small. {given} least that would do is {least:.0f}trials.")
-    set_counts(manifest, fitted(manifest.study, shape, pinned, budget.trials))
+        enough = budget.resized(least, study.steps)
+        raise InputError(f"--budget {budget} is too small. {given} least that would do is {enough}.")
+    set_counts(manifest, fitted(study, shape, pinned, trainings))
 
 
 def _fit_stored(store: Store, manifest: Manifest, budget: Budget) -> None:
     """Fit a stored study to a budget. Counts only grow, and a search only if a new confirmation fits as well."""
     study, history, before = manifest.study, manifest.history, manifest.counts
     rows = own_rows(store)
-    trials = float(budget.trials)
+    saved = _steps_saved(store, rows, study.steps) if budget.steps else 0
+    trials: float = (budget.steps + saved) // study.steps if budget.steps else budget.trials
     if budget.seconds:
         if rows.empty:
             return
         trials = len(rows) + (budget.seconds - seconds_spent(store)) / max(rows["seconds"].mean(), 1e-3)
     floor = least_counts(history, rows["trial_id"])
     has_search = bool(before.explore + before.optimize)
-    spent = int((rows["phase"] == "confirm").sum()) * has_search
+    chosen_from_search = ["confirm", "optimize"] if study.tune_each else ["confirm"]
+    spent = int(rows["phase"].isin(chosen_from_search).sum()) * has_search
     kept = {"seeds": before.seeds} if len(rows) else {}
     pinned = {*history.pinned, *kept}
     shape = shape_of(manifest).replace(**kept)
@@ -114,5 +128,15 @@ def _fit_stored(store: Store, manifest: Manifest, budget: Budget) -> None:
         counts = counts.replace(confirm_seeds=max(counts.confirm_seeds, before.confirm_seeds))
     set_counts(manifest, counts)
     needed = sum(manifest.planned().values()) - len(history.carried)
-    if 0 < budget.trials < needed:
-        raise InputError(f"--budget {budget} is too small for this study. The least that would do is {needed}trials.")
+    if not budget.seconds and trials < needed:
+        enough = Budget(steps=needed * study.steps - saved) if budget.steps else Budget(trials=needed)
+        raise InputError(f"--budget {budget} is too small for this study. The least that would do is {enough}.")
+
+
+def _steps_saved(store: Store, rows: pd.DataFrame, full: int) -> int:
+    """Return by how many steps these stored trials fell short of as many full trainings."""
+    reports = store.details("epochs", rows["trial_id"])["trial_id"].value_counts()
+    trials = zip(rows["trial_id"], rows["status"], rows["epochs_run"].fillna(0), strict=True)
+    return sum(
+        full - steps_charged(status, int(max(reports.get(trial, 0), run)), full) for trial, status, run in trials
+    )

@@ -12,11 +12,21 @@ MOST_CONFIRM_SEEDS = 30
 _LEAST_SEARCH = 4
 _MOST_SEARCH_IN_A_TIME = 4000
 """The most search trials under a time budget. Trials so short that more would fit have long said what they can."""
-_CONFIRM_SHARE = 0.25
+CONFIRM_SHARE = {"understand": 0.25, "tune": 0.15}
+_LEAST_TO_CONFIRM = 3
+"""The trials that the confirmation gets whatever its share: one each for the defaults and two finalists."""
+_CONFIRM_CUTS = {
+    "understand": (("confirm_seeds", 3), ("confirm", 1), ("confirm_seeds", LEAST_CONFIRM_SEEDS)),
+    "tune": (("confirm", 2), ("confirm_seeds", 1), ("confirm", 1)),
+}
+"""Which count of a confirmation is lowered when it does not fit, and how far, in turn.
+
+Tuning keeps two finalists longest. A second finalist can change the choice, while a second seed mostly makes it surer.
+"""
 _LEAST_TO_REPLICATE = 16
 _TUNING_CONFIRM_SEEDS = 3
-_LEAST_TO_START_TUNING = 10
-_MOST_SHARE_TO_START_TUNING = 0.3
+_LEAST_TO_START_TUNING = 4
+_SEARCH_PER_DESIGN_POINT = 8
 
 
 def shape_of(manifest: Manifest) -> Counts:
@@ -25,8 +35,12 @@ def shape_of(manifest: Manifest) -> Counts:
     shape = Counts.model_validate(study.in_file)
     if study.goal == "tune" and study.searches:
         search = shape.optimize + shape.explore * shape.seeds
-        start = _tuning_start(study, search)
+        start = _tuning_start(search)
         shape = shape.replace(explore=start, optimize=search - start, seeds=1, confirm_seeds=_TUNING_CONFIRM_SEEDS)
+    if manifest.history.seedless:  # it takes two seeds to get the interval that the samples give
+        objective = study.metric(study.objectives[0])
+        has_samples = objective.samples or objective.name in manifest.history.samples
+        shape = shape.replace(confirm_seeds=2 if has_samples else 1)
     return shape.replace(**{name: getattr(manifest.counts, name) for name in manifest.history.pinned})
 
 
@@ -36,8 +50,8 @@ def least_trials(study: Declaration, shape: Counts, pinned: Collection[str], con
 
 
 def cost_of(study: Declaration, counts: Counts, confirm_cost: float = 1.0) -> float:
-    search = counts.explore * counts.seeds * study.arms + counts.optimize
-    return search + confirm_cost * _round_size(study, counts) * counts.confirm_seeds
+    search = counts.explore * counts.seeds * study.arms + counts.optimize + study.reruns(counts.explore)
+    return search + confirm_cost * round_size(study, counts) * counts.confirm_seeds
 
 
 def fitted(
@@ -50,8 +64,9 @@ def fitted(
     if not study.searches:
         return _fitted_comparison(study, shape, pinned, trials, confirm_cost)
     least = _least_search(shape, pinned)
-    counts = _fit_confirm(study, shape, pinned, min(_CONFIRM_SHARE * trials, trials - least) / confirm_cost)
-    search = max(math.floor(trials - confirm_cost * _round_size(study, counts) * counts.confirm_seeds), least)
+    share = max(round(CONFIRM_SHARE[study.goal] * trials / confirm_cost, 6), _LEAST_TO_CONFIRM)
+    counts = _fit_confirm(study, shape, pinned, min(share, (trials - least) / confirm_cost))
+    search = max(math.floor(trials - confirm_cost * round_size(study, counts) * counts.confirm_seeds), least)
     if study.budget and study.budget.seconds:
         search = min(search, _MOST_SEARCH_IN_A_TIME)
     if "explore" not in pinned and shape.explore:
@@ -68,7 +83,7 @@ def _least_search(counts: Counts, pinned: Collection[str]) -> int:
     return max(explore + counts.optimize * ("optimize" in pinned), _LEAST_SEARCH)
 
 
-def _round_size(study: Declaration, counts: Counts) -> int:
+def round_size(study: Declaration, counts: Counts) -> int:
     """Return how many configurations a confirmation round has."""
     if not counts.confirm:
         return 0
@@ -76,14 +91,9 @@ def _round_size(study: Declaration, counts: Counts) -> int:
 
 
 def _fit_confirm(study: Declaration, counts: Counts, pinned: Collection[str], trials: float) -> Counts:
-    """Lower the seeds first, down to three; then the finalists; then the third seed."""
-    for name, least in (
-        ("confirm_seeds", LEAST_CONFIRM_SEEDS + 1),
-        ("confirm", 1),
-        ("confirm_seeds", LEAST_CONFIRM_SEEDS),
-    ):
+    for name, least in _CONFIRM_CUTS[study.goal]:
         for lower in reversed(range(least, getattr(counts, name))):
-            if name not in pinned and _round_size(study, counts) * counts.confirm_seeds > trials:
+            if name not in pinned and round_size(study, counts) * counts.confirm_seeds > trials:
                 counts = counts.replace(**{name: lower})
     return counts
 
@@ -92,7 +102,7 @@ def _fit_explore(study: Declaration, counts: Counts, pinned: Collection[str], se
     if "optimize" in pinned or not counts.optimize:
         trials = search - counts.optimize
     elif study.goal == "tune":
-        trials = min(_tuning_start(study, search) * counts.seeds, search)
+        trials = min(_tuning_start(search) * counts.seeds, search)
     else:
         trials = round(search * counts.explore * counts.seeds / (counts.explore * counts.seeds + counts.optimize))
     if "seeds" not in pinned and trials < _LEAST_TO_REPLICATE * counts.seeds:
@@ -100,10 +110,9 @@ def _fit_explore(study: Declaration, counts: Counts, pinned: Collection[str], se
     return counts.replace(explore=max(trials // counts.seeds, 1))
 
 
-def _tuning_start(study: Declaration, search: int) -> int:
-    """Return how many Sobol points come before the first suggestion."""
-    wanted = max(_LEAST_TO_START_TUNING, 2 * len(study.space), search // 6)
-    return min(wanted, max(round(_MOST_SHARE_TO_START_TUNING * search), _LEAST_TO_START_TUNING), search)
+def _tuning_start(search: int) -> int:
+    """Return how many Sobol points come before the first suggestion, which is the defaults."""
+    return min(max(_LEAST_TO_START_TUNING, search // _SEARCH_PER_DESIGN_POINT), max(search - 1, 0))
 
 
 def _fitted_comparison(
@@ -111,10 +120,13 @@ def _fitted_comparison(
 ) -> Counts:
     counts = counts.replace(optimize=0, explore=counts.explore if study.space else 0)
     if counts.explore and "explore" not in pinned:
+        least = {} if "confirm_seeds" in pinned else {"confirm_seeds": LEAST_CONFIRM_SEEDS}
         explore = math.floor(counts.explore * trials / cost_of(study, counts, confirm_cost))
         counts = counts.replace(explore=max(explore, 1))
+        while counts.explore > 1 and cost_of(study, counts.replace(**least), confirm_cost) > trials:
+            counts = counts.replace(explore=counts.explore - 1)  # the reruns do not shrink in proportion
     if counts.confirm and "confirm_seeds" not in pinned:
         left = trials - cost_of(study, counts.replace(confirm_seeds=0))
-        seeds = left // (confirm_cost * _round_size(study, counts))
+        seeds = left // (confirm_cost * round_size(study, counts))
         counts = counts.replace(confirm_seeds=min(max(int(seeds), LEAST_CONFIRM_SEEDS), MOST_CONFIRM_SEEDS))
     return counts

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from recem.config.options import MOST_TRIALS, check_counts
-from recem.config.study import StudySpec
+from recem.config.study import StudySpec, compared_ranges
 from recem.errors import InputError
 from recem.store.declaration import Declaration
 from recem.store.history import Counts, History
@@ -13,22 +13,26 @@ from recem.store.rows import TrialId
 
 _SEARCH_DEFAULTS = {"explore": 48, "optimize": 16, "seeds": 2}
 _COMPARISON_DEFAULTS = {"explore": 0, "optimize": 0, "seeds": 5}
+_POINTS_OF_OWN_RANGES = 16
 _MOST_CONFIRM_SEEDS = 10
 
 
 def declared_counts(study: StudySpec, tune_each: bool) -> Counts:
     defaults = _COMPARISON_DEFAULTS if tune_each else _SEARCH_DEFAULTS
+    if compared_ranges(study):
+        defaults = defaults | {"explore": _POINTS_OF_OWN_RANGES}
     seeds = study.seeds or defaults["seeds"]
     explore = defaults["explore"] if study.explore is None else study.explore
     optimize = defaults["optimize"] if study.optimize is None else study.optimize
-    confirm_seeds = _confirm_seeds(seeds, tune_each)
-    return Counts(explore=explore, optimize=optimize, confirm=study.confirm, seeds=seeds, confirm_seeds=confirm_seeds)
+    counts = {"explore": explore, "optimize": optimize, "confirm": study.confirm, "seeds": 1}
+    return Counts(**counts | _of_seeds(seeds, tune_each))
 
 
 def flagged_counts(study: Declaration, flags: dict[str, int]) -> dict[str, int]:
     """Return the counts that the flags ask for. ``--seeds`` brings its own number of confirmation seeds."""
     if "seeds" in flags:
-        return {"confirm_seeds": _confirm_seeds(flags["seeds"], study.tune_each)} | flags
+        others = {name: count for name, count in flags.items() if name != "seeds"}
+        return _of_seeds(flags["seeds"], study.tune_each) | others
     return dict(flags)
 
 
@@ -47,7 +51,7 @@ def least_counts(history: History, trial_ids: Iterable[str]) -> dict[str, int]:
         return dict(history.counts)
     least = {"explore": 0, "optimize": 0, "confirm": 0, "seeds": 1, "confirm_seeds": 1}
     for trial in map(TrialId, (*trial_ids, *history.suggested)):
-        if trial.kind in ("explore", "optimize"):
+        if trial.kind == "explore" or (trial.kind == "optimize" and not trial.is_compared):
             least[trial.kind] = max(least[trial.kind], trial.number + 1)
             least["seeds"] = max(least["seeds"], trial.replicate + 1)
     return least
@@ -64,10 +68,13 @@ def set_counts(manifest: Manifest, counts: Counts) -> None:
 def idle_phases(study: Declaration) -> list[str]:
     if not study.space:
         return ["explore", "optimize"]
-    if study.tune_each:  # a comparison gives each configuration the same points, so it has no adaptive phase
+    if study.tune_each:  # a comparison gives each configuration as many points, and makes no suggestions
         return ["optimize"]
     return []
 
 
-def _confirm_seeds(seeds: int, tune_each: bool) -> int:
-    return seeds if tune_each else min(2 * seeds + 1, _MOST_CONFIRM_SEEDS)
+def _of_seeds(seeds: int, tune_each: bool) -> dict[str, int]:
+    """Return the counts that a number of seeds stands for. A comparison's points have one seed each."""
+    if tune_each:
+        return {"confirm_seeds": seeds}
+    return {"seeds": seeds, "confirm_seeds": min(2 * seeds + 1, _MOST_CONFIRM_SEEDS)}

@@ -4,17 +4,17 @@ It reads the study's counts each time, so they may change while it runs. What it
 in which trials finish: each suggestion rests on a fixed set of earlier ones, and waits for them.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import median_low
 from typing import Any, Protocol
 
 from recem.config.space import Point
 from recem.search.planning.design import sobol_points
-from recem.search.planning.pruning import median_bars
 from recem.search.protocols import Workload
-from recem.search.trials import Configuration, TrialSpec
+from recem.search.trials import Configuration, StopRule, TrialSpec
+from recem.store.declaration import MOST_SHORTLISTED
 from recem.store.history import Round, Suggestion
 from recem.store.manifest import Manifest
 from recem.store.rows import TrialId, TrialRow, search_basis
@@ -24,6 +24,7 @@ from recem.store.rows import TrialId, TrialRow, search_basis
 # differently across the space would pass for an effect, so they are used only where they save a base model.
 _BLOCK = 1000
 _OWN_BLOCKS = 1000
+_RERUN_SEED = _BLOCK * (_OWN_BLOCKS + 1)
 
 
 class Chooser(Protocol):
@@ -31,10 +32,15 @@ class Chooser(Protocol):
 
     def suggest(self, number: int) -> Point: ...
 
+    def stop_rule(self, number: int, configuration: Configuration) -> StopRule | None: ...
+
+    def shortlist(self, label: str) -> list[Point]:
+        """Return a compared configuration's defaults, and then its explored points from the best on."""
+
     def open_round(self) -> Round: ...
 
     def choose_again(self) -> bool:
-        """Choose the finalists again if the search has changed. Tell whether that has opened a new round."""
+        """Choose the finalists again if the search has changed. Tell whether the round now has other trials."""
 
 
 class Plan:
@@ -50,12 +56,11 @@ class Plan:
         self._is_round_in_doubt = self.manifest.open_round is not None
         """Whether the search may have changed since the finalists were chosen, as by a retried trial."""
         self._results: list[TrialRow] = []
-        self._epochs: dict[str, int] = {}
         self.most_slots = 1
         for row in rows:
             self.record(row)
         self._arms: list[tuple[Any, Point]] = list(study.compare.items()) if study.tune_each else [(None, {})]
-        self._points: list[Point] = []
+        self._points: list[list[Point]] = [[] for _ in self._arms]
         self._design: list[tuple[Configuration, str, int]] = []
         """For each explored point and arm so far: its configuration, its id and its first seed."""
         self._on_shared_seeds: set[str] = set()
@@ -76,7 +81,7 @@ class Plan:
             return self._again[0].phase
         counts = self.manifest.counts
         confirmation = self.manifest.open_round
-        sizes = {"explore": self.manifest.explore_trials, "optimize": counts.optimize}
+        sizes = {"explore": self.manifest.explore_trials, "optimize": self.manifest.optimize_trials}
         if confirmation and counts.confirm:
             sizes["confirm"] = counts.confirm_seeds * len(confirmation.configurations)
         for phase, size in sizes.items():
@@ -103,11 +108,11 @@ class Plan:
     def unknown_to(self, number: int) -> list[TrialId]:
         """Return the earlier trials that a suggestion does not wait for, and so is not told of even if they have ended.
 
-        Two for each other worker keep them all busy while trials' lengths vary twofold. At least half of the explore
-        trials are known.
+        One for each other worker and a third more keep them busy while trials' lengths vary twofold. Each further one
+        makes the suggestion worse. At least half of the explore trials are known.
         """
         explore = self.manifest.explore_trials
-        first = max(explore + number - 2 * (self.most_slots - 1), (explore + 1) // 2)
+        first = max(explore + number - math.ceil(4 * (self.most_slots - 1) / 3), (explore + 1) // 2)
         explored = [self._trial_id("explore", position) for position in range(first, explore)]
         return explored + [self._trial_id("optimize", index) for index in range(max(first - explore, 0), number)]
 
@@ -143,6 +148,8 @@ class Plan:
             return None
         if phase == "explore":
             spec = self._explore_trial(self.passed[phase])
+        elif phase == "optimize" and self.study.tune_each:
+            spec = self._rerun_trial(self.passed[phase], chooser)
         elif phase == "optimize":
             spec = self._optimize_trial(self.passed[phase], chooser)
         else:
@@ -158,8 +165,6 @@ class Plan:
             self.manifest.record(suggested={trial: suggested[trial] for trial in suggested if trial != row.trial_id})
         if row.phase != "confirm":
             self._results.append(replace(row, values={}))
-            if row.status == "complete" and row.epochs_run:
-                self._epochs[row.trial_id] = row.epochs_run
 
     def seeds_in_use(self) -> set[int]:
         """Return the seeds of the running trials, and of planned ones that may share an earlier trial's base model."""
@@ -170,17 +175,25 @@ class Plan:
         if phase == "explore" and self.study.tune_each:
             first = _BLOCK * (_OWN_BLOCKS + 2 * self.explored_points)
             seeds.update(range(first, first + self.manifest.counts.seeds))
+        if phase == "optimize" and self.study.tune_each:
+            seeds.update(range(_RERUN_SEED, _RERUN_SEED + self.study.rerun_seeds))
         if phase == "confirm" and (latest := self.manifest.open_round):
             seeds.add(_BLOCK * latest.number + self.passed["confirm"] // len(latest.configurations))
         return seeds
 
     def _must_wait(self, phase: str) -> bool:
+        if phase == "optimize" and self.study.tune_each:
+            return any(trial.kind == "explore" for trial in self.running)
         if phase == "optimize":
             return not self.running.keys() <= set(self.unknown_to(self.passed[phase]))
         has_finalists = self.manifest.open_round is not None and not self._is_round_in_doubt
         return phase == "confirm" and not has_finalists and bool(self.running)
 
     def _trial_id(self, phase: str, position: int) -> TrialId:
+        if phase == "optimize" and self.study.tune_each:
+            rank, seed, arm = self._rerun_at(position)
+            # A larger design has another shortlist, so its trials get other numbers.
+            return TrialId.of_search(phase, MOST_SHORTLISTED * self.manifest.counts.explore + rank, seed, arm)
         if phase == "optimize":
             return TrialId.of_search(phase, position)
         if phase == "confirm":  # seed by seed, so that a round stopped halfway is still paired
@@ -202,10 +215,12 @@ class Plan:
 
     def _extend_design(self) -> None:
         index, arm = divmod(len(self._design), len(self._arms))
-        if index >= len(self._points):
+        label, values = self._arms[arm]
+        if index >= len(self._points[arm]):
             count = max(self.manifest.counts.explore, 2 * index)
-            self._points = sobol_points(self.study.ranges, count, self.study.seed, may_repeat=self.study.repeats_cells)
-        configuration = self.configure(self._points[index] | self._arms[arm][1])
+            ranges = self.study.ranges_of(label)
+            self._points[arm] = sobol_points(ranges, count, self.study.seed, may_repeat=self.study.repeats_cells)
+        configuration = self.configure(self._points[arm][index] | values)
         config_id = self.config_id(configuration)
         self._design.append((configuration, config_id, self._first_seed(config_id, _OWN_BLOCKS + 2 * index)))
 
@@ -228,14 +243,24 @@ class Plan:
             )
         suggestion = self.manifest.history.suggested[trial_id]
         configuration = self.configure(suggestion.point)
-        spec = TrialSpec(trial_id, self.config_id(configuration), "optimize", configuration, suggestion.seed)
-        return self._prunable(spec, self.known_to(index)) if self.study.prune else spec
+        config_id = self.config_id(configuration)
+        stop_rule = chooser.stop_rule(index, configuration)
+        return TrialSpec(trial_id, config_id, "optimize", configuration, suggestion.seed, stop_rule=stop_rule)
 
-    def _prunable(self, spec: TrialSpec, known: list[TrialId]) -> TrialSpec:
-        epochs = [self._epochs[trial] for trial in known if trial in self._epochs]
-        rungs = self.manifest.history.rungs
-        bars = median_bars(rungs[trial] for trial in known if trial in rungs)
-        return replace(spec, bars=bars, usual_epochs=median_low(epochs) if epochs else None)
+    def _rerun_at(self, position: int) -> tuple[int, int, int]:
+        """Return a rerun's place in its shortlist, which of the seeds it has, and its compared configuration."""
+        place, arm = divmod(position, len(self._arms))
+        return *divmod(place, self.study.rerun_seeds), arm
+
+    def _rerun_trial(self, position: int, chooser: Chooser) -> TrialSpec:
+        rank, seed, arm = self._rerun_at(position)
+        label, values = self._arms[arm]
+        shortlist = chooser.shortlist(label)
+        turn, rank = divmod(rank, len(shortlist))  # a list that is too short is gone through again, on other seeds
+        configuration = self.configure(shortlist[rank] | values)
+        seed += _RERUN_SEED + turn * self.study.rerun_seeds
+        trial_id = self._trial_id("optimize", position)
+        return TrialSpec(trial_id, self.config_id(configuration), "optimize", configuration, seed, label)
 
     def _confirm_trial(self, position: int, chooser: Chooser) -> TrialSpec:
         latest = self.manifest.open_round or chooser.open_round()

@@ -26,6 +26,10 @@ def resumed(store: Store, asked: Declaration, options: RunOptions, notify: Notif
         raise InputError(f"{location} was begun with --seed {stored.seed}. Choose another --out.")
     edits = {name: value for name, value in asked.in_file.items() if stored.in_file.get(name, value) != value}
     study = stored.resumed_as(asked).replace(margins=stored.margins | asked.margins)
+    if added := [label for label in asked.compare if label not in stored.compare]:
+        _check_columns(stored, asked, location)
+        study = study.with_added(asked)
+        notify(f"Adding {some(added)} to the study. The stored trials stand, and so does the reference.")
     if options.margins.general is not None or "margin" in edits:
         study = study.replace(margin=asked.margin, margin_given=asked.margin_given)
     if options.prune is not None or "prune" in edits:
@@ -57,7 +61,7 @@ def _apply_counts(store: Store, manifest: Manifest, edits: dict[str, Any], optio
     counts = stored | {name: max(count, least[name]) for name, count in edited_counts.items()}
     counts |= {name: max(count, stored[name]) for name, count in flags.items()}
     set_counts(manifest, Counts(**counts))
-    for name, count in (edited_counts | options.counts).items():
+    for name, count in (edited_counts | (flags if study.tune_each else options.counts)).items():
         if count < counts[name]:
             notify(f"{name} stays at {counts[name]}, since {count} would leave out part of the stored study.")
     # Where the store does not say what the file declared, a larger count there may be no edit.
@@ -99,9 +103,10 @@ def record_code(manifest: Manifest, code: UserCode, changed_inputs: list[str]) -
 
 
 def _check_same(stored: Declaration, asked: Declaration, location: str) -> None:
-    """Refuse to mix trials of two studies in one store."""
+    """Refuse to mix trials of two studies in one store. A further compared configuration makes no other study."""
     if stored.workload != asked.workload:
         raise InputError(f"{location} holds a different study, of {stored.subject}. Choose another --out.")
+    asked = asked.replace(compare={label: asked.compare[label] for label in asked.compare if label in stored.compare})
     before, now = _identity(stored, asked), _identity(asked, stored)
     if changed := [name for name in before | now if before.get(name) != now.get(name)]:
         stored, asked = (Redaction(study).of_study(study) for study in (stored, asked))
@@ -110,12 +115,26 @@ def _check_same(stored: Declaration, asked: Declaration, location: str) -> None:
         raise InputError(f"{location} holds a different study: {some(changes, 6, '; ')}. Choose another --out.")
 
 
+def _check_columns(stored: Declaration, asked: Declaration, location: str) -> None:
+    """Refuse an added configuration whose values the stored columns cannot hold."""
+    before, now = stored.tables["trials"], asked.tables["trials"]
+    if retyped := [name for name in stored.defaults if name in before and now.get(name, before[name]) != before[name]]:
+        raise InputError(
+            f"The added configuration gives {some(retyped)} another type than it has in {location}. "
+            "Choose another --out."
+        )
+
+
 def _identity(study: Declaration, other: Declaration) -> dict[str, object]:
     objectives = [f"{name} {'maximized' if sign(study.metric(name)) > 0 else 'minimized'}" for name in study.objectives]
+    ranges = {f"the range of {name}": span for name, span in study.ranges.items()}
+    if study.spaces or other.spaces:
+        by_label = {label: study.ranges_of(label) for label in study.compare}
+        ranges = {f"{label}'s range of {name}": span for label in by_label for name, span in by_label[label].items()}
     return {
         "the study": study.name,
         "the objective": ", ".join(objectives),
-        **{f"the range of {name}": span for name, span in study.ranges.items()},
+        **ranges,
         **{f"the configuration {label!r}": values for label, values in study.compare.items()},
         **study.identity(other),
     }

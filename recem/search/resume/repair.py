@@ -77,7 +77,7 @@ def _search_trial(plan: Plan, row: TrialRow | None) -> TrialSpec | None:
     """Make a search trial from its row. A pruned one would now run to its end, and change the search."""
     if row is None or row.status == "pruned":
         return None
-    point = searched_point(row.values, plan.study.ranges) | plan.study.compare.get(row.label or "", {})
+    point = searched_point(row.values, plan.study.ranges_of(row.label)) | plan.study.compare.get(row.label or "", {})
     configuration = plan.configure(point)
     if plan.config_id(configuration) != row.config_id:
         return None

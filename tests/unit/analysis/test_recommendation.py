@@ -140,7 +140,7 @@ def test_a_released_study_keeps_its_scores_and_does_not_buy_its_gain_with_concep
 )
 def test_a_confirmed_gain_is_weighed_against_what_the_search_expected(expected, gain, chance):
     gap = Difference(mean=1, low=-2, high=4, p=0.4, seeds=4, over_samples=False, seed_deviation=2)
-    bet = _bet(gap, expected, least=0, sign=1)
+    bet = _bet(gap.mean, gap.seed_error, gap.seeds - 1, expected, least=0)
     assert (bet.gain, bet.chance) == pytest.approx((gain, chance), abs=1e-3)
 
 

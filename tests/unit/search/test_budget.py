@@ -1,6 +1,7 @@
 """`--budget`, `--goal`, `--until-settled` and `--seed`."""
 
 import re
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,26 +9,36 @@ import pytest
 from functions import FEW, function_study, row_of, run_here
 
 from recem import Choice, InputError, Log, Uniform
+from recem.api.progress import LineWatcher
 from recem.api.workloads import resolve_study
 from recem.config.budget import Budget
 from recem.config.options import RunOptions
 from recem.function.runner import FunctionRunner
+from recem.records import Outcome
 from recem.search import sampler
 from recem.search.budget.allocation import fitted, least_trials, shape_of
-from recem.search.budget.timing import Pace
+from recem.search.budget.timing import Pace, Workers
+from recem.search.driver import run_study
+from recem.search.trials import TrialResult
 from recem.store import clock
 from recem.store.store import Store
 
 
 @pytest.mark.parametrize(
     ("text", "budget"),
-    [("8h", Budget(28800)), ("1h 30min", Budget(5400)), ("1.5M", Budget(90)), ("200 trials", Budget(trials=200))],
+    [
+        ("8h", Budget(28800)),
+        ("1h 30min", Budget(5400)),
+        ("1.5M", Budget(90)),
+        ("200 trials", Budget(trials=200)),
+        ("600steps", Budget(steps=600)),
+    ],
 )
-def test_a_budget_is_a_time_or_trials(text, budget):
+def test_a_budget_is_a_time_trials_or_steps(text, budget):
     assert Budget.parse(text) == Budget.parse(budget) == budget
 
 
-@pytest.mark.parametrize("text", [200, "0h", "-1h", "8 nights", "1.5trials", ""])
+@pytest.mark.parametrize("text", [200, "0h", "-1h", "8 nights", "1.5trials", "0steps", ""])
 def test_other_budgets_are_refused(text):
     with pytest.raises(InputError, match="--budget takes"):
         Budget.parse(text)
@@ -37,10 +48,13 @@ def test_other_budgets_are_refused(text):
     ("keywords", "trials"),
     [
         ({"budget": "160trials"}, [120, 20, 20]),
-        ({"budget": "80trials", "goal": "tune"}, [11, 57, 12]),
+        ({"budget": "80trials", "goal": "tune"}, [8, 60, 12]),
         ({"budget": "8trials"}, [3, 1, 4]),
         ({"budget": "60trials", "explore": 10, "confirm": 0}, [20, 40, 0]),
-        ({"goal": "tune"}, [18, 94, 12]),
+        ({"goal": "tune"}, [14, 98, 12]),
+        ({"budget": "20trials", "goal": "tune"}, [4, 13, 3]),
+        ({"budget": "60trials", "goal": "tune"}, [6, 45, 9]),
+        ({"budget": "6trials", "goal": "tune"}, [3, 1, 2]),
     ],
 )
 def test_the_phases_are_sized_to_the_budget(tmp_path, keywords, trials):
@@ -133,6 +147,41 @@ def test_a_time_budget_is_kept_and_ends_with_a_confirmation(tmp_path, timed, goa
     assert timed.run(tmp_path, budget="20m").equals(trials)
 
 
+@pytest.mark.parametrize("goal", ["understand", "tune"])
+@pytest.mark.parametrize(("slots", "hours"), [(1, 8), (4, 3), (8, 4.5)])
+def test_long_trials_end_within_the_time_and_leave_room_to_confirm(tmp_path, timed, goal, slots, hours):
+    """A trial takes half an hour or an hour, and as many again wait in a queue."""
+
+    def run(coordinator, workload):
+        coordinator.slots = slots
+        waiting, ends = [], {}
+        while True:
+            while len(waiting) + len(ends) < 2 * slots and (spec := coordinator.ask()):
+                waiting.append(spec)
+            while waiting and len(ends) < slots:
+                spec = waiting.pop(0)
+                seconds = 450 * spec.configuration.values["width"]
+                ends[spec.trial_id] = timed.now + seconds, seconds, spec
+            if not ends:
+                return
+            timed.now, seconds, spec = ends.pop(min(ends, key=lambda trial: ends[trial][0]))
+            score = spec.configuration.values["width"] / 10 + spec.seed % 7 / 1000
+            coordinator.tell(TrialResult(spec, Outcome(metrics={"val.accuracy": score}, facts={"seconds": seconds})))
+
+    options = RunOptions.from_keywords({"out": tmp_path, "goal": goal, "budget": f"{hours}h"}, [])
+    executor = SimpleNamespace(prepare=lambda needs: None, run=run)
+    resolved = resolve_study(function_study(), options, print)
+    trials = run_study(resolved, LineWatcher(print), lambda: nullcontext(executor)).trials()
+    assert 0.7 * hours <= timed.now / 3600 <= hours
+    assert {"defaults", "finalist 1"} <= set(trials["label"])
+
+
+def test_workers_are_reckoned_trial_by_trial():
+    workers = Workers([5.0, 0.0])
+    workers.add(4, trials=3)  # from 0 to 4 and from 4 to 8 on one, and from 5 to 9 on the other
+    assert workers.end == 9
+
+
 @pytest.mark.parametrize(("near_the_best", "confirm"), [(30, 60), (5, 18)])
 def test_finalists_are_expected_to_be_as_slow_as_the_trials_near_the_best(near_the_best, confirm):
     times = [("explore", 10)] * 4 + [("optimize", near_the_best)]
@@ -183,9 +232,14 @@ def test_the_sampler_leaves_a_region_that_fails(tmp_path):
 
 
 def test_poor_scores_are_tamed_in_their_order():
-    tamed = sampler._tamed(np.array([np.nan, -1e9, 0.5, 0.8, 0.9, 1.0]))
+    tamed = sampler._tamed(np.array([np.nan, -1e9, 0.5, 0.8, 0.9, 1.0]), np.zeros(6))
     assert tamed[3:] == pytest.approx(np.array([0, 0.1, 0.2]) / 0.025**0.5)
     assert -2 < tamed[0] < tamed[1] < tamed[2] < 0
+
+
+def test_stopped_trials_rank_above_failed_ones_and_below_complete_ones():
+    tamed = sampler._tamed(np.array([np.nan, np.nan, np.nan, 0.1, 0.8, 0.9]), np.array([2, 0, 1, 0, 0, 0]))
+    assert np.argsort(tamed).tolist() == [1, 2, 0, 3, 4, 5]
 
 
 def test_a_clear_response_is_settled_at_the_first_look(tmp_path):

@@ -2,18 +2,19 @@
 
 import errno
 import json
+import math
 
 import pandas as pd
 import pytest
 from functions import FEW
-from helpers import TINY, wait_for
+from helpers import TINY, sets, wait_for
 from stores import fill, run_scripted, scored
 
 from recem import Study
 from recem.cache.disk import DiskCache
 from recem.errors import StudyFailed
 from recem.records import Outcome
-from recem.search.planning.pruning import Ladder, median_bars
+from recem.search.planning import pruning
 from recem.store import lock
 from recem.store.store import Store
 
@@ -26,26 +27,22 @@ def run(cli, name, out, *flags):
     return output
 
 
-def test_only_confirm_sees_test_data_and_only_optimize_is_pruned(tmp_path, cli):
-    counts = ["--explore", 2, "--seeds", 1, "--optimize", 8, "--confirm", 1, "--confirm-seeds", 1]
-    flags = [*counts, "--prune", "--set", "train.epochs=8", "--vary", "train.lr=log:1e-4..0.01"]
+@pytest.mark.parametrize(("objective", "stage", "epoch"), [("task", "joint", 4), ("intervention", "realigner", 2)])
+def test_only_confirm_sees_test_data_and_only_optimize_is_pruned(tmp_path, cli, monkeypatch, objective, stage, epoch):
+    """β's warm-up takes the first four epochs, and the realigner counts only under corrections."""
+    monkeypatch.setattr(pruning, "bar_of", lambda monitors, scores: -math.inf)
+    counts = ["--explore", 1, "--seeds", 1, "--optimize", 2, "--confirm", 1, "--confirm-seeds", 1]
+    settings = sets({"train.epochs": 8, "realigner.epochs": 8, "beta.warmup": 0.5})
+    flags = [*counts, *settings, "--prune", "--objective", f"val.{objective}_accuracy", "--require", "none"]
     run(cli, "sensitivity", tmp_path, *flags)
     trials = pd.read_parquet(tmp_path / "trials")
     assert (trials["test.task_accuracy"].notna() == (trials["phase"] == "confirm")).all()
-    pruned = trials.query("status == 'pruned'")
-    assert set(pruned["phase"]) == {"optimize"}
-    assert pruned["epochs_run"].isin([2, 4]).all()
+    assert trials.query("status == 'pruned'")["trial_id"].tolist() == ["optimize-00001"]
+    last = pd.read_parquet(tmp_path / "epochs/optimize-00001.parquet").iloc[-1]
+    assert (last["stage"], last["epoch"]) == (stage, epoch)
     run(cli, "sensitivity", tmp_path / "from the cache", *flags)
     columns = ["config_id", "status", "epochs_run"]
     assert pd.read_parquet(tmp_path / "from the cache/trials")[columns].equals(trials[columns])
-
-
-def test_a_trial_is_pruned_if_it_is_worse_than_the_median_at_its_rung():
-    bars = median_bars([{25: 3}, {25: 1}])
-    assert [Ladder(bars).stops_at(0.25, monitor) for monitor in (2, 2.5)] == [False, True]
-    ladder = Ladder(bars)
-    assert not any(ladder.stops_at(progress, monitor) for progress, monitor in [(0.2, 9), (0.3, 1), (0.5, 9)])
-    assert ladder.monitors == {25: 1, 50: 9}
 
 
 def test_a_full_cache_is_one_warning(tmp_path, cli, monkeypatch):

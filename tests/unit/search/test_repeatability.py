@@ -59,16 +59,17 @@ def noisy(config, trial):
     "keywords",
     [
         {"explore": 8, "seeds": 1, "optimize": 12, "prune": True},
+        {"goal": "tune", "budget": "240steps"},
         {"explore": 16, "budget": "56trials", "require": "val.recall >= defaults - 0.01"},
     ],
 )
 def test_neither_the_order_of_finishing_nor_a_stop_changes_a_study(tmp_path, keywords):
-    study = function_study(train=noisy, confirm=1)
+    study = function_study(train=noisy, confirm=1, steps=8)
     first = run_in_any_order(study, tmp_path / "first", luck=1, **keywords)
     searched = (first["phase"] != "confirm").sum()
     run_in_any_order(study, tmp_path / "second", luck=2, most=searched - 4, **keywords)
     second = run_in_any_order(study, tmp_path / "second", luck=3, **keywords)
     pd.testing.assert_frame_equal(first, second)
     assert (first["phase"] == "optimize").sum() >= 3
-    assert (first["status"] == "pruned").any() == ("prune" in keywords)
+    assert (first["status"] == "pruned").any() == ("prune" in keywords or "goal" in keywords)
     assert recem.open_study(tmp_path / "first").recommendation == recem.open_study(tmp_path / "second").recommendation
