@@ -1,7 +1,7 @@
 """Tuning problems whose true response is known, so that any recommendation can be scored."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,11 +23,18 @@ class Problem:
     median: float
     noise: float = 0.0
     minimize: bool = False
+    curve: Callable | None = None
+    """From a configuration to its score after each step, without noise."""
+    steps: int = 1
+    """The length of the longest training."""
+    usual_steps: int = 1
+    """The mean length of a training, which is the unit of a budget."""
 
     def observe(self, config, seed):
-        """``seed`` is a list of numbers."""
+        """Return a trial's score after each step. The last is its result. ``seed`` is a list of numbers."""
         key = [*seed, *str(sorted(config.items())).encode()]
-        return self.truth(config) + self.noise * np.random.default_rng(key).standard_normal()
+        curve = self.curve(config) if self.curve else np.array([self.truth(config)])
+        return (curve + self.noise * np.random.default_rng(key).standard_normal(len(curve))).tolist()
 
     def regret(self, config):
         """In percent of the way from the best configuration to the median one."""
@@ -51,6 +58,12 @@ def of_grid(grid):
         median=np.median(grid.response),
         minimize=minimize,
     )
+
+
+def with_curves(problem, steps=20):
+    """Every configuration approaches its score at the same pace, and each step has the problem's noise."""
+    behind = 0.3 * np.linspace(1, 0, steps) ** 3
+    return replace(problem, curve=lambda config: problem.truth(config) - behind, steps=steps, usual_steps=steps)
 
 
 def bowl(u):

@@ -1,9 +1,10 @@
 """Replays whole studies on problems with known answers, and scores the true value of what they recommend.
 
-python benchmarks/replay.py [FOLDER ...] [--only PART ...] [--problems NAME ...] [--repeats 20] [--slots 1] [--jobs 2]
+python benchmarks/replay.py [FOLDER ...] [--only PART ...] [--problems NAME ...] [--trainings N] [--repeats 20]
 
 A folder holds real grids, as for calibration.py. Regret is in percent of the way from the best configuration to the
-median one, and ± is its standard error. With --slots, that many trials are under way at once, as on a cluster.
+median one, and ± is its standard error. With --slots, that many trials are under way at once, as on a cluster. With
+--curves, the synthetic responses report learning curves, so that tuning stops trials. tuning.py has the peers.
 """
 
 import argparse
@@ -17,40 +18,37 @@ from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
-import optuna
 import pandas as pd
 from grids import Grid
-from optuna.distributions import IntDistribution
-from problems import FLAT, IDLE_SETTINGS, MOSTLY_IDLE, SYNTHETIC, of_grid
+from problems import FLAT, IDLE_SETTINGS, MOSTLY_IDLE, SYNTHETIC, of_grid, with_curves
 
 import recem
 from recem.api.workloads import findings_of, resolve_study
 from recem.config.options import RunOptions
-from recem.records import Outcome
+from recem.function.trial import Trial, outcome_of
 from recem.search.driver import run_study
-from recem.search.sampler import distribution
+from recem.search.protocols import Slot, TrialContext
 from recem.search.trials import TrialResult
 
 OBJECTIVE = "val.value"
-TUNING_TRIALS = 80
 SILENT = SimpleNamespace(notify=lambda text: None, progress=lambda summary: None)
+TUNE = {"goal": "tune"}
 PARTS = {
-    "tpe": optuna.samplers.TPESampler,
-    "gp": optuna.samplers.GPSampler,
-    "tune": {"goal": "tune", "budget": f"{TUNING_TRIALS}trials"},
-    "understand": {"budget": "160trials"},
-    "flat": {"budget": "160trials"},
-    "flat_tune": {"goal": "tune", "budget": f"{TUNING_TRIALS}trials"},
-    "idle": {"budget": "160trials"},
-    "idle_tune": {"goal": "tune", "budget": f"{TUNING_TRIALS}trials"},
-    "settled": {"until_settled": True, "budget": "160trials"},
-    "settled_noise": {"until_settled": True, "budget": "160trials"},
+    "tune": TUNE,
+    "understand": {},
+    "flat": {},
+    "flat_tune": TUNE,
+    "idle": {},
+    "idle_tune": TUNE,
+    "settled": {"until_settled": True},
+    "settled_noise": {"until_settled": True},
 }
+USUAL_TRAININGS = {"tune": 80, "understand": 160}
 
 
 @dataclass
 class Replay:
-    """An executor that looks each trial's score up."""
+    """An executor that looks each trial's curve up, and reports it as a training function would."""
 
     problem: object
     repeat: int
@@ -61,59 +59,55 @@ class Replay:
 
     def run(self, coordinator, workload):
         coordinator.slots = self.slots
+        objective = coordinator.store.study.metric(OBJECTIVE)
         running = deque()
-        while running or not coordinator.exhausted:
+        while True:
             while len(running) < self.slots and (spec := coordinator.ask()):
                 running.append(spec)
+            if not running:
+                return
             spec = running.popleft()
-            score = self.problem.observe(spec.configuration.values, [spec.seed, self.repeat])
-            coordinator.tell(TrialResult(spec, Outcome(metrics={OBJECTIVE: float(score)})))
+            coordinator.tell(TrialResult(spec, self.outcome(spec, objective)))
+
+    def outcome(self, spec, objective):
+        trial = Trial(spec, TrialContext(Slot(), None, lambda report: None), objective)
+
+        def train():
+            curve = self.problem.observe(spec.configuration.values, [spec.seed, self.repeat])
+            for step, value in enumerate(curve if self.problem.curve else []):
+                trial.report(step, val_value=value)
+            return {OBJECTIVE: curve[-1]}
+
+        return outcome_of(train, trial, [objective], taken=(), secrets=())
 
 
 def never_called(config, trial):
     raise AssertionError
 
 
-def by_recem(problem, repeat, slots, keywords):
+def by_recem(problem, trainings, repeat, slots, keywords):
+    """Run a study within the steps of so many trainings. Return what it recommends, and some facts about it."""
     objective = recem.Metric(OBJECTIVE, minimize=problem.minimize)
     study = recem.Study(
-        "replay", train=never_called, space=problem.space, defaults=problem.defaults, objective=objective
+        "replay",
+        train=never_called,
+        space=problem.space,
+        defaults=problem.defaults,
+        objective=objective,
+        steps=problem.steps,
     )
+    budget = f"{trainings * problem.usual_steps}steps" if problem.curve else f"{trainings}trials"
     with tempfile.TemporaryDirectory() as folder:
-        resolved = resolve_study(study, RunOptions.from_keywords(keywords | {"out": folder, "seed": repeat}, []), print)
+        options = RunOptions.from_keywords(keywords | {"out": folder, "seed": repeat, "budget": budget}, [])
+        resolved = resolve_study(study, options, SILENT.notify)
         findings = findings_of(run_study(resolved, SILENT, lambda: nullcontext(Replay(problem, repeat, slots))))
-        found = {"trials": len(findings.trials)}
+        trials = findings.trials
+        found = {"trials": len(trials), "stopped": int((trials["status"] == "pruned").sum())}
         if keywords.get("until_settled"):
             found["ranked"] = findings.sensitivity_of(OBJECTIVE).verdict == "ranked"
         gap = findings.recommendation.gaps.get(findings.recommended)
         found |= {"changed": gap is not None, "shown": bool(gap and gap.shown)}
         return findings.recommended_settings(), found
-
-
-def by_optuna(problem, repeat, slots, sampler):
-    """Start from the defaults, search a choice among numbers in their order, and take the best trial."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(sampler=sampler(seed=repeat), direction="minimize" if problem.minimize else "maximize")
-    ordered = {name: sorted(span.values) for name, span in problem.space.items() if is_choice_of_numbers(span)}
-    distributions = {name: distribution(span) for name, span in problem.space.items()}
-    distributions |= {name: IntDistribution(0, len(values) - 1) for name, values in ordered.items()}
-
-    def config_of(params):
-        return params | {name: values[params[name]] for name, values in ordered.items()}
-
-    positions = {name: values.index(problem.defaults[name]) for name, values in ordered.items()}
-    study.enqueue_trial(problem.defaults | positions)
-    running = deque()
-    for number in range(TUNING_TRIALS):
-        while len(running) < slots and number + len(running) < TUNING_TRIALS:
-            running.append(study.ask(distributions))
-        trial = running.popleft()
-        study.tell(trial, problem.observe(config_of(trial.params), [number, repeat]))
-    return config_of(study.best_params), {"trials": TUNING_TRIALS}
-
-
-def is_choice_of_numbers(span):
-    return isinstance(span, recem.Choice) and not any(isinstance(value, str) for value in span.values)
 
 
 @cache
@@ -129,8 +123,10 @@ def problems(part, folders):
 def one_study(task):
     part, name, repeat, args = task
     problem = problems(part, tuple(args.folders))[name]
-    run = by_recem if isinstance(PARTS[part], dict) else by_optuna
-    config, found = run(problem, repeat, args.slots, PARTS[part])
+    if args.curves and problem.noise:
+        problem = with_curves(problem)
+    trainings = args.trainings or USUAL_TRAININGS[PARTS[part].get("goal", "understand")]
+    config, found = by_recem(problem, trainings, repeat, args.slots, PARTS[part])
     if name in MOSTLY_IDLE:
         changed = [config[setting] != problem.defaults[setting] for setting in IDLE_SETTINGS]
         found |= {"idle changed": sum(changed) / len(changed), "gain kept": problem.share_of_gain(config)}
@@ -152,6 +148,8 @@ if __name__ == "__main__":
     parser.add_argument("folders", nargs="*", type=Path)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--problems", nargs="+", help="By default every grid and synthetic response.")
+    parser.add_argument("--trainings", type=int, help="The budget. By default 80 to tune, and 160 to understand.")
+    parser.add_argument("--curves", action="store_true")
     parser.add_argument("--repeats", type=int, default=20)
     parser.add_argument("--first", type=int, default=0, help="The number of the first repeat.")
     parser.add_argument("--slots", type=int, default=1)

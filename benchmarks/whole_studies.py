@@ -86,7 +86,9 @@ def stock_tune(workload, count, shared_base):
         tuner = tune.Tuner(
             tune.with_parameters(plain.trainable, data=data, base=base),
             param_space=settings.flat() | space,
-            tune_config=tune.TuneConfig(metric="score", mode="max", search_alg=search, num_samples=count),
+            tune_config=tune.TuneConfig(
+                metric="score", mode="max", search_alg=search, num_samples=count, reuse_actors=True
+            ),
             run_config=tune.RunConfig(storage_path=scratch, verbose=0),
         )
         results = []
@@ -96,7 +98,9 @@ def stock_tune(workload, count, shared_base):
 
 
 def against_stock(declared, count, options, shared_base):
-    fixed = {"train.epochs": options.epochs, "realigner.epochs": options.epochs}
+    """Both do the same work: fp32, gradients from every state of a trajectory, and workers that are used again."""
+    fixed = {"train.precision": "fp32", "realigner.states": 0, "realigner.window": 0, "realigner.steps": 0}
+    fixed |= {"train.epochs": options.epochs, "realigner.epochs": options.epochs}
     fixed |= {"train.patience": options.epochs, "realigner.patience": options.epochs}
     workload, _, taken = ours(declared, count, fixed, dataset="cub", data=options.cub, gpus=0.0)
     baseline = stock_tune(workload, count, shared_base)
