@@ -13,8 +13,10 @@ _GRACE = 1.02
 """The share of the budget within which a seed of the confirmation must be expected to end, to be begun."""
 _GRACE_FOR_AN_ANSWER = 1.05
 """The same for the first seed, without which a study has no answer."""
-_SHORT = 0.02
-"""The share of the budget below which a trial is too short to put it at risk."""
+_SHORT_SHARE = 0.1
+"""The share of the time left below which a trial is too short to put the budget at risk."""
+_SHORT_SECONDS = 30
+"""Below this, more is lost by a worker that has to start again for want of a waiting trial."""
 
 
 class Deadline:
@@ -49,7 +51,8 @@ class Deadline:
 
     def _may_queue(self) -> bool:
         """Tell whether a trial may wait for a worker. It can then not be held back, so it must be short."""
-        return self.pace.measured > 0 and self.pace.slow_search() < _SHORT * self.budget.seconds
+        short = max(_SHORT_SHARE * (self.budget.seconds - self.pace.clock.seconds), _SHORT_SECONDS)
+        return self.pace.measured > 0 and self.pace.slow_search() < short
 
     def _workers(self, slots: int) -> Workers:
         return self.pace.workers(self.plan.running.values(), slots)

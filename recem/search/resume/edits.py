@@ -106,6 +106,8 @@ def _check_same(stored: Declaration, asked: Declaration, location: str) -> None:
     """Refuse to mix trials of two studies in one store. A further compared configuration makes no other study."""
     if stored.workload != asked.workload:
         raise InputError(f"{location} holds a different study, of {stored.subject}. Choose another --out.")
+    if asked.spaces and not stored.tune_each:
+        raise InputError(f"{location} holds a search, and ranges in compare make a comparison. Choose another --out.")
     asked = asked.replace(compare={label: asked.compare[label] for label in asked.compare if label in stored.compare})
     before, now = _identity(stored, asked), _identity(asked, stored)
     if changed := [name for name in before | now if before.get(name) != now.get(name)]:

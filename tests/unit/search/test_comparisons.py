@@ -1,12 +1,13 @@
 """Comparisons in which each model is tuned, and which can take further models."""
 
 import json
+import math
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from functions import function_study, run_here
+from functions import FEW, function_study, run_here
 from helpers import TINY
 from stores import fill, scored
 
@@ -67,6 +68,28 @@ def test_each_model_has_its_own_ranges_and_as_many_trials(tmp_path):
     compare["new"]["lr"] = Log(0.01, 1)
     with pytest.raises(InputError, match="new's range of lr was"):
         run_here(comparison(compare=compare, defaults=study.defaults), tmp_path)
+
+
+def test_a_stored_search_does_not_become_a_comparison(tmp_path):
+    run_here(function_study(), tmp_path, **FEW)
+    with pytest.raises(InputError, match="holds a search"):
+        run_here(function_study(compare={"low": {"lr": Log(0.01, 0.1)}}), tmp_path)
+
+
+def test_a_model_that_never_trains_leaves_the_others_their_answer(tmp_path):
+    def one_fails(config, trial):
+        return math.nan if config["model"] == "new" else train(config, trial)
+
+    trials = run_here(comparison(train=one_fails), tmp_path, explore=2, seeds=2)
+    assert not trials.duplicated(["config_id", "seed"]).any()
+    assert findings_of(open_store(tmp_path)).recommended == "old"
+
+
+def test_a_secret_in_a_models_own_range_is_hidden(tmp_path):
+    keys = Choice("sk-" + "a1B2c3D4" * 4, "sk-" + "e5F6g7H8" * 4)
+    study = comparison(compare=PAIR | {"new": {"model": "new", "api_key": keys}}, defaults={"lr": 0.1, "api_key": ""})
+    run_here(study, tmp_path, explore=1, seeds=1)
+    assert "a1B2c3D4" not in findings_of(open_store(tmp_path)).study.model_dump_json()
 
 
 def test_a_concept_model_must_read_its_own_ranges(tmp_path):

@@ -173,7 +173,7 @@ def test_counts_in_a_comparisons_file_tune_the_models_that_it_holds(tmp_path):
     study = Study("pair", compare=compare, space={"loss.kl": Log(1e-6, 1e-3)}, explore=2, seeds=1)
     for _ in range(2):
         trials = fill(tmp_path, FLAT, study).trials()
-        assert trials.groupby(["phase", "label"]).size().tolist() == [1, 1, 2, 2]
+        assert trials.groupby(["phase", "label"]).size().tolist() == [1, 1, 2, 2, 6, 6]  # confirm, explore, optimize
     with pytest.raises(InputError, match=r"\(model.kind=probcbm\)"):
         fill(tmp_path / "other", FLAT, Study("pair", compare=compare, space={"loss.rollout": Log(0.1, 1)}, explore=2))
 
