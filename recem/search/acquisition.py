@@ -22,20 +22,28 @@ class PriorGuidedSampler(optuna.samplers.GPSampler):
 
     After n trials, a point x scores ``log EI(x) + log prior(x) / n``. The prior is normal around ``defaults``, in the
     settings ``with_default``. A point among those ``tried`` is suggested only if no other is found.
+
+    While other trials are running, Optuna's own search comes first, without the prior. Small steps from one best point
+    would give all the workers much the same trial.
     """
 
-    def __init__(self, seed: int, defaults: FrozenTrial, with_default: set[str], tried: list[FrozenTrial]) -> None:
+    def __init__(
+        self, seed: int, defaults: FrozenTrial, with_default: set[str], tried: list[FrozenTrial], is_alone: bool
+    ) -> None:
         super().__init__(seed=seed, n_startup_trials=0)
         self._draws = np.random.RandomState(seed)
         self._defaults = defaults
         self._has_default = np.array([name in with_default for name in sorted(defaults.params)])  # in Optuna's order
         self._tried = tried
+        self._is_alone = is_alone
 
     def _optimize_acqf(self, acqf: Any, best_params: np.ndarray | None) -> np.ndarray:
         """Return the best of many points, drawn in ever smaller steps. Points are in Optuna's unit coordinates."""
         space = acqf.search_space
         defaults = space.get_normalized_params([self._defaults])
         tried = {_key(point) for point in space.get_normalized_params(self._tried)}
+        if not self._is_alone and _key(point := super()._optimize_acqf(acqf, best_params)) not in tried:
+            return point
 
         def best_of(points: np.ndarray) -> np.ndarray:
             distances = np.where(space.is_categorical, _OTHER_CATEGORY * (points != defaults), points - defaults)

@@ -119,7 +119,7 @@ class Sampler:
             defaults = self.study.defaults
             in_range = {name for name, span in self.ranges.items() if holds(span, defaults[name])}
             centre = self._frozen(self.point_of("defaults", defaults))
-            sampler = PriorGuidedSampler(seed, centre, in_range, [self._frozen(point) for point in tried])
+            sampler = PriorGuidedSampler(seed, centre, in_range, list(map(self._frozen, tried)), is_alone=not running)
             with threadpool_limits(1), suppress(RuntimeError, np.linalg.LinAlgError):  # a fit that fails ends no study
                 return self._suggestion(self._scratch_study(sampler, results, places, _MOST_FOR_GP, running))
         tpe = optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True)
