@@ -98,8 +98,8 @@ def stock_tune(workload, count, shared_base):
 
 
 def against_stock(declared, count, options, shared_base):
-    """Both do the same work: fp32, gradients from every state of a trajectory, and workers that are used again."""
-    fixed = {"train.precision": "fp32", "realigner.states": 0, "realigner.window": 0, "realigner.steps": 0}
+    """Both do the same work in the same precision, with gradients from every state, on workers that are used again."""
+    fixed = {"realigner.states": 0, "realigner.window": 0, "realigner.steps": 0}
     fixed |= {"train.epochs": options.epochs, "realigner.epochs": options.epochs}
     fixed |= {"train.patience": options.epochs, "realigner.patience": options.epochs}
     workload, _, taken = ours(declared, count, fixed, dataset="cub", data=options.cub, gpus=0.0)
