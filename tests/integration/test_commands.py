@@ -60,7 +60,7 @@ def test_the_papers_studies_run_to_their_reports(tmp_path, cli, name, flags):
         assert {"heatmaps.svg", "similarity.pdf"} <= {file.name for file in (tmp_path / "report/figures").iterdir()}
     if name == "baselines":
         tuned = pd.read_parquet(tmp_path / "trials").query("phase == 'explore'")
-        assert tuned.groupby("label").size().tolist() == [2] * 6
+        assert tuned.groupby("label").size().tolist() == [1] * 6  # --seeds does not multiply the points
 
 
 def test_the_paper_preset_learns(cli):
