@@ -15,6 +15,8 @@ from torch import Tensor, distributed
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from recem.cache.hashing import digest
+
 T = TypeVar("T")
 
 
@@ -52,18 +54,19 @@ class DistContext:
         return value_for(0)
 
     @contextmanager
-    def own_random_numbers(self) -> Iterator[None]:
-        """Give each worker random numbers of its own inside, and leave them all in the same state afterwards.
+    def own_random_numbers(self, *purpose: object) -> Iterator[None]:
+        """Give each worker random numbers of its own inside, and leave the shared state as it was.
 
-        A backbone's dropout and stochastic depth draw for a worker's own samples, of which some workers have more.
+        A backbone's dropout and stochastic depth draw for a worker's own samples, of which some workers have more. The
+        numbers follow from the latest seed and the purpose.
         """
-        seed = int(torch.randint(2**62, ())) + self.rank
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            self.seed(seed)
+            self.seed(torch.initial_seed(), self.rank, *purpose)
             yield
 
-    def seed(self, seed: int) -> None:
-        """Seed the host's and the device's random numbers."""
+    def seed(self, *sources: object) -> None:
+        """Seed the host's and the device's random numbers by a hash of the sources."""
+        seed = int(digest(*sources)[:15], 16)
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)

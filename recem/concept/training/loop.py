@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from recem.cache.disk import CHECKPOINT, Cache
-from recem.cache.hashing import digest
 from recem.concept.training.checkpoints import CheckpointSchedule, TensorFile, Tensors, cached
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.engines import ENGINES, Optimization, TorchEngine
@@ -59,7 +58,7 @@ class Context:
 
     def reseed(self, *purpose: object) -> None:
         """Set the random state from the seed and the purpose, so that a checkpoint restores it by its epoch alone."""
-        self.dist.seed(int(digest(self.seed, *purpose)[:15], 16))
+        self.dist.seed(self.seed, *purpose)
 
     def reserve(self, key: str) -> TensorFile | None:
         return cached(self.dist.run_on_rank0(lambda: self.cache.reserve(key)))

@@ -1,6 +1,7 @@
 """A concept model with its backbone, and the weighted loss that trains them."""
 
 from contextlib import ExitStack
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -56,27 +57,26 @@ class Objective(nn.Module):
 
     def forward(self, inputs: Tensor | Images, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         with autocast(self.dist.device, self.precision):
-            features = inputs if isinstance(inputs, Tensor) else self._features(inputs, len(batch.labels))
+            features = inputs if isinstance(inputs, Tensor) else self._features(inputs, len(batch.labels), progress)
             losses = self.model(features, batch, progress)
         return {**losses, "total": sum(self.weights.get(name, 1.0) * loss for name, loss in losses.items())}
 
-    def _features(self, images: Images, count: int) -> Tensor:
+    def _features(self, images: Images, count: int, progress: Progress) -> Tensor:
         """Return the features of the whole batch, from this worker's share of it.
 
         With several parts, each is encoded again in the backward pass, and its gradients accumulate. Memory is then one
         part's, while the loss still sees the whole batch.
         """
-        parts = images.parts
-        if len(parts) == 1:
-            local = self._encode(parts[0], images.at_cut)
-        else:
-            local = torch.cat([checkpoint(self._encode, part, images.at_cut, use_reentrant=False) for part in parts])
+        encode = partial(self._encode, at_cut=images.at_cut, step=progress.step)
+        if len(images.parts) > 1:
+            encode = partial(checkpoint, encode, use_reentrant=False)
+        local = torch.cat([encode(part, number) for number, part in enumerate(images.parts)])
         return self.dist.gather(local.float(), images.positions, count)
 
-    def _encode(self, part: Tensor, at_cut: bool) -> Tensor:
+    def _encode(self, part: Tensor, number: int, at_cut: bool, step: int) -> Tensor:
         assert self.backbone is not None
         with ExitStack() as stack:
             if self.dist.size > 1:
-                stack.enter_context(self.dist.own_random_numbers())
+                stack.enter_context(self.dist.own_random_numbers(step, number))
                 stack.enter_context(SynchronisedNorm())
             return self.cut.after(self.backbone, part) if self.cut and at_cut else self.backbone(part)

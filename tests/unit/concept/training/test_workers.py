@@ -32,11 +32,15 @@ def as_rank(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     join_group(distributed.FileStore(str(folder / "store"), 2), "cpu", rank, 2)
     build, unpickle = Backbone.build, torch.storage._load_from_bytes
-    masks, received = [], []
+    draws, received = [], []
+
+    def note_draw(layer, *_):
+        if layer.training:  # masks of so few samples may agree by chance
+            draws.append(float(torch.rand(())))
 
     def with_stochastic_depth(backbone):
         network = build(backbone).append(DropPath(0.5))
-        network[-1].register_forward_hook(lambda *call: masks.append(call[2].any(1)[:12].tolist()))
+        network[-1].register_forward_hook(note_draw)
         return network.eval()
 
     @wraps(unpickle)
@@ -50,9 +54,9 @@ def as_rank(rank, folder):
         patch.object(torch.storage, "_load_from_bytes", counted),
     ):
         for name, values in CASES.items():
-            masks.clear(), received.clear()
+            draws.clear(), received.clear()
             whole = trial_of(values, folder / name / "whole", rank).run()
-            results[name] = {"losses": losses(whole), "masks": masks[1:3], "tensor_bytes": sum(received)}
+            results[name] = {"losses": losses(whole), "draws": draws[:2], "tensor_bytes": sum(received)}
             steps = trial_of(values, folder / name / "resumed", rank).steps()
             next(steps)
             steps.close()
@@ -77,7 +81,7 @@ def ranks(tmp_path_factory):
 def test_stochastic_depth_leaves_the_ranks_with_one_shared_loss(ranks, case):
     first, second = (rank[case] for rank in ranks)
     assert first["losses"] == second["losses"]
-    assert first["masks"] != second["masks"]
+    assert len({*first["draws"], *second["draws"]}) == 4  # of two ranks, and two passes each
 
 
 @pytest.mark.parametrize("case", CASES)
