@@ -1,4 +1,4 @@
-"""Hyperparameter studies for concept models, and for any training function.
+"""Hyperparameter studies for concept models, and for any training function or script.
 
 The names in ``__all__`` are the public interface; every submodule is private. Each name is imported
 on first use, so that ``import recem`` loads neither torch nor Ray.
@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from recem.concept.models.base import ConceptModel, Encoding
     from recem.concept.models.cem import CEM
     from recem.concept.models.registry import register_model
+    from recem.config.command import Command
     from recem.config.metrics import Metric
     from recem.config.space import Choice, Log, Uniform
     from recem.config.study import Claim
@@ -39,6 +40,7 @@ __all__ = [
     "CEM",
     "Choice",
     "Claim",
+    "Command",
     "ConceptModel",
     "Concepts",
     "Dataset",
@@ -77,6 +79,7 @@ _NAMES_BY_MODULE = {
     "concept.api": ["TrainResult", "train"],
     "cli.run": ["run"],
     "concept.data.concepts": ["Concepts"],
+    "config.command": ["Command"],
     "config.metrics": ["Metric"],
     "config.space": ["Choice", "Log", "Uniform"],
     "config.study": ["Claim"],

@@ -21,7 +21,13 @@ def _function() -> "WorkloadKind":
     return KIND
 
 
-KINDS: dict[str, Callable[[], "WorkloadKind"]] = {"concept": _concept, "function": _function}
+def _command() -> "WorkloadKind":
+    from recem.function.command.kind import KIND
+
+    return KIND
+
+
+KINDS: dict[str, Callable[[], "WorkloadKind"]] = {"concept": _concept, "function": _function, "command": _command}
 
 
 def kind_named(name: str) -> "WorkloadKind":

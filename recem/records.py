@@ -23,6 +23,8 @@ class Report:
     stage: str
     epoch: int | None = None
     values: dict[str, float] = field(default_factory=dict)
+    log: str | None = None
+    """The file that takes the trial's output from now on, if that is not its worker's."""
 
     @property
     def named_values(self) -> dict[str, float]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from recem.analysis.advice.attribution import changes_of
 from recem.analysis.advice.commands import further_command, rerun_command
+from recem.analysis.advice.folders import recommended_folders
 from recem.analysis.confirmation import tables
 from recem.analysis.confirmation.comparison import Confirmation
 from recem.analysis.confirmation.recommendation import Recommendation
@@ -61,6 +62,8 @@ def _study(findings: Findings) -> dict[str, Any]:
             "settings": findings.recommended_settings(),
             "command": findings.train_command(),
         }
+        if folders := recommended_folders(findings):
+            summary["recommendation"]["folders"] = folders
     if findings.recommendation:
         summary["gain"] = _gain(findings, findings.recommendation)
     if origin := findings.history.origin:

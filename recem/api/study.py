@@ -11,15 +11,18 @@ if TYPE_CHECKING:
 
 
 class Study(StudySpec):
-    """A question about settings: those of a concept model, or with ``train``, those of your own function.
+    """A question about settings: those of a concept model, or with ``train``, those of your own code.
 
     Args:
         name: For the folder and the report's title.
         question: For the report's subtitle.
-        train: A function ``train(config, trial)`` that returns a dict of metrics; see ``recem.Trial``.
+        train: A function ``train(config, trial)`` that returns a dict of metrics; see ``recem.Trial``. Or a
+            ``recem.Command``.
         space: A ``Log``, ``Uniform`` or ``Choice`` for each searched setting.
         defaults: With ``train``, the configuration to beat: a value for each searched setting.
         fixed: Settings for every trial.
+        when: With ``train``, the values of others under which a setting counts, as in
+            ``{"momentum": {"optimizer": ["sgd"]}}``. Elsewhere it keeps its default.
         objective: The validation metric to optimize, or several.
         metrics: With ``train``, declarations of other metrics that it returns.
         require: What a recommended configuration must keep, such as ``"val.recall >= defaults - 0.01"``.
@@ -34,7 +37,7 @@ class Study(StudySpec):
         published: A CSV file of published figures.
         margin: The smallest difference that matters.
         prune: Whether poor optimize trials are stopped early. By default they are under ``goal="tune"``.
-        steps: With ``train``, how often a full training calls ``trial.report``, at most. A budget of steps needs it.
+        steps: With ``train``, how often a full training reports, at most. A budget of steps needs it.
         dataset: The data set of a concept model.
         data: That data set's folder or file.
 
@@ -55,8 +58,8 @@ class Study(StudySpec):
 
         Args:
             dry_run: Run nothing, and return the plan as a dict.
-            **keywords: The flags of ``recem run``, with underscores for hyphens. ``set`` and ``vary`` take dicts,
-                and ``--from`` is ``from_``. ``callbacks`` takes a list of Tune's logger callbacks.
+            **keywords: The flags of ``recem run``, with underscores for hyphens. ``set``, ``vary`` and ``when`` take
+                dicts, and ``--from`` is ``from_``. ``callbacks`` takes a list of Tune's logger callbacks.
                 ``address="none"`` runs the trials in this process. By default they run on Ray: on your own session
                 if one is open, which stays open.
 

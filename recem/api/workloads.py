@@ -7,7 +7,7 @@ from recem.analysis.findings import Findings
 from recem.config.metrics import MarginsGiven
 from recem.config.options import RunOptions
 from recem.config.study import StudySpec, workload_name
-from recem.errors import Notify
+from recem.errors import InputError, Notify
 from recem.files.folder import Folder
 from recem.kinds import kind_named
 from recem.search.protocols import Request
@@ -30,6 +30,8 @@ def findings_of(store: Store, margin: MarginsGiven = None) -> Findings:
 def resolve_study(study: StudySpec, options: RunOptions, notify: Notify) -> ResolvedStudy:
     """Read the data and check the declaration."""
     kind = kind_named(workload_name(study))
+    if options.when and "when" not in kind.declaration.model_fields:
+        raise InputError(f"--when has no use in a study of {kind.declaration.subject}. Leave it out.")
     folder = Folder(options.out or kind.default_out(study, options))
     store = Store.find(folder, kind.declaration)
     stored = store.study if store and isinstance(store.study, kind.declaration) else None

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def status(out: flags.Out, as_json: flags.Json = False) -> None:
-    """Show a study's phase, counts, best score, running trials, failures and damaged files."""
+    """Show a study's phase, counts, best score, running trials, failures, logs and damaged files."""
     from recem.store import progress
     from recem.store.redaction import RedactedStore
     from recem.store.store import Store
@@ -31,6 +31,8 @@ def status(out: flags.Out, as_json: flags.Json = False) -> None:
     if summary["running_trials"]:
         lines += ["Running:", *trial_lines(summary["running_trials"], most=None)]
     lines += [f"Failed {failure['trials']} times: {failure['error']}" for failure in summary["failures"]]
+    if summary["logs"]:
+        lines.append(f"Each trial's output is in {summary['logs']}, as TRIAL_ID.log.")
     lines += [f"Damaged, and left out: {file}" for file in summary["damaged"]]
     if summary["damaged"]:
         lines.append("Running the study's command again mends what is damaged.")

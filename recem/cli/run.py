@@ -4,16 +4,18 @@ import builtins
 import shlex
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from recem.api.progress import failure_warning, many_failed
 from recem.cli import process
-from recem.config import flags
+from recem.cli.run_flags import RunFlags, with_run_flags
 from recem.errors import duration
 from recem.files.credentials import command_without_secrets
 from recem.runtime import terminal
@@ -22,114 +24,41 @@ from recem.runtime.terminal import to_stderr
 if TYPE_CHECKING:
     from recem.api.results import Results
     from recem.api.study import Study
-    from recem.config.options import RunKeywords
+    from recem.config.study import StudySpec
 
 
 _EXIT_MANY_FAILED = 3
 """The exit status of a study that has ended and has its report, but with many failed trials."""
 
 
-def _count_option(description: str) -> Any:
-    return Option(metavar="N", help=description)
-
-
+@with_run_flags()
 def run_command(
+    flags: RunFlags,
     context: typer.Context,
     study: Annotated[str, Argument(metavar="NAME_OR_FILE", help="A built-in study, or a file of your own.")],
-    address: Annotated[
-        str | None,
-        Option(help="`auto` or HOST:PORT of a Ray cluster, or `none` for this process. By default a local cluster."),
-    ] = None,
-    dataset: flags.Dataset = None,
-    data: flags.Data = None,
-    out: Annotated[str | None, Option(metavar="PATH_OR_URI", help="By default runs/STUDY-DATASET.")] = None,
-    explore: Annotated[int | None, _count_option("Configurations in the Sobol design; 0 skips it.")] = None,
-    optimize: Annotated[int | None, _count_option("Configurations that Optuna suggests; 0 skips it.")] = None,
-    confirm: Annotated[int | None, _count_option("Finalists to test against the defaults; 0 skips it.")] = None,
-    seeds: Annotated[int | None, _count_option("Seeds for each explored or compared configuration.")] = None,
-    confirm_seeds: Annotated[int | None, _count_option("Seeds in confirm. By default planned from the noise.")] = None,
-    goal: Annotated[
-        str | None, Option(help="`understand` which settings matter (the default), or `tune` them.")
-    ] = None,
-    budget: Annotated[
-        str | None, Option(metavar="TIME_OR_COUNT", help="Such as 8h, 200trials or 600steps, for all phases together.")
-    ] = None,
-    until_settled: Annotated[
-        bool, Option("--until-settled", help="Explore in steps, until the objective's verdict is settled.")
-    ] = False,
-    require: Annotated[
-        list[str] | None,
-        Option(metavar="RULE", help='"METRIC >= 0.9", "METRIC >= defaults - 0.01", or `none`. Repeatable.'),
-    ] = None,
-    source: Annotated[str | None, Option("--from", metavar="OUT", help="Start from another study's trials.")] = None,
-    seed: Annotated[int | None, _count_option("Of the design and the sampler. By default 0.")] = None,
-    fixed: flags.Set = None,
-    vary: Annotated[
-        list[str] | None, Option(metavar="KEY=RANGE", help="Search LOW..HIGH, log:LOW..HIGH or A,B,C. Repeatable.")
-    ] = None,
-    preset: flags.Preset = None,
-    objective: Annotated[list[str] | None, Option(metavar="METRIC", help="What to optimize. Repeatable.")] = None,
-    margin: flags.Margin = None,
-    prune: Annotated[
-        bool | None, Option(help="Stop optimize trials that fall behind the median. By default under --goal tune.")
-    ] = None,
-    workers_per_trial: Annotated[int, Option(min=1, metavar="N", help="DeepSpeed workers in one trial.")] = 1,
-    cpus_per_worker: Annotated[
-        int | None, Option(min=1, metavar="N", help="By default 1, or up to 8 for a worker with a whole GPU.")
-    ] = None,
-    gpus_per_worker: Annotated[float | None, Option(metavar="X", help="0 to 1; a fraction shares a GPU.")] = None,
-    dashboard_host: Annotated[str, Option(help="Where a local Ray's dashboard listens.")] = "127.0.0.1",
-    timeout: Annotated[
-        str | None, Option(metavar="TIME", help="Such as 30m. End a trial that shows no progress for so long.")
-    ] = None,
-    retry_failed: Annotated[bool, Option("--retry-failed", help="Run the stored failed trials again.")] = False,
-    allow_code_change: Annotated[
-        bool, Option("--allow-code-change", help="Resume although your code has changed, since no result can.")
-    ] = False,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Print trials, stages, placement and time; run nothing.")
-    ] = False,
-    as_json: flags.Json = False,
 ) -> None:
     """Run a study, then write its report. The same command on the same --out resumes or extends it."""
-    from recem.config.options import RunOptions
     from recem.user_code.scripts import load_study
 
-    keywords: RunKeywords = {
-        "address": address,
-        "dataset": dataset,
-        "data": data,
-        "out": out,
-        "explore": explore,
-        "optimize": optimize,
-        "confirm": confirm,
-        "seeds": seeds,
-        "confirm_seeds": confirm_seeds,
-        "goal": goal,
-        "budget": budget,
-        "until_settled": until_settled,
-        "require": require,
-        "from_": source,
-        "seed": seed,
-        "set": fixed,
-        "vary": vary,
-        "preset": preset,
-        "objective": objective,
-        "margin": margin,
-        "prune": prune,
-        "workers_per_trial": workers_per_trial,
-        "cpus_per_worker": cpus_per_worker,
-        "gpus_per_worker": gpus_per_worker,
-        "dashboard_host": dashboard_host,
-        "timeout": timeout,
-        "retry_failed": retry_failed,
-        "allow_code_change": allow_code_change,
-    }
     from_script = context.obj is not None
     with terminal.quiet_stdout():
         declared, file = (context.obj, Path(study)) if from_script else load_study(study)
-    command = ["python", study] if from_script else ["recem", "run", study]
-    run_options = RunOptions.from_keywords(keywords, command, script=str(file))
+    run_study(declared, flags, ["python", study] if from_script else ["recem", "run", study], script=str(file))
+
+
+def run_study(
+    declared: "StudySpec",
+    flags: RunFlags,
+    command: list[str],
+    script: str | None = None,
+    trailing_words: Sequence[str] = (),
+) -> None:
+    """Run a study or plan it, and show the result. ``command`` and ``trailing_words`` stand around the flags."""
+    from recem.config.options import RunOptions
+
+    keywords: Any = asdict(flags)
+    dry_run, as_json = keywords.pop("dry_run"), keywords.pop("as_json")
+    run_options = replace(RunOptions.from_keywords(keywords, command, script), trailing_words=list(trailing_words))
     signals = process.stop_on_signals()
     with_bar = not run_options.in_process  # it would draw over a trial's prints and a debugger's prompt
     try:
@@ -145,7 +74,7 @@ def run_command(
                 result = results.summary
                 lines = report_lines(results, page)
     except KeyboardInterrupt:
-        invocation = ["python", *sys.argv] if from_script else ["recem", *sys.argv[1:]]
+        invocation = ["python", *sys.argv] if command[0] == "python" else ["recem", *sys.argv[1:]]
         resume = shlex.join(command_without_secrets(invocation))
         to_stderr(f"\nStopped. Finished trials are stored. To resume, run:\n  {resume}")
         raise SystemExit(128 + (signals[0] if signals else signal.SIGINT)) from None

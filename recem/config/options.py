@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args
 
 from recem.config.budget import Budget, parse_timeout
+from recem.config.conditions import Conditions, ConditionsGiven, checked_conditions
 from recem.config.metrics import Margins, MarginsGiven, Metric
 from recem.config.requirements import checked_requirements
 from recem.config.space import Range, checked_range, parse_assignments, parse_range
@@ -41,6 +42,7 @@ class RunKeywords(TypedDict, total=False):
     from_: str | Path | None
     set: Assignments | None
     vary: Assignments | None
+    when: ConditionsGiven | None
     preset: str | None
     objective: str | Metric | Sequence[str | Metric] | None
     margin: MarginsGiven
@@ -63,6 +65,8 @@ class RunOptions:
     """How the study was started, without flags. Empty if it was started from Python."""
     script: str | None = None
     """The file that declares the study, if it was started by a command."""
+    trailing_words: list[str] = field(default_factory=list)
+    """What followed the flags: ``--`` and the command that is studied."""
     address: str | None = None
     dashboard_host: str = "127.0.0.1"
     dataset: str | None = None
@@ -78,6 +82,7 @@ class RunOptions:
     """The study that ``--from`` names."""
     fixed: dict[str, Any] = field(default_factory=dict)
     vary: dict[str, Range] = field(default_factory=dict)
+    when: Conditions = field(default_factory=dict)
     preset: str | None = None
     objectives: list[str | Metric] = field(default_factory=list)
     margins: Margins = field(default_factory=Margins)
@@ -139,6 +144,7 @@ class RunOptions:
             source=str(given["from_"]) if "from_" in given else None,
             fixed=assignments(given.get("set"), "--set"),
             vary={name: _range(name, span) for name, span in assignments(given.get("vary"), "--vary").items()},
+            when=checked_conditions(given.get("when", {})),
             preset=given.get("preset"),
             objectives=[objectives] if isinstance(objectives, str | Metric) else list(objectives),
             margins=Margins.of(given.get("margin")),

@@ -7,6 +7,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from recem.config.command import Command
+from recem.config.conditions import checked_conditions
 from recem.config.metrics import DEFAULT_MARGIN, Metric, check_margin
 from recem.config.requirements import checked_requirements
 from recem.config.space import Range, checked_range
@@ -44,10 +46,11 @@ class StudySpec:
     name: str
     _: KW_ONLY
     question: str = ""
-    train: Callable[[dict[str, Any], Any], Mapping[str, Any]] | None = None
+    train: Callable[[dict[str, Any], Any], Mapping[str, Any]] | Command | None = None
     space: Mapping[str, Range] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    when: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     objective: str | Metric | Sequence[str | Metric] = _CONCEPT_OBJECTIVE
     metrics: Sequence[Metric] = ()
     require: str | Sequence[str] = ()
@@ -86,6 +89,7 @@ class StudySpec:
                 raise unknown("configuration in a claim", missing.pop(), labels)
         check_margin(self.margin)
         checked_requirements(self.require)
+        checked_conditions(self.when)
         _check_kind(self)
 
 
@@ -142,7 +146,9 @@ def _check_kind(study: StudySpec) -> None:
             raise InputError("steps needs a train function. A concept model's follow from its epochs.")
         if study.defaults:
             raise InputError("defaults needs a train function. A concept model's settings go in fixed.")
+        if study.when:
+            raise InputError("when needs a train function or a command. A concept model's conditions are built in.")
     elif workload_name(study) == "function" and not callable(study.train):
-        raise InputError(f"train must be a function of (config, trial); got {study.train!r}.")
+        raise InputError(f"train must be a function of (config, trial), or a recem.Command; got {study.train!r}.")
     elif study.data is not None or study.dataset != "digits" or study.published is not None:
         raise InputError("A study with a train function takes no dataset, data or published. It loads its own data.")

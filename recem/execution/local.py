@@ -22,6 +22,7 @@ from recem.runtime.throttle import occasionally
 from recem.search.coordinator import Coordinator
 from recem.search.protocols import Machines, Needs, Slot, TrialContext, Watcher, Workload
 from recem.search.trials import TrialResult, TrialSpec
+from recem.store.scratch import Scratch
 
 
 def local_placement(options: RunOptions, needs: Needs) -> Placement:
@@ -62,6 +63,7 @@ class LocalExecutor:
             while spec := coordinator.ask():
                 coordinator.tell(trials.run(spec))
                 trials.holds.end(spec.trial_id, coordinator.plan.seeds_in_use())
+        trials.scratch.remove()
 
 
 class _LocalTrials:
@@ -74,6 +76,7 @@ class _LocalTrials:
         self._notify = notify
         self._inputs: dict[str, Any] = {}
         self._retries = Retries()
+        self.scratch = Scratch.open(coordinator.store)
         self._activity = Activity(timeout, notify)
         self.watchdog = Watchdog(self._activity, coordinator.publish)
         self.holds = Holds(OptionalCache.of("stages", notify))
@@ -86,6 +89,7 @@ class _LocalTrials:
         if outcome.status == "failed" and not (outcome.misused or outcome.refusal):
             self._notify(f"Trial {spec.trial_id} failed: {outcome.error}")
         self.listeners.end(spec, outcome)
+        self.scratch.collect(spec.trial_id, spec.attempts_key, keeps_folder=spec.keeps_folder(outcome))
         return TrialResult(spec, outcome, attempts)
 
     def _attempt(self, spec: TrialSpec) -> Outcome | None:
@@ -126,4 +130,5 @@ class _LocalTrials:
 
         cache = HeldCache(self.holds, User(spec.trial_id, spec.seed))
         on_step = partial(self._activity.advance, spec.trial_id)
-        return TrialContext(self._slot, cache, on_report, on_step)
+        scratch = self.scratch.places.of_trial(spec.attempts_key)
+        return TrialContext(self._slot, cache, on_report, on_step, scratch=scratch)

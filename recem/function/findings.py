@@ -1,14 +1,16 @@
 """What a study of a training function has to say beyond any other: which metrics to watch, and checks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from recem.analysis.confirmation.paired import is_constant
 from recem.analysis.findings import Findings
 from recem.analysis.health import checks
 from recem.analysis.vocabulary import Vocabulary
 from recem.config.metrics import is_on_test, lower_is_better
+from recem.config.space import Point
 from recem.errors import listed
+from recem.function.declaration import FunctionDeclaration
 
 _MOST_WATCHED = 3
 _MOST_SHOWN = 4
@@ -18,6 +20,13 @@ class FunctionFindings(Findings):
     vocabulary = Vocabulary(
         curves_source="What the function gave to trial.report.", to_train="To train it, give your function this"
     )
+    study: FunctionDeclaration
+    to_use_the_seed = "pass trial.seed to it"
+    how_to_report = "give trial.report"
+
+    def values_of(self, label: str, names: Iterable[str] | None = None) -> Point:
+        inactive = self.study.inactive(self.confirmation.round.configurations[label] if self.confirmation else {})
+        return {name: value for name, value in super().values_of(label, names).items() if name not in inactive}
 
     def watched_metrics(self) -> list[str]:
         """Return the other metrics to analyse: those declared or shown, or else a few. Each needs a clear direction."""
@@ -54,7 +63,7 @@ class FunctionFindings(Findings):
         monitor, sign = self.monitor
         if monitor is None or epochs.empty:
             if self.study.prune or (self.study.prunes and self.study.steps > 1):
-                text = "No trial can be pruned: give trial.report the objective, or a value named like a loss."
+                text = f"No trial can be pruned: {self.how_to_report} the objective, or a value named like a loss."
                 yield checks.Check("pruning", False, text)
             return
         position = epochs.groupby("trial_id").cumcount() + 1
@@ -68,7 +77,7 @@ class FunctionFindings(Findings):
         if len(repeated) > 1 and all(repeated):
             text = (
                 f"Every seed gave the same {self.objective.name}, so further seeds add no evidence. If training is "
-                "random, pass trial.seed to it."
+                f"random, {self.to_use_the_seed}."
             )
             if not self.objective.samples:
                 text += " For an interval, return one score per sample, or declare an accuracy's samples."

@@ -35,6 +35,13 @@ def measured(returned: Mapping[Any, Any], final: bool, taken: Collection[str]) -
     return outcome
 
 
+def means_of(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values, with their mean in place of scores per sample."""
+    return {
+        name: value if (scores := _scores(name, value)) is None else scores.mean() for name, value in values.items()
+    }
+
+
 def _scores(name: str, value: Any) -> np.ndarray | None:
     """Return a metric's scores per sample, of shape (N,), or None if the value is no sequence of several."""
     if _is_tensor(value):

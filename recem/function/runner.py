@@ -80,6 +80,7 @@ class FunctionRunner:
             seconds = time.monotonic() - started
             aftermath = watch.guard.after_trial(varied | {SEED: spec.seed}, seconds, used_random, ended)
         if aftermath.is_tainted:
+            context.scratch.remove()
             return None
         outcome.notes = [undone_note(aftermath.undone)] if aftermath.undone else []
         outcome.reads = watch.recorder.readings()
@@ -88,7 +89,7 @@ class FunctionRunner:
     def _start_watching(self, context: TrialContext) -> _ProcessWatch:
         roots = {TRAIN: self.train}
         declared = {setting.name: setting.declared for setting in self.settings}
-        recorder = Recorder(self.surroundings)
+        recorder = Recorder(self.surroundings, context.scratch.path.parent)
         # This imports the modules that the function would, and they may read files and draw numbers as they load.
         with seeded(0, context.slot.device), recorder.trace.noting():
             variables = Variables(roots, list(declared.values()), self.surroundings.modules)

@@ -12,14 +12,14 @@ from recem.config.metrics import Metric, Stage, monitored, sign
 from recem.config.options import RunOptions
 from recem.config.requirements import Requirement
 from recem.config.space import Point, Uniform
-from recem.config.study import StudySpec, is_comparison, names_an_objective
+from recem.config.study import StudySpec, is_comparison, names_an_objective, workload_name
 from recem.errors import InputError, some
 from recem.function.declaration import FunctionDeclaration
 from recem.function.returns import metric_column
 from recem.function.runner import TRAIN, FunctionRunner
 from recem.function.settings import taken_columns
 from recem.function.space import FunctionSpace
-from recem.search.protocols import Needs, Request, Workload
+from recem.search.protocols import Needs, Request, TrialRunner, Workload
 from recem.search.trials import Configuration, Curve
 from recem.store.manifest import Manifest
 from recem.store.schemas import TRIAL_FACTS, floats
@@ -34,24 +34,33 @@ _DETAILS = {"epochs": {"epoch": "int64"}, "samples": {"metric": "string", "score
 
 
 class FunctionWorkload(Workload[FunctionDeclaration]):
-    def __init__(self, request: Request[FunctionDeclaration]) -> None:
+    def __init__(self, request: Request) -> None:
         study, options, stored, self._out, notify = request
-        assert study.train is not None
-        _check_usable(study, options)
-        self._train = study.train
+        _check_options(study, options)
+        self._train: Any = study.train
         tune_each = stored.tune_each if stored and study.compare else is_comparison(study)
         space = FunctionSpace(study, options, tune_each)
         self._settings = space.settings
-        objects = {
-            f"the value of {name}": setting.objects for name, setting in space.settings.items() if setting.objects
-        }
-        self.code = UserCode({TRAIN: study.train} | objects)
+        self._check_train(study, space)
+        self.code = self._record_code()
         self._packages = sorted({*_PACKAGES, *self.code.libraries()})
         self.asked = self._describe(study, options, space, tune_each)
         for name in (*self.asked.objectives, *(claim["metric"] for claim in self.asked.claims)):
             sign(self.asked.metric(name))  # refuses an unclear direction
         if whole := [name for name, span in self.asked.ranges.items() if isinstance(span, Uniform) and span.whole]:
             notify(f"Searched in whole numbers, since the range and the default are integers: {some(whole)}.")
+        if space.never_active:
+            notify(f"Not searched, since no trial could meet the condition: {some(space.never_active)}.")
+
+    def _check_train(self, study: StudySpec, space: FunctionSpace) -> None:
+        try:
+            inspect.signature(self._train).bind("config", "trial")
+        except TypeError as error:
+            raise InputError(f"The train function must take (config, trial): {error}.") from None
+
+    def _record_code(self) -> UserCode:
+        objects = {f"the value of {name}": setting.objects for name, setting in self._settings.items()}
+        return UserCode({TRAIN: self._train} | {label: values for label, values in objects.items() if values})
 
     def _describe(
         self, study: StudySpec, options: RunOptions, space: FunctionSpace, tune_each: bool
@@ -73,6 +82,7 @@ class FunctionWorkload(Workload[FunctionDeclaration]):
             **spaces,
             names={setting.column: name for name, setting in settings.items()},
             literals={setting.column: setting.literals for setting in settings.values() if setting.literals},
+            when=space.when,
             fixed=space.stored({name: value for name, value in space.defaults.items() if name not in space.searched}),
             defaults=space.stored(space.defaults),
             compare={label: space.stored(values) for label, values in space.compare.items()},
@@ -95,8 +105,9 @@ class FunctionWorkload(Workload[FunctionDeclaration]):
 
     def configure(self, study: FunctionDeclaration, point: Point) -> Configuration:
         values = study.values(point)
+        inactive = study.inactive(point)
         columns = [setting.column for setting in self._settings.values() if setting.fits_column(values[setting.column])]
-        return Configuration(values, {column: values[column] for column in columns})
+        return Configuration(values, {column: values[column] for column in columns if column not in inactive})
 
     def as_given(self, point: Point) -> dict[str, Any]:
         return {
@@ -115,29 +126,27 @@ class FunctionWorkload(Workload[FunctionDeclaration]):
         name, direction = monitored(list(reported), study.metric(study.objectives[0]))
         return None if name is None else Curve(name, -direction * reported[name].to_numpy(float))
 
-    def runner(self, manifest: Manifest) -> FunctionRunner:
+    def runner(self, manifest: Manifest) -> TrialRunner:
         study = manifest.study
         objectives = [study.metric(name) for name in study.objectives]
         provenance = Provenance(manifest.history.code_id, self._packages)
-        surroundings = Surroundings(
+        return FunctionRunner(self._train, list(self._settings.values()), objectives, provenance, self._surroundings())
+
+    def _surroundings(self) -> Surroundings:
+        return Surroundings(
             modules={name: file.label for name, file in self.code.files.items()},
             sources=frozenset(file.path for file in self.code.files.values()),
             out=absolute(self._out) if self._out else None,
             since=self.code.recorded_at,
         )
-        return FunctionRunner(self._train, list(self._settings.values()), objectives, provenance, surroundings)
 
 
-def _check_usable(study: StudySpec, options: RunOptions) -> None:
-    assert study.train is not None
+def _check_options(study: StudySpec, options: RunOptions) -> None:
+    train = f"train {workload_name(study)}"
     unusable = {"--dataset": options.dataset, "--data": options.data, "--preset": options.preset}
     if given := [flag for flag, value in unusable.items() if value is not None]:
-        raise InputError(f"{' and '.join(given)} cannot be used with a train function, which loads its own data.")
+        raise InputError(f"{' and '.join(given)} cannot be used with a {train}, which loads its own data.")
     if options.workers > 1:
-        raise InputError("A train function runs in one process, so leave out --workers-per-trial.")
+        raise InputError(f"A {train} runs in one process, so leave out --workers-per-trial.")
     if not (options.objectives or names_an_objective(study)):
-        raise InputError("A study of a train function needs an objective: the name of a metric that it returns.")
-    try:
-        inspect.signature(study.train).bind("config", "trial")
-    except TypeError as error:
-        raise InputError(f"The train function must take (config, trial): {error}.") from None
+        raise InputError(f"A study of a {train} needs an objective: the name of a metric that it returns.")

@@ -20,6 +20,7 @@ from recem.store.lock import Heartbeat, locked
 from recem.store.manifest import Manifest
 from recem.store.progress import Tally
 from recem.store.rows import search_basis
+from recem.store.scratch import forget_scratch
 from recem.store.store import Store
 from recem.user_code.fingerprint import CHANGES_ITSELF, UserCode, versions_text
 
@@ -54,6 +55,8 @@ def run_study(resolved: ResolvedStudy, watcher: Watcher, open_executor: OpenExec
                 store.save_study()
             return store
         _check_can_grow(store)
+        if not stored.rows or start.code_changed:  # nothing says that unfinished trials read what the next will
+            forget_scratch(folder)
         clock = _clock(store, resolved, heartbeat)
         known = resolved.known(manifest)
         with open_executor() as executor:

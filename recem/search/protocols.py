@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -18,6 +18,7 @@ from recem.records import Outcome, Progress, Report
 from recem.search.trials import Configuration, Curve, Stretch, TrialSpec
 from recem.store.declaration import Declaration
 from recem.store.manifest import Manifest
+from recem.store.scratch import TrialScratch
 from recem.user_code.fingerprint import UserCode
 
 if TYPE_CHECKING:
@@ -86,6 +87,8 @@ class TrialContext:
     """The call that gives a sign of progress within an epoch. It must cost next to nothing."""
     copy_images: Callable[[str], Iterable[bytes]] = lambda key: ()
     """The call that gives the chunks of a file in the driver's image cache, or none."""
+    scratch: TrialScratch = field(default_factory=TrialScratch.temporary)
+    """Where the trial may keep files on this node."""
 
 
 class TrialRunner(Protocol):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from recem.cache.hashing import digest
 from recem.config.space import Point
 from recem.records import Outcome
 from recem.store.rows import TrialId
@@ -72,6 +73,14 @@ class TrialSpec:
     def final(self) -> bool:
         """Whether it sees the test data, and keeps its model."""
         return self.phase == "confirm"
+
+    @property
+    def attempts_key(self) -> str:
+        """A name that only the attempts at this same training share. A resumed study may give its id to another."""
+        return f"{self.trial_id}.{digest(self.configuration.values, self.seed)[:12]}"
+
+    def keeps_folder(self, outcome: Outcome) -> bool:
+        return self.final and outcome.status == "complete"
 
     def row(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in ("trial_id", "config_id", "phase", "seed", "label", "round")}

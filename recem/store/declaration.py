@@ -36,6 +36,8 @@ class Declaration(Frozen):
 
     subject: ClassVar[str] = "another kind of workload"
     """What a study of this kind is about."""
+    reader: ClassVar[str] = "function"
+    """What a message calls the user's code that reads files."""
     facts: ClassVar[Mapping[str, str]] = TRIAL_FACTS
     """The columns of the trials table that are neither settings nor metrics."""
     private_tables: ClassVar[tuple[str, ...]] = ()

@@ -11,6 +11,7 @@ from recem.records import Progress, RunningTrial
 from recem.store.lock import driver
 from recem.store.manifest import Manifest
 from recem.store.rows import TrialRow, rows_of
+from recem.store.scratch import LOGS
 from recem.store.store import Store
 
 _FAILURES_SHOWN = 5
@@ -19,6 +20,7 @@ _FAILURES_SHOWN = 5
 class Status(Progress):
     running: bool
     damaged: list[str]
+    logs: str | None
 
 
 @dataclass
@@ -106,4 +108,5 @@ def status(store: Store) -> Status:
     tally = Tally(store.manifest, rows_of(store.trials([*facts, store.study.objectives[0]])))
     store.verify(quickly=True)
     progress = tally.summary(beat.get("slots", 1), beat.get("running", ()))
-    return {**progress, "running": bool(beat), "damaged": sorted(store.damaged)}
+    logs = store.folder.name(LOGS) if store.folder.list(LOGS) else None
+    return {**progress, "running": bool(beat), "damaged": sorted(store.damaged), "logs": logs}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from recem.config.conditions import condition_texts
 from recem.config.metrics import DEFAULT_MARGIN, DefaultMargin, Metric, is_on_test
 from recem.config.options import RunOptions
 from recem.config.requirements import checked_requirements, overlaid
@@ -86,6 +87,7 @@ def flags(options: RunOptions, fixed: Mapping[str, Any], vary: Mapping[str, Rang
         *repeated("--preset", [options.preset] if options.preset else []),
         *repeated("--set", [f"{name}={spell(value)}" for name, value in fixed.items()]),
         *repeated("--vary", [f"{name}={span}" for name, span in vary.items()]),
+        *repeated("--when", condition_texts(options.when)),
         *repeated("--objective", _names(options.objectives)),
         *repeated("--require", options.require),
         *repeated("--out", [options.out] if options.out else []),

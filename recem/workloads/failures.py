@@ -27,6 +27,14 @@ def failure(error: BaseException, secrets: Iterable[str] = ()) -> Outcome:
     return Outcome("failed", text.encode(errors="backslashreplace").decode(), fault=_fault_behind(error))
 
 
+def fault_behind_exit(status: int, last_lines: str) -> Fault | None:
+    """Return the machine's fault, if any, that has made a program end with this status."""
+    if any(os.strerror(number) in last_lines for number in _DISK_ERRORS):
+        return "disk"
+    has_lost_worker = any(name in last_lines for name in _LOST_WORKER_ERRORS) or _LOST_LOADER.search(last_lines)
+    return "crash" if status in _KILLED_CODES or has_lost_worker else None
+
+
 def _fault_behind(error: BaseException | None) -> Fault | None:
     """Return the machine's fault, if any, in the whole chain of errors. Libraries wrap such errors in their own."""
     seen = set()

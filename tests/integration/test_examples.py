@@ -28,7 +28,9 @@ def all_is_free(ray):
     return wait_for(lambda: ray.available_resources().get("CPU") == 2 and not ray.util.list_named_actors(), timeout=30)
 
 
-@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.*")), ids=lambda file: file.name)
+@pytest.mark.parametrize(
+    "file", sorted({*EXAMPLES.glob("*.*")} - {EXAMPLES / "train_script.py"}), ids=lambda file: file.name
+)
 def test_an_example_is_short_and_uses_only_public_names(file):
     text = file.read_text()
     assert len(text.splitlines()) < 80

@@ -3,13 +3,13 @@
 import shlex
 from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
+from typing import NamedTuple
 
 from recem.analysis.findings import Findings
 from recem.config.space import Choice, Log, Range, Uniform, spell
 from recem.store.declaration import Declaration
 
-_REPEATABLE = ("set", "vary", "objective", "require")
+_REPEATABLE = ("set", "vary", "when", "objective", "require")
 
 
 def rerun_command(study: Declaration, counts: dict[str, int]) -> str:
@@ -31,19 +31,32 @@ def further_command(findings: Findings) -> str | None:
     if not flags:
         return None
     flags += [("set", f"{name}={spell(value)}") for name, value in study.needed_to_carry_over().items()]
-    out = dict(pairwise(study.command)).get("--out", study.default_out)
+    out = dict(_parts(study).flags).get("--out", study.default_out)
     if study.goal == "tune":
         flags.append(("goal", "tune"))
     return _command(study, [*flags, ("from", out), ("out", f"{out.rstrip('/')}-wider")], without="--out")
 
 
+class _Parts(NamedTuple):
+    program: list[str]
+    flags: list[tuple[str, str]]
+    trailing: list[str]
+    """The words from ``--`` on, which are a command that is studied."""
+
+
+def _parts(study: Declaration) -> _Parts:
+    words = study.command
+    start = next((i for i, word in enumerate(words) if word.startswith("--")), len(words))
+    end = next((i for i in range(start, len(words), 2) if words[i] == "--"), len(words))
+    flags = zip(words[start:end:2], words[start + 1 : end : 2], strict=True)
+    return _Parts(words[:start], list(flags), words[end:])
+
+
 def _command(study: Declaration, flags: list[tuple[str, object]], without: str = "") -> str:
-    first_flag = next((i for i, word in enumerate(study.command) if word.startswith("--")), len(study.command))
-    program = study.command[:first_flag]
-    stored = zip(study.command[first_flag::2], study.command[first_flag + 1 :: 2], strict=True)
+    program, stored, trailing = _parts(study)
     flags = [(flag.removeprefix("--"), value) for flag, value in stored if flag != without] + flags
     if program:
-        return shlex.join([*program, *(word for name, value in flags for word in (f"--{name}", str(value)))])
+        return shlex.join([*program, *(word for name, value in flags for word in (f"--{name}", str(value))), *trailing])
     given = defaultdict(list)
     for name, value in flags:
         given["from_" if name == "from" else name.replace("-", "_")].append(value)

@@ -53,6 +53,7 @@ class Activity:
         trial.heartbeats += 1
         trial.is_suspect = False
         trial.latest = report or trial.latest
+        trial.log = trial.latest.log or trial.log
 
     def end(self, trial_id: str, is_complete: bool) -> float:
         """Stop following a trial, and return the seconds that it ran."""

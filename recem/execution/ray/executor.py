@@ -51,5 +51,6 @@ class RayExecutor:
     def run(self, coordinator: Coordinator, workload: Workload) -> None:
         with closing(Supervisor(coordinator, workload, self.roster, self.options, self.watcher)) as supervisor:
             run_on_tune(supervisor)
+            supervisor.remove_scratch()
         if unused := [self.roster.name(node) for node in self.roster.excluded]:
             self.watcher.notify(f"Warning: the study ran without {some(unused)}, for the reasons given above.")

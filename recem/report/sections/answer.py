@@ -6,6 +6,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from recem.analysis.advice.attribution import Change, changes_of
+from recem.analysis.advice.folders import recommended_folders
 from recem.analysis.confirmation.comparison import Confirmation
 from recem.analysis.confirmation.gains import Result, results_against_reference
 from recem.analysis.confirmation.recommendation import Recommendation
@@ -58,6 +59,13 @@ def add_answer(document: Document, findings: Findings, labels: Labels) -> None:
     if any(notice.see == HEALTH for notice in notices):
         purpose = "To train it as this study did, without the warnings' untested remedies"
     document.announce(*notices, Command(purpose, findings.train_command()))
+    if folders := recommended_folders(findings):
+        document.announce(Text(_whereabouts(folders)))
+
+
+def _whereabouts(folders: list[str]) -> str:
+    text = f"It has already been trained, and what that trial saved is in {folders[0]}"
+    return f"{text}." if len(folders) == 1 else f"{text} (the first of {len(folders)} seeds)."
 
 
 def _add_sureness(document: Document, findings: Findings, labels: Labels) -> None:

@@ -77,13 +77,13 @@ def check_code(store: Store, code: UserCode, inputs: list[str], allow_change: bo
     if before is None and code.roots:
         notify("This study has not recorded your code so far, so an earlier edit to it would go unnoticed.")
     edits = code.edited_since(before or {})
-    changed = edits + inputs
+    changed = list(dict.fromkeys(edits + inputs))
     if not changed:
         return False
     if allow_change:
         notify(f"Going on with changed code ({some(changed, 6)}). The report will say that the trials differ in it.")
     elif (store.trials(["status"])["status"] != "failed").any():
-        what = "Your code" if edits else "What your function reads"
+        what = "Your code" if edits else f"What your {store.study.reader} reads"
         raise InputError(
             f"{what} has changed since the trials in {store.folder.location} ran: {some(changed, 6)}. {ADVICE}"
         )

@@ -46,7 +46,8 @@ def record_inputs(manifest: Manifest, readings: list[Reading], allow_change: boo
             manifest.record(working_folder=str(Path.cwd()))
     if changed and not allow_change:
         raise InputError(
-            f"What your function reads is no longer as earlier trials found it: {some(changed, 6)}. {ADVICE}"
+            f"What your {manifest.study.reader} reads is no longer as earlier trials found it: {some(changed, 6)}. "
+            + ADVICE
         )
     manifest.record(reads=reads)
     return reads != before

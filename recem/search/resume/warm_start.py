@@ -45,7 +45,7 @@ def note_source(
     changed = changed_inputs(old)
     if changed and not options.allow_code_change:
         raise InputError(
-            f"What your function reads has changed since the trials in {origin.location} ran: "
+            f"What your {manifest.study.reader} reads has changed since the trials in {origin.location} ran: "
             f"{some(changed, 6)}. Leave out --from or, if the change cannot affect any result, add --allow-code-change."
         )
     reads = {label: reading for label, reading in old.reads.items() if label not in changed}

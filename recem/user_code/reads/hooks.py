@@ -77,6 +77,16 @@ class Trace:
         else:
             self._note_command(arguments[:1], None)
 
+    def add_notes_of_program(self, file: Path) -> None:
+        """Take in what another program has touched, if it has left a file of entries such as ``read /data/x\\0``."""
+        with suppress(FileNotFoundError):
+            for entry in file.read_bytes().split(b"\0")[:-1]:
+                use, _, path = os.fsdecode(entry).partition(" ")
+                if use in self.files:
+                    self._note_file(use, path)
+                else:
+                    (self.listed if use == "listed" else self.named).add(path)
+
     def _note_file(self, use: str, path: str) -> None:
         path = _absolute_text(path)
         folder, _, name = path.rpartition("/")

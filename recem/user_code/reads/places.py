@@ -40,7 +40,8 @@ class Surroundings:
 
 
 class Places:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: Surroundings, scratch: Path | None = None) -> None:
+        self._scratch = {scratch} if scratch else set()
         self.working = Path.cwd()
         self._sources = surroundings.sources
         self._out = surroundings.out
@@ -62,12 +63,12 @@ class Places:
         return folder in self._too_wide or self.is_ignored(folder)
 
     def is_ignored(self, path: Path) -> bool:
-        """Return whether a path belongs to the study, Git, a library or the system.
+        """Return whether a path belongs to the study or its trials, Git, a library or the system.
 
         Libraries keep their caches and settings in the home's hidden folders.
         """
         is_of_study = self._out not in (None, self.working) and path.is_relative_to(str(self._out))
-        if is_of_study or is_installed(str(path)) or ".git" in path.parts:
+        if is_of_study or is_within(path, self._scratch) or is_installed(str(path)) or ".git" in path.parts:
             return True
         if path.is_relative_to(self.working) and self.working not in (Path("/"), Path.home()):
             return False

@@ -26,9 +26,10 @@ _MACHINE_VARIABLES = re.compile(
 
 
 class Recorder:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, surroundings: Surroundings, scratch: Path) -> None:
+        """``scratch`` holds the trials' own folders, whose files are never inputs."""
         self.trace = Trace(surroundings.modules)
-        self._places = Places(surroundings)
+        self._places = Places(surroundings, scratch)
         self._stamped = partial(stamped, folder=self._places.working, since=surroundings.since)
         self._stamped_once = cache(self._stamped)
         self._named: set[Path] = set()

@@ -26,7 +26,7 @@ _MOST_FILES_EXAMINED = 50_000
 _MOST_FILES_LISTED = 5_000_000
 _SAMPLES = 32
 _BLOCK = 2**16
-_NOT_DATA = ("study.json", "pyvenv.cfg")
+NOT_DATA = ("study.json", "pyvenv.cfg")
 """The files that mark a folder as a study or an environment."""
 _CLOCK_SKEW_SECONDS = 60
 _TICK_SECONDS = 0.1
@@ -103,7 +103,7 @@ def _files_under(root: Path, within: str, suffix: str) -> Iterator[str]:
     """Yield the names of the files with a suffix, relative to ``root``. Hidden files do not count."""
     with os.scandir(root / within) as listed:
         entries = [entry for entry in listed if not entry.name.startswith((".", "__pycache__"))]
-    if within and any(entry.name in _NOT_DATA for entry in entries):
+    if within and any(entry.name in NOT_DATA for entry in entries):
         return
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):

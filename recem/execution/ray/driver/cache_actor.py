@@ -1,6 +1,7 @@
 """An actor beside the driver that holds what trials share, so that nodes need no shared file system."""
 
 import asyncio
+import shutil
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -73,6 +74,14 @@ class CacheActor:
                 self._cache.warn(error)
                 return False
         return True
+
+    async def receive(self, file: Path, offset: int, chunk: list[Any]) -> None:
+        """Write part of a file that a trial has left on a node which does not share the driver's disk."""
+        async with self._chunk_limit:
+            await asyncio.to_thread(_write_chunk, file, offset, await chunk[0])
+
+    async def remove(self, folder: Path) -> None:
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def commit(self, key: str, user: User, size: int) -> None:
         """Make the trial's partial file the stage, if it is whole. Either way, others stop waiting for it."""

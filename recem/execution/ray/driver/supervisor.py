@@ -26,12 +26,14 @@ from recem.execution.ray.driver.loggers import RayMetrics, TuneLogger
 from recem.execution.ray.driver.monitor import MonitorActor
 from recem.execution.ray.driver.shared_inputs import SharedInputs
 from recem.execution.ray.messages import Assignment, Ending, Finished, Interrupted, Lost, TurnedAway
+from recem.execution.ray.worker.leftovers import clear_nodes
 from recem.execution.ray.worker.shipping import Shipment
 from recem.execution.retries import AttemptFailure, Retries, timeout_error
 from recem.records import Outcome
 from recem.search.coordinator import Coordinator
 from recem.search.protocols import Watcher, Workload
 from recem.search.trials import TrialResult, TrialSpec
+from recem.store.scratch import Scratch
 
 _POLL_SECONDS = 1
 _STUCK_SECONDS = 300
@@ -62,6 +64,9 @@ class Supervisor:
         """When to say that no trial has started; never, once one has."""
         self._notify_once = cache(watcher.notify)
         shipment = Shipment.pack(workload.runner(store.manifest), workload.code)
+        self._scratch = Scratch.open(store)
+        self._nodes_with_scratch = set(roster.alive) if self._scratch.is_resumed else set()
+        """The nodes on which trials may have left files."""
         with ExitStack() as stack:
             self._listeners = self._open_listeners(options)
             stack.callback(self._listeners.close)
@@ -73,6 +78,7 @@ class Supervisor:
             stack.callback(self._monitor.close)
             self._shared.share("shipment", shipment)
             self._shared.share("routes", self._shared.routes)
+            self._shared.share("scratch", self._scratch.places)
             self.close = stack.pop_all().close
 
     def _open_listeners(self, options: RunOptions) -> Listeners:
@@ -125,6 +131,7 @@ class Supervisor:
             self._on_success(attempt, ending)
             return
         self._shared.abandon(self._user(attempt.assignment.spec))
+        self._nodes_with_scratch.update(attempt.nodes)
         if isinstance(ending, Finished) and (ending.outcome.misused or ending.outcome.refusal):
             self._store(attempt.assignment.spec, ending.outcome, attempts=1)
         elif isinstance(ending, Finished) and lacked_its_share(attempt.assignment.placement, ending.outcome.error):
@@ -178,6 +185,14 @@ class Supervisor:
         self._metrics.progress(progress)
         self._watcher.progress(progress)
 
+    def remove_scratch(self) -> None:
+        """Remove the trials' scratch folders from every node, once the study has ended."""
+        self._roster.refresh()
+        nodes_used = self._nodes_with_scratch & self._roster.alive.keys() - {ray.get_runtime_context().get_node_id()}
+        for trial_id, output in clear_nodes(nodes_used, self._scratch.places).items():
+            self._scratch.add_output(trial_id, output)
+        self._scratch.remove()
+
     def _check_nodes(self) -> None:
         roster = self._roster
         roster.refresh()
@@ -198,7 +213,8 @@ class Supervisor:
             attempt.processes = update.processes
             running = self._activity.running[attempt.trial_id]
             running.node = attempt.where(self._roster)
-            running.log = update.processes[0].log
+            running.log = next((report.log for report in update.reports if report.log), running.log)
+            running.log = running.log or update.processes[0].log
             self._activity.advance(attempt.trial_id, update.reports[-1] if update.reports else None)
             self._listeners.report(attempt.assignment.spec, update.reports)
 
@@ -211,6 +227,8 @@ class Supervisor:
                 ray.kill(attempt.actor)
 
     def _on_success(self, attempt: Attempt, ending: Finished) -> None:
+        if self._scratch.places.of_trial(attempt.assignment.spec.attempts_key, on_driver=True).path.exists():
+            self._nodes_with_scratch.update(ending.nodes)
         attempts = self._retries.attempts(attempt.trial_id) + 1
         self._shares.succeeded(attempt.assignment.placement)
         for node, reason in self._retries.succeeded(attempt.trial_id, ending.nodes).items():
@@ -270,6 +288,7 @@ class Supervisor:
         outcome.facts.setdefault("world_size", self._roster.placement.workers)
         self.coordinator.publish(self._activity.snapshot())
         self._listeners.end(spec, outcome)
+        self._scratch.collect(spec.trial_id, spec.attempts_key, keeps_folder=spec.keeps_folder(outcome))
         self.coordinator.tell(TrialResult(spec, outcome, attempts))
         self._shared.end(self._user(spec), self.coordinator.plan.seeds_in_use())
         self._pass_on_cache_warnings()  # after the last trial there is no further poll

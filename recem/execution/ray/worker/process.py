@@ -20,10 +20,12 @@ from recem.execution.ray.cluster.services import ServiceClient
 from recem.execution.ray.driver.monitor import Reporter
 from recem.execution.ray.messages import Assignment, Ending, Finished, Interrupted, TurnedAway
 from recem.execution.ray.worker.interfaces import choose_interface
+from recem.execution.ray.worker.leftovers import send_to_driver
 from recem.execution.ray.worker.remote_cache import RemoteCache, Routes
 from recem.execution.ray.worker.shipping import Shipment
 from recem.records import Outcome, Report
 from recem.search.protocols import TrialContext, TrialRunner
+from recem.store.scratch import ScratchPlaces
 
 
 class Grant(NamedTuple):
@@ -67,6 +69,7 @@ class TrialWorker:
                 self._take_gpu(grants)
             self._shipment: Shipment = self._fetch("shipment")
             self._routes: Routes = self._fetch("routes")
+            self._places: ScratchPlaces = self._fetch("scratch")
         except UnusableGpu as error:
             if lacked_its_share(self._placement, str(error)):
                 return Finished(Outcome("failed", str(error).partition("\n")[0]), frozenset([self._node]))
@@ -141,8 +144,12 @@ class TrialWorker:
         self._shipment.enter_folder()  # Tune, or the last trial, may have left it
         user = User(spec.trial_id, spec.seed, assignment.study)
         cache = RemoteCache(self._cache, self._routes, user, on_report)
-        context = TrialContext(self.slot, cache, on_report, on_step, cache.copy_images)
-        return self._runner.run(spec, inputs, context)
+        scratch = self._places.of_trial(spec.attempts_key)
+        context = TrialContext(self.slot, cache, on_report, on_step, cache.copy_images, scratch)
+        outcome = self._runner.run(spec, inputs, context)
+        if not self._places.is_shared:
+            send_to_driver(self._cache, self._places, spec, outcome, on_step)
+        return outcome
 
     def _fetch(self, key: str) -> Any:
         (reference,) = self._cache.call("fetch", key)

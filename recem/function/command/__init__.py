@@ -1,0 +1,1 @@
+"""The workload of a user's program, which runs as it is."""
