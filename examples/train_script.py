@@ -1,8 +1,6 @@
 """A training script that knows nothing of recem: a small network on scikit-learn's digits.
 
-recem sweep --vary lr=log:1e-4..1 --vary optimizer=adam,sgd --vary momentum=0..0.99 --when momentum:optimizer=sgd \\
-    --default lr=0.001 --default optimizer=adam --default momentum=0.9 --objective val_loss --out runs/script -- \\
-    python examples/train_script.py --lr {lr} --optimizer {optimizer} --momentum {momentum} --seed {seed} --out {folder}
+The README has the command that sweeps it.
 """
 
 import argparse

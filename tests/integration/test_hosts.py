@@ -1,5 +1,6 @@
 """Studies across hosts with no shared disk and a head without CPUs, through the faults of a real cluster."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -252,3 +253,71 @@ def test_a_driver_that_is_on_no_node_is_told_so(network):
     (laptop.home / "fates.py").write_text(FATEFUL)
     output = laptop.recem("run", "fates.py", "--address", hosts.HEAD).finish(2)
     assert f"This machine is not a node of the Ray cluster at {hosts.HEAD}" in output
+
+
+HYDRA_PROJECT = {
+    "train.py": """
+import logging, os, random, time
+import hydra
+
+@hydra.main(version_base=None, config_path="conf", config_name="config")
+def main(cfg):
+    random.seed(cfg.seed)
+    if os.path.exists("/tmp/home/slow") and cfg.optimizer.lr > 0.13:
+        print("about to hang")
+        os.system("setsid sleep 3600")
+    model = hydra.utils.instantiate(cfg.model)
+    for epoch in range(5):
+        logging.info("epoch %d val_loss=%f", epoch, model.step(cfg.optimizer.lr, cfg.optimizer.wd))
+    open(f"{cfg.out}/weights", "wb").write(bytes(9_000_000))
+
+main()
+""",
+    "models/line.py": """
+import random
+class Line:
+    def __init__(self, target):
+        self.weight, self.target = random.gauss(0, 0.01), target
+    def step(self, lr, wd):
+        self.weight -= lr * 2 * (self.weight - self.target + wd * self.weight)
+        return 1 + (self.weight - self.target) ** 2
+""",
+    "conf/config.yaml": "defaults: [model: line, _self_]\nseed: 0\nout: .\noptimizer: {lr: 0.1, wd: 0}\n",
+    "conf/model/line.yaml": "_target_: models.line.Line\ntarget: 1\n",
+}
+
+
+def test_a_hydra_program_reaches_two_nodes_and_its_files_come_back(network):
+    head = network.hosts["head"]
+    w1, w2 = workers(network, w1="sound", w2="sound")
+    for name, text in HYDRA_PROJECT.items():
+        (head.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (head.home / name).write_text(text)
+    (w2.home / "train.py").write_text("print('val_loss=0')  # an old copy")
+    for host in network.hosts.values():
+        (host.home / "slow").touch()
+    flags = "--vary lr=log:1e-3..0.2 --vary wd=log:1e-6..1e-4 --default lr=0.001 --default wd=1e-5 --objective val_loss"
+    flags += " --address auto --explore 16 --seeds 1 --optimize 0 --out hydra --timeout 12s"
+    words = ["--", "python", "train.py", "optimizer.lr={lr}", "optimizer.wd={wd}", "seed={seed}", "out={folder}"]
+    head.recem("sweep", *flags.split(), "--confirm", 0, *words).finish()
+    out = head.home / "hydra"
+    timed_out = rows(out).query("status == 'failed'").index
+    assert len(timed_out) and all("about to hang" in (out / f"logs/{trial}.log").read_text() for trial in timed_out)
+    assert not any(host.process("sleep 3600") for host in (w1, w2))
+
+    for host in network.hosts.values():
+        (host.home / "slow").unlink()
+    again = ["sweep", *flags.split(), "--confirm", 1, "--confirm-seeds", 2, "--retry-failed", *words]
+    head.recem(*again).finish()
+    trials = rows(out)
+    assert {"w1", "w2"} <= {node.partition("/")[0] for node in trials["node"]}
+    assert set(trials["status"]) == {"complete"} and trials["val_loss"].min() > 1
+    summary = json.loads((out / "report/summary.json").read_text())
+    totals = {name: index["total"] for name, index in summary["metrics"]["val_loss"]["parameters"].items()}
+    assert totals["lr"] > 0.9 > 0.1 > totals["wd"]
+    assert (head.home / summary["recommendation"]["folders"][0] / "weights").stat().st_size == 9_000_000
+    assert all("epoch 4 val_loss" in (out / f"logs/{trial}.log").read_text() for trial in trials.index)
+    assert not [path for host in (w1, w2) for path in host.home.glob(".cache/recem/scratch/*")]
+
+    (head.home / "conf/model/line.yaml").write_text("_target_: models.line.Line\ntarget: 2\n")
+    assert "conf/model/line.yaml" in head.recem(*again).finish(2)
