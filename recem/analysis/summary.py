@@ -15,6 +15,7 @@ from recem.analysis.failures.regions import Failures
 from recem.analysis.findings import Findings
 from recem.analysis.metrics.measures import Measure
 from recem.analysis.sensitivity.ranking import Sensitivity
+from recem.config.space import Uniform, to_json
 from recem.records import strict_json
 
 SUMMARY_VERSION = 1
@@ -23,7 +24,7 @@ SUMMARY_VERSION = 1
 def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
     summary: dict[str, Any] = {"format_version": SUMMARY_VERSION}
     if isinstance(findings, TableFindings):
-        summary["warnings"] = findings.warnings
+        summary |= _sweep(findings)
     else:
         summary |= _study(findings)
     summary["metrics"] = {
@@ -36,6 +37,21 @@ def summarize(findings: Findings | TableFindings) -> dict[str, Any]:
         summary |= of_workload | {"provenance": of_workload.get("provenance", {}) | summary["provenance"]}
         summary["damaged"] = findings.damaged  # last, since damage shows only as files are read
     return strict_json(summary)
+
+
+def _sweep(findings: TableFindings) -> dict[str, Any]:
+    table = findings.table
+    step = findings.next_step
+    source = {"kind": table.source.kind, **table.counts, "compared_at": table.rows.compared_at}
+    summary = {"warnings": findings.warnings, "source": source, "moves_with": table.leaders}
+    summary["next_trials"] = [findings.as_given(point) for point in step.points] if step else []
+    summary["narrowed_ranges"] = {
+        name: to_json(span)
+        if isinstance(span, Uniform)
+        else {"values": [findings.value_as_given(name, v) for v in span]}
+        for name, span in (step.ranges.items() if step else ())
+    }
+    return summary
 
 
 def _study(findings: Findings) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Results:
         """
         findings = self._findings
         if isinstance(findings, TableFindings):
-            return findings.recommendation
+            return findings.as_given(findings.recommendation)
         if findings.complete.empty:
             return {}
         study = findings.study
@@ -148,5 +148,5 @@ class Results:
 
     def _details(self, table: str) -> pd.DataFrame:
         if isinstance(self._findings, TableFindings):
-            return pd.DataFrame()
+            return self._findings.curves
         return self._findings.store.details(table, self._findings.trials["trial_id"])

@@ -1,6 +1,7 @@
 """``recem status``, ``recem report``, ``recem pack``, ``recem compare`` and ``recem analyze``."""
 
 import errno
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -108,16 +109,23 @@ class AnalyzeCommand(TyperCommand):
         expanded = []
         for word, next_word in pairs:
             names_metric = next_word in metrics or (
-                next_word and not next_word.startswith("-") and not Path(next_word).exists()
+                next_word and not next_word.startswith("-") and not ("://" in next_word or Path(next_word).exists())
             )
             expanded += [word, ""] if word in ("--minimize", "--maximize") and not names_metric else [word]
         return super().parse_args(ctx, expanded)
 
 
 def analyze(
-    table: Annotated[Path, Argument(help="A CSV, TSV, xlsx or Parquet table with one row per trial.")],
-    metric: Annotated[list[str], Option(help="The column to explain. Repeatable.")],
-    out: Annotated[str, Option(metavar="DIR", help="The folder for the report.")],
+    source: Annotated[
+        str, Argument(help="An Optuna database or journal, a Ray Tune or MLflow store, or a table of trials.")
+    ],
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="The folder for the report. By default runs/analysis-SOURCE.")
+    ] = None,
+    metric: Annotated[
+        list[str] | None, Option(help="The column to explain. By default what was optimized. Repeatable.")
+    ] = None,
+    study: Annotated[str | None, Option(metavar="NAME", help="The study or experiment, if there are several.")] = None,
     params: Annotated[
         str, Option(metavar="A,B", help="The settings' columns; `*` allowed. By default those with a prefix.")
     ] = "",
@@ -130,19 +138,29 @@ def analyze(
     keep_stopped: Annotated[
         bool, Option("--keep-stopped", help="Rows with fewer epochs than the rest had converged, and count.")
     ] = False,
+    stand_in: Annotated[
+        list[str] | None, Option(metavar="X", help="What failed runs logged as their score, or `none`. Repeatable.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that names the data set, or `none`.")
+    ] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """The same analysis and report for any table of trials."""
+    """Explain a sweep that has already run, and say what to run next."""
     from recem.api import tables
 
     results = tables.analyze(
-        table,
-        metric,
+        source,
+        metric or (),
         params,
+        study=study,
         log=",".join(log or []),
         minimize=minimize or (),
         maximize=maximize or (),
         margin=margin,
         keep_stopped=keep_stopped,
+        stand_in=stand_in,
+        group=group,
     )
-    _write_and_show(results, out, as_json)
+    name = re.sub(r"[^\w-]+", "-", f"{Path(source).resolve().stem} {study or ''}".strip())
+    _write_and_show(results, out or f"runs/analysis-{name}", as_json)

@@ -12,10 +12,26 @@ from recem.errors import InputError, some
 from recem.files.tables import Table, fold
 
 _SETTING_PREFIXES = ("params_", "config/", "config.", "param_", "params.", "hparams/", "hparams.")
-_METRIC_PREFIXES = ("values_", "value_", "summary.", "metrics.", "user_attrs_")
+_SETTING_PREFIXES += ("config_", "param ", "params/", "param/", "param.", "hparams_", "hparam_", "hp_", "hp/")
+_METRIC_PREFIXES = ("values_", "value_", "summary.", "metrics.", "user_attrs_", "userattribute ")
 _REPLICATE_WORDS = {"seed", "seeds", "fold", "repeat", "replicate", "rep"}
 _BOOKKEEPING_WORDS = {"id", "number", "index", "state", "status", "date", "datetime", "timestamp", "duration", "done"}
+_DATA_SET_WORDS = {
+    "dataset",
+    "datasets",
+    "data",
+    "benchmark",
+    "corpus",
+    "env",
+    "environment",
+    "task",
+    "problem",
+    "game",
+}
 _MOST_DICT_LENGTH = 20_000
+_LEAST_NAMES = 12
+_WRAPPED_NUMBER = r"^(?:tensor|array|(?:np|numpy|tf|torch|jnp)\.\w+|Array)\(\[?([-+\w.]+)\]?(?:, ?\w+=.*)?\)$"
+"""A number as a library prints it, such as ``tensor(0.8663, device='cuda:0')``."""
 
 
 def spellings(names: list[str]) -> list[str]:
@@ -63,7 +79,40 @@ def short_name(column: str) -> str:
 
 
 def marked_settings(table: Table) -> list[str]:
-    return [column for column in table.cells if short_name(column) != column]
+    return [column for column in table.cells if short_name(column) not in (column, "", "id")]
+
+
+def evident_metric(table: Table) -> list[str]:
+    """Return the metric of a table in which Optuna or scikit-learn has named it, or else ask for one."""
+    for title in ("value", "mean_test_score"):
+        if table.find(title):
+            return [title]
+    others = [column for column in table.cells if short_name(column) == column and not is_bookkeeping(column)]
+    raise InputError(f"{table.name}: name the column to explain with --metric, from: {some(others, 12)}.")
+
+
+def refuse_charts(table: Table) -> None:
+    if any(re.fullmatch(r".+ - .+__(MIN|MAX)", column) for column in table.cells):
+        raise InputError(
+            f"{table.name} is the export of a W&B chart, with a column for each run and no settings. Export the table "
+            "of runs instead."
+        )
+
+
+def holds_states(column: str) -> bool:
+    *leading, last = words(column) or [""]
+    return last in ("state", "status") and set(leading) <= {"trial", "run", "job"}
+
+
+def names_data_sets(column: str) -> bool:
+    """Tell whether a title is like ``dataset``, ``config/env_id`` or ``data.name``, and unlike ``dataset_size``."""
+    named = [word for word in words(short_name(column)) if word not in ("name", "id", "set")]
+    return bool(named) and named[-1] in _DATA_SET_WORDS and not {"num", "n", "per", "use"} & set(named)
+
+
+def marks_trials_apart(column: str) -> bool:
+    """Tell whether rows with the same settings are of different trials if they differ in this column."""
+    return marks_replicates(column) or names_data_sets(column)
 
 
 def marks_replicates(column: str) -> bool:
@@ -94,12 +143,24 @@ def setting_columns(table: Table, params: list[str], metrics: set[str]) -> dict[
         candidates = marked if marked and name == "*" else list(table.cells)
         matching = [c for c in candidates if any(fnmatchcase(title.lower(), pattern) for title in (c, short_name(c)))]
         matching = [c for c in matching if c not in metrics and not marks_replicates(c) and not is_bookkeeping(c)]
+        if not params:  # each run's own folder or name may have been logged among its settings
+            matching = [column for column in matching if not _names_each_row(table.cells[column])]
         if not matching:
             raise InputError(f"{table.name}: no setting's column matches {name!r}.")
         # Marked columns come last, so that they replace a logged one of the same name.
         by_name |= {short_name(column): column for column in sorted(matching, key=marked.__contains__)}
     names = {column: name for name, column in reversed(by_name.items())}
     return {name: column for name, column in by_name.items() if names[column] == name}
+
+
+def _names_each_row(cells: pd.Series) -> bool:
+    return len(cells) >= _LEAST_NAMES and cells.is_unique and not cells.str.match(r"[-+.\d\[(]|\w+[.(]\w*[(\d]").any()
+
+
+def with_numbers_unwrapped(table: Table) -> Table:
+    wrapped = [column for column, cells in table.cells.items() if cells.str.endswith(")").any()]
+    plain = {column: table.cells[column].str.replace(_WRAPPED_NUMBER, r"\1", regex=True) for column in wrapped}
+    return replace(table, cells=table.cells.assign(**plain))
 
 
 def with_dicts_expanded(table: Table) -> Table:

@@ -1,9 +1,9 @@
-"""What the flags of ``recem analyze`` and a column's name declare about each metric."""
+"""What the flags of ``recem analyze``, a store and a column's name declare about each metric."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from recem.analysis.external.table import Trials
+from recem.analysis.external.sources.source import Source
 from recem.config.metrics import Margins, Metric, lower_is_better
 from recem.errors import InputError, listed, unknown
 from recem.files.tables import fold
@@ -13,17 +13,23 @@ Named = bool | str | Sequence[str]
 
 
 def declarations(
-    table: Trials, metrics: list[Metric], minimize: Named, maximize: Named, margins: Margins
+    source: Source,
+    titles: Mapping[str, str],
+    metrics: list[Metric],
+    minimize: Named,
+    maximize: Named,
+    margins: Margins,
+    logs: Collection[str],
 ) -> tuple[dict[str, Metric], list[str]]:
     """Return each metric with its direction, and the warnings about directions that are in doubt."""
-    names = list(table.titles)
+    names = list(titles)
     margins.check_names(names)
     lower = _resolved(minimize, names)
     higher = _resolved(maximize, names)
     if both := lower & higher:
         raise InputError(f"--minimize and --maximize are both given for {both.pop() or 'every metric'}.")
     general = True if "" in lower else False if "" in higher else None
-    by_name = {name: lower_is_better(Metric(table.titles[name])) for name in names}
+    by_name = {name: lower_is_better(Metric(titles[name])) for name in names}
     declared = {}
     unclear = []
     doubts = []
@@ -36,13 +42,15 @@ def declarations(
             direction = by_name[name] if is_opposed and set(by_name.values()) != {not general} else general
             if is_opposed:
                 doubts.append(_opposition_warning(name, direction, general))
+        stored = source.minimized.get(titles[name])
         if direction is None:
-            direction = by_name[name]
+            direction = by_name[name] if stored is None else stored
+        if stored not in (None, direction):
+            searched = "minimized" if stored else "maximized"
+            doubts.append(f"The search {searched} {name}, and this report goes the other way, as it was told to.")
         if direction is None:
             unclear.append(name)
-        log = True if name in table.log_metrics else metric.log
-        if log and (table.metrics[name] <= 0).any():
-            raise InputError(f"{name} is not above 0 in row {(table.metrics[name] <= 0).idxmax()}, so it has no log.")
+        log = True if name in logs else metric.log
         margin = margins.by_metric.get(name) or metric.margin or margins.general
         declared[name] = replace(metric, minimize=bool(direction), margin=margin, log=log)
     if unclear:

@@ -1,23 +1,90 @@
 """The range of each setting in a table of trials, and how evenly the rows cover it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from recem.analysis.external.sources.source import Source
 from recem.analysis.surrogate.factors import CELLS, Factor, encode, with_gates
-from recem.config.space import Choice, Log, Range, Uniform
+from recem.config.space import MOST_SETTINGS, Choice, Log, Range, Uniform, corners
 from recem.errors import InputError, counted, some
 from recem.files.tables import AmbiguousCell, Table, fold
 
 _MOST_CATEGORIES = 64
 _FEW_VALUES = 8
-_EMPTY = "(empty)"
+EMPTY = "(empty)"
+_SHORT_SWEEP = 12
+"""With fewer values than this, a sweep of one setting is a grid of them."""
+_GAPS_TO_AN_END = 6
+"""How many mean gaps between trials may lie between the last of them and a declared end of their range."""
+_NEAR_AN_END = 0.05
 
 
-def read_setting(
-    table: Table, column: str, log: bool, used: pd.Series, first: pd.Series
+def read_settings(
+    source: Source, searched: dict[str, str], logged: set[str], used: pd.Series, warnings: list[str]
+) -> tuple[pd.DataFrame, dict[str, Range]]:
+    """Return the settings' values and their ranges. ``searched`` has their columns, by name.
+
+    The ranges are those of the ``used`` rows, since nothing is known of a value at which no trial finished.
+    """
+    table = source.table
+    varying = {name: column for name, column in searched.items() if table.cells.loc[used, column].nunique() > 1}
+    if len(varying) > MOST_SETTINGS:
+        raise InputError(f"--params takes 1 to {MOST_SETTINGS} columns that vary; got {len(varying)}.")
+    read = {}
+    if varying:
+        first = ~table.cells.loc[used, list(varying.values())].duplicated().reindex(used.index, fill_value=True)
+    for name, column in varying.items():
+        is_log = column in logged or isinstance(source.ranges.get(column), Log)
+        is_choice = column in source.choices or (len(varying) == 1 and first.sum() < _SHORT_SWEEP)
+        read[name] = _read_setting(table, column, is_log, is_choice, used, first)
+    space = {name: span for name, (_, span) in read.items() if span is not None}
+    if constant := [name for name in searched if name not in space]:
+        among = "" if used.all() else " among the rows that finished"
+        warnings.append(f"Left out, since they never vary{among}: {some(constant)}.")
+    if not space:
+        raise InputError(f"{table.name}: none of {some(list(searched))} takes two values.")
+    for name, column in searched.items():
+        if (twin := table.find(name)) and not table.cells[twin].equals(table.cells[column]):
+            warnings.append(f"{name!r} is read from {column!r}, which was searched. The column {twin!r} differs.")
+    settings = pd.DataFrame({name: read[name][0] for name in space})
+    points = settings[used].drop_duplicates()
+    declared = {name: source.ranges[searched[name]] for name in space if searched[name] in source.ranges}
+    space |= {name: _as_declared(space[name], span, points[name].count()) for name, span in declared.items()}
+    space |= _evident_logs(points, {name: span for name, span in space.items() if name not in declared}, warnings)
+    return _with_gaps_named(settings[used], space, warnings).combine_first(settings)[list(space)], space
+
+
+def _as_declared(seen: Range, declared: Uniform, points: int) -> Range:
+    """Return a range with each end where the store declares it, unless the finished trials keep far from there."""
+    if isinstance(seen, Choice):
+        return seen
+    scale = np.log if isinstance(declared, Log) else float
+    reach = max(_GAPS_TO_AN_END / points, _NEAR_AN_END) * (scale(declared.high) - scale(declared.low))
+    ends = zip(corners(seen), corners(declared), strict=True)
+    low, high = (end if abs(scale(end) - scale(last)) <= reach else type(end)(last) for last, end in ends)
+    return replace(seen, low=low, high=high)
+
+
+def _evident_logs(points: pd.DataFrame, space: dict[str, Range], warnings: list[str]) -> dict[str, Log]:
+    """Return a log range for each setting whose values are evenly spread on no other scale."""
+    logs = {}
+    for name, span in space.items():
+        if type(span) is not Uniform or span.low <= 0 or not _is_uneven(name, span, points, len(space)):
+            continue
+        log = Log(span.low, span.high)
+        if _evenness(Factor.of(name, log), points[name]) > 0.01:
+            logs[name] = log
+    if logs:
+        warnings.append(f"The values of {some(list(logs))} look log-uniform, so they are read as if named in --log.")
+    return logs
+
+
+def _read_setting(
+    table: Table, column: str, log: bool, is_choice: bool, used: pd.Series, first: pd.Series
 ) -> tuple[pd.Series, Range | None]:
     """Return every row's value of a setting, and the range that the ``used`` rows span, if it varies there.
 
@@ -28,7 +95,7 @@ def read_setting(
         values = table.numbers(column).map(lambda value: float(f"{value:.12g}"))
     except InputError as error:
         mostly_numbers = cells.nunique() > 12 and cells.str.fullmatch(r"[-+\d.eE ]*|[-+]?0,\d+").mean() > 0.5
-        if log or mostly_numbers or isinstance(error, AmbiguousCell):
+        if log or (mostly_numbers and not is_choice) or isinstance(error, AmbiguousCell):
             raise
         values = None
     if values is not None and np.isinf(values).any() and values.nunique() > 12:
@@ -43,7 +110,9 @@ def read_setting(
     distinct = np.sort(values[used].dropna().unique())
     whole = bool(((distinct == distinct.round()) & (np.abs(distinct) < 2**53)).all())
     numbers = distinct.astype(int if whole else float).tolist()
-    if _is_grid(len(distinct), values[first].count(), values[used].count()):
+    if (is_choice and len(distinct) <= _MOST_CATEGORIES) or _is_grid(
+        len(distinct), values[first].count(), values[used].count()
+    ):
         return values, _choice(numbers, values[used])
     if log and distinct[0] <= 0:
         raise table.error(column, (values <= 0).idxmax(), "has no logarithm, so the column cannot be in --log")
@@ -58,11 +127,11 @@ def _is_grid(values: int, configurations: int, rows: int) -> bool:
 
 def _choice(values: list, column: pd.Series) -> Choice | None:
     if len(values) == 1 and column.isna().any():
-        return Choice(values[0], _EMPTY)
+        return Choice(values[0], EMPTY)
     return Choice(*values) if len(values) > 1 else None
 
 
-def with_gaps_named(settings: pd.DataFrame, space: dict[str, Range], warnings: list[str]) -> pd.DataFrame:
+def _with_gaps_named(settings: pd.DataFrame, space: dict[str, Range], warnings: list[str]) -> pd.DataFrame:
     """Return the settings with each empty cell that no other setting explains made a choice of its own.
 
     That choice is added to ``space``. In a numeric range, such a cell is an unknown number, and gives a warning.
@@ -72,11 +141,11 @@ def with_gaps_named(settings: pd.DataFrame, space: dict[str, Range], warnings: l
     for factor in with_gates(factors, encode(factors, settings)):
         name = factor.name
         span = factor.span
-        if not settings[name].isna().any() or (factor.gates and _EMPTY not in factor.values):
+        if not settings[name].isna().any() or (factor.gates and EMPTY not in factor.values):
             continue
         if isinstance(span, Choice):
-            space[name] = Choice(*dict.fromkeys([*span.values, _EMPTY]))
-            settings[name] = settings[name].astype(object).fillna(_EMPTY)
+            space[name] = Choice(*dict.fromkeys([*span.values, EMPTY]))
+            settings[name] = settings[name].astype(object).fillna(EMPTY)
         else:
             rows = counted(settings[name].isna().sum(), "row")
             warnings.append(f"{name!r} is empty in {rows}, for no reason that --params shows.")
@@ -86,21 +155,15 @@ def with_gaps_named(settings: pd.DataFrame, space: dict[str, Range], warnings: l
 def sampling_warnings(settings: pd.DataFrame, space: dict[str, Range]) -> Iterator[str]:
     """Yield warnings where the points cover a range unevenly, since the indices weigh the whole range alike."""
     points = settings.drop_duplicates()
-    level = 0.01 / len(space)
-    crowded: list[str] = []
-    unflagged: list[str] = []
-    for name, span in space.items():
-        if _evenness(Factor.of(name, span), points[name]) < level:
-            could_be_log = type(span) is Uniform and span.low > 0
-            even_in_log = could_be_log and _evenness(Factor.of(name, Log(span.low, span.high)), points[name]) > 0.01  # type: ignore[union-attr]
-            (unflagged if even_in_log else crowded).append(name)
-    if unflagged:
-        yield f"The values of {some(unflagged)} look log-uniform. If they were searched so, name them in --log."
-    if crowded:
+    if crowded := [name for name, span in space.items() if _is_uneven(name, span, points, len(space))]:
         yield (
             f"The points look adaptively sampled: they crowd together in {some(crowded)}. The indices describe the "
             "whole range, so they lean on the surrogate where trials are few. Random or Sobol points are safer."
         )
+
+
+def _is_uneven(name: str, span: Range, points: pd.DataFrame, settings_tested: int) -> bool:
+    return _evenness(Factor.of(name, span), points[name]) < 0.01 / settings_tested
 
 
 def _evenness(factor: Factor, column: pd.Series) -> float:

@@ -56,6 +56,12 @@ def _beyond_gap(scores: np.ndarray, apart: np.ndarray) -> np.ndarray:
     return np.zeros(len(scores), bool)
 
 
+def outweighs_all(values: np.ndarray, apart: np.ndarray) -> bool:
+    """Tell whether a run set apart is so many times a typical one that it holds nearly all of the variance."""
+    typical = np.median(np.abs(values[~apart]))
+    return bool((np.abs(values[apart]) > _BLOWN_UP * max(typical, np.std(values[~apart]))).any())
+
+
 def blown_up(values: np.ndarray, apart: np.ndarray) -> np.ndarray:
     """Return a mask of the runs set apart whose value is so large that only its divergence means anything."""
     return apart & (np.abs(values) > _BLOWN_UP * np.abs(values[~apart]).max())

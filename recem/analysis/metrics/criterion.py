@@ -19,16 +19,20 @@ class Criterion:
     """Whether the margin is a share of the value. That needs ``log``."""
     sample_noise: float = 0.0
     """The variance that the shared validation sample adds to a difference, per unit of that difference."""
+    negative: bool = False
+    """Whether the values lie below zero, as a negated loss does. ``log`` is then of their size, negated too."""
 
     @property
     def sign(self) -> int:
         return -1 if self.minimize else 1
 
     def analysed(self, values: np.ndarray) -> np.ndarray:
-        return np.log(values) if self.log else values
+        side = -1 if self.negative else 1
+        return side * np.log(side * values) if self.log else values
 
     def in_units(self, analysed: np.ndarray) -> np.ndarray:
-        return np.exp(analysed) if self.log else analysed
+        side = -1 if self.negative else 1
+        return side * np.exp(side * analysed) if self.log else analysed
 
     def margin_at(self, level: float) -> float:
         """Return the margin in the metric's units, near this value of the metric."""

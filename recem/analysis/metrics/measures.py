@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from recem.analysis.failures.collapse import collapsed
+from recem.analysis.failures.collapse import blown_up, collapsed
 from recem.analysis.metrics.criterion import Criterion
 from recem.config.metrics import (
     DEFAULT_MARGIN,
+    NEGATIONS,
     Metric,
     counted_as,
     lower_is_better,
@@ -44,6 +45,12 @@ class Measure:
     median: float = math.nan
     whole: float | None = None
     """The value at which a share of the samples has them all: 1, or 100 in percent. None if the metric is no share."""
+    negative: bool = False
+    """Whether the values lie below zero, as a negated loss does."""
+
+    @property
+    def log_axis(self) -> bool:
+        return self.log and not self.negative
 
     @property
     def samples(self) -> int | None:
@@ -65,11 +72,11 @@ class Measure:
     @property
     def margin_in_units(self) -> float:
         """The margin in the metric's units. A relative margin is taken at the median."""
-        return self.margin * self.median if self.relative else self.margin
+        return self.margin * abs(self.median) if self.relative else self.margin
 
     @property
     def criterion(self) -> Criterion:
-        return Criterion(self.margin, self.sign < 0, self.log, self.relative, self.sample_noise)
+        return Criterion(self.margin, self.sign < 0, self.log, self.relative, self.sample_noise, self.negative)
 
     @property
     def stand_in(self) -> float:
@@ -102,6 +109,8 @@ def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
     ``title`` is that of its column, which may say more than the name that it was asked for by.
     """
     values = values[np.isfinite(values)]
+    if len(values) and values.max() <= 0 and values.min() < 0:
+        return _of_negated(declaration, values, title)
     points = declaration.fraction
     if points is None:
         points = named_like_a_fraction(title) and bool(values.between(0, 1).all())
@@ -124,8 +133,25 @@ def completed(declaration: Metric, values: pd.Series, title: str) -> Measure:
     elif (is_error_rate or not is_lower) and values.between(0, 1).all() and values.median() >= 0.1:
         margin = DEFAULT_MARGIN
     else:
-        margin = _margin_from(values, is_loss=bool(lower_is_better(Metric(title))))
+        margin = _margin_from(_without_blown_up(values, is_lower), is_loss=bool(lower_is_better(Metric(title))))
     return replace(measure, margin=margin, margin_is_chosen=False, median=float(values.median()))
+
+
+def _of_negated(declaration: Metric, values: pd.Series, title: str) -> Measure:
+    """Return the measure of a score that is never above zero. It is that of its negative, which says the same."""
+    is_lower = lower_is_better(declaration)
+    undefined = declaration.undefined if isinstance(declaration.undefined, str) else -declaration.undefined
+    mirrored = replace(declaration, minimize=None if is_lower is None else not is_lower, undefined=undefined)
+    plain_title = " ".join(word for word in words(title) if word not in NEGATIONS) or title
+    measure = completed(mirrored, -values, plain_title)
+    return replace(measure, declaration=declaration, median=-measure.median, whole=None, negative=True)
+
+
+def _without_blown_up(values: pd.Series, is_lower: bool) -> pd.Series:
+    if values.empty:
+        return values
+    numbers = values.to_numpy(float)
+    return values[~blown_up(numbers, collapsed(numbers, Criterion(1, minimize=is_lower)))]
 
 
 def _spans_decades(values: pd.Series) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from recem.analysis.failures.collapse import blown_up, collapsed
+from recem.analysis.failures.collapse import blown_up, collapsed, outweighs_all
 from recem.analysis.failures.regions import Failures, working_ranges
 from recem.analysis.failures.risk import Risk
 from recem.analysis.metrics.criterion import Criterion
@@ -53,6 +53,8 @@ class Sensitivity(RankingVerdict):
     failures: Failures | None = None
     working: "Sensitivity | None" = None
     """The same analysis among the runs that work, and within the ranges where they do."""
+    is_unbounded: bool = False
+    """Whether runs blew up, so that the indices have no upper bounds."""
     fit: Fit | None = None
     factors: list[Factor] = field(default_factory=list)
     """The settings, over the ranges that were analysed."""
@@ -118,8 +120,11 @@ def analyse(
         failures, left_out = trials.failures(lost, apart)
         used = ~lost & ~left_out
         stays_in = (apart & used).any()
+        is_unbounded = not criterion.log and outweighs_all(values[~lost], apart[~lost])
         if brief or not (failures.restricted or stays_in):
-            return replace(with_advice(trials.sensitivity(used, brief=brief)), failures=failures)
+            rest = with_advice(trials.sensitivity(used, brief=brief))
+            whole = replace(rest, failures=failures)
+            return _without_upper_bounds(replace(whole, working=rest)) if is_unbounded and not brief else whole
         working = with_advice(trials.sensitivity(~lost & ~apart, failures.factors))
         fit = trials.fit_with_cliff(used, apart, working.fit) if stays_in else working.fit
         whole = replace(trials.sensitivity(used, fit=fit), failures=failures, working=working)
@@ -128,7 +133,17 @@ def analyse(
         for factor in failures.factors
         if factor.name in whole.effects
     }
-    return whole
+    return _without_upper_bounds(whole) if is_unbounded else whole
+
+
+def _without_upper_bounds(whole: Sensitivity) -> Sensitivity:
+    """Let any setting have a part in all of the variance.
+
+    Where runs blow up, nearly all of it lies in the worst corner of the space, which the trials have probably missed.
+    Every setting that shapes that corner has a large total index, and a few runs cannot say which those are.
+    """
+    indices = {name: replace(index, total_high=1.0) for name, index in whole.indices.items()}
+    return replace(whole, indices=indices, is_unbounded=True)
 
 
 def _with_working_advice(whole: Sensitivity, factor: Factor, criterion: Criterion) -> Effect:

@@ -36,13 +36,18 @@ class RankingVerdict:
 
 
 def too_few(factors: list[Factor], data: Observations) -> RankingVerdict | None:
-    if is_replicated_grid(factors, data) or len(data) >= max(_LEAST_CONFIGURATIONS, len(factors) + 3):
+    if is_replicated_grid(factors, data) or len(data) >= least_configurations(len(factors)):
         return None
     tried = "1 configuration is" if len(data) == 1 else f"{len(data)} configurations are"
     reason = f"{tried} too few for {counted(len(factors), 'setting')}"
     if _cells(factors) == _tried(data):
         reason = f"the grid of {len(data)} configurations is complete, but nothing shows the noise between its trials"
     return _inconclusive(reason, factors, data, enough_configurations(len(factors)))
+
+
+def least_configurations(settings: int) -> int:
+    """Return the fewest configurations in which a plain effect can show: 6 for one setting, and 9 for two."""
+    return max(min(3 * settings + 3, _LEAST_CONFIGURATIONS), settings + 3)
 
 
 def enough_configurations(settings: int) -> int:

@@ -28,7 +28,7 @@ def progress(figure: Figure, table: pd.DataFrame, scale: Scale, cost: str, confi
     for kind, score in confirmed.items():
         look = {"color": "black", "ls": (0, (2, 2)), "zorder": 3} if kind == "default" else {"color": RED}
         axis.axhline(scale.factor * score, lw=1.1, label=f"{kind}, confirmed", **look)
-    if scale.measure.log:
+    if scale.measure.log_axis:
         axis.set_yscale("log")
         plain_log_ticks(axis.yaxis)
     else:  # the worst trials would flatten the rest
@@ -48,10 +48,10 @@ def held_out(figure: Figure, table: pd.DataFrame, scales: Sequence[Scale]) -> No
         axis.plot(scores["predicted"], scores["measured"], "o", color=BLUE, ms=2.5, mew=0)
         axis.set_title(wrapped(scale.label, 1.35 if len(scales) > 1 else 2.5, lines=3))
         axis.set_box_aspect(1)
-        if scale.measure.log:
+        if scale.measure.log_axis:
             axis.set(xscale="log", yscale="log")
         for side in (axis.xaxis, axis.yaxis):
-            if scale.measure.log:
+            if scale.measure.log_axis:
                 plain_log_ticks(side)
             else:
                 side.set_major_locator(MaxNLocator(3))

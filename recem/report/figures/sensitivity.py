@@ -73,7 +73,7 @@ def effects(figure: Figure, table: pd.DataFrame, factors: Mapping[str, Factor], 
     curves, trials = (scale.factor * table[table["row"] == row][["mean", "low", "high"]] for row in ("curve", "trial"))
     low = min(curves["low"].min(), trials["mean"].quantile(0.02))
     high = max(curves["high"].max(), trials["mean"].quantile(0.98))
-    if scale.measure.log:
+    if scale.measure.log_axis:
         axes[0].set(yscale="log", ylim=(low / (high / low) ** 0.12, high * (high / low) ** 0.05))
         plain_log_ticks(axes[0].yaxis)
     else:
@@ -136,7 +136,7 @@ def interaction(figure: Figure, table: pd.DataFrame, pair: tuple[Factor, Factor]
     grid[np.ix_(columns, rows)] = scale.factor * table["mean"].to_numpy().reshape(len(columns), -1)
     colours = "viridis" if scale.sign > 0 else "viridis_r"
     mesh = axis.pcolormesh(
-        x_edges, y_edges, grid.T, cmap=colours, norm=LogNorm() if scale.measure.log else None, antialiased=False
+        x_edges, y_edges, grid.T, cmap=colours, norm=LogNorm() if scale.measure.log_axis else None, antialiased=False
     )
     axis.set(xscale="log" if pair[0].log else "linear", yscale="log" if pair[1].log else "linear")
     for side, factor in zip((axis.xaxis, axis.yaxis), pair, strict=True):
@@ -149,7 +149,7 @@ def interaction(figure: Figure, table: pd.DataFrame, pair: tuple[Factor, Factor]
             marker, colour, size = looks[kind]
             axis.plot(x, y, marker, mfc=colour, mec="black", mew=0.6, ms=size, label=kind, clip_on=False)
     bar = figure.colorbar(mesh, label=wrapped(scale.label, 2.1))
-    if scale.measure.log:
+    if scale.measure.log_axis:
         plain_log_ticks(bar.ax.yaxis)
 
 

@@ -28,7 +28,7 @@ from recem.report.document import (
     Table,
     Text,
 )
-from recem.report.sections import checks, listings
+from recem.report.sections import checks, listings, sweeps
 from recem.report.sections.course import progress_figure
 from recem.report.sections.sensitivity import add_effects, fit_blocks, heading_of, main_picture, main_points
 from recem.report.text import methods
@@ -58,9 +58,9 @@ def table_report(findings: TableFindings) -> Document:
     checks.add_checks(document, findings.checks, labels)
     document.add(TRIALS, listings.of_table(findings, labels))
     facts = {
-        "Table": f"{table.name}, {len(findings.trials):,} rows",
+        "Source": f"{table.name} ({table.source.kind}), {len(findings.trials):,} trials",
         "Fingerprint": table.fingerprint,
-        "Ranges": "From the smallest to the largest value in the table; a column with few values is a grid",
+        "Ranges": "As the store declares them, or else those of the values; a setting with few values is a grid",
         "Margin": ", ".join(f"{scale.margin_text} for {scale.words}" for scale in scales),
         "Version": f"recem {__version__}",
     }
@@ -109,7 +109,8 @@ def _add_answer(document: Document, findings: TableFindings, scale: Scale, value
     sensitivity = findings.sensitivities[scale.name]
     hidden = findings.table.hidden_settings
     document.announce(_verdict(sensitivity, values, scale.labels))
-    document.add(ANSWER, *(Notice(f"Warning: {doubt}") for doubt in findings.doubts))
+    document.announce(Text(sweeps.how_it_was_read(findings.table)))
+    document.add(ANSWER, *(Notice(f"Warning: {doubt}") for doubt in findings.table.doubts))
     parts = [sentences.direction_sentence(scale)]
     if values:
         parts.append(
@@ -133,7 +134,8 @@ def _add_answer(document: Document, findings: TableFindings, scale: Scale, value
         if not (check.ok or check.undecided):
             document.add(ANSWER, Notice(scale.labels.reword(check.text), see=HEALTH))
     if values:
-        document.announce(Command("To copy them", f"config = {values!r}"))
+        document.announce(Command("To copy them", f"config = {findings.as_given(values)!r}"))
+    sweeps.add_next_step(document, findings)
 
 
 def _answer_table(sensitivity: Sensitivity, scale: Scale, values: Point) -> Table:
@@ -177,11 +179,12 @@ def _add_findings(document: Document, findings: TableFindings, scales: list[Scal
 def _add_search(document: Document, findings: TableFindings, scales: list[Scale]) -> None:
     table = findings.table
     main = scales[0]
-    scores = findings.trials[main.name].where(np.isfinite(findings.trials[main.name])).reset_index(drop=True)
+    scores = table.metrics[main.name].reset_index(drop=True)
     if scores.count() > 1:
         progress = pd.DataFrame({"spent": scores.index + 1, "score": scores, "best": best_so_far(scores, main.sign)})
         document.add(SEARCH, progress_figure(progress, main, "Trials, in the table's order", {}))
     if not table.hidden_settings:
         cause = "The choice of fold" if main.name in table.folds else "The seed alone"
+        cause = cause if table.data_sets is None else "The seed, with what differs between the data sets,"
         document.add(SEARCH, *map(Text, sentences.noise_sentences(findings.sensitivities[main.name], main, cause)))
     document.add(SEARCH, *fit_blocks(findings.sensitivities, main.labels))

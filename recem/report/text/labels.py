@@ -64,6 +64,8 @@ class Labels:
     def of_table(findings: TableFindings) -> "Labels":
         metrics = {name: _metric_words(findings.measure(name).declaration) for name in findings.sensitivities}
         settings = {name: in_words(name) for name in findings.table.space}
+        for name, leader in findings.table.leaders.items():
+            settings[leader] += f" with {in_words(name)}"
         return Labels(settings | metrics, {}, findings.measure, Vocabulary())
 
     def __getitem__(self, name: str) -> str:

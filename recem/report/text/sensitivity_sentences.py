@@ -67,12 +67,15 @@ def _leading_with_shares(sensitivity: Sensitivity, labels: Labels) -> str:
 
 
 def roughness(sensitivity: Sensitivity) -> list[str]:
-    sensitivity = sensitivity.advised
-    if sensitivity.verdict != "ranked" or sensitivity.trusted:
-        return []
-    if sensitivity.fits_well:
-        return ["The ranking is rough, since it rests on a few extreme trials."]
-    return [f"The ranking is rough: the surrogate's held-out R² is only {sensitivity.fit_r2:.2f}."]
+    sentences = []
+    if sensitivity.is_unbounded and sensitivity.verdict == "ranked":
+        sentences.append("Runs blew up, and any setting may have a part in that, so the indices have no upper bounds.")
+    advised = sensitivity.advised
+    if advised.verdict != "ranked" or advised.trusted:
+        return sentences
+    if advised.fits_well:
+        return [*sentences, "The ranking is rough, since it rests on a few extreme trials."]
+    return [*sentences, f"The ranking is rough: the surrogate's held-out R² is only {advised.fit_r2:.2f}."]
 
 
 def leave_alone(sensitivity: Sensitivity, scale: Scale, changed: Collection[str]) -> list[str]:
