@@ -84,6 +84,7 @@ class Data(_Section):
     sheet: str = _field("", "`table`: the worksheet, where a workbook has several")
     val_share: float = _field(0.15, "`table`, `awa2`: validation share of a split made here", gt=0, lt=0.5)
     test_share: float = _field(0.2, "`table`, `awa2`: test share of a split made here", gt=0, le=0.5)
+    folds: int = _field(1, "Validation folds that the seeds take turns through; 1 keeps the one split", ge=1, le=20)
 
 
 class Backbone(_Section):
