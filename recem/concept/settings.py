@@ -46,6 +46,10 @@ def _finetunes(settings: "Settings", parts: Parts) -> bool:
     return settings.backbone.finetune
 
 
+def _has_a_library(settings: "Settings", parts: Parts) -> bool:
+    return settings.backbone.transform == "standard" and settings.backbone.name not in ("pixels", "cnn")
+
+
 def _has_label_stage(settings: "Settings", parts: Parts) -> bool:
     return len(parts.model.stages) > 1
 
@@ -67,19 +71,28 @@ class Data(_Section):
     backgrounds: str = _field("", "`cub`: the TravelingBirds folder, which adds shifted test sets")
     shifted: bool = _field(False, "`wbcatt`: add copies of the validation and test sets on other backgrounds")
     label: str = _field("label", "`table`: the class column, or a column for each class")
+    labels: str = _field("", "`table`: a second table, whose columns are added to the rows that they match")
+    join: str = _field("", "`table`: the column that matches those rows, or `COLUMN=OTHER`; empty is the shared one")
     path: str = _field("path", "`table`: the image column")
-    images: str = _field("", "`table`: the folder in which the paths begin; empty is the table's")
+    images: str = _field("", "`table`: the folder that holds the images, at any depth; empty is the table's")
+    intensity: str = _field(
+        "", "Black and white in images of more than 8 bits, as in `-160..240`; empty is the range of the data set"
+    )
     split: str = _field("split", "`table`: the split column")
     concepts: str = _field("", "`table`: concept columns, comma-separated, `*` allowed; empty is all others")
     soft: str = _field("", "`table`: columns that hold concept scores from 0 to 1")
-    features: str = _field("feature_*", "`table`: numeric columns that replace images")
+    features: str = _field("feature_*", "`table`: columns of numbers, categories or lists that replace images")
     ignore: str = _field("", "`table`: columns to leave out")
     categorical: str = _field("", "`table`: columns that are read as categories, whatever they look like")
     missing: str = _field("", "`table`: values of the label and the concepts that mean unlabelled, as in `NA,-1`")
     blank: Literal["unlabelled", "no"] = _field("unlabelled", "`table`: what an empty cell of a yes-or-no column means")
     rename: str = _field("", "`table`: values to read as others, each as `COLUMN:OLD=NEW`")
     drop: str = _field("", "`table`: rows to leave out, each kind as `COLUMN=VALUE` or `unlabelled`")
-    subject: str = _field("", "`table`: a column whose equal values stay in one split, or `COLUMN:FOLDER*` of a path")
+    subject: str = _field(
+        "",
+        "`table`: columns whose equal values stay in one split, or `COLUMN:PART*` of a path; "
+        "empty finds them by their content, and `none` does not",
+    )
     class_concepts: str = _field("", "`table`: a second table, with one row of concepts per class")
     sheet: str = _field("", "`table`: the worksheet, where a workbook has several")
     val_share: float = _field(0.15, "`table`, `awa2`: validation share of a split made here", gt=0, lt=0.5)
@@ -111,6 +124,12 @@ class Backbone(_Section):
         "standard",
         "`standard` resizes, crops and uses the backbone's statistics; the others are the CEM authors'",
         label="image transform",
+    )
+    preprocessing: Literal["library", "plain"] = _field(
+        "library",
+        "`library` crops, resamples and scales as timm or transformers does; `plain` keeps the whole central square",
+        label="image preprocessing",
+        when=_has_a_library,
     )
     augment: bool = _field(True, "Random crops and flips while fine-tuning", label="augmentation", when=_finetunes)
 

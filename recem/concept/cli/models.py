@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from recem.config import flags
-from recem.errors import InputError
+from recem.errors import InputError, counted, some
 from recem.runtime import terminal
 
 if TYPE_CHECKING:
@@ -37,22 +37,48 @@ def export(
 
 def predict(
     model: Annotated[Path, Argument(metavar="DIR", help="An exported model.")],
-    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Images, or tables of images or features.")],
+    inputs: Annotated[
+        list[Path], Argument(metavar="INPUT...", help="Images, folders of them, or tables of images or features.")
+    ],
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write a CSV row for each sample, and print none.")] = None,
+    ids: Annotated[
+        list[str] | None, Option("--id", metavar="COLUMN", help="A column for --out to copy; by default the ids.")
+    ] = None,
+    images: Annotated[Path | None, Option(metavar="DIR", help="The folder that holds a table's images.")] = None,
+    sheet: Annotated[str, Option(metavar="NAME", help="The worksheet, where a workbook has several.")] = "",
     correct: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Correct a concept or a group. Repeatable.")
     ] = None,
+    correct_from_table: Annotated[
+        bool, Option("--correct-from-table", help="Correct each row by the filled cells of its own concept columns.")
+    ] = False,
     imports: flags.Imports = None,
     as_json: flags.Json = False,
 ) -> None:
     """Predict the class and the concepts, and apply a person's corrections."""
+    if ids and out is None:
+        raise InputError("--id names a column for --out FILE to copy.")
+    corrections = _parse_corrections(correct or [])
+    options: dict[str, Any] = {"correct_from_table": correct_from_table, "images": images, "sheet": sheet}
     with terminal.quiet_stdout():
         from recem.concept.inference.predictor import load
         from recem.user_code.scripts import load_scripts
 
         load_scripts(imports)
-        predictions = load(model).predict(inputs, _parse_corrections(correct or []))
-    lines = [] if as_json else [line for prediction in predictions for line in _lines(prediction)]
-    terminal.show({"predictions": [asdict(prediction) for prediction in predictions]}, lines, as_json)
+        if out is None:
+            predictions = load(model).predict(inputs, corrections, **options)
+        else:
+            written = load(model).write_csv(inputs, out, corrections, ids=ids or (), **options)
+    if out is None:
+        lines = [] if as_json else [line for prediction in predictions for line in _lines(prediction)]
+        terminal.show({"predictions": [asdict(prediction) for prediction in predictions]}, lines, as_json)
+        return
+    lines = [f"Wrote {counted(written.rows, 'row')} to {out}"]
+    if written.outside:
+        lines.append(
+            f"Far outside the training data, and not to be trusted: {written.outside:,} (see outside_training)."
+        )
+    terminal.show({"out": str(out), "rows": written.rows, "outside_training": written.outside}, lines, as_json)
 
 
 def _parse_corrections(texts: list[str]) -> dict[str, str]:
@@ -69,6 +95,8 @@ def _lines(prediction: "Prediction") -> list[str]:
     lines = [f"{prediction.input}: {prediction.label} ({prediction.classes[prediction.label]:.1%})"]
     if prediction.corrected:
         lines[0] += f"; before the corrections, {prediction.label_before}"
+    if prediction.outside_training:
+        lines.append(f"  Far outside the training data, and not to be trusted: {some(prediction.outside_training)}")
     ordered = sorted(
         prediction.concepts,
         key=lambda concept: (

@@ -1,20 +1,17 @@
 """Refuses data that cannot be trained on, and warns of data that would mislead."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from recem.cache.disk import OptionalCache, cache_root
 from recem.cache.hashing import digest
-from recem.concept.data.dataset import Dataset, Split
-from recem.concept.data.images.preprocessing import UNREADABLE, open_image
+from recem.concept.data.dataset import Dataset, Split, coincide_by_chance
+from recem.concept.data.images.intensity import Levels, chosen_range
+from recem.concept.data.images.survey import survey
 from recem.errors import InputError, some
 
 MOST_SAMPLES = 2_000_000
@@ -24,7 +21,7 @@ MOST_SPLITS = 40
 SKIP_MISSING = "--set data.missing_images=skip uses only the images that are there."
 
 
-def check(dataset: Dataset) -> Dataset:
+def check(dataset: Dataset, intensity: str = "") -> Dataset:
     """Check the data set and return it, with every input hashed and its warnings added."""
     check_sizes(sum(map(len, dataset.splits.values())), len(dataset.concepts), len(dataset.classes))
     if len(dataset.splits) > MOST_SPLITS:
@@ -34,7 +31,8 @@ def check(dataset: Dataset) -> Dataset:
             raise InputError(f"The {name} split is missing or too small.")
     for name, split in dataset.splits.items():
         _check_split(name, split, dataset)
-    _hash_inputs([split for split in dataset.splits.values() if not split.digests])
+    dataset.levels = dataset.levels + _hash_inputs([split for split in dataset.splits.values() if not split.digests])
+    _set_intensity(dataset, intensity)
     is_soft = np.any([((split.concepts > 0) & (split.concepts < 1)).any(0) for split in dataset.splits.values()], 0)
     soft = compress(dataset.concepts.names, is_soft)
     dataset.concepts = replace(dataset.concepts, soft=tuple(dict.fromkeys([*dataset.concepts.soft, *soft])))
@@ -61,57 +59,33 @@ def _check_split(name: str, split: Split, dataset: Dataset) -> None:
         raise InputError(f"In split {name!r}, a concept is not 0, 1, a score between them, or NaN.")
     if not np.isin(split.labels, np.arange(len(dataset.classes))).all():
         raise InputError(f"In split {name!r}, a label is not a position in the list of classes.")
-    if not split.has_images and not np.isfinite(np.asarray(split.inputs)).all():
-        raise InputError(f"In split {name!r}, a feature is not a finite number.")
+    if not split.has_images and np.isinf(np.asarray(split.inputs)).any():
+        raise InputError(f"In split {name!r}, a feature is not a finite number, or NaN for a gap.")
     if name in ("train", "val") and np.isnan(split.concepts).all():
         raise InputError(f"The {name} split has no concept labels.")
 
 
-def _hash_inputs(splits: list[Split]) -> None:
+def _hash_inputs(splits: list[Split]) -> list[Levels]:
+    """Fill in the splits' hashes, and return the levels of their image files."""
     files = [Path(file) for split in splits if not isinstance(split.inputs, np.ndarray) for file in split.inputs]
-    hashes = iter(hash_images(files, [str(file) for file in files], SKIP_MISSING))
+    digests, levels = survey(files, [str(file) for file in files], SKIP_MISSING)
+    hashes = iter(digests)
     for split in splits:
         if isinstance(split.inputs, np.ndarray):
             split.digests = [digest(sample) for sample in split.inputs]
         else:
             split.inputs = [Path(file).resolve() for file in split.inputs]
             split.digests = [next(hashes) for _ in split.inputs]
+    return levels
 
 
-def hash_images(files: Sequence[Path], places: Sequence[str], if_missing: str = "") -> list[str]:
-    """Return a hash of each file. All that are missing or broken are listed in one error, by their ``places``."""
-    if not files:
-        return []
-    hashes = [_hash_file(file) for file in files]
-    cache = OptionalCache(cache_root() / "checked")
-    key = digest(sorted(hashes))
-    if cache.get(key) is not None:  # these very images have been opened before
-        return hashes
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        by_place = zip(places, pool.map(_problem, files), strict=True)
-        problems = [f"{place}: {problem}" for place, problem in by_place if problem]
-    if problems:
-        advice = f"\n{if_missing}" if if_missing and "" in hashes else ""
-        raise InputError(f"{len(problems)} of the images cannot be used:\n  " + some(problems, 50, "\n  ") + advice)
-    cache.put(key, b"")
-    return hashes
-
-
-def _hash_file(file: Path) -> str:
-    try:
-        return digest(file.read_bytes()) if file.is_file() else ""
-    except (OSError, ValueError):
-        return ""
-
-
-def _problem(file: Path) -> str:
-    try:
-        if not file.is_file():
-            return "missing"
-        open_image(file)
-    except UNREADABLE as error:
-        return f"broken ({type(error).__name__})"
-    return ""
+def _set_intensity(dataset: Dataset, setting: str) -> None:
+    dataset.intensity = chosen_range(dataset.levels, setting)
+    if dataset.intensity:
+        black, white = dataset.intensity
+        dataset.notes.append(f"In images of more than 8 bits, {black:g} is black and {white:g} white (data.intensity).")
+    elif setting:
+        dataset.warnings.append("No image has more than 8 bits, so data.intensity changes nothing.")
 
 
 def _warnings(dataset: Dataset) -> list[str]:
@@ -132,6 +106,8 @@ def _warnings(dataset: Dataset) -> list[str]:
     if absent := [name for index, name in enumerate(dataset.classes) if index not in trained]:
         warnings.append(f"Classes missing from training: {some(absent)}.")
     warnings += dataset.balance.scarcity
+    if dataset.categories and coincide_by_chance(np.vstack([split.inputs for split in dataset.splits.values()])):
+        return warnings
     splits_by_input = defaultdict(set)
     for name, split in dataset.splits.items():
         for content in split.digests:

@@ -11,6 +11,7 @@ import numpy as np
 from recem.cache.hashing import digest
 from recem.concept.data.class_balance import ClassBalance
 from recem.concept.data.concepts import Concepts
+from recem.concept.data.images.intensity import Intensity, Levels, rescaling
 from recem.concept.settings import DEFAULTS
 from recem.config.space import Value
 from recem.files.tables import fold
@@ -19,6 +20,7 @@ _LEAST_STEPS = 300
 _LEAST_REALIGNER_STEPS = 400
 _FEW_CONCEPTS = 16
 _FEW_GROUPS = 18
+_FEW_VALUES = 24
 
 
 @dataclass
@@ -26,7 +28,7 @@ class Split:
     """Samples of one split.
 
     Args:
-        inputs: Image files, (N, H, W, 3) uint8 images, or (N, F) float features.
+        inputs: Image files, (N, H, W, 3) uint8 images, or (N, F) float features with NaN for a gap.
         concepts: (N, K) of 0 and 1 or of scores between them, NaN where unlabelled.
         labels: (N,) positions in the class list.
 
@@ -87,6 +89,12 @@ class Dataset:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was kept of the files, and how they were read."""
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    """The values of each categorical feature. Its column holds positions in that list."""
+    levels: list[Levels] = field(default_factory=list, repr=False)
+    """The extent of the values in the images of more than 8 bits; filled in by the checks."""
+    intensity: Intensity | None = field(default=None, repr=False)
+    """The values that are black and white in those images; filled in by the checks."""
 
     @cached_property
     def balance(self) -> ClassBalance:
@@ -104,7 +112,19 @@ class Dataset:
         parts: list[object] = [[fold(name) for name in (*self.concepts.names, *self.classes)]]
         for name, split in sorted(self.splits.items()):
             parts += [name, list(split.digests), np.nan_to_num(split.concepts, nan=-1), split.labels]
-        return digest(*parts)
+        readings = (list(self.categories.values()), rescaling(self.levels, self.intensity))
+        return digest(*parts, *filter(None, readings))
+
+
+def coincide_by_chance(features: np.ndarray) -> bool:
+    """Return whether (N, F) features take so few values that equal rows are no copies of one another."""
+    combinations = 1
+    for column in features.T:
+        values = len(np.unique(column))
+        combinations *= values
+        if values > _FEW_VALUES or combinations > len(features):
+            return False
+    return True
 
 
 def small_data_defaults(samples: int) -> dict[str, Value]:

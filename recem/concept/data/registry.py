@@ -18,7 +18,13 @@ Loader = Callable[[Path | None, Data], Dataset]
 _FROM_FILES = {"cub": cub, "wbcatt": wbcatt, "celeba": celeba, "awa2": awa2, "table": loading}
 DATASETS: Registry[Loader] = Registry("data set name", reserved=["digits", *_FROM_FILES])
 
-_READ_BY_ALL = {"seed", "classes", "missing_images", "path"}  # an export takes its image column from the last
+_READ_BY_ALL = {
+    "seed",
+    "classes",
+    "missing_images",
+    "intensity",
+    "path",
+}  # an export takes its image column from the last
 _READ_BY = {
     "digits": {"samples"},
     "cub": {"backgrounds"},
@@ -54,7 +60,7 @@ def load_dataset(name: str, path: Path | None, options: Data) -> Dataset:
     dataset = _read(name, path, options)
     if name != "table":  # it chooses its rows before it splits them
         dataset = subset(dataset, options)
-    dataset = check(dataset)
+    dataset = check(dataset, options.intensity)
     if name == "wbcatt" and options.shifted:
         dataset = with_shifts(dataset, wbcatt.CELL_RADIUS, options.seed)
     # The defaults already suit ``digits`` and the whole of a published data set.

@@ -7,6 +7,7 @@ from typing import Any
 
 from recem.cache.hashing import digest
 from recem.concept.data.backbones.loading import load_backbone
+from recem.concept.inference.table_corrections import READING
 from recem.concept.settings import Backbone
 from recem.concept.training.checkpoints import TensorFile
 from recem.errors import InputError, unknown
@@ -14,7 +15,7 @@ from recem.files.folder import Folder
 from recem.store.migrations import upgraded_settings
 from recem.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 
@@ -83,6 +84,8 @@ def write_model(stored: bytes, scores: dict[str, Any], folder: Path) -> None:
             if not name.startswith("data.") and name != "backbone.weights"
         },
         "path_column": settings["data.path"],
+        "subject": settings.get("data.subject", ""),
+        "reading": {name: settings[f"data.{name}"] for name in READING if f"data.{name}" in settings},
         "scores": scores | {"trial": {name: value for name, value in scores["trial"].items() if math.isfinite(value)}},
     }
     target = Folder(folder)

@@ -1,10 +1,10 @@
 """``recem.load``: an exported model, ready to predict and to take corrections."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +13,15 @@ from torch import Tensor
 from recem.cache.hashing import digest
 from recem.concept.data.backbones.loading import Backbone
 from recem.concept.data.concepts import Concepts
+from recem.concept.data.encoding import FeatureEncoding
+from recem.concept.data.extent import Extent, colours
 from recem.concept.data.images.features import extract
-from recem.concept.data.images.preprocessing import Preprocessing
+from recem.concept.data.images.preprocessing import Pictures, Preprocessing
+from recem.concept.inference.batches import Scored, Written, check_target, write_predictions
 from recem.concept.inference.corrections import read_corrections
 from recem.concept.inference.export import DESCRIPTION, FORMAT_VERSION, WEIGHTS
-from recem.concept.inference.samples import read_pictures, read_rows
+from recem.concept.inference.samples import SampleReader
+from recem.concept.inference.table_corrections import read_table_corrections
 from recem.concept.interventions.policies import POLICIES, Case, Policy, PolicyState
 from recem.concept.interventions.realigners import build_realigner
 from recem.concept.interventions.rollout import rollout
@@ -32,6 +36,8 @@ from recem.store.migrations import upgraded_settings
 
 _LEAST_CHANGE = 0.005
 _BLOCK_VALUES = 2**22
+_MOST_AT_ONCE = 2048
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,19 @@ class Prediction:
     label_before: str
     changed: dict[str, float]
     """The earlier probability of each concept that the corrections moved."""
+    outside_training: list[str] | None = None
+    """The features that lie far outside the training data, or ``["image"]``. If any do, distrust the prediction.
+
+    It is None for a model that was stored without the extent of its training data.
+    """
+
+
+class Request(NamedTuple):
+    inputs: Any
+    correct: Mapping[str, object]
+    correct_from_table: bool
+    images: str
+    sheet: str
 
 
 class Model:
@@ -75,9 +94,11 @@ class Model:
             self._realigner = build_realigner(len(self.concepts), settings).eval()
             self._realigner.load_state_dict(parts["realigner"])
         self._scaling = {name: tensor.numpy() for name, tensor in parts.get("scaling", {}).items()}
+        self._extent = Extent.among(self._scaling)
+        self._encoding = FeatureEncoding(**description["encoding"]) if "encoding" in description else None
         self._backbone = None
         if description["backbone"]:
-            preprocessing = Preprocessing(**description["preprocessing"])
+            preprocessing = Preprocessing.from_json(description["preprocessing"])
             name = description["backbone"]["name"]
             self._backbone = Backbone(name, preprocessing, parts.get("backbone", {}), description.get("architecture"))
         self._unit = settings.intervention.unit
@@ -85,62 +106,135 @@ class Model:
         if self._policy.needs_answers or self._policy.random:  # neither helps to choose a person's next question
             self._policy = POLICIES["ucp"]
 
-    @torch.no_grad()
-    def predict(self, inputs: Any, correct: Mapping[str, object] | None = None) -> list[Prediction]:
-        """Return one prediction per sample. ``correct`` maps concepts to yes or no, or groups to a member, for all."""
-        corrections = read_corrections(self._concepts, correct or {})
-        names, features = self._features(inputs)
-        size = max(_BLOCK_VALUES // (len(self.concepts) * max(len(self.concepts), len(self.classes))), 1)
-        chunks = (slice(start, start + size) for start in range(0, len(names), size))
-        return [prediction for rows in chunks for prediction in self._predict(names[rows], features[rows], corrections)]
+    def predict(
+        self,
+        inputs: Any,
+        correct: Mapping[str, object] | None = None,
+        *,
+        correct_from_table: bool = False,
+        images: str | Path | None = None,
+        sheet: str = "",
+    ) -> list[Prediction]:
+        """Return one prediction per sample.
 
-    def _features(self, inputs: Any) -> tuple[list[str], Tensor]:
-        if self._backbone is None:
-            names, features = read_rows(inputs, self._description["feature_names"], self._description["features"])
+        Args:
+            inputs: Images, folders of them, tables, a DataFrame or an array.
+            correct: Concepts with yes or no, or groups with a member, for all samples.
+            correct_from_table: Also correct each row by the filled cells of its own concept columns.
+            images: The folder that holds a table's images.
+            sheet: The worksheet, where a workbook has several.
+        """
+        request = Request(inputs, correct or {}, correct_from_table, str(images or ""), sheet)
+        blocks = self._blocks(request, explain=True)
+        return [self._prediction(block, row) for block in blocks for row in range(len(block.names))]
+
+    def write_csv(
+        self,
+        inputs: Any,
+        out: str | Path,
+        correct: Mapping[str, object] | None = None,
+        *,
+        correct_from_table: bool = False,
+        images: str | Path | None = None,
+        sheet: str = "",
+        ids: Sequence[str] = (),
+    ) -> Written:
+        """Write a row for each sample to the CSV file ``out``, in memory that does not grow with the samples.
+
+        ``ids`` are the table's columns to copy, by default those that look like ids. The rest is as in ``predict``.
+        """
+        check_target(Path(out), inputs if isinstance(inputs, list | tuple) else [inputs])
+        blocks = self._blocks(Request(inputs, correct or {}, correct_from_table, str(images or ""), sheet), False)
+        return write_predictions(self._description, blocks, Path(out), ids)
+
+    def _blocks(self, request: Request, explain: bool) -> Iterator[Scored]:
+        """Yield the results a block at a time. To ``explain`` them by their contributions takes K times as long."""
+        for_all = read_corrections(self._concepts, request.correct)
+        widest = max(len(self.concepts), len(self.classes))
+        size = min(max(_BLOCK_VALUES // (len(self.concepts) * widest), 1), _MOST_AT_ONCE)
+        for samples in SampleReader(self._description, request.images, request.sheet).read(request.inputs):
+            corrections = {index: np.full(len(samples.names), value) for index, value in for_all.items()}
+            if request.correct_from_table:
+                if samples.table is None:
+                    raise InputError("To take corrections from a table, each input must be one.")
+                own = read_table_corrections(samples.table, self._concepts, self._description.get("reading", {}))
+                corrections |= {index: values for index, values in own.items() if index not in for_all}
+            features, outside = self._features(samples.inputs)
+            for start in range(0, len(features), size):
+                rows = slice(start, start + size)
+                table = samples.table and replace(samples.table, cells=samples.table.cells.iloc[rows])
+                results = self._predict(features[rows], {k: values[rows] for k, values in corrections.items()}, explain)
+                yield Scored(samples.names[rows], table, bool(corrections), outside[rows], *results)
+
+    def _features(self, inputs: Pictures) -> tuple[Tensor, list[list[str] | None]]:
+        """Return the (N, F) features that the concept model reads, and what lies outside the training data."""
+        if self._backbone:
+            batches = [np.empty((0, self._description["features"]), np.float32), *extract(self._backbone, inputs)]
+            features = np.concatenate(batches)
         else:
-            names, pictures = read_pictures(inputs, self._description["path_column"])
-            features = np.concatenate(
-                [np.empty((0, self._description["features"]), np.float32), *extract(self._backbone, pictures)]
-            )
-        return names, torch.tensor(standardise(features, self._scaling)).contiguous()
+            rows = np.asarray(inputs)
+            features = self._encoding.encode(rows, self._encoding.categories) if self._encoding else rows
+        features = standardise(features, self._scaling)
+        return torch.tensor(features).contiguous(), self._outside(inputs, features)
 
-    def _predict(self, names: list[str], features: Tensor, corrections: dict[int, float]) -> list[Prediction]:
+    def _outside(self, inputs: Pictures, features: np.ndarray) -> list[list[str] | None]:
+        if self._extent is None or not len(features):
+            return [None] * len(features)
+        if self._encoding is None:
+            if self._backbone and self.settings["backbone.finetune"]:
+                features = colours(map(self._backbone.preprocessing.crop, inputs))
+            return [["image"] if row.any() else [] for row in self._extent.outside(features)]
+        is_outside = self._encoding.unseen(np.asarray(inputs))
+        rows, encoded = np.nonzero(self._extent.outside(features))
+        is_outside[rows, np.array(self._encoding.sources)[encoded]] = True
+        names = self._encoding.names
+        return [[names[index] for index in np.flatnonzero(row)[:_MOST_NAMED]] for row in is_outside]
+
+    @torch.no_grad()
+    def _predict(self, features: Tensor, corrections: dict[int, np.ndarray], explain: bool) -> tuple[Any, ...]:
+        """Return the fields of ``Scored`` from ``classes`` on. A correction that is NaN is none."""
         encoding = self._model.encode(features)
         membership = torch.tensor(self._concepts.membership(self._unit))
         before = encoding.probabilities
-        answers = torch.zeros_like(before)
-        known = torch.zeros_like(before)
-        answers[:, list(corrections)] = torch.tensor(list(corrections.values()))
-        known[:, list(corrections)] = 1.0
+        given = torch.full_like(before, torch.nan)
+        for index, column in corrections.items():
+            given[:, index] = torch.tensor(column)
+        answers, known = given.nan_to_num(), (~given.isnan()).float()
         case = Case(before, Batch(answers, known, torch.zeros(0)), membership, self._model, lambda: encoding)
         values = self._apply(case, list(corrections))
         logits = case.predict(torch.stack([before, values], 1), torch.stack([0 * known, known], 1))
-        labels = logits.argmax(-1)
-        contributions = self._contributions(case, values, logits[:, 1])
+        contributions = self._contributions(case, values, logits[:, 1]) if explain else torch.zeros(0)
         # To the policy, the concepts that can still be asked about are those that have not been corrected.
         open_case = replace(case, answers=Batch(answers, 1 - known, torch.zeros(0)))
         scores = self._policy(PolicyState(open_case, values, known, values))
-        scores = scores.masked_fill(open_case.sizes < 0.5, -torch.inf)
+        best = scores.masked_fill(open_case.sizes < 0.5, -torch.inf).argmax(1).tolist()
         units = self._concepts.units(self._unit)
-        corrected = [self.concepts[index] for index in corrections]
-        return [
-            Prediction(
-                input=name,
-                label=self.classes[labels[row, 1]],
-                classes=dict(zip(self.classes, logits[row, 1].softmax(-1).tolist(), strict=True)),
-                concepts=dict(zip(self.concepts, values[row].tolist(), strict=True)),
-                contributions=dict(zip(self.concepts, contributions[row].tolist(), strict=True)),
-                ask_next=units[int(scores[row].argmax())] if len(corrections) < len(self.concepts) else None,
-                corrected=corrected,
-                label_before=self.classes[labels[row, 0]],
-                changed={
-                    concept: was
-                    for concept, was, now in zip(self.concepts, before[row].tolist(), values[row].tolist(), strict=True)
-                    if abs(now - was) >= _LEAST_CHANGE
-                },
-            )
-            for row, name in enumerate(names)
+        corrected = [[self.concepts[index] for index in corrections if row[index]] for row in known.numpy()]
+        ask_next = [
+            units[unit] if len(names) < len(self.concepts) else None
+            for unit, names in zip(best, corrected, strict=True)
         ]
+        arrays = (logits[:, 1].softmax(-1), values, before, logits[:, 0].argmax(-1))
+        return *(array.numpy() for array in arrays), corrected, ask_next, contributions.numpy()
+
+    def _prediction(self, block: Scored, row: int) -> Prediction:
+        before, after = block.concepts_before[row].tolist(), block.concepts[row].tolist()
+        return Prediction(
+            input=block.names[row],
+            label=self.classes[block.classes[row].argmax()],
+            classes=dict(zip(self.classes, block.classes[row].tolist(), strict=True)),
+            concepts=dict(zip(self.concepts, after, strict=True)),
+            contributions=dict(zip(self.concepts, block.contributions[row].tolist(), strict=True)),
+            ask_next=block.ask_next[row],
+            corrected=block.corrected[row],
+            label_before=self.classes[block.label_before[row]],
+            changed={
+                concept: was
+                for concept, was, now in zip(self.concepts, before, after, strict=True)
+                if abs(now - was) >= _LEAST_CHANGE
+            },
+            outside_training=block.outside[row],
+        )
 
     def _apply(self, case: Case, order: list[int]) -> Tensor:
         """Return the (B, K) corrected concepts, from the rollout of training: a group at a time in the order given."""
@@ -149,7 +243,10 @@ class Model:
         units = list(dict.fromkeys(case.membership.argmax(0)[order].tolist()))
         turn = torch.zeros(len(case.probabilities), len(case.membership))
         turn[:, units] = torch.arange(len(units), 0.0, -1)
-        return rollout(case, Policy(lambda state: turn), self._realigner, steps=len(units)).values[:, -1]
+        states = rollout(case, Policy(lambda state: turn), self._realigner, steps=len(units)).values
+        # A row's own groups come first, so it is done after as many steps. Without any, it is the base model's.
+        steps = (case.sizes > 0.5).sum(1)
+        return torch.where(steps[:, None] > 0, states[torch.arange(len(steps)), steps], case.probabilities)
 
     def _contributions(self, case: Case, values: Tensor, logits: Tensor) -> Tensor:
         each = torch.eye(values.shape[1])

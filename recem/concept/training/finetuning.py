@@ -1,6 +1,7 @@
 """A backbone that is being fine-tuned, and the batches that it reads, shared out among a trial's workers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from recem.concept.data.backbones.loading import Backbone, last_frozen_module
 from recem.concept.data.dataset import Split
 from recem.concept.data.images.features import images_at_once
 from recem.concept.data.images.pixels import ASPECT_BYTES, Pixels
+from recem.concept.data.images.preprocessing import Preprocessing
 from recem.concept.data.images.row_files import RowFiles
 from recem.concept.training.augmentation import DRAWS, augment
 from recem.concept.training.blocks import Cut, find_cut
@@ -34,8 +36,10 @@ class Images(NamedTuple):
     """Whether the parts are the frozen blocks' activations, and not images."""
 
 
-def pixels_of(split: Split, options: settings.Backbone, augmented: bool = False) -> Pixels:
-    return Pixels(split.inputs, split.digests, options.image_size, options.transform, whole=augmented)
+def pixels_of(
+    split: Split, options: settings.Backbone, preprocessing: Preprocessing | None = None, augmented: bool = False
+) -> Pixels:
+    return Pixels(split.inputs, split.digests, options.image_size, options.transform, augmented, preprocessing)
 
 
 class FineTuning:
@@ -95,7 +99,7 @@ class FineTuning:
         return self.cut.after(self.network, share) if self.cut and self._starts_at_cut else self.network(share)
 
     def _augmented(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
-        pixels = pixels_of(split, self._options, augmented=True)
+        pixels = pixels_of(split, self._options, self._backbone.preprocessing, augmented=True)
         device = self._dist.device
         draws = torch.rand(len(split), DRAWS).to(device, non_blocking=True)
 
@@ -109,7 +113,7 @@ class FineTuning:
 
     def _unaugmented(self, split: Split, batches: Sequence[Tensor]) -> Iterator[Tensor]:
         """Yield images as evaluation sees them or, if there is a frozen part, its fp32 activations."""
-        pixels = pixels_of(split, self._options)
+        pixels = pixels_of(split, self._options, self._backbone.preprocessing)
         cut = self.cut
         if cut is None or cut.shape is None:
             return self._images(self._pixel_feed(pixels), batches)
@@ -141,13 +145,14 @@ class FineTuning:
             for images in self._images(self._new_feed(pixels), torch.arange(count).split(self._at_once)):
                 yield cut.pack(cut.before(self.network, images))
 
-        weights = [self._backbone.weights_digest(), self._mean.tolist(), self._std.tolist()]
+        weights = [self._backbone.weights_digest(), astuple(self._backbone.preprocessing)]
         environment = [code_digest(*_CODE), self._dist.device.type, torch.__version__]
         stored = self._files.open(digest(pixels.key, weights, cut.end, environment), (count, cut.row_bytes), chunks)
         return None if stored is None else Feed(stored, self._dist)
 
     def _normalised(self, images: Tensor) -> Tensor:
-        return ((images - self._mean) / self._std).contiguous(memory_format=torch.channels_last)
+        colours = images.flip(1) if self._backbone.preprocessing.bgr else images
+        return ((colours - self._mean) / self._std).contiguous(memory_format=torch.channels_last)
 
 
 def _scaled(content: Tensor, side: int) -> Tensor:

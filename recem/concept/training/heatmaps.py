@@ -8,7 +8,7 @@ from PIL import Image
 
 from recem.concept.data.concepts import Concepts
 from recem.concept.data.dataset import Split
-from recem.concept.data.images.preprocessing import Preprocessing
+from recem.concept.data.images.preprocessing import Cropped, Preprocessing
 from recem.records import Outcome
 
 _THUMBNAIL = 64
@@ -17,7 +17,7 @@ _CONCEPTS_SHOWN = 3
 
 @dataclass(frozen=True)
 class Probes:
-    inputs: np.ndarray
+    inputs: list[Cropped] | np.ndarray
     """Each image whole, then with each cell of a grid painted over in its mean colour; or their features."""
     concepts: np.ndarray
     thumbnails: np.ndarray
@@ -36,7 +36,7 @@ def occlude(split: Split, count: int, preprocessing: Preprocessing) -> Probes:
             pictures[-1][top:bottom, left:right] = crop.mean((0, 1))
     side = min(preprocessing.size, _THUMBNAIL)
     thumbnails = np.stack([np.asarray(Image.fromarray(crop).resize((side, side))) for crop in crops])
-    return Probes(np.stack(pictures), split.concepts[rows], thumbnails)
+    return Probes(list(map(Cropped, pictures)), split.concepts[rows], thumbnails)
 
 
 def record(probes: Probes, logits: np.ndarray, concepts: Concepts, outcome: Outcome) -> None:

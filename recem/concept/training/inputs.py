@@ -12,8 +12,11 @@ from recem.cache.hashing import digest
 from recem.concept.data.backbones.loading import Backbone, load_backbone
 from recem.concept.data.concepts import Concepts
 from recem.concept.data.dataset import Dataset, Split
+from recem.concept.data.encoding import FeatureEncoding
+from recem.concept.data.extent import Extent, colours
 from recem.concept.data.images.features import Extractor, cached_features, extract
-from recem.concept.data.images.pixels import Pixels
+from recem.concept.data.images.pixels import ASPECT_BYTES, Pixels
+from recem.concept.data.images.preprocessing import Preprocessing
 from recem.concept.data.images.row_files import RowFiles
 from recem.concept.data.registry import load_dataset
 from recem.concept.models.base import Batch
@@ -25,6 +28,8 @@ from recem.concept.training.finetuning import pixels_of
 from recem.config.space import Values
 from recem.errors import InputError
 from recem.runtime.machine import usable_cpus
+
+_IMAGES_FOR_COLOURS = 256
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Inputs:
     backbone: Backbone | None = None
     """The backbone to fine-tune, or None if the splits hold features."""
     scaling: dict[str, np.ndarray] = field(default_factory=dict)
+    """The features' ``mean`` and ``spread``, and the arrays of the training data's ``Extent``."""
     probes: heatmaps.Probes | None = None
 
     def for_search(self) -> "Inputs":
@@ -62,11 +68,16 @@ def inputs_key(settings: Settings) -> str:
     return digest(settings.backbone.model_dump(exclude=unread), settings.metrics.heatmaps)
 
 
-def pixels_needed(splits: dict[str, Split], options: BackboneSettings) -> dict[str, Pixels]:
-    """Return the sets of images that fine-tuning decodes, by a name for each."""
-    needed = {name: pixels_of(split, options) for name, split in splits.items()}
+def pixels_needed(
+    splits: dict[str, Split], options: BackboneSettings, preprocessing: Preprocessing | None = None
+) -> dict[str, Pixels]:
+    """Return the sets of images that fine-tuning decodes, by a name for each.
+
+    Their sizes do not depend on the backbone's ``preprocessing``, so planning can do without it.
+    """
+    needed = {name: pixels_of(split, options, preprocessing) for name, split in splits.items()}
     if options.augment:
-        needed["train for augmentation"] = pixels_of(splits["train"], options, augmented=True)
+        needed["train for augmentation"] = pixels_of(splits["train"], options, preprocessing, augmented=True)
     return needed
 
 
@@ -88,6 +99,7 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
     probes = None
     if splits["train"].has_images:
         backbone = load_backbone(settings.backbone, download)
+        backbone = replace(backbone, preprocessing=replace(backbone.preprocessing, intensity=dataset.intensity))
         description["backbone"] = {"name": backbone.name, "weights": backbone.weights_digest()}
         description["architecture"] = backbone.architecture
         description["preprocessing"] = asdict(backbone.preprocessing)
@@ -95,14 +107,33 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
             probes = heatmaps.occlude(splits["val"], settings.metrics.heatmaps, backbone.preprocessing)
     elif settings.backbone.finetune:
         raise InputError("backbone.finetune needs images, and this data set holds features.")
+    else:
+        encoding = FeatureEncoding.fit(
+            np.asarray(splits["train"].inputs, np.float32), dataset.features, dataset.categories
+        )
+        description["encoding"] = asdict(encoding)
+        for name, split in splits.items():
+            splits[name] = replace(
+                split, inputs=encoding.encode(np.asarray(split.inputs, np.float32), dataset.categories)
+            )
     key = digest(dataset.fingerprint, description["backbone"], description.get("preprocessing"))
     inputs = Inputs(key, dataset.concepts, splits, dataset.paired, description, backbone, probes=probes)
-    if not settings.backbone.finetune:
+    if backbone is None or not settings.backbone.finetune:
         return _with_frozen_features(inputs, extractor)
     files = RowFiles()
-    for name, pixels in pixels_needed(splits, settings.backbone).items():
-        pixels.cached(files, usable_cpus(), name)
-    return inputs
+    seen = {}
+    for name, pixels in pixels_needed(splits, settings.backbone, backbone.preprocessing).items():
+        stored = pixels.cached(files, usable_cpus(), name)
+        if name in ("train", "val"):
+            seen[name] = _colours(pixels, stored)
+    return replace(inputs, scaling=Extent.fit(seen["train"], seen["val"]).arrays())
+
+
+def _colours(pixels: Pixels, stored: np.ndarray | None) -> np.ndarray:
+    count = len(pixels.pictures)
+    rows = np.linspace(0, count - 1, min(count, _IMAGES_FOR_COLOURS)).astype(int)
+    contents = (pixels.decode([row])[0] if stored is None else stored[row] for row in rows)
+    return colours(content[:-ASPECT_BYTES].reshape(pixels.side, pixels.side, 3) for content in contents)
 
 
 def _with_frozen_features(inputs: Inputs, extractor: Extractor) -> Inputs:
@@ -124,6 +155,7 @@ def _with_frozen_features(inputs: Inputs, extractor: Extractor) -> Inputs:
         name: Split(standardise(features[name], scaling), split.concepts, split.labels)
         for name, split in inputs.splits.items()
     }
+    scaling |= Extent.fit(np.asarray(splits["train"].inputs), np.asarray(splits["val"].inputs)).arrays()
     if backbone and probes:
         probed = np.concatenate(list(extractor(backbone, probes.inputs)))
         probes = replace(probes, inputs=standardise(probed, scaling))
@@ -131,4 +163,4 @@ def _with_frozen_features(inputs: Inputs, extractor: Extractor) -> Inputs:
 
 
 def standardise(features: np.ndarray, scaling: dict[str, np.ndarray]) -> np.ndarray:
-    return (features - scaling["mean"]) / scaling["spread"] if scaling else features
+    return (features - scaling["mean"]) / scaling["spread"] if "mean" in scaling else features

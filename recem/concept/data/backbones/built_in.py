@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from recem.concept.data.backbones.weights import load_checked
+from recem.concept.data.images.preprocessing import Preprocessing
 
 
 class _SmallCnn(nn.Sequential):
@@ -35,3 +36,6 @@ class BuiltIn:
 
     def statistics(self, network: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
         return (0.5,) * 3, (0.5,) * 3
+
+    def preprocessing(self, network: nn.Module, size: int) -> Preprocessing:
+        return Preprocessing(size, *self.statistics(network), "standard")

@@ -45,12 +45,16 @@ def load_backbone(options: settings.Backbone, download: bool = True) -> Backbone
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         network = _network(source, options, download)
-    mean, std = source.statistics(network)
+    return Backbone(name, _preprocessing(source, network, options), network.state_dict(), source.architecture)
+
+
+def _preprocessing(source: Source, network: nn.Module, options: settings.Backbone) -> Preprocessing:
+    size = options.image_size
     if options.transform in _PAPER_DEVIATIONS:
-        mean = (0.5,) * 3
-        std = (_PAPER_DEVIATIONS[options.transform],) * 3
-    preprocessing = Preprocessing(options.image_size, mean, std, options.transform)
-    return Backbone(name, preprocessing, network.state_dict(), source.architecture)
+        return Preprocessing(size, (0.5,) * 3, (_PAPER_DEVIATIONS[options.transform],) * 3, options.transform)
+    if options.preprocessing == "plain":
+        return Preprocessing(size, *source.statistics(network), options.transform)
+    return source.preprocessing(network, size)
 
 
 def _name(options: settings.Backbone) -> str:

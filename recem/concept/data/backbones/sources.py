@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from recem.concept.data.backbones.built_in import BuiltIn
 from recem.concept.data.backbones.timm_models import TimmModel
 from recem.concept.data.backbones.transformers_models import TransformersModel
+from recem.concept.data.images.preprocessing import Preprocessing
 from recem.errors import InputError, first_line
 
 Architecture = dict[str, Any]
@@ -39,6 +40,9 @@ class Source(Protocol):
         """Return the network with the ``state_dict`` of another from this source."""
 
     def statistics(self, network: nn.Module) -> Statistics: ...
+
+    def preprocessing(self, network: nn.Module, size: int) -> Preprocessing:
+        """Return the preprocessing that the network's own library gives it, for images of this size."""
 
 
 def find_source(name: str) -> Source:

@@ -10,10 +10,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from recem.concept.data.backbones.weights import fits_as_it_is, load_checked
+from recem.concept.data.images.preprocessing import Preprocessing
 from recem.errors import unknown
 
 _NOT_ARCHITECTURE = ("pretrained", "checkpoint_path", "cache_dir")
 """The prefixes of the arguments with which timm would open a file or a URL."""
+_TRANSFORM_KEYS = ("mean", "std", "interpolation", "crop_pct", "crop_mode")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class TimmModel:
     """Whether it is built for one size of image."""
     place: str = ""
     """Its repository or folder, as timm names them."""
-    normalisation: dict[str, Any] = field(default_factory=dict)
+    transform: dict[str, Any] = field(default_factory=dict)
+    """What the repository says of its images, in place of the architecture's usual values."""
 
     def __post_init__(self) -> None:
         import timm
@@ -50,7 +53,7 @@ class TimmModel:
             arguments=(config.get("model_args") or {}) | {"in_chans": 3},
             takes_size=bool(details.get("fixed_input_size")),
             place=place,
-            normalisation={key: details[key] for key in ("mean", "std") if key in details},
+            transform={key: details[key] for key in _TRANSFORM_KEYS if key in details},
         )
 
     @property
@@ -80,8 +83,15 @@ class TimmModel:
         return load_checked(self.untrained(size), weights)
 
     def statistics(self, network: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        given = getattr(network, "pretrained_cfg", {}) | self.normalisation
+        given = getattr(network, "pretrained_cfg", {}) | self.transform
         return tuple(given["mean"]), tuple(given["std"])
+
+    def preprocessing(self, network: nn.Module, size: int) -> Preprocessing:
+        from timm.data import resolve_data_config
+
+        config = resolve_data_config(pretrained_cfg=getattr(network, "pretrained_cfg", {}) | self.transform)
+        steps = {key: config[key] for key in _TRANSFORM_KEYS} | {"input_size": size}
+        return Preprocessing(size, *self.statistics(network), "standard", {"timm": steps})
 
     def _create(self, name: str, size: int, pretrained: bool) -> nn.Module:
         import timm

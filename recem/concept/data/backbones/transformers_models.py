@@ -1,19 +1,25 @@
 """Hugging Face's vision models, through the optional ``transformers`` package. No code of a repository is run."""
 
 import inspect
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from recem.concept.data.backbones.weights import check_fit
+from recem.concept.data.images.library_steps import runner
+from recem.concept.data.images.preprocessing import Preprocessing
 from recem.errors import InputError, first_line
 
 _UNSAFE_IN_A_KEY = ("implementation", "auto_map", "quantization", "transformers_weights")
 """Parts of the configuration keys whose entries can name code or files to fetch."""
+_PROBE_SIDE = 64
 
 
 class _Pooled(nn.Module):
@@ -85,19 +91,27 @@ class TransformersModel:
         return self.from_file(size, {name.removeprefix("model."): tensor for name, tensor in weights.items()})
 
     def statistics(self, network: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        with self._processor() as processor:
+            if not processor.do_normalize:
+                return (0,) * 3, (1,) * 3
+            return tuple(processor.image_mean), tuple(processor.image_std)
+
+    def preprocessing(self, network: nn.Module, size: int) -> Preprocessing:
+        with self._processor() as processor:
+            config = _resized(_sanitised(json.loads(processor.to_json_string())), size)
+            mean, std, bgr = _measured_colours(config)
+        return Preprocessing(size, mean, std, "standard", {"transformers": config}, bgr)
+
+    @contextmanager
+    def _processor(self) -> Iterator[Any]:
         from transformers import AutoImageProcessor
 
         try:
             with _quiet():
-                processor = AutoImageProcessor.from_pretrained(
-                    self._place, revision=self._revision, trust_remote_code=False
-                )
-            if not processor.do_normalize:
-                return (0,) * 3, (1,) * 3
-            return tuple(processor.image_mean), tuple(processor.image_std)
-        except (OSError, ValueError, AttributeError, TypeError) as error:
+                yield AutoImageProcessor.from_pretrained(self._place, revision=self._revision, trust_remote_code=False)
+        except (OSError, ValueError, AttributeError, TypeError, LookupError) as error:
             raise InputError(
-                f"The backbone {self._place!r} has no preprocessor_config.json that says how to normalise its images: "
+                f"The backbone {self._place!r} has no preprocessor_config.json that says how to prepare its images: "
                 f"{first_line(error)}"
             ) from None
 
@@ -117,6 +131,34 @@ class TransformersModel:
         unused = [name.removeprefix(f"{model.base_model_prefix}.") for name in report["unexpected_keys"]]
         check_fit(model.state_dict(), missing - untrained_pooler, unused, report["mismatched_keys"])
         return _Pooled(model)
+
+
+def _output(config: dict[str, Any], colour: str) -> np.ndarray:
+    """Return the (H, W, 3) input that an image processor makes of a square of one colour."""
+    return runner(json.dumps({"transformers": config}))(Image.new("RGB", (_PROBE_SIDE, _PROBE_SIDE), colour))
+
+
+def _resized(config: dict[str, Any], size: int) -> dict[str, Any]:
+    """Return a processor's configuration for images of another size, of which it crops the same share."""
+    factor = size / min(_output(config, "black").shape[:2])
+    sizes = {key: config[key] for key in ("size", "crop_size", "pad_size") if isinstance(config.get(key), dict)}
+    return config | {
+        key: {name: round(side * factor) for name, side in sides.items() if side} for key, sides in sizes.items()
+    }
+
+
+def _measured_colours(config: dict[str, Any]) -> tuple[tuple[float, ...], tuple[float, ...], bool]:
+    """Return the mean, the deviation and whether blue comes first, from what a processor does to plain colours.
+
+    Its configuration does not tell: some processors ignore the mean in it, and others scale twice.
+    """
+    outputs = (_output(config, colour).astype(float) for colour in ("black", "white", "red"))
+    black, white, red = (output[len(output) // 2, output.shape[1] // 2] for output in outputs)
+    if not (white > black).all():
+        raise ValueError("It scales each image by itself.")
+    std = 1 / (white - black)
+    mean, deviation = (tuple(float(f"{value:.6g}") + 0.0 for value in values) for values in (-black * std, std))
+    return mean, deviation, bool((red - black).argmax() == 2)
 
 
 def _sanitised(config: Any) -> Any:

@@ -16,13 +16,13 @@ from recem.cache.hashing import code_digest, digest
 from recem.concept.data.backbones.loading import Backbone
 from recem.concept.data.dataset import Split
 from recem.concept.data.images.pixels import map_ahead
-from recem.concept.data.images.preprocessing import Pictures
+from recem.concept.data.images.preprocessing import CODE, Pictures
 from recem.files import checksums
 from recem.runtime.devices import CPU, advice_on_memory, exact_fp32, local_device
 from recem.runtime.machine import usable_cpus
 
 # Only the files that features depend on, since extracting them again can take hours.
-_CODE = ("concept/data/backbones", "concept/data/images/features.py", "concept/data/images/preprocessing.py")
+_CODE = ("concept/data/backbones", "concept/data/images/features.py", *CODE)
 _THREAD_PIXELS = 8 * 224**2
 _CPU_PIXELS = 32 * 224**2
 _GPU_BYTES_PER_PIXEL = 2**28 / 224**2

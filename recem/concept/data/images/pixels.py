@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import TypeVar
 
@@ -13,13 +13,13 @@ from PIL import Image
 from tqdm import tqdm
 
 from recem.cache.hashing import code_digest, digest
-from recem.concept.data.images.preprocessing import Picture, Pictures, Preprocessing, open_image
+from recem.concept.data.images.preprocessing import CODE, Picture, Pictures, Preprocessing, open_image
 from recem.concept.data.images.row_files import RowFiles
 
 T = TypeVar("T")
 R = TypeVar("R")
 ASPECT_BYTES = 4
-_CODE = ("concept/data/images/preprocessing.py", "concept/data/images/pixels.py")
+_CODE = (*CODE, "concept/data/images/pixels.py")
 _ROWS_AT_ONCE = 32
 
 
@@ -36,10 +36,13 @@ class Pixels:
     size: int
     transform: str
     whole: bool = False
+    preprocessing: Preprocessing | None = None
+    """The backbone's own, of this size and transform. Without it, the crop is the central square."""
 
     @cached_property
     def key(self) -> str:
-        return digest(code_digest(*_CODE), list(self.digests), self.size, self.transform, self.whole)
+        steps = (self.size, self.transform, self._cropping.intensity) if self.whole else astuple(self._cropping)
+        return digest(code_digest(*_CODE), list(self.digests), steps, self.whole)
 
     @property
     def side(self) -> int:
@@ -78,12 +81,12 @@ class Pixels:
 
     @cached_property
     def _cropping(self) -> Preprocessing:
-        return Preprocessing(self.size, mean=(), std=(), transform=self.transform)
+        return self.preprocessing or Preprocessing(self.size, mean=(), std=(), transform=self.transform)
 
     def _square(self, picture: Picture) -> tuple[np.ndarray, float]:
         if not self.whole:
             return self._cropping.crop(picture), 1.0
-        image = open_image(picture)
+        image = open_image(picture, self._cropping.intensity)
         return np.asarray(image.resize((self.side, self.side), Image.Resampling.BICUBIC)), image.width / image.height
 
 

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageOps
 
+from recem.concept.data.images.intensity import Intensity, deep_values, eight_bits, format_range, open_upright
+from recem.concept.data.images.library_steps import Steps, framed
+
 UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+CODE = tuple(f"concept/data/images/{name}.py" for name in ("preprocessing", "intensity", "library_steps"))
+"""The files on which a prepared image depends, for the keys of caches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +36,14 @@ class Composite:
         return Image.composite(centre, open_image(self.background).resize(centre.size), disc)
 
 
-Picture = Path | bytes | np.ndarray | Image.Image | Composite
+@dataclass(frozen=True, eq=False)
+class Cropped:
+    """The (size, size, 3) bytes that ``Preprocessing.crop`` gave, which must not be cropped a second time."""
+
+    pixels: np.ndarray
+
+
+Picture = Path | bytes | np.ndarray | Image.Image | Composite | Cropped
 Pictures = Sequence[Picture] | np.ndarray
 
 
@@ -42,24 +54,34 @@ def self_contained(source: Picture) -> Picture:
     return source.read_bytes() if isinstance(source, Path) else source
 
 
-def open_image(source: Picture) -> Image.Image:
-    """Return the picture upright and in 8-bit RGB, with white behind what is transparent."""
-    if isinstance(source, Composite):
-        return source.draw()
-    if isinstance(source, np.ndarray):
-        return _rgb(Image.fromarray(source))
-    if isinstance(source, Image.Image):
-        return _rgb(ImageOps.exif_transpose(source))
-    with Image.open(BytesIO(source) if isinstance(source, bytes) else source) as image:
-        return _rgb(ImageOps.exif_transpose(image))
+def open_image(source: Picture, intensity: Intensity | None = None) -> Image.Image:
+    """Return the picture upright and in 8-bit RGB, with white behind what is transparent.
 
-
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # convert() would clip 16 bits at 255
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    Values of more than 8 bits are scaled by ``intensity``, or else by the range of their format.
+    """
+    image, values = decoded(source)
+    if values is not None:
+        own_range = format_range(values.dtype.kind == "f")
+        if intensity not in (None, own_range) or image.mode.startswith("I"):  # convert() would clip 16 bits at 255
+            image = Image.fromarray(eight_bits(values, intensity or own_range))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def decoded(source: Picture) -> tuple[Image.Image, np.ndarray | None]:
+    """Return the picture upright, and its values if they have more than 8 bits."""
+    if isinstance(source, Path | bytes):
+        return open_upright(source)
+    if isinstance(source, Composite):
+        return source.draw(), None
+    if isinstance(source, Image.Image):
+        image = ImageOps.exif_transpose(source)
+        return image, deep_values(image)
+    pixels = source.pixels if isinstance(source, Cropped) else source
+    if pixels.dtype == np.uint8:
+        return Image.fromarray(pixels), None
+    return Image.fromarray(eight_bits(pixels, format_range(pixels.dtype.kind == "f"))), pixels
 
 
 @dataclass(frozen=True)
@@ -70,20 +92,37 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     transform: str
+    steps: Steps | None = None
+    """How the backbone's library resizes and crops. Without them, the network sees the whole central square."""
+    bgr: bool = False
+    """Whether the network takes blue first. ``mean`` and ``std`` are in its order."""
+    intensity: Intensity | None = None
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "Preprocessing":
+        tuples: dict[str, Any] = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        return Preprocessing(**fields | tuples)
 
     def crop(self, source: Picture) -> np.ndarray:
-        """Return the picture's central square as a (size, size, 3) uint8 array."""
-        if isinstance(source, np.ndarray) and source.shape == (self.size, self.size, 3):
+        """Return what the network sees of the picture, as (size, size, 3) bytes in RGB."""
+        if isinstance(source, Cropped):
+            return source.pixels
+        ready = ((self.size, self.size, 3), np.uint8)
+        if isinstance(source, np.ndarray) and (source.shape, source.dtype) == ready and not self.steps:
             return source
-        return np.array(self._crop(open_image(source)))
+        image = open_image(source, self.intensity)
+        if self.steps:
+            image = framed(image, self.steps, self.mean, self.std, self.bgr)
+        return np.array(self._central_square(image))  # some processors leave an image of another shape
 
     def normalise(self, pixels: np.ndarray) -> torch.Tensor:
         """Turn (..., H, W, 3) uint8 pixels into (..., 3, H, W) floats, laid out channels last."""
-        scaled = (torch.tensor(pixels) / 255 - torch.tensor(self.mean)) / torch.tensor(self.std)
+        colours = torch.tensor(pixels).flip(-1) if self.bgr else torch.tensor(pixels)
+        scaled = (colours / 255 - torch.tensor(self.mean)) / torch.tensor(self.std)
         return scaled.movedim(-1, -3)
 
     @cached_property
-    def _crop(self) -> torch.nn.Module:
+    def _central_square(self) -> torch.nn.Module:
         from torchvision.transforms import v2
 
         if self.transform == "paper":

@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recem.concept.data.checks import SKIP_MISSING, hash_images
+from recem.concept.data.checks import SKIP_MISSING
 from recem.concept.data.concepts import SEPARATOR, Concepts
 from recem.concept.data.dataset import Dataset, Split
+from recem.concept.data.images.survey import survey
 from recem.concept.data.published.layout import Layout
 from recem.concept.data.subsets import is_partial
 from recem.concept.data.table.columns import categories, one_hot
@@ -50,7 +51,7 @@ def load(root: Path, options: Data) -> Dataset:
     classes, labels = categories(rows["label"], warnings)
     files = [root / path.replace("\\", "/") for path in rows["path"]]
     places = (rows["place"] + " (" + rows["path"] + ")").tolist()
-    digests = [] if is_partial(options) else hash_images(files, places, SKIP_MISSING)  # a part is checked once chosen
+    digests = [] if is_partial(options) else survey(files, places, SKIP_MISSING)[0]  # a part is checked once chosen
     whole = Split(files, np.hstack(blocks), labels, digests)
     splits = {name: whole.take(np.flatnonzero(rows["split"] == name)) for name in rows["split"].unique()}
     return Dataset(Concepts(names, _ATTRIBUTES), classes, splits, warnings=warnings)

@@ -17,7 +17,7 @@ from recem.files.tables import Table, fold
 TRUE = frozenset({"1", "yes", "y", "true"})
 FALSE = frozenset({"0", "-1", "no", "n", "false"})
 UNLABELLED = frozenset({"na", "n/a", "#n/a", "nan", "null", "?"})
-_LIKE_A_GAP = UNLABELLED | {"<na>", "n.a.", "-", ".", "missing"}
+LIKE_A_GAP = UNLABELLED | {"<na>", "n.a.", "-", ".", "missing"}
 MOST_CATEGORIES = 200
 MOST_GRADES = 12
 _MOST_NAMED = 40
@@ -31,7 +31,7 @@ def categories(cells: pd.Series, warnings: list[str]) -> tuple[list[str], np.nda
     counts = cells[cells != ""].value_counts()
     spellings: dict[str, list[str]] = defaultdict(list)
     for text in sorted(counts.index, key=lambda text: (-counts[text], text)):
-        spellings[_identity(plain(text))].append(text)
+        spellings[identity(plain(text))].append(text)
     keys = sorted(spellings, key=lambda key: (key.casefold(), key))
     if mixed := ["/".join(same) for same in spellings.values() if len({plain(text) for text in same}) > 1]:
         warnings.append(f"In column {cells.name!r}, these spellings are read as one value: {some(mixed)}.")
@@ -52,7 +52,7 @@ def _strays(counts: dict[str, int]) -> list[str]:
     ]
 
 
-def _identity(text: str) -> str:
+def identity(text: str) -> str:
     text = unicodedata.normalize("NFKC", text)
     return text.casefold() if len(text) > 2 or text.casefold() == "no" else text
 
@@ -110,7 +110,7 @@ def read_concepts(
 
 def warn_of_gaps(column: object, values: Sequence[str], read_as: str, warnings: list[str]) -> None:
     for value in values:
-        if value.casefold() in _LIKE_A_GAP:
+        if value.casefold() in LIKE_A_GAP:
             warnings.append(
                 f"In column {column!r}, {value!r} is read as {read_as}. If it means unlabelled, "
                 f"set 'data.missing={value}'."
@@ -173,18 +173,28 @@ def _refuse_measurements(table: Table, columns: Sequence[str]) -> None:
     measurements = {}
     for column in columns:
         values = sorted(_distinct(table, column) - {""})
-        numbers = [value for value in values if value not in _LIKE_A_GAP]
+        numbers = [value for value in values if value not in LIKE_A_GAP]
         # Few whole numbers are grades. Beside a word such as NA, so are few fractions.
         is_graded = len(numbers) <= MOST_GRADES and (numbers != values or not has_fractions(numbers))
         if not is_graded and is_numeric(numbers):
             measurements[column] = numbers
     if names := list(measurements):
-        soft = ",".join(names[:_MOST_NAMED])
+        scores = [name for name in names if _are_scores(table, name)]
+        advice = f"For scores from 0 to 1, give --set 'data.soft={','.join(scores[:_MOST_NAMED])}'. " if scores else ""
         raise InputError(
             f"{table.name}: {_columns(names)} holds measurements ({some(measurements[names[0]], 3)}), and a "
-            f"concept is binary or categorical. For scores from 0 to 1, give --set 'data.soft={soft}'. Otherwise "
-            "name such a column in data.ignore, data.features, data.subject or data.categorical."
+            f"concept is binary or categorical. {advice}Name any other such column in data.ignore, in data.features "
+            "if the model should read it, or in data.subject if it numbers patients or the like."
         )
+
+
+def _are_scores(table: Table, column: str) -> bool:
+    """Return whether ``data.soft`` would take the column, once ``data.missing`` names its marks for a gap."""
+    try:
+        numbers = table.numbers(column).dropna()
+    except InputError:
+        return False
+    return bool(numbers[numbers != -1].between(0, 1).all())
 
 
 def _warn_of_ticks(table: Table, columns: Sequence[str], warnings: list[str]) -> None:
@@ -208,8 +218,19 @@ def looks_like_id(table: Table, column: str) -> bool:
     distinct = filled.unique()
     if has_fractions(distinct[:1000]):
         return False
-    named = re.search(r"(^|_)(id|uid|uuid|index)$", fold(column)) is not None
-    return named or (len(distinct) > 10 and len(distinct) > 0.8 * len(filled))
+    return is_named_as_id(column) or (len(distinct) > 10 and len(distinct) > 0.8 * len(filled))
+
+
+def is_named_as_id(column: str) -> bool:
+    return re.search(r"(^|_)(id|uid|uuid|index)$", fold(column)) is not None
+
+
+def require_filled(table: Table, column: str) -> None:
+    if empty := table.cells.index[table.cells[column] == ""].tolist():
+        raise InputError(
+            f"{table.name}: column {column!r} is empty in row {some(empty)}. "
+            f"--set 'data.drop={column}=' leaves such rows out."
+        )
 
 
 def has_fractions(values: Sequence[str]) -> bool:

@@ -16,7 +16,7 @@ NO_LABEL = "unlabelled"
 _ALSO_NO = frozenset({"absent", "negative"})
 
 
-def renamed(table: Table, rules: str, untouched: Collection[str], warnings: list[str]) -> Table:
+def renamed(table: Table, rules: str, untouched: Collection[str], warnings: list[str], strict: bool = True) -> Table:
     """Apply the rules of ``data.rename``. Of those that match a cell, the first holds."""
     changed: dict[str, pd.Series] = {}
     steps = []
@@ -25,7 +25,7 @@ def renamed(table: Table, rules: str, untouched: Collection[str], warnings: list
         columns, colon, old = target.rpartition(":")
         if not (equals and colon and columns):
             raise InputError(f"data.rename takes COLUMN:OLD=NEW, with commas between several; got {rule!r}.")
-        named = [column for column in select(table, columns, "data.rename") if column not in untouched]
+        named = [column for column in select(table, columns, "data.rename", strict) if column not in untouched]
         matched = {column: matching(table.cells[column], old.strip()) for column in named}
         if not any(rows.any() for rows in matched.values()):
             warnings.append(f"No cell matches {rule!r} of data.rename.")

@@ -20,13 +20,17 @@ from recem.concept.settings import Data
 from recem.errors import InputError, some
 from recem.files.tables import Table
 
+_WHERE_LABELS_ARE = (
+    "data.label, which may also list a column for each class. If the labels are in a second table, "
+    "give --set data.labels=FILE"
+)
 _MOST_COUNTS = 20
 _SHARE_OF_SINGLES = 0.1
 
 
 def label_columns(table: Table, options: Data) -> list[str]:
     if table.find(options.label) or not re.search("[,*]", options.label):
-        return [named_column(table, options.label, "data.label, which may also list a column for each class")]
+        return [named_column(table, options.label, _WHERE_LABELS_ARE)]
     return select(table, options.label, "data.label")
 
 

@@ -13,7 +13,7 @@ from helpers import read_own_table as load
 from recem import InputError
 from recem.concept.data.registry import load_dataset
 from recem.concept.settings import Data
-from recem.files import tables
+from recem.files import cells, tables
 
 TIDY = feature_table(60).replace({"colour": {"NA": "blue", "None": "green"}})
 TIDY["label"] = np.array(["ant", "bee", "moth"])[TIDY["striped"] + (TIDY["big"] == "yes")]  # no class is rare
@@ -58,7 +58,7 @@ def test_the_tidy_table_gets_no_warning():
             {"drop": "unlabelled"},
             TIDY[~EVERY_FIFTH],
         ),
-        (marked("feature_2", ""), "Refused.*row 2.*data.drop=feature_2=", {"drop": "feature_2="}, TIDY[~EVERY_FIFTH]),
+        (marked("feature_2", ""), "^$", {"drop": "feature_2="}, TIDY[~EVERY_FIFTH]),
         (TIDY.assign(blurred=EVERY_FIFTH), "^$", {"drop": "blurred=true"}, TIDY[~EVERY_FIFTH]),
         (TIDY.assign(striped=TIDY.striped.map({1: "X"})), "'striped'.*data.blank=no", {"blank": "no"}, TIDY),
         (TIDY.assign(striped=TIDY.striped.map({1: 1.0})), "'striped'.*data.blank=no", {"blank": "no"}, TIDY),
@@ -170,16 +170,17 @@ def test_typed_parquet_columns_are_never_text(monkeypatch):
     ids = pd.array([2**60, 2**60 + 1] * 29 + [None] * 2, "Int64")
     table = TIDY.assign(feature_0=np.float32(1.125), feature_1=THIRDS, score=0.125, grade="0,5", nest=ids)
     turned = []
-    text = tables._text
-    monkeypatch.setattr(tables, "_text", lambda column: turned.append(column.type) or text(column))
+    text = cells.as_strings
+    for module in (cells, tables):
+        monkeypatch.setattr(module, "as_strings", lambda column: turned.append(column.type) or text(column))
     dataset = load(table, "parquet", soft="score,grade", categorical="nest")
     train = dataset.splits["train"]
     assert (set(train.inputs[:, 0]), set(train.inputs[:, 1])) == ({1.125}, {0, 1, 2})
     assert pa.float32() not in turned
     assert dataset.concepts.names[-4:] == ["score", "grade", f"nest::{2**60}", f"nest::{2**60 + 1}"]
     assert train.concepts[0, -4:-2].tolist() == [0.125, 0.5]
-    said = what_is_said(TIDY.assign(feature_3=TIDY.feature_3.mask(EVERY_FIFTH)), suffix="parquet")
-    assert re.search("row 1, column 'feature_3': '' is not a finite number", said)
+    said = what_is_said(TIDY.assign(feature_3=TIDY.feature_3.mask(EVERY_FIFTH, np.inf)), suffix="parquet")
+    assert re.search("row 1, column 'feature_3': 'inf' is not a finite number", said)
 
 
 def test_scores_need_their_setting_and_their_range():

@@ -1,7 +1,9 @@
 import pandas as pd
 import pytest
+from helpers import feature_table, read_own_table
 
 from recem import InputError
+from recem.concept.data.table import loading
 from recem.files import tables
 
 
@@ -16,3 +18,16 @@ def test_a_folder_of_parquet_files_counts_as_a_whole(tmp_path, monkeypatch, limi
     assert len(tables.read_table(tmp_path / "a.parquet", ["x"]).cells) == 10
     with pytest.raises(InputError, match="limit"):
         tables.read_table(tmp_path, ["x"])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_too_many_rows_are_refused_before_any_is_parsed(monkeypatch, suffix):
+    table = feature_table(60).assign(note='two\n"lines"')
+    content = table.to_json(orient="records", lines=True) if suffix == "jsonl" else table
+    content = "Insects\n" + table.to_csv(index=False) + ",,,\n\n" if suffix == "csv" else content
+    monkeypatch.setattr(loading, "MOST_SAMPLES", 60)
+    assert read_own_table(content, suffix).classes
+    monkeypatch.setattr(loading, "MOST_SAMPLES", 59)
+    monkeypatch.setattr(tables, "_assemble", None)
+    with pytest.raises(InputError, match="more than the limit of 59 rows"):
+        read_own_table(content, suffix)
