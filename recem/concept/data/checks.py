@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from recem.cache.hashing import digest
-from recem.concept.data.dataset import Dataset, Split, coincide_by_chance
+from recem.concept.data.dataset import Dataset, Split
 from recem.concept.data.images.intensity import Levels, chosen_range
 from recem.concept.data.images.survey import survey
 from recem.errors import InputError, some
@@ -106,8 +106,6 @@ def _warnings(dataset: Dataset) -> list[str]:
     if absent := [name for index, name in enumerate(dataset.classes) if index not in trained]:
         warnings.append(f"Classes missing from training: {some(absent)}.")
     warnings += dataset.balance.scarcity
-    if dataset.categories and coincide_by_chance(np.vstack([split.inputs for split in dataset.splits.values()])):
-        return warnings
     splits_by_input = defaultdict(set)
     for name, split in dataset.splits.items():
         for content in split.digests:

@@ -20,7 +20,6 @@ _LEAST_STEPS = 300
 _LEAST_REALIGNER_STEPS = 400
 _FEW_CONCEPTS = 16
 _FEW_GROUPS = 18
-_FEW_VALUES = 24
 
 
 @dataclass
@@ -114,17 +113,6 @@ class Dataset:
             parts += [name, list(split.digests), np.nan_to_num(split.concepts, nan=-1), split.labels]
         readings = (list(self.categories.values()), rescaling(self.levels, self.intensity))
         return digest(*parts, *filter(None, readings))
-
-
-def coincide_by_chance(features: np.ndarray) -> bool:
-    """Return whether (N, F) features take so few values that equal rows are no copies of one another."""
-    combinations = 1
-    for column in features.T:
-        values = len(np.unique(column))
-        combinations *= values
-        if values > _FEW_VALUES or combinations > len(features):
-            return False
-    return True
 
 
 def small_data_defaults(samples: int) -> dict[str, Value]:

@@ -54,5 +54,5 @@ class FeatureEncoding:
     def unseen(self, rows: np.ndarray) -> np.ndarray:
         """Return an (N, F) mask of the gaps and the categories (at -1) that training never had."""
         is_unseen = np.isnan(rows)
-        is_unseen[:, self.gaps] = False
+        is_unseen[:, self.gaps] &= is_unseen.all(1, keepdims=True)  # a row of nothing but gaps says nothing
         return is_unseen | ((rows < 0) & [name in self.categories for name in self.names])

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-_PREFIX = "extent_"
 _LEAST_MARGIN = 0.5
 _ALLOWANCE = 1.5
 _ROWS_AT_ONCE = 4096
@@ -40,13 +39,13 @@ class Extent(NamedTuple):
         return extent._replace(margin=np.array(margin), radius=np.array(radius))
 
     @staticmethod
-    def among(arrays: Mapping[str, np.ndarray]) -> "Extent | None":
-        """Return the extent that is stored among a model's arrays, if it has one."""
-        names = [_PREFIX + name for name in Extent._fields]
+    def among(arrays: Mapping[str, np.ndarray], of: str) -> "Extent | None":
+        """Return the extent of the ``features`` or the ``colours`` from a model's arrays, if it has that."""
+        names = [f"{of}_{name}" for name in Extent._fields]
         return Extent(*(arrays[name] for name in names)) if names[0] in arrays else None
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {_PREFIX + name: array.astype(np.float32) for name, array in self._asdict().items()}
+    def arrays(self, of: str) -> dict[str, np.ndarray]:
+        return {f"{of}_{name}": array.astype(np.float32) for name, array in self._asdict().items()}
 
     def outside(self, rows: np.ndarray) -> np.ndarray:
         """Return an (N, F) mask of the features that lie far outside. Where only a whole row does, its farthest."""
@@ -66,6 +65,7 @@ class Extent(NamedTuple):
 def colours(crops: Iterable[np.ndarray]) -> np.ndarray:
     """Return the mean and the deviation of each colour in each (H, W, 3) image.
 
-    They stand in for the features of a backbone that is fine-tuned, which are not known before it is trained.
+    They show what a backbone's features hide, such as an image that is too dark. And those of a fine-tuned backbone
+    are not known before it is trained.
     """
     return np.array([[*crop.mean((0, 1)), *crop.std((0, 1))] for crop in crops], np.float32)

@@ -14,8 +14,8 @@ from recem.cache.hashing import digest
 from recem.concept.data.backbones.loading import Backbone
 from recem.concept.data.concepts import Concepts
 from recem.concept.data.encoding import FeatureEncoding
-from recem.concept.data.extent import Extent, colours
-from recem.concept.data.images.features import extract
+from recem.concept.data.extent import Extent
+from recem.concept.data.images.features import colours_of, extract
 from recem.concept.data.images.preprocessing import Pictures, Preprocessing
 from recem.concept.inference.batches import Scored, Written, check_target, write_predictions
 from recem.concept.inference.corrections import read_corrections
@@ -94,7 +94,8 @@ class Model:
             self._realigner = build_realigner(len(self.concepts), settings).eval()
             self._realigner.load_state_dict(parts["realigner"])
         self._scaling = {name: tensor.numpy() for name, tensor in parts.get("scaling", {}).items()}
-        self._extent = Extent.among(self._scaling)
+        self._extent = Extent.among(self._scaling, "features")
+        self._colour_extent = Extent.among(self._scaling, "colours")
         self._encoding = FeatureEncoding(**description["encoding"]) if "encoding" in description else None
         self._backbone = None
         if description["backbone"]:
@@ -178,12 +179,13 @@ class Model:
         return torch.tensor(features).contiguous(), self._outside(inputs, features)
 
     def _outside(self, inputs: Pictures, features: np.ndarray) -> list[list[str] | None]:
-        if self._extent is None or not len(features):
+        if self._backbone and (self._extent or self._colour_extent):
+            masks = [self._extent.outside(features)] if self._extent else []
+            if self._colour_extent:
+                masks.append(self._colour_extent.outside(colours_of(self._backbone.preprocessing, inputs)))
+            return [["image"] if row.any() else [] for row in np.hstack(masks)]
+        if self._extent is None or self._encoding is None:
             return [None] * len(features)
-        if self._encoding is None:
-            if self._backbone and self.settings["backbone.finetune"]:
-                features = colours(map(self._backbone.preprocessing.crop, inputs))
-            return [["image"] if row.any() else [] for row in self._extent.outside(features)]
         is_outside = self._encoding.unseen(np.asarray(inputs))
         rows, encoded = np.nonzero(self._extent.outside(features))
         is_outside[rows, np.array(self._encoding.sources)[encoded]] = True

@@ -9,7 +9,7 @@ import pandas as pd
 from recem.concept.data.concepts import SEPARATOR, Concepts
 from recem.concept.data.patterns import plain
 from recem.concept.data.table import edits
-from recem.concept.data.table.columns import FALSE, TRUE, UNLABELLED, identity, one_hot
+from recem.concept.data.table.columns import FALSE, TRUE, UNLABELLED, identity, one_hot, word_of
 from recem.concept.settings import Data
 from recem.errors import InputError, some
 from recem.files.tables import Table, fold
@@ -19,7 +19,7 @@ READING = ("rename", "missing", "blank")
 
 
 def read_table_corrections(table: Table, concepts: Concepts, reading: Mapping[str, str]) -> dict[int, np.ndarray]:
-    """Return the rows' (N,) values by concept position, in the order of the columns. NaN is no correction."""
+    """Return the rows' (N,) values by concept position, in the model's order. NaN is no correction."""
     singles = {fold(name): index for index, name in enumerate(concepts.names)}
     members: dict[str, dict[int, str]] = {}
     for index, name in enumerate(concepts.names):
@@ -41,7 +41,7 @@ def read_table_corrections(table: Table, concepts: Concepts, reading: Mapping[st
             values[index] = _scores(edits.with_gaps_read(table, [column], options, soft=[column]), column)
         else:
             values[index] = _yes_or_no(edits.with_gaps_read(table, [column], options), column)
-    return values
+    return dict(sorted(values.items()))
 
 
 def _categories(table: Table, column: str, members: dict[int, str]) -> dict[int, np.ndarray]:
@@ -62,7 +62,7 @@ def _scores(table: Table, column: str) -> np.ndarray:
 
 def _yes_or_no(table: Table, column: str) -> np.ndarray:
     cells = table.cells[column]
-    words = cells.map({cell: plain(cell).casefold() for cell in cells.unique()})
+    words = cells.map({cell: word_of(cell) for cell in cells.unique()})
     if (unknown := ~(words.isin(TRUE | FALSE) | _is_gap(cells))).any():
         raise table.error(column, unknown.idxmax(), "is neither yes nor no. Leave the cell empty for no correction")
     if (words == "-1").any() and (words == "0").any():

@@ -14,7 +14,7 @@ from recem.concept.data.concepts import Concepts
 from recem.concept.data.dataset import Dataset, Split
 from recem.concept.data.encoding import FeatureEncoding
 from recem.concept.data.extent import Extent, colours
-from recem.concept.data.images.features import Extractor, cached_features, extract
+from recem.concept.data.images.features import Extractor, cached_colours, cached_features, extract
 from recem.concept.data.images.pixels import ASPECT_BYTES, Pixels
 from recem.concept.data.images.preprocessing import Preprocessing
 from recem.concept.data.images.row_files import RowFiles
@@ -126,12 +126,16 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
         stored = pixels.cached(files, usable_cpus(), name)
         if name in ("train", "val"):
             seen[name] = _colours(pixels, stored)
-    return replace(inputs, scaling=Extent.fit(seen["train"], seen["val"]).arrays())
+    return replace(inputs, scaling=Extent.fit(seen["train"], seen["val"]).arrays("colours"))
+
+
+def _spread_over(count: int) -> np.ndarray:
+    """Return the rows of a split whose colours are measured."""
+    return np.linspace(0, count - 1, min(count, _IMAGES_FOR_COLOURS)).astype(int)
 
 
 def _colours(pixels: Pixels, stored: np.ndarray | None) -> np.ndarray:
-    count = len(pixels.pictures)
-    rows = np.linspace(0, count - 1, min(count, _IMAGES_FOR_COLOURS)).astype(int)
+    rows = _spread_over(len(pixels.pictures))
     contents = (pixels.decode([row])[0] if stored is None else stored[row] for row in rows)
     return colours(content[:-ASPECT_BYTES].reshape(pixels.side, pixels.side, 3) for content in contents)
 
@@ -155,7 +159,11 @@ def _with_frozen_features(inputs: Inputs, extractor: Extractor) -> Inputs:
         name: Split(standardise(features[name], scaling), split.concepts, split.labels)
         for name, split in inputs.splits.items()
     }
-    scaling |= Extent.fit(np.asarray(splits["train"].inputs), np.asarray(splits["val"].inputs)).arrays()
+    scaling |= Extent.fit(np.asarray(splits["train"].inputs), np.asarray(splits["val"].inputs)).arrays("features")
+    if backbone and backbone.name != "pixels":
+        samples = (inputs.splits[name].take(_spread_over(len(splits[name]))) for name in ("train", "val"))
+        train, val = (cached_colours(backbone.preprocessing, sample, cache) for sample in samples)
+        scaling |= Extent.fit(train, val).arrays("colours")
     if backbone and probes:
         probed = np.concatenate(list(extractor(backbone, probes.inputs)))
         probes = replace(probes, inputs=standardise(probed, scaling))

@@ -15,8 +15,9 @@ from recem.cache.disk import Cache, OptionalCache
 from recem.cache.hashing import code_digest, digest
 from recem.concept.data.backbones.loading import Backbone
 from recem.concept.data.dataset import Split
+from recem.concept.data.extent import colours
 from recem.concept.data.images.pixels import map_ahead
-from recem.concept.data.images.preprocessing import CODE, Pictures
+from recem.concept.data.images.preprocessing import CODE, Pictures, Preprocessing
 from recem.files import checksums
 from recem.runtime.devices import CPU, advice_on_memory, exact_fp32, local_device
 from recem.runtime.machine import usable_cpus
@@ -89,6 +90,21 @@ def _batches(backbone: Backbone, pictures: Pictures, workers: int, device: torch
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
+
+
+def colours_of(preprocessing: Preprocessing, pictures: Pictures) -> np.ndarray:
+    workers = usable_cpus()
+    with ThreadPoolExecutor(workers) as pool:
+        return colours(map_ahead(pool, preprocessing.crop, pictures, 2 * workers))
+
+
+def cached_colours(preprocessing: Preprocessing, split: Split, cache: Cache) -> np.ndarray:
+    key = digest(code_digest(*_CODE, "concept/data/extent.py"), list(split.digests), astuple(preprocessing))
+    if stored := checksums.unwrap(cache.get(key)):
+        return np.frombuffer(stored, np.float32).reshape(len(split), -1)
+    found = colours_of(preprocessing, split.inputs)
+    cache.put(key, checksums.wrap(found.tobytes()))
+    return found
 
 
 def cached_features(

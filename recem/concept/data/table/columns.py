@@ -57,6 +57,11 @@ def identity(text: str) -> str:
     return text.casefold() if len(text) > 2 or text.casefold() == "no" else text
 
 
+def word_of(text: str) -> str:
+    """Return a cell as it is looked up among the words for yes and no. NumPy saves 1 as ``1.000e+00``."""
+    return plain(re.sub(r"(?i)^([-+]?[01])([.,]0*)?e[-+]?0+$", r"\1", text)).casefold()
+
+
 def one_hot(codes: np.ndarray, count: int) -> np.ndarray:
     return np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(count)).astype(np.float32)
 
@@ -128,7 +133,7 @@ def _scores(table: Table, column: str) -> np.ndarray:
 
 
 def _distinct(table: Table, column: str) -> set[str]:
-    return {plain(text).casefold() for text in table.cells[column].unique()}
+    return {word_of(text) for text in table.cells[column].unique()}
 
 
 def _few_words(table: Table, column: str) -> set[str]:
@@ -139,7 +144,7 @@ def _few_words(table: Table, column: str) -> set[str]:
 def read_binary(table: Table, column: str, warnings: list[str]) -> np.ndarray | None:
     """Return the column as 0, 1 and NaN, or None where it holds categories."""
     cells = table.cells[column]
-    words = cells.map({text: plain(text).casefold() for text in cells.unique()})
+    words = cells.map({text: word_of(text) for text in cells.unique()})
     yes = words.isin(TRUE)
     no = words.isin(FALSE)
     gap = words.isin(UNLABELLED)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from recem.concept.data.patterns import items, matching, named_column, plain, select
-from recem.concept.data.table.columns import FALSE, TRUE, UNLABELLED
+from recem.concept.data.patterns import items, matching, named_column, select
+from recem.concept.data.table.columns import FALSE, TRUE, UNLABELLED, word_of
 from recem.concept.settings import Data
 from recem.errors import InputError, counted
 from recem.files.tables import Table
@@ -85,7 +85,7 @@ def with_gaps_read(table: Table, columns: Iterable[str], options: Data, soft: Co
 def _blank_as_no(cells: pd.Series, missing: pd.Series) -> pd.Series:
     """Fill empty cells with no. A column with a single value, such as X, holds ticks; categories stay as they are."""
     filled = cells[~missing & (cells != "")]
-    words = {text: plain(text).casefold() for text in filled.unique()}
+    words = {text: word_of(text) for text in filled.unique()}
     values = set(words.values()) - UNLABELLED
     no_spellings = [text for text, word in words.items() if word in FALSE | _ALSO_NO]
     is_yes_or_no = values <= TRUE | FALSE or (no_spellings and len(values) <= 2)

@@ -20,6 +20,7 @@ from recem.files.tables import Table
 
 _NUMBER = r"[-+−]?([\d.,' \u00a0\u202f]*\d[.,]?(e[-+]?\d+)? ?%?|inf|infinity)"
 _ROWS_FOR_KIND = 100
+_FEW_VALUES = 24
 
 
 def is_embedding(table: Table, column: str) -> bool:
@@ -100,6 +101,17 @@ def read_features(table: Table, names: Sequence[str], values: Mapping[str, Seque
         features[:, start : start + width] = np.where(np.isnan(block), np.nan, block + 0.0)  # one zero, and one NaN
         start += width
     return features
+
+
+def coincide_by_chance(features: np.ndarray) -> bool:
+    """Return whether (N, F) features take so few values that equal rows are no copies of one another."""
+    combinations = 1
+    for column in features.T:
+        values = len(np.unique(column))
+        combinations *= values
+        if values > _FEW_VALUES or combinations > len(features):
+            return False
+    return True
 
 
 def _positions(cells: pd.Series, values: Sequence[str]) -> np.ndarray:

@@ -96,7 +96,7 @@ class GroupSearch:
             return 2 + one_class
         sample = self._sample(groups, repeated)
         overall, best = likeness(groups[sample], self.labels[sample], self._appearance(sample, subject))
-        is_alike = (overall >= 0.1 or best >= 0.5) if is_many else (overall >= 0.7 or best >= 0.9)
+        is_alike = (overall >= 0.1 or best >= 0.5) if is_many else (overall >= 0.5 or best >= 0.9)
         return one_class + overall if is_alike else 0.0
 
     def _sample(self, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:

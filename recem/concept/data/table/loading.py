@@ -10,7 +10,7 @@ import pandas as pd
 from recem.cache.hashing import digest
 from recem.concept.data.checks import MOST_SAMPLES, check_sizes
 from recem.concept.data.concepts import Concepts
-from recem.concept.data.dataset import Dataset, Split, coincide_by_chance
+from recem.concept.data.dataset import Dataset, Split
 from recem.concept.data.images.intensity import Levels, chosen_range
 from recem.concept.data.images.survey import survey
 from recem.concept.data.patterns import items, plain, select
@@ -18,7 +18,7 @@ from recem.concept.data.subsets import chosen_rows, is_partial
 from recem.concept.data.table import edits, subjects
 from recem.concept.data.table import labels as table_labels
 from recem.concept.data.table.columns import categories, read_concepts
-from recem.concept.data.table.features import feature_names, find_categories, read_features
+from recem.concept.data.table.features import coincide_by_chance, feature_names, find_categories, read_features
 from recem.concept.data.table.groups import GroupSearch, path_patterns
 from recem.concept.data.table.joining import joined
 from recem.concept.data.table.paths import ImageFolder
@@ -64,9 +64,9 @@ def load(path: Path, options: Data) -> Dataset:
     # Sorted by content, so that nothing later depends on the order of the rows.
     subject_names = [categories(subjects.names_of(table, subject), [])[1] for subject in concept_roles.subjects]
     order = np.lexsort((*subject_names, *np.nan_to_num(values, nan=-1).T, labels, np.array(digests)))
-    has_no_copies = feature_values and coincide_by_chance(np.asarray(inputs))
-    contents = list(map(str, order.argsort())) if has_no_copies else digests
-    splitter = Splitter(table, roles.split, labels, contents, options)
+    if feature_values and coincide_by_chance(np.asarray(inputs)):  # so equal rows need not stay together
+        digests = [digest(content, int(place)) for content, place in zip(digests, order.argsort(), strict=True)]
+    splitter = Splitter(table, roles.split, labels, digests, options)
     names, units = splitter.assign(roles.subjects, found, warnings)
     if not options.subject and not found:
         used = {*roles.labels, roles.split, roles.path, *roles.features, *concepts.names, *_categorical(table, options)}

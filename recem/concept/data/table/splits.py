@@ -36,13 +36,12 @@ class Splitter:
     column: str | None
     """The column that gives the splits, if there is one."""
     labels: np.ndarray
-    contents: list[str]
-    """A name for each row's input, which its copies share."""
+    digests: list[str]
     options: Data
 
     def assign(self, named: list[str], found: list[str], warnings: list[str]) -> tuple[np.ndarray, list[str]]:
         """Return each row's split and unit. A validation or test split that the table lacks is taken from training."""
-        units = subjects.units(self.table, [*named, *found], self.contents)
+        units = subjects.units(self.table, [*named, *found], self.digests)
         given = _given_splits(self.table, self.column, warnings) if self.column else self._all_training()
         if self.column and (lacking := [name for name in ("val", "test") if name not in given]):
             warnings.append(f"The table has no {' or '.join(lacking)} rows; they are taken from training.")
@@ -60,8 +59,8 @@ class Splitter:
         elif found:
             warnings.append(
                 f"{_groups(found)}. So it is no concept, and each group stays in one split. To confirm that, give "
-                f"{' '.join(self._subject_flags([*named, *found]))}. If it is an ordinary category, "
-                f"data.subject={','.join([*named, subjects.NO_OTHERS])} reads it as one."
+                f"{' '.join(self._subject_flags([*named, *found]))}. If it is an ordinary category, set "
+                f"data.subject to {','.join([*named, subjects.NO_OTHERS])} instead."
             )
         return names, units
 
@@ -96,7 +95,7 @@ class Splitter:
 
     def _advice(self, together: list[str]) -> str:
         """Return the settings that keep these subjects together. They are tried first, so that they will work."""
-        units = subjects.units(self.table, together, self.contents)
+        units = subjects.units(self.table, together, self.digests)
         if not _are_enough(self._completed(self._all_training(), units)):
             return "There are too few of them to give each split its own."
         flags = self._subject_flags(together)
@@ -112,7 +111,8 @@ class Splitter:
 
 
 def _flag(setting: str, *values: str) -> str:
-    return "--set " + shlex.quote(f"data.{setting}={','.join(values)}")
+    assignment = f"data.{setting}={','.join(values)}"
+    return f"--set {shlex.quote(assignment)}" if "'" in assignment else f"--set '{assignment}'"
 
 
 def _groups(found: Sequence[str]) -> str:

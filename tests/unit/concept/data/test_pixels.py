@@ -1,6 +1,7 @@
 """What a network is given of an image: its contrast, and the preprocessing of the backbone's own library."""
 
 import json
+import shutil
 import struct
 import zlib
 from dataclasses import asdict
@@ -10,11 +11,12 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from helpers import BRIEF, make_trial
+from helpers import BRIEF, ROOT, make_trial
 from PIL import Image
 
 import recem
 from recem import InputError
+from recem.api.workloads import open_store
 from recem.concept.data.backbones.loading import load_backbone
 from recem.concept.data.images.preprocessing import Preprocessing, open_image
 from recem.concept.data.registry import load_dataset
@@ -118,7 +120,7 @@ def test_no_cache_entry_outlives_its_scale(tmp_path):
     first, second = (prepare(dataset, parse(values)).scaling["mean"] for dataset in windows)
     assert not np.allclose(first, second)
     first, second = (prepare(dataset, parse(values | {"backbone.finetune": True})).scaling for dataset in windows)
-    assert not np.allclose(first["extent_mean"], second["extent_mean"])
+    assert not np.allclose(first["colours_mean"], second["colours_mean"])
 
 
 def test_arrays_are_read_with_their_channels_first_or_last(tmp_path):
@@ -214,3 +216,9 @@ def test_fine_tuning_and_its_export_see_what_a_frozen_backbone_sees(tmp_path):
     for image in seen:
         torch.testing.assert_close(image, expected(Image.open(val.inputs[0])))
     assert len(seen) == 2
+
+
+def test_a_stored_study_keeps_the_preprocessing_that_it_began_with(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/released/version2-wbcatt.zip", tmp_path)
+    study = open_store(tmp_path / "sensitivity-wbcatt").study
+    assert study.values({})["backbone.preprocessing"] == study.spelled_out({})["backbone.preprocessing"] == "plain"

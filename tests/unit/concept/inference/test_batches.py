@@ -126,7 +126,8 @@ def test_an_embedding_is_read_as_in_training(tmp_path):
     assert others == [first, first]
 
 
-def test_images_are_taken_from_a_folder(tmp_path, cli):
+@pytest.mark.parametrize("finetune", [False, True])
+def test_images_are_taken_from_a_folder(tmp_path, cli, finetune):
     names = [f"{row:02d}" for row in range(24)]
     for row, name in enumerate(names):
         picture(tmp_path / f"photos/part{row // 12}/{name}.png", row)
@@ -134,7 +135,7 @@ def test_images_are_taken_from_a_folder(tmp_path, cli):
     table = tmp_path / "meta/t.csv"
     pd.DataFrame({"path": names, "label": np.arange(24) // 12, "red": np.arange(24) // 12}).to_csv(table, index=False)
     values = BRIEF | {"data.images": "../photos", "backbone.name": "cnn", "backbone.image_size": 8}
-    values |= {"backbone.finetune": True, "train.engine": "torch"}
+    values |= {"backbone.finetune": finetune, "train.engine": "torch"}
     recem.train(dataset="table", data=table, set=values, out=tmp_path / "model")
     command = ("predict", tmp_path / "model", "--out", tmp_path / "out.csv", "--json")
     assert "--images names another folder" in cli(*command, table)[2]
