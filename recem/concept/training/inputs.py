@@ -108,14 +108,11 @@ def prepare(dataset: Dataset, settings: Settings, extractor: Extractor = extract
     elif settings.backbone.finetune:
         raise InputError("backbone.finetune needs images, and this data set holds features.")
     else:
-        encoding = FeatureEncoding.fit(
-            np.asarray(splits["train"].inputs, np.float32), dataset.features, dataset.categories
-        )
+        rows = {name: np.asarray(split.inputs, np.float32) for name, split in splits.items()}
+        encoding = FeatureEncoding.fit(rows["train"], dataset.features, dataset.categories)
         description["encoding"] = asdict(encoding)
         for name, split in splits.items():
-            splits[name] = replace(
-                split, inputs=encoding.encode(np.asarray(split.inputs, np.float32), dataset.categories)
-            )
+            splits[name] = replace(split, inputs=encoding.encode(rows[name], dataset.categories))
     key = digest(dataset.fingerprint, description["backbone"], description.get("preprocessing"))
     inputs = Inputs(key, dataset.concepts, splits, dataset.paired, description, backbone, probes=probes)
     if backbone is None or not settings.backbone.finetune:

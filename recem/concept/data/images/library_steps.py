@@ -1,6 +1,7 @@
 """How timm and transformers prepare a backbone's images, described in JSON and carried out by those libraries."""
 
 import json
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -12,11 +13,14 @@ from recem.errors import InputError
 
 Steps = dict[str, Any]
 """The arguments of timm's transform under ``timm``, or an image processor's configuration under ``transformers``."""
+_IMPORTING = threading.Lock()  # images are decoded in threads, and the lazy imports of transformers are not safe there
 
 
 def framed(image: Image.Image, steps: Steps, mean: Sequence[float], std: Sequence[float], bgr: bool) -> Image.Image:
     """Return the part of the image that the library shows the network, as it has resampled it."""
-    output = runner(json.dumps(steps))(image)
+    with _IMPORTING:
+        run = runner(json.dumps(steps))
+    output = run(image)
     if "transformers" in steps:  # each processor scales in a way of its own, so that is undone and not switched off
         output = ((output * std + mean) * 255).round().clip(0, 255).astype(np.uint8)
         output = output[..., ::-1] if bgr else output

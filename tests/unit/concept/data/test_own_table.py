@@ -42,7 +42,7 @@ def test_what_the_columns_mean():
     separator=st.sampled_from(",;\t"),
     newline=st.sampled_from(["\n", "\r\n"]),
     spelling=st.sampled_from([str, str.upper, str.title, " {} ".format, lambda name: name.replace("_", " ")]),
-    truth=st.sampled_from([(0, 1), (-1, 1), ("No", "Yes"), ("FALSE", "TRUE"), (0.0, 1.0), ("0.00e+00", "1.00E+00")]),
+    truth=st.sampled_from([(0, 1), (-1, 1), ("No", "Yes"), ("FALSE", "TRUE"), (0.0, 1.0), ("0e+00", "1E+00")]),
     title=st.sampled_from(["", "Insects, 2024", "Insects;;;;;;;;", "label"]),
     mark=st.sampled_from(["", "\ufeff"]),
     gaps=st.lists(st.integers(0, 60), max_size=3),

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from helpers import BRIEF, ROOT, make_trial
+from helpers import ROOT, make_trial
 from PIL import Image
 
 import recem
@@ -23,7 +23,8 @@ from recem.concept.data.registry import load_dataset
 from recem.concept.settings import Backbone, Data, parse
 from recem.concept.training.inputs import prepare
 
-PIXELS = BRIEF | {"backbone.name": "pixels", "backbone.image_size": 8, "train.epochs": 20, "realigner.kind": "none"}
+PIXELS = {"backbone.name": "pixels", "backbone.image_size": 8, "realigner.kind": "none"}
+PIXELS |= {"train.epochs": 40, "train.lr": 0.01, "metrics.representation": "never"}
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(57, 83, 3), dtype=np.uint8))
 
 
