@@ -15,7 +15,7 @@ from recem.store.declaration import Declaration
 from recem.store.manifest import Manifest
 from recem.store.rows import rows_of, search_basis
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 Fields = dict[str, Any]
 
 _AUGMENT_FROM = "backbone.augment_from"
@@ -59,7 +59,9 @@ def upgraded(fields: Fields) -> Fields:
     version = fields["format_version"]
     if version < 4:
         fields = _to_version_4(fields)
-    return _to_version_5(fields) if version < 5 else fields
+    if version < 5:
+        fields = _to_version_5(fields)
+    return _keep_plain_preprocessing(fields) if version < 6 else fields
 
 
 def upgraded_settings(settings: Fields) -> Fields:
@@ -118,6 +120,20 @@ def _to_version_5(stored: Fields) -> Fields:
         else:
             fields["counts"] = fields["counts"] | {"seeds": 1}
     return fields
+
+
+def _keep_plain_preprocessing(fields: Fields) -> Fields:
+    """Keep showing a pretrained backbone the whole central square, where a new study follows the backbone's library."""
+    name = "backbone.preprocessing"
+    if fields["workload"] != "concept":
+        return fields
+    ranges = [fields["space"], *fields.get("spaces", {}).values()]
+    searched = [value for space in ranges for value in space.get("backbone.name", {}).get("values", ())]
+    compared = [(fields["defaults"] | point)["backbone.name"] for point in ({}, *fields["compare"].values())]
+    has_cropped = bool(fields["data"].get("backbone")) and bool({*searched, *compared} - {"pixels", "cnn"})
+    defaults = {name: "plain" if has_cropped else "library"} | fields["inherited"]["defaults"]
+    outdated = fields.get("outdated", []) + ([name] if has_cropped else [])
+    return fields | {"inherited": fields["inherited"] | {"defaults": defaults}, "outdated": outdated}
 
 
 def _columns(text: str) -> dict[str, str]:
