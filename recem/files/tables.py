@@ -16,13 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recem.errors import InputError, some, unknown
-from recem.files.cells import TEXT, as_series, as_strings, holds_lists, is_numeric, is_numeric_list
-from recem.files.cells import AmbiguousCell as AmbiguousCell
-from recem.files.cells import Table as Table
-from recem.files.cells import fold as fold
+from recem.files.cells import TEXT, Table, as_series, as_strings, fold, holds_lists, is_numeric, is_numeric_list
 
 MOST_BYTES = 4 * 2**30
 MOST_CELLS = 300_000_000
+_ENDINGS = {b"PK\x03\x04": (".xlsx", ".xlsm"), b"PAR1": (".parquet", ".pq")}
+"""The endings that a file may have, by its first bytes. Text has none of these."""
 _HEADER_WITHIN = 50
 _BLOCK_CELLS = 500_000
 _FEWEST_BLOCK_ROWS = 512
@@ -62,12 +61,26 @@ def read_blocks(
         raise InputError(f"{path}: {suffix} files are not read. Save it as xlsx or CSV.")
     else:
         blocks = reader.workbook() if suffix in (".xlsx", ".xlsm") else reader.delimited()
+    _check_ending(path)
     try:
         yield from _checked(path.name, blocks)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except (pa.ArrowException, csv.Error, zipfile.BadZipFile, KeyError, OSError) as error:
         raise InputError(f"{path} cannot be read as a table: {error}") from None
+
+
+def _check_ending(path: Path) -> None:
+    """Refuse a file that begins as another format does than its name says."""
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        beginning = file.read(4)
+    endings = _ENDINGS.get(beginning, ())
+    suffix = path.suffix.lower()
+    if beginning and suffix not in endings and (endings or suffix in chain(*_ENDINGS.values())):
+        advice = f"Rename it to end in {endings[0]}" if endings else "If it is text, rename it to end in .csv"
+        raise InputError(f"{path}: its content does not fit its ending. {advice}.")
 
 
 def _checked(name: str, blocks: Iterable[Table]) -> Iterator[Table]:

@@ -3,6 +3,7 @@
 import ast
 import json
 import logging
+import math
 import os
 import signal
 import threading
@@ -16,6 +17,7 @@ from helpers import ROOT, TINY, wait_for
 from nbclient import NotebookClient
 
 import recem
+from recem.runtime.isolation import process_preserved
 from recem.user_code.scripts import load_study
 
 pytestmark = pytest.mark.ray
@@ -123,3 +125,33 @@ def test_the_notebook_runs_and_its_function_travels_to_a_local_ray(tmp_path):
     (shown,) = [output["data"] for output in notebook.cells[2].outputs if "data" in output]
     assert "depends most on" in shown["text/html"]
     assert json.loads((tmp_path / "runs/diabetes/report/summary.json").read_text())["state"] == "finished"
+
+
+def test_a_folder_that_ray_tune_has_left_is_analysed_without_its_pickles(session, tmp_path):
+    from ray import tune
+
+    def train(config):
+        if config["net"]["lr"] == 0.1:
+            raise ValueError("too fast")
+        for epoch in range(2 if config["net"]["lr"] == 1e-5 else 4):
+            tune.report({"val": {"loss": (math.log10(config["net"]["lr"]) + 3) ** 2 + 4 - epoch}, "other": 1})
+
+    rates = [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1]
+    with process_preserved():
+        tune.Tuner(
+            train,
+            param_space={"net": {"lr": tune.grid_search(rates)}},
+            tune_config=tune.TuneConfig(metric="val/loss", mode="min", reuse_actors=True),
+            run_config=tune.RunConfig("sweep", storage_path=str(tmp_path), verbose=0),
+        ).fit()
+    pickles = list(tmp_path.rglob("*.pkl"))
+    assert pickles
+    for file in pickles:
+        file.write_bytes(b"cos\nmkdir\n(V%s\ntR." % bytes(tmp_path / "unpickled"))
+    for folder in (tmp_path, tmp_path / "sweep"):
+        results = recem.analyze(folder)
+        counts = {"rows": 9, "trials": 9, "scored": 7, "failed": 1, "unfinished": 1}
+        assert results.summary["source"] == {"kind": "Ray Tune folder", **counts, "compared_at": None}
+    assert results.recommendation == {"net/lr": 1e-3}
+    assert (results.trials["val/loss"].min(), len(results.epochs)) == (1, 30)
+    assert not (tmp_path / "unpickled").exists()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from recem.config.metrics import words
 from recem.errors import InputError, some
-from recem.files.tables import Table, fold
+from recem.files.cells import Table, fold
 
 _SETTING_PREFIXES = ("params_", "config/", "config.", "param_", "params.", "hparams/", "hparams.")
 _SETTING_PREFIXES += ("config_", "param ", "params/", "param/", "param.", "hparams_", "hparam_", "hp_", "hp/")

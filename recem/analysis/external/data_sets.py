@@ -8,7 +8,7 @@ import pandas as pd
 from recem.analysis.external.columns import names_data_sets, setting_column
 from recem.analysis.surrogate.factors import Factor, encode
 from recem.config.space import Range
-from recem.files.tables import Table
+from recem.files.cells import Table
 
 _LEAST_ROWS_EACH = 3
 _PASSES = 3

@@ -6,7 +6,7 @@ from scipy import stats
 from recem.analysis.external import columns
 from recem.analysis.external.rows import is_from_recem
 from recem.errors import some
-from recem.files.tables import Table
+from recem.files.cells import Table
 
 _MOST_LEVELS_OF_A_SETTING = 12
 _MOST_OF_THE_VARIANCE = 0.5

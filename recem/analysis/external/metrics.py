@@ -6,7 +6,7 @@ from dataclasses import replace
 from recem.analysis.external.sources.source import Source
 from recem.config.metrics import Margins, Metric, lower_is_better
 from recem.errors import InputError, listed, unknown
-from recem.files.tables import fold
+from recem.files.cells import fold
 
 Named = bool | str | Sequence[str]
 """Some metrics by name. True, or an empty name, stands for all that nothing else decides."""

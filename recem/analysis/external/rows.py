@@ -13,7 +13,7 @@ from recem.analysis.external.sources.source import Source, curves_of
 from recem.analysis.sensitivity.verdict import least_configurations
 from recem.config.metrics import words
 from recem.errors import InputError, counted, some
-from recem.files.tables import Table
+from recem.files.cells import Table
 
 _FAILED = {"fail", "failed", "failure", "crashed", "diverged", "error", "errored"}
 _STOPPED = {"pruned", "killed", "stopped", "early_stopped", "cancelled", "canceled", "preempted", "timeout"}
@@ -58,7 +58,7 @@ def read_rows(source: Source, titles: dict[str, str], settings: list[str], keep_
     _leave_out(rows, _of_other_phases(table), "of other phases than explore")
     _leave_out(rows, _parents(rows.table), "of parent runs")
     _join_epochs(rows, settings, metrics)
-    blank = _blank(rows.table, settings, metrics)
+    blank = _blank(rows.table, settings, metrics) & ~_states(rows.table)[1]
     if blank.any():
         listed = f"{counted(blank.sum(), 'row')} ({some(list(blank.index[blank]))})"
         rows.warnings.append(f"Left out, since they hold neither a setting nor a score: {listed}.")
@@ -226,7 +226,7 @@ def _compare_earlier_if_few_finished(rows: Rows, titles: dict[str, str], setting
     finished = len(rows.table.cells.loc[is_scored & ~rows.unfinished, settings].drop_duplicates())
     curves = rows.curves[rows.curves["row"].isin(is_scored.index[is_scored | rows.unfinished])]
     by_step = curves[curves["metric"] == title].dropna().sort_values("epoch", kind="stable")
-    if finished >= 2 * least_configurations(varying) or by_step.empty or not rows.unfinished.any():
+    if finished >= least_configurations(varying) or by_step.empty or not rows.unfinished.any():
         return
     counts = by_step.groupby("epoch")["row"].nunique()
     step = counts.index[counts >= _NEARLY * counts.max()].max()
@@ -248,7 +248,7 @@ def _compare_earlier_if_few_finished(rows: Rows, titles: dict[str, str], setting
 
 
 def _keep_their_order(curves: pd.DataFrame, step: float) -> bool:
-    """Tell whether the trials that went furthest beyond a step rank there as they did, or are too few to say."""
+    """Tell whether the trials that went furthest keep their order at a step, or are not shown to reverse it."""
     early = curves[curves["epoch"] == step].groupby("row")["value"].last()
     counts = curves[curves["epoch"] > step].groupby("epoch")["row"].nunique()
     if not (counts >= _LEAST_TO_CORRELATE).any():
@@ -256,7 +256,9 @@ def _keep_their_order(curves: pd.DataFrame, step: float) -> bool:
     later_step = counts.index[counts >= _LEAST_TO_CORRELATE].max()
     later = curves[curves["epoch"] == later_step].groupby("row")["value"].last()
     both = pd.concat([early, later], axis=1, keys=["early", "later"]).dropna()
-    return bool(both.nunique().min() < 2 or stats.spearmanr(both["early"], both["later"]).statistic >= 0)
+    return bool(
+        both.nunique().min() < 2 or stats.spearmanr(both["early"], both["later"], alternative="less").pvalue > 0.05
+    )
 
 
 def _progress_column(table: Table, settings: list[str]) -> str | None:

@@ -11,7 +11,7 @@ from recem.analysis.external.sources.source import Source
 from recem.analysis.surrogate.factors import CELLS, Factor, encode, with_gates
 from recem.config.space import MOST_SETTINGS, Choice, Log, Range, Uniform, corners
 from recem.errors import InputError, counted, some
-from recem.files.tables import AmbiguousCell, Table, fold
+from recem.files.cells import AmbiguousCell, Table, fold
 
 _MOST_CATEGORIES = 64
 _FEW_VALUES = 8

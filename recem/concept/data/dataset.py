@@ -14,7 +14,7 @@ from recem.concept.data.concepts import Concepts
 from recem.concept.data.images.intensity import Intensity, Levels, rescaling
 from recem.concept.settings import DEFAULTS
 from recem.config.space import Value
-from recem.files.tables import fold
+from recem.files.cells import fold
 
 _LEAST_STEPS = 300
 _LEAST_REALIGNER_STEPS = 400

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import pandas as pd
 
 from recem.errors import InputError
-from recem.files.tables import Table, fold
+from recem.files.cells import Table, fold
 
 
 def plain(text: str) -> str:

@@ -13,8 +13,7 @@ from recem.concept.data.patterns import items
 from recem.concept.data.table.columns import has_fractions, is_named_as_id
 from recem.concept.data.table.features import column_of_feature
 from recem.errors import InputError
-from recem.files.cells import holds_lists
-from recem.files.tables import Table, fold
+from recem.files.cells import Table, fold, holds_lists
 from recem.report.render import escaping
 
 Description = dict[str, Any]

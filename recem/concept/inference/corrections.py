@@ -7,7 +7,7 @@ from recem.concept.data.concepts import SEPARATOR, Concepts, group_of
 from recem.concept.data.patterns import plain
 from recem.concept.data.table.columns import FALSE, TRUE
 from recem.errors import InputError, unknown
-from recem.files.tables import fold
+from recem.files.cells import fold
 
 
 def read_corrections(concepts: Concepts, corrections: Mapping[str, object]) -> dict[int, float]:

@@ -18,7 +18,8 @@ from recem.concept.data.table.features import column_of_feature, read_features
 from recem.concept.data.table.loading import read_images
 from recem.concept.data.table.paths import ImageFolder, images_below
 from recem.errors import InputError
-from recem.files.tables import Table, from_arrow, read_blocks
+from recem.files.cells import Table
+from recem.files.tables import from_arrow, read_blocks
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet", ".pq", ".json", ".jsonl", ".ndjson")
 _IMAGES_AT_ONCE = 1024

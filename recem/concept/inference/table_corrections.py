@@ -12,7 +12,7 @@ from recem.concept.data.table import edits
 from recem.concept.data.table.columns import FALSE, TRUE, UNLABELLED, identity, one_hot, word_of
 from recem.concept.settings import Data
 from recem.errors import InputError, some
-from recem.files.tables import Table, fold
+from recem.files.cells import Table, fold
 
 READING = ("rename", "missing", "blank")
 """The ``data.*`` settings that say how the cells of a concept are read. An export keeps them."""

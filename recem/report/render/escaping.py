@@ -23,8 +23,10 @@ def csv(table: pd.DataFrame) -> str:
     """Return the table as CSV. Text that starts like a formula gets an apostrophe, or a spreadsheet would run it."""
 
     def inert(value: Any) -> Any:
-        is_formula = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
-        return f"'{value}" if is_formula else value
+        if not isinstance(value, str):
+            return value
+        text = re.sub(r"\r\n?", "\n", value)  # a lone carriage return would not be quoted, and would begin a row
+        return f"'{text}" if value.lstrip(" ").startswith(tuple("=+-@\t\r")) else text
 
     columns = [column if pd.api.types.is_numeric_dtype(column) else column.map(inert) for _, column in table.items()]
     return pd.concat(columns, axis=1).to_csv(index=False, header=[inert(name) for name in table], lineterminator="\n")

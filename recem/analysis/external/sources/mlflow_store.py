@@ -10,7 +10,7 @@ from typing import Any
 
 from recem.analysis.external.sources.source import Source, check_count, chosen_study, curves_of, table_of
 from recem.errors import InputError, first_line
-from recem.files.tables import fold
+from recem.files.cells import fold
 from recem.runtime.isolation import process_preserved
 
 _PARENT = "mlflow.parentRunId"

@@ -9,7 +9,7 @@ from typing import Any
 
 from recem.analysis.external.sources.source import Source, check_count, chosen_study, curves_of, flattened, table_of
 from recem.errors import InputError
-from recem.files.tables import fold
+from recem.files.cells import fold
 
 _OWN_RESULTS = {
     "timestamp", "checkpoint_dir_name", "should_checkpoint", "done", "trial_id", "date", "time_this_iter_s",

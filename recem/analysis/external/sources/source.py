@@ -8,7 +8,8 @@ import pandas as pd
 
 from recem.config.space import Uniform
 from recem.errors import InputError, some, unknown
-from recem.files.tables import Table, from_frame
+from recem.files.cells import Table
+from recem.files.tables import from_frame
 
 MOST_TRIALS = 200_000
 CURVE_COLUMNS = ["row", "metric", "epoch", "value"]

@@ -12,7 +12,7 @@ import pandas as pd
 from recem.concept.data.concepts import SEPARATOR, Concepts, group_of
 from recem.concept.data.patterns import plain
 from recem.errors import InputError, some
-from recem.files.tables import Table, fold
+from recem.files.cells import Table, fold
 
 TRUE = frozenset({"1", "yes", "y", "true"})
 FALSE = frozenset({"0", "-1", "no", "n", "false"})

@@ -9,7 +9,7 @@ from recem.concept.data.patterns import items, matching, named_column, select
 from recem.concept.data.table.columns import FALSE, TRUE, UNLABELLED, word_of
 from recem.concept.settings import Data
 from recem.errors import InputError, counted
-from recem.files.tables import Table
+from recem.files.cells import Table
 
 NO_LABEL = "unlabelled"
 """The word in ``data.drop`` for the rows without a class."""

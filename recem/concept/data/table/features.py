@@ -15,8 +15,7 @@ import pyarrow.compute as pc
 from recem.concept.data.patterns import plain
 from recem.concept.data.table.columns import LIKE_A_GAP, MOST_CATEGORIES, MOST_GRADES, UNLABELLED, categories, identity
 from recem.errors import InputError
-from recem.files.cells import holds_lists
-from recem.files.tables import Table
+from recem.files.cells import Table, holds_lists
 
 _NUMBER = r"[-+−]?([\d.,' \u00a0\u202f]*\d[.,]?(e[-+]?\d+)? ?%?|inf|infinity)"
 _ROWS_FOR_KIND = 100

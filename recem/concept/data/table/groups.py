@@ -14,7 +14,7 @@ from recem.concept.data.images.preprocessing import open_image
 from recem.concept.data.table import subjects
 from recem.concept.data.table.columns import LIKE_A_GAP, MOST_GRADES, has_fractions, is_named_as_id
 from recem.concept.data.table.resemblance import likeness, purity
-from recem.files.tables import Table, fold
+from recem.files.cells import Table, fold
 from recem.runtime.machine import usable_cpus
 
 _SUBJECT_NAMES = r"(patient|participant)(_?(id|no|nr|number))?|(subject|lesion)_?id"

@@ -10,7 +10,8 @@ from recem.concept.data.patterns import items, named_column, plain, select
 from recem.concept.data.table.edits import NO_LABEL
 from recem.concept.settings import Data
 from recem.errors import InputError, counted, some
-from recem.files.tables import Table, fold, read_table
+from recem.files.cells import Table, fold
+from recem.files.tables import read_table
 
 
 def joined(table: Table, file: Path, options: Data, notes: list[str]) -> tuple[Table, str]:

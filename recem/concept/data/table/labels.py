@@ -18,7 +18,7 @@ from recem.concept.data.table.columns import (
 from recem.concept.data.table.edits import NO_LABEL, with_gaps_read
 from recem.concept.settings import Data
 from recem.errors import InputError, some
-from recem.files.tables import Table
+from recem.files.cells import Table
 
 _WHERE_LABELS_ARE = (
     "data.label, which may also list a column for each class. If the labels are in a second table, "

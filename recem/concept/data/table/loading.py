@@ -26,7 +26,8 @@ from recem.concept.data.table.roles import Roles
 from recem.concept.data.table.splits import Splitter
 from recem.concept.settings import Data
 from recem.errors import InputError, counted, some
-from recem.files.tables import Table, fold, read_table
+from recem.files.cells import Table, fold
+from recem.files.tables import read_table
 
 LAYOUT = "Expected a CSV, TSV, xlsx, JSON or Parquet file with the columns path (or feature_*), label and concepts."
 

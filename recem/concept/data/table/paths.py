@@ -12,7 +12,7 @@ from pathlib import Path
 from PIL import Image
 
 from recem.errors import some
-from recem.files.tables import Table
+from recem.files.cells import Table
 
 Parts = tuple[str, ...]
 """A path's name and then its folders, from the inside out."""

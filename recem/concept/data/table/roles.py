@@ -9,7 +9,7 @@ from recem.concept.data.table.features import is_embedding
 from recem.concept.data.table.labels import label_columns
 from recem.concept.data.table.splits import holds_splits
 from recem.concept.settings import Data
-from recem.files.tables import Table, fold
+from recem.files.cells import Table, fold
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from recem.concept.data.table import subjects
 from recem.concept.data.table.columns import looks_like_id, require_filled
 from recem.concept.settings import Data
 from recem.errors import InputError, some
-from recem.files.tables import Table, fold
+from recem.files.cells import Table, fold
 
 _SPLITS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
 _CODES = {"0": "train", "1": "val", "2": "test"}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from recem.concept.data.patterns import items, matches, named_column
 from recem.concept.data.table.columns import categories, require_filled
-from recem.files.tables import Table
+from recem.files.cells import Table
 
 NO_OTHERS = "none"
 """The word in ``data.subject`` that stops the search for further groups."""
