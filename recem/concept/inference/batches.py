@@ -88,13 +88,13 @@ def _frames(model: Description, blocks: Iterable[Scored], named_ids: Sequence[st
         for name in ids:
             column = table and (table.require(name) if named_ids else table.find(name))
             cells = table.text(column).tolist() if table and column else [""] * len(block.names)
-            copied[f"input:{name}" if name in columns else name] = _on_one_line(cells)
+            copied[f"input:{name}" if name in columns else name] = list(cells)
         yield pd.DataFrame(copied | columns)
 
 
 def _results(model: Description, block: Scored) -> dict[str, object]:
-    classes = np.array(_on_one_line(model["classes"]), object)
-    columns: dict[str, object] = {"input": _on_one_line(block.names), "class": classes[block.classes.argmax(1)]}
+    classes = np.array(model["classes"], object)
+    columns: dict[str, object] = {"input": block.names, "class": classes[block.classes.argmax(1)]}
     for prefix, names, values in (
         ("probability", model["classes"], block.classes),
         ("concept", model["concepts"], block.concepts),
@@ -108,11 +108,6 @@ def _results(model: Description, block: Scored) -> dict[str, object]:
     columns["outside_training"] = [None if names is None else bool(names) for names in block.outside]
     columns["outside_in"] = ["; ".join(names or ()) for names in block.outside]
     return columns
-
-
-def _on_one_line(texts: Iterable[str]) -> list[str]:
-    """Return the texts without carriage returns, at which a spreadsheet would begin a new row."""
-    return [text.replace("\r\n", "\n").replace("\r", "\n") for text in texts]
 
 
 def _id_columns(model: Description, table: Table) -> list[str]:

@@ -5,7 +5,8 @@ import pandas as pd
 from recem.analysis.external.findings import TableFindings
 from recem.analysis.external.settings import EMPTY
 from recem.analysis.external.table import Trials
-from recem.config.space import Log, Uniform, Value
+from recem.analysis.surrogate.factors import Factor
+from recem.config.space import Log, Range, Uniform, Value
 from recem.errors import counted, listed
 from recem.report.document import ANSWER, MISSING, Document, Table, Text
 from recem.report.text.wording import exact_text
@@ -41,12 +42,19 @@ def add_next_step(document: Document, findings: TableFindings) -> None:
     if step.is_guided:
         caption = "What to run next: the best estimate, and then those most likely to beat it. Use fresh seeds."
     shown = points.map(lambda value: MISSING if pd.isna(value) else exact_text(value))
-    ranges = {name: _range_text(span) for name, span in step.ranges.items()}
+    space = findings.table.space
+    narrowed = [
+        f"{name} {_range_text(span)}" for name, span in step.ranges.items() if not _is_whole(span, name, space[name])
+    ]
     text = f"To go on, the report's tables/{_NEXT}.csv has {counted(len(points), 'configuration')} to run next."
-    if step.is_guided:
-        text += f" A further search needs only these ranges: {'; '.join(f'{name} {ranges[name]}' for name in ranges)}."
+    if narrowed:
+        text += f" A further search can narrow these ranges: {'; '.join(narrowed)}."
     document.add(ANSWER, Table(_NEXT, caption, points, shown))
     document.announce(Text(text))
+
+
+def _is_whole(span: Uniform | list[Value], name: str, searched: Range) -> bool:
+    return span == searched if isinstance(span, Uniform) else span == Factor.of(name, searched).values
 
 
 def _range_text(span: Uniform | list[Value]) -> str:

@@ -302,7 +302,7 @@ def test_the_answer_ends_with_what_to_run_next(tmp_path):
     assert points.iloc[0].to_dict() == results.recommendation
     assert points["lr"].between(4e-4, 2.5e-3).all()
     answer = (tmp_path / "report.md").read_text().partition("## What matters")[0]
-    assert "A further search needs only these ranges: lr from" in answer.partition("config = ")[2]
+    assert "A further search can narrow these ranges: lr from" in answer.partition("config = ")[2]
 
 
 def test_without_an_answer_the_next_trials_go_where_none_has_been():

@@ -85,7 +85,7 @@ def test_a_declared_range_is_not_taken_where_no_trial_finished():
 
 
 def test_one_of_several_studies_is_chosen_by_name(tmp_path):
-    for name, trials in (("first", 3), ("second", 7), ("empty", 0)):
+    for name, trials in (("first", 3), ("second", 7)):
         searched(f"sqlite:///{tmp_path}/db", name, trials)
     with pytest.raises(InputError, match=r"holds 2 studies\. Choose one with --study: first, second"):
         read_trials(tmp_path / "db", [], [], [])

@@ -41,9 +41,7 @@ def of_journal(path: Path, study: str | None) -> Source:
 
 def _of_storage(storage: BaseStorage, name: str, wanted: str | None, kind: str) -> Source:
     names = optuna.get_all_study_names(storage)
-    counts = {study: storage.get_n_trials(storage.get_study_id_from_name(study)) for study in names}
-    study = chosen_study([study for study in names if counts[study]], wanted, name)
-    check_count(counts[study], name)
+    study = chosen_study(names, wanted, name)
     label = name if len(names) == 1 else f"{study} in {name}"
     return of_study(optuna.load_study(study_name=study, storage=storage), label, kind)
 

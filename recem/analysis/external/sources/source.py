@@ -50,7 +50,7 @@ def check_count(trials: int, name: str) -> None:
 
 
 def chosen_study(names: Collection[str], wanted: str | None, source: str) -> str:
-    """Return the study or experiment to read, among those of a store that have trials."""
+    """Return the study or experiment to read, among those of a store."""
     if not names:
         raise InputError(f"{source} holds no trials.")
     if wanted is not None and wanted not in names:
