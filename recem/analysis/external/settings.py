@@ -71,13 +71,12 @@ def _as_declared(seen: Range, declared: Uniform, points: int) -> Range:
 
 def _evident_logs(points: pd.DataFrame, space: dict[str, Range], warnings: list[str]) -> dict[str, Log]:
     """Return a log range for each setting whose values are evenly spread on no other scale."""
-    logs = {}
-    for name, span in space.items():
-        if type(span) is not Uniform or span.low <= 0 or not _is_uneven(name, span, points, len(space)):
-            continue
-        log = Log(span.low, span.high)
-        if _evenness(Factor.of(name, log), points[name]) > 0.01:
-            logs[name] = log
+    uneven = {name: span for name, span in space.items() if _is_uneven(name, span, points, len(space))}
+    logs = {name: Log(span.low, span.high) for name, span in uneven.items() if type(span) is Uniform and span.low > 0}
+    logs = {name: log for name, log in logs.items() if _evenness(Factor.of(name, log), points[name]) > 0.01}
+    if logs and len(logs) < len(uneven):  # an adaptive search may have crowded them at their low end
+        warnings.append(f"The values of {some(list(logs))} look log-uniform. If they were searched so, add --log.")
+        return {}
     if logs:
         warnings.append(f"The values of {some(list(logs))} look log-uniform, so they are read as if named in --log.")
     return logs

@@ -89,8 +89,12 @@ def test_a_failure_with_empty_settings_counts_where_empty_is_a_choice():
     assert read_trials(table, ["acc"], ["norm", "warmup"], []).metrics["acc"].isna().sum() == 1
 
 
-def test_a_forgotten_log_scale_is_pointed_out(analyze):
-    assert "--log" in analyze(trials(), "--metric", "acc", "--params", "lr,kind")["warnings"][0]
+def test_a_forgotten_log_scale_is_taken_unless_the_search_was_adaptive():
+    forgotten = read_trials(trials(), ["acc"], ["lr", "kind"], [])
+    assert "--log" in forgotten.warnings[0]
+    assert forgotten.space == read_trials(trials(), ["acc"], ["lr", "kind"], ["lr"]).space
+    crowded = read_trials(trials().assign(x=np.linspace(-1, 1, 48) ** 9), ["acc"], ["lr", "x"], [])
+    assert ("add --log" in crowded.warnings[0], type(crowded.space["lr"])) == (True, recem.Uniform)
 
 
 @pytest.mark.parametrize(
