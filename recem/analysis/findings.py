@@ -13,6 +13,7 @@ from recem.analysis.confirmation.comparison import Confirmation
 from recem.analysis.confirmation.recommendation import Recommendation, recommend
 from recem.analysis.health import checks as health
 from recem.analysis.health import learning
+from recem.analysis.metrics.folds import levelled
 from recem.analysis.metrics.measures import Measure, measure_of
 from recem.analysis.sensitivity.ranking import Sensitivity, analyse
 from recem.analysis.vocabulary import Vocabulary
@@ -20,6 +21,7 @@ from recem.config.metrics import Margins, MarginsGiven, monitored, on_test
 from recem.config.space import Point, Range, searched_point
 from recem.config.study import DEFAULTS_LABEL
 from recem.records import pareto_front
+from recem.store.folds import folds_of, is_folded
 from recem.store.manifest import Manifest
 from recem.store.store import Store
 
@@ -48,7 +50,10 @@ class Findings:
         if among is not None:
             self.trials = self.trials[self.trials["trial_id"].isin(among)].reset_index(drop=True)
         self._measures: dict[str, Measure] = {}
-        self.complete = self._with_stand_ins(self.trials[self.trials["status"] == "complete"])
+        self.folds = folds_of(self.study)
+        self.complete = self._with_stand_ins(
+            self._with_folds_levelled(self.trials[self.trials["status"] == "complete"])
+        )
         self.analysed_phases = ["explore", "optimize"] if self.study.goal == "tune" else ["explore"]
         self.explored = self.complete[self.complete["phase"].isin(self.analysed_phases)]
         self.objective = self.measure(self.study.objectives[0])
@@ -156,6 +161,19 @@ class Findings:
             values = self.trials.get(name, pd.Series(dtype=float))
             self._measures[name] = measure_of(Manifest(self.study, self.history), name, values, self.store.subjects)
         return self._measures[name]
+
+    def _with_folds_levelled(self, complete: pd.DataFrame) -> pd.DataFrame:
+        """Return the complete trials, with the search's validation scores as on a fold of average difficulty.
+
+        Confirm trials are paired by their folds, and keep the scores that were measured.
+        """
+        if self.folds == 1:
+            return complete
+        complete = complete.copy()
+        searched = complete[complete["phase"] != "confirm"]
+        for name in filter(is_folded, self.metric_columns):
+            complete.loc[searched.index, name] = levelled(searched[name], searched, self.folds, self.study.metric(name))
+        return complete
 
     def _with_stand_ins(self, complete: pd.DataFrame) -> pd.DataFrame:
         """Return the complete trials, with the declared stand-in where a metric that they must have is undefined.
@@ -323,8 +341,18 @@ class Findings:
                 "Run the study's command again: it adds that, and trains nothing."
             )
             checks.append(health.Check("subjects", False, text, urgent=True))
+        checks += self._fold_checks()
         checks += health.of_provenance(ran, self.history)
         return checks
+
+    def _fold_checks(self) -> Iterator[health.Check]:
+        if self.confirmation is None or self.trials_left or (seeds := self.confirmation.round.seeds) >= self.folds:
+            return
+        text = (
+            f"The confirmation reaches only {seeds} of the {self.folds} validation folds, so the choice rests on part "
+            f"of the samples. Run the study's command again with --confirm-seeds {2 * self.folds}."
+        )
+        yield health.Check("folds", False, text, urgent=True)
 
     def _undefined_checks(self) -> Iterator[health.Check]:
         measured = self.trials.loc[self.complete.index]

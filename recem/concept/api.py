@@ -15,9 +15,8 @@ from recem.concept.data.dataset import Dataset
 from recem.concept.inference.export import check_target, write_model
 from recem.concept.inference.predictor import Model, load
 from recem.concept.training.configuration import chosen_values, resolve
-from recem.concept.training.inputs import read_data
 from recem.concept.workload.runner import CodeKeys, registered_code
-from recem.concept.workload.trial import local_trial
+from recem.concept.workload.trial import local_trial, read_folds
 from recem.config.options import Assignments, assignments
 from recem.config.space import Point
 from recem.errors import InputError, TrainingFailed, listed
@@ -144,7 +143,8 @@ def train(
     if outcome.model is None:
         raise TrainingFailed(outcome.status, outcome.error)
     row = trial.settings.flat() | outcome.metrics | outcome.facts
-    warnings = warnings_of_trial(row, trial.context.history, len(loaded.classes), len(loaded.splits["val"]))
+    samples = len(trial.inputs.splits["val"])
+    warnings = warnings_of_trial(row, trial.context.history, len(loaded.classes), samples, loaded.balance.is_unequal)
     if loaded.balance.is_unequal and trial.settings.model.class_weights == "none":
         warnings.insert(0, loaded.balance.warning)
     for warning in warnings:
@@ -169,7 +169,7 @@ def read_dataset(
     """Read a data set and print its warnings. Return it with the settings that were chosen."""
     name = name or "digits"
     chosen = chosen_values(name, preset, assignments(fixed, "--set"))
-    dataset = read_data(name, path, chosen)
+    dataset = read_folds(name, path, chosen).dataset
     for warning in dataset.warnings:
         to_stderr(f"Warning: {warning}")
     return dataset, chosen

@@ -14,6 +14,7 @@ from recem.config.metrics import Metric
 from recem.config.space import Point, Range, corners
 from recem.errors import InputError
 from recem.store.declaration import Declaration, Frozen, Location
+from recem.store.folds import is_folded
 from recem.store.schemas import TRIAL_FACTS
 
 _CHECKPOINTS = "train.checkpoint_seconds"
@@ -35,6 +36,12 @@ class Inherited(Frozen):
         return self.defaults | self.by_model.get(self.kind(chosen), {}) | with_implied(chosen)
 
 
+class FoldFacts(Frozen):
+    sizes: list[int]
+    fingerprint: str
+    """A hash of which samples are in which fold. The data's own fingerprint does not cover the subjects."""
+
+
 class DataFacts(Frozen):
     name: str
     path: Location | None
@@ -51,6 +58,7 @@ class DataFacts(Frozen):
     balance: ClassBalance | None = None
     notes: list[str] = Field(default_factory=list)
     soft_concepts: int = 0
+    folds: FoldFacts | None = None
 
     @property
     def weights(self) -> dict[str, str]:
@@ -96,6 +104,10 @@ class ConceptDeclaration(Declaration):
         return self.data.name == "table" and bool(self.defaults.get("data.subject"))
 
     @property
+    def folds(self) -> int:
+        return len(self.data.folds.sizes) if self.data.folds else 1
+
+    @property
     def most_corrections(self) -> int:
         """The length of the longest intervention curve."""
         units = [values.get("intervention.unit") for values in (self.defaults, *self.compare.values())]
@@ -105,6 +117,11 @@ class ConceptDeclaration(Declaration):
     @property
     def known_metrics(self) -> list[Metric]:
         return self.metrics + for_data(CONCEPT_METRICS.values(), self.most_corrections)
+
+    def omits(self, metric: str) -> bool:
+        """Also leave out the built-in metrics that came after the study began, so that its tables stay as they are."""
+        is_later = metric.partition(".")[2] in CONCEPT_METRICS and metric not in self.tables["trials"]
+        return is_later or super().omits(metric)
 
     def chosen(self, point: Point) -> Point:
         """Return the settings of a configuration that are not left to the defaults."""
@@ -149,8 +166,11 @@ class ConceptDeclaration(Declaration):
         names = [name for name in known if name not in unshared and not name.startswith(_FREE_TO_CHANGE)]
         # With several kinds of model, each has its own defaults, so setting a value differs from leaving it.
         has_several = self.compare or "model.kind" in self.space
+        as_many_folds = self.folds == other.folds
         return {
             "the data's fingerprint": self.data.fingerprint,
+            "data.folds": self.folds,
+            "the folds' fingerprint": self.data.folds.fingerprint if self.data.folds and as_many_folds else None,
             **{f"the preset for {kind}": values for kind, values in self.fixed_by_model.items()},
             **{
                 name: f"{known[name]} by default" if has_several and name not in self.fixed else known[name]
@@ -161,6 +181,8 @@ class ConceptDeclaration(Declaration):
     def unlike(self, old: Self) -> str | None:
         if old.data.fingerprint != self.data.fingerprint:
             return "ran on other data"
+        if old.data.folds != self.data.folds:
+            return "were validated on other folds"
         old_weights, weights = old.data.weights, self.data.weights
         shared = old_weights.keys() & weights.keys()
         is_alike = shared and all(old_weights[name] == weights[name] for name in shared)
@@ -186,7 +208,8 @@ class ConceptDeclaration(Declaration):
         if bare not in SAMPLE_CHANGES or split not in self.data.splits:
             return None
         balance = self.data.balance if bare in CLASS_METRICS else None
-        samples = balance.effective_samples[split] if balance else self.data.splits[split]
+        size = sum(self.data.folds.sizes) if self.data.folds and is_folded(metric) else self.data.splits[split]
+        samples = balance.effective_samples[split] if balance else size
         if split in subjects:
             samples *= effective_count(subjects[split]) / len(subjects[split])
         return SAMPLE_CHANGES[bare] / samples

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recem.analysis.confirmation.levels import Level, level
 from recem.analysis.confirmation.paired import Difference, SampleNoise, difference, holm, seeds_to_resolve
+from recem.analysis.confirmation.samples import SampleScores
 from recem.analysis.metrics.measures import Measure
 from recem.config.metrics import is_on_test
 from recem.store.history import Round
@@ -76,18 +78,40 @@ class Confirmation:
         """Return ``first`` less ``second`` in a metric, on the seeds where both have it."""
         if name not in self.complete:
             return difference(np.array([]), np.array([]))
-        ours, theirs = (self.of(label).dropna(subset=name) for label in (first, second))
-        ours, theirs = ours.align(theirs, join="inner", axis=0)
-        noise = self._sample_noise(ours, theirs, name) if len(ours) else None
-        return difference(ours[name].to_numpy(float), theirs[name].to_numpy(float), noise)
+        ours, theirs = self._paired(first, second, name)
+        return self._difference(ours, name, theirs, name)
+
+    def between_metrics(self, label: str, first: str, second: str) -> Difference:
+        """Return one metric less another of the same split, in a configuration's trials that have both."""
+        rows = self.of(label).dropna(subset=[first, second])
+        return self._difference(rows, first, rows, second)
+
+    def level(self, label: str, name: str) -> Level:
+        """Return a configuration's mean score. It has an interval if its trials kept per-sample scores."""
+        rows = self.of(label).dropna(subset=name)
+        by_sample = self._samples.of(rows["trial_id"].items(), name)
+        if by_sample is None:
+            return Level(float(rows[name].mean()), math.nan, math.nan)
+        noise = self._samples.noise(by_sample, name)
+        samples = self._samples.count(by_sample, name) if self.measure(name).points else None
+        return level(rows[name].to_numpy(float), noise, self._samples.seed_folds(rows.index), samples)
 
     def seed_noise(self, first: str, second: str, gap: Difference) -> tuple[float, int]:
         """Return the standard error that seeds give a gap in the objective, and its degrees of freedom.
 
         One or two seeds say next to nothing about their noise. It is then pooled over every run of the round's
         configurations, since the search has often tried them too.
+
+        Folds differ in their samples as well, so only seeds of the same fold show the seeds' own noise. With too few
+        of those, the folds' differences count as noise too.
         """
         measure = self.measure(self.store.study.objectives[0])
+        ours, theirs = self._paired(first, second, measure.name)
+        if gap.seeds > 1 and (folds := self._samples.seed_folds(ours.index)):
+            variance, degrees = folds.within((ours[measure.name] - theirs[measure.name]).to_numpy(float))
+            if degrees >= _SEEDS_TO_STAND_ALONE - 1:
+                return math.sqrt(variance / gap.seeds), degrees
+            return gap.seed_error, gap.seeds - 1
         runs = self.every_run.dropna(subset=measure.name).drop_duplicates(["config_id", "seed"])
         scores = pd.Series(measure.criterion.analysed(runs[measure.name].to_numpy(float)), runs.index)
         degrees = len(runs) - runs["config_id"].nunique()
@@ -99,18 +123,25 @@ class Confirmation:
             error *= math.sqrt(self.of(first)[measure.name].mean() * self.of(second)[measure.name].mean())
         return error, degrees
 
-    def _sample_noise(self, ours: pd.DataFrame, theirs: pd.DataFrame, name: str) -> SampleNoise | None:
-        """Estimate the sample's noise from per-sample scores if the trials kept those, else from its declared size."""
-        scores = [self._sample_scores.get((trial, name), ()) for trial in (*ours["trial_id"], *theirs["trial_id"])]
-        if len({len(of_trial) for of_trial in scores}) == 1 and len(scores[0]):
-            if self.store.lacks_subjects:
-                return SampleNoise(math.nan, math.nan, math.nan)
-            by_sample = np.subtract(scores[: len(ours)], scores[len(ours) :])
-            return SampleNoise.of_scores(by_sample, self.store.subjects.get(name.partition(".")[0]))
+    def _paired(self, first: str, second: str, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Return two configurations' trials on the seeds, and so the folds, where both have a metric."""
+        ours, theirs = (self.of(label).dropna(subset=name) for label in (first, second))
+        return ours.align(theirs, join="inner", axis=0)
+
+    def _difference(self, ours: pd.DataFrame, name: str, theirs: pd.DataFrame, their_name: str) -> Difference:
+        """Return the difference of paired trials, with the noise of per-sample scores or of the declared size."""
+        samples = self._samples
+        by_sample = samples.differences(
+            samples.of(ours["trial_id"].items(), name), samples.of(theirs["trial_id"].items(), their_name)
+        )
         measure = self.measure(name)
-        if measure.samples and measure.whole:
-            return SampleNoise.of_size([ours[name].mean(), theirs[name].mean()], measure.samples, measure.whole)
-        return None
+        noise = None
+        if by_sample is not None:
+            noise = samples.noise(by_sample, name)
+        elif len(ours) and measure.samples and measure.whole:
+            noise = SampleNoise.of_size([ours[name].mean(), theirs[their_name].mean()], measure.samples, measure.whole)
+        folds = samples.seed_folds(ours.index)
+        return difference(ours[name].to_numpy(float), theirs[their_name].to_numpy(float), noise, folds)
 
     def against_reference(self, name: str) -> dict[str, Difference]:
         if name not in self._against:
@@ -177,5 +208,5 @@ class Confirmation:
         return [label for label in others if self.store.study.are_rivals(label, self.reference)]
 
     @cached_property
-    def _sample_scores(self) -> dict[tuple[str, str], np.ndarray]:
-        return self.store.sample_scores(self.complete["trial_id"])
+    def _samples(self) -> SampleScores:
+        return SampleScores(self.store, self.complete["trial_id"])

@@ -28,7 +28,7 @@ class Difference:
     seed_deviation: float = math.nan
     """The standard deviation of one seed's difference."""
     sample_error: float = 0.0
-    """The standard error that the sample of images adds, however many seeds there are."""
+    """The standard error that the sample of images and any folds add, however many seeds there are."""
     sample_degrees: float = math.nan
     """The degrees of freedom of ``sample_error``."""
     seedless: bool = False
@@ -90,6 +90,58 @@ class SampleNoise:
         variance = whole**2 * float((shares * (1 - shares)).sum()) / (samples + 2)
         return SampleNoise(variance, variance, max(samples - 1, 1))
 
+    @staticmethod
+    def of_folds(parts: "Sequence[SampleNoise | None]", seeds: Sequence[int]) -> "SampleNoise | None":
+        """Join the noises of several folds, each of which so many seeds were scored on.
+
+        The folds have different samples, so the spread between them already holds this noise. It is only the least.
+        """
+        known = [(part, count) for part, count in zip(parts, seeds, strict=True) if part and part.degrees > 0]
+        if not known:
+            return None
+        least = sum(part.least_variance * count**2 for part, count in known) / sum(count for _, count in known) ** 2
+        return SampleNoise(0.0, least, sum(part.degrees for part, _ in known))
+
+
+@dataclass(frozen=True)
+class SeedFolds:
+    """The validation fold of each of S seeds, among ``count`` folds."""
+
+    of_seeds: np.ndarray
+    count: int
+
+    def within(self, gaps: np.ndarray) -> tuple[float, int]:
+        """Return the variance between seeds of the same fold, and its degrees of freedom. Both are 0 without any."""
+        residuals = gaps - self._means(gaps)[self._places]
+        degrees = len(gaps) - len(self._seeds)
+        return (float(residuals @ residuals) / degrees if degrees else 0.0), degrees
+
+    def between(self, gaps: np.ndarray) -> tuple[float, int]:
+        """Return the variance that the folds add to the mean, beyond that of independent seeds, and its degrees.
+
+        Two folds' models share most of their training samples, so their scores agree more than independent ones
+        would. Nadeau and Bengio (2003) add the ratio of validation to training samples, 1 / (K - 1), to the usual
+        1 / K. Further seeds on the same folds reduce neither.
+        """
+        degrees = len(self._seeds) - 1
+        if not degrees:
+            return 0.0, 1
+        of_folds = max(self._means(gaps).var(ddof=1) - self.within(gaps)[0] * (1 / self._seeds).mean(), 0.0)
+        repeats = (self._seeds @ self._seeds - len(gaps)) / len(gaps) ** 2
+        return float(of_folds * (1 / (self.count - 1) + repeats)), degrees
+
+    @property
+    def _places(self) -> np.ndarray:
+        return np.unique(self.of_seeds, return_inverse=True)[1]
+
+    @property
+    def _seeds(self) -> np.ndarray:
+        """The number of seeds of each fold that has any."""
+        return np.bincount(self._places)
+
+    def _means(self, gaps: np.ndarray) -> np.ndarray:
+        return np.bincount(self._places, gaps) / self._seeds
+
 
 def effective_count(subjects: np.ndarray) -> float:
     """Return how many subjects of equal size say as much as those of these rows (Kish)."""
@@ -111,12 +163,14 @@ def is_constant(values: np.ndarray, size: float | None = None) -> bool:
     return len(values) > 1 and bool(np.ptp(values) <= _JITTER * (np.abs(values).max() if size is None else size))
 
 
-def difference(ours: np.ndarray, theirs: np.ndarray, noise: SampleNoise | None = None) -> Difference:
+def difference(
+    ours: np.ndarray, theirs: np.ndarray, noise: SampleNoise | None = None, folds: SeedFolds | None = None
+) -> Difference:
     """Return the first less the second of two (S,) scores on the same seeds, with its interval and p-value.
 
     Seeds and samples are crossed random effects, and each variance gets its own t quantile (Banerjee, 1961). Pooled
     degrees of freedom would be overconfident whenever a few seeds happen to agree. For the same reason the interval is
-    never narrower than the samples alone make it.
+    never narrower than the samples alone make it. Where the seeds go through ``folds``, those are a third effect.
 
     Equal scores on every seed are one measurement, which has an interval only if the sample's noise is known.
     """
@@ -135,15 +189,21 @@ def difference(ours: np.ndarray, theirs: np.ndarray, noise: SampleNoise | None =
         result.over_samples = True
         result.sample_error = math.sqrt(noise.variance)
         result.sample_degrees = noise.degrees
+    of_folds, fold_degrees = folds.between(gaps) if folds else (0.0, 1)
+    if of_folds > result.sample_error**2:
+        result.sample_degrees = fold_degrees
+    result.sample_error = math.hypot(result.sample_error, math.sqrt(of_folds))
     if not math.isnan(result.sample_error) and (noise is not None or not result.seedless):
-        _add_interval(result, noise or SampleNoise(0, 0, 1))
+        _add_interval(result, noise or SampleNoise(0, 0, 1), of_folds, fold_degrees)
     return result
 
 
-def _add_interval(gap: Difference, noise: SampleNoise) -> None:
+def _add_interval(gap: Difference, noise: SampleNoise, of_folds: float, fold_degrees: int) -> None:
     def half_width(log_p: float) -> float:
         tail = math.exp(log_p) / 2
         of_seeds = gap.seed_deviation / math.sqrt(gap.seeds) * stats.t.isf(tail, gap.seeds - 1)
+        if of_folds:
+            of_seeds = math.hypot(of_seeds, math.sqrt(of_folds) * stats.t.isf(tail, fold_degrees))
         quantile = stats.t.isf(tail, noise.degrees)
         return max(math.hypot(of_seeds, noise.variance**0.5 * quantile), noise.least_variance**0.5 * quantile)
 

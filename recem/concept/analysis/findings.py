@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +12,12 @@ import pandas as pd
 
 from recem.analysis.findings import HEALTH_TRIALS, Findings
 from recem.analysis.health import checks, learning
+from recem.analysis.metrics.folds import levelled
 from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.analysis.surrogate.fit import MOST_CONFIGURATIONS
 from recem.concept.analysis import health as concept_health
 from recem.concept.analysis import symptoms
+from recem.concept.analysis.diagnosis import BesideFloor, pooled_calibration, scores_beside_floor
 from recem.concept.declaration import ConceptDeclaration
 from recem.concept.metrics.declarations import CLASS_SCORES
 from recem.concept.report.labels import VOCABULARY
@@ -60,7 +63,12 @@ class ConceptFindings(Findings):
 
     def workload_summary(self) -> dict[str, Any]:
         data = self.study.data.model_dump(exclude_unset=True)
-        return {"provenance": {"data": data}, "along_curve": self.along_curve_rows}
+        summary = {"provenance": {"data": data}, "along_curve": self.along_curve_rows}
+        if self.beside_floor:
+            scores = list(map(asdict, self.beside_floor))
+            calibration = self.calibration().to_dict("records")
+            summary["diagnosis"] = {"positive_class": self.positive_class, "scores": scores, "calibration": calibration}
+        return summary
 
     def recommended_settings(self) -> Point:
         return self.study.chosen(self.recommended_point)
@@ -127,8 +135,9 @@ class ConceptFindings(Findings):
                 "nothing here can refute a claim about that setting."
             )
         if self.sensitivities and study.shares_base:
+            bases = math.ceil(self.history.counts.seeds / self.folds) * self.folds
             limits.append(
-                f"The explored configurations share {counted(self.history.counts.seeds, 'base model')}, one per seed. "
+                f"The explored configurations share {counted(bases, 'base model')}, one per seed. "
                 "The ranking holds for those; only the confirmation is on new ones."
             )
         return limits
@@ -185,6 +194,7 @@ class ConceptFindings(Findings):
         judged = epochs[epochs["stage"].isin(stages)]
         first_rung = judged["trial_id"].map((sampled[length].dropna() / 4).map(math.ceil))
         early = judged[judged["epoch"] == first_rung].set_index("trial_id")["monitor"]
+        early = levelled(early, sampled, self.folds, self.study.metric("val.intervention_loss"))
         yield from checks.of_pruning(early, sampled[self.objective.name], self.objective, monitor)
 
     def _symptoms(self, sampled_epochs: pd.DataFrame) -> Iterator[checks.Check]:
@@ -197,7 +207,9 @@ class ConceptFindings(Findings):
         claimed = [claim[side] for claim in self.study.claims for side in ("better", "worse")]
         labels = [self.recommended, *claimed, *(self.study.compare if self.study.tune_each else ())]
         answer_trials = [rows.index[rows["label"] == label] for label in labels]
-        return symptoms.of_study(self.complete, epochs, data.classes, data.splits["val"], answer_trials)
+        measured = self.trials.loc[self.complete.index]  # each trial is judged on its own fold
+        samples = data.splits["val"]
+        return symptoms.of_study(measured, epochs, data.classes, samples, answer_trials, self.has_unequal_classes)
 
     @cached_property
     def along_curve(self) -> dict[int, Sensitivity]:
@@ -218,6 +230,7 @@ class ConceptFindings(Findings):
             name = unrealigned if last else f"val.intervention_{self.curve_score}"
             if self.study.affects[self.study.metric(name).stage]:
                 values = rows["trial_id"].map(accuracy[step]).dropna()
+                values = levelled(values, rows, self.folds, self.study.metric(name))
                 by_step[int(step)] = self.analyse(rows, values, name, brief=True)
         return by_step
 
@@ -274,7 +287,24 @@ class ConceptFindings(Findings):
         """Return the recommended configuration's test scores by class before any correction, as means over seeds."""
         scores = self._recommended_on_test("classes")
         columns = ["samples", "recall", "precision", "f1", "auc"]
+        if "threshold" in scores and self.study.data.classes > 2:  # two classes have one, among the diagnostic scores
+            columns += ["threshold", "sensitivity", "specificity"]
         return scores.groupby("label", sort=False)[columns].mean().reset_index() if len(scores) else scores
+
+    @cached_property
+    def beside_floor(self) -> list[BesideFloor]:
+        """The recommended configuration's diagnostic scores, each beside the logistic regression's."""
+        return scores_beside_floor(self.confirmation, self.recommended) if self.confirmation else []
+
+    def calibration(self) -> pd.DataFrame:
+        """Return the test calibration curves of the recommended configuration and of the logistic regression."""
+        curves = self._recommended_on_test("calibration")
+        return pooled_calibration(curves) if len(curves) else pd.DataFrame()
+
+    @cached_property
+    def positive_class(self) -> str | None:
+        """The class that sensitivity is about, if there are two."""
+        return next(iter(self._recommended_on_test("calibration").get("label", pd.Series()).dropna()), None)
 
     def confusions(self) -> pd.DataFrame:
         """Return, for each true ``label`` and ``predicted`` one, the samples and their share of the true class."""

@@ -56,22 +56,23 @@ HARMFUL_REALIGNER = Symptom(
 SYMPTOMS = (AT_CHANCE, ONE_CLASS, RUNAWAY_ADVERSARY, HARMFUL_REALIGNER)
 
 
-def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> dict[Symptom, str]:
+def of_trial(
+    trial: Row, adversary_loss: float, classes: int, samples: int, are_unequal: bool = False
+) -> dict[Symptom, str]:
     """Return a trial's symptoms, each with its evidence.
 
-    ``trial`` is its row, and ``samples`` the size of the validation split.
+    ``trial`` is its row, ``samples`` the size of the validation split, and ``are_unequal`` is said of the classes.
     """
     symptoms = {}
-    accuracy = _number(trial, "val.task_accuracy")
     majority = _number(trial, "majority_share")
     chance = 1 / classes if math.isnan(majority) else majority
     effective_samples = _effective_samples(samples, chance, classes)
-    # Under class weights or beside one large class, a good model may be no more accurate than naming that class.
-    judged_by_class = _has_class_weights(trial) or chance > 0.5
-    balanced_accuracy = _number(trial, "val.balanced_accuracy")
-    finds_rare_classes = judged_by_class and _beats(balanced_accuracy, 1 / classes, effective_samples)
-    if not (math.isnan(accuracy) or _beats(accuracy, chance, samples) or finds_rare_classes):
-        symptoms[AT_CHANCE] = f"a validation accuracy of {accuracy:.1%}, where guessing gives {chance:.1%}"
+    if are_unequal and not math.isnan(_number(trial, "val.balanced_accuracy")):
+        evidence = _balanced_at_chance(trial, classes, effective_samples)
+    else:
+        evidence = _accuracy_at_chance(trial, chance, classes, samples, effective_samples)
+    if evidence:
+        symptoms[AT_CHANCE] = evidence
     if _number(trial, "classes_predicted") == 1 and chance < 1:
         symptoms[ONE_CLASS] = f"the data has {classes} classes"
     if adversary_loss > _RUNAWAY * math.log(classes):
@@ -79,6 +80,31 @@ def of_trial(trial: Row, adversary_loss: float, classes: int, samples: int) -> d
     if evidence := _realigner_harm(trial, samples, effective_samples):
         symptoms[HARMFUL_REALIGNER] = evidence
     return symptoms
+
+
+def _balanced_at_chance(trial: Row, classes: int, effective_samples: float) -> str | None:
+    """Judge by the scores that count every class equally.
+
+    A model that never names a rare class may still rank its samples first, and then only needs another threshold.
+    """
+    balanced_accuracy = _number(trial, "val.balanced_accuracy")
+    auc = _number(trial, "val.task_auc")
+    auc_error = classes / (classes - 1) / math.sqrt(12 * effective_samples)  # of the Mann-Whitney statistic, at chance
+    if _beats(balanced_accuracy, 1 / classes, effective_samples) or auc > 0.5 + 2 * auc_error:
+        return None
+    evidence = f"a validation balanced accuracy of {balanced_accuracy:.1%}, where guessing gives {1 / classes:.1%}"
+    return evidence if math.isnan(auc) else f"{evidence}, and a task AUC of {auc:.1%}"
+
+
+def _accuracy_at_chance(trial: Row, chance: float, classes: int, samples: int, effective_samples: float) -> str | None:
+    accuracy = _number(trial, "val.task_accuracy")
+    # Under class weights or beside one large class, a good model may be no more accurate than naming that class.
+    judged_by_class = _has_class_weights(trial) or chance > 0.5
+    balanced_accuracy = _number(trial, "val.balanced_accuracy")
+    finds_rare_classes = judged_by_class and _beats(balanced_accuracy, 1 / classes, effective_samples)
+    if math.isnan(accuracy) or _beats(accuracy, chance, samples) or finds_rare_classes:
+        return None
+    return f"a validation accuracy of {accuracy:.1%}, where guessing gives {chance:.1%}"
 
 
 def _has_class_weights(trial: Row) -> bool:
@@ -126,15 +152,22 @@ def adversary_losses(epochs: pd.DataFrame) -> pd.Series:
     return rows[rows["kept"] | is_last].groupby("trial_id")["loss_disentangle"].max()
 
 
-def warnings_of_trial(trial: Row, history: list[dict[str, Any]], classes: int, samples: int) -> list[str]:
+def warnings_of_trial(
+    trial: Row, history: list[dict[str, Any]], classes: int, samples: int, are_unequal: bool
+) -> list[str]:
     """Return a warning for each symptom of a single trial. ``history`` has the record of each of its epochs."""
     epochs = pd.DataFrame(history, columns=["epoch", "kept", "loss_disentangle"]).assign(trial_id="")
-    symptoms = of_trial(trial, adversary_losses(epochs).get("", math.nan), classes, samples)
+    symptoms = of_trial(trial, adversary_losses(epochs).get("", math.nan), classes, samples, are_unequal)
     return [f"{symptom.what} ({evidence}). {symptom.advice}" for symptom, evidence in symptoms.items()]
 
 
 def of_study(
-    trials: pd.DataFrame, epochs: pd.DataFrame, classes: int, samples: int, answer_trials: list[pd.Index]
+    trials: pd.DataFrame,
+    epochs: pd.DataFrame,
+    classes: int,
+    samples: int,
+    answer_trials: list[pd.Index],
+    are_unequal: bool,
 ) -> Iterator[Check]:
     """Yield a check for each symptom that some complete trial has. ``epochs`` may cover only a sample of the trials.
 
@@ -144,7 +177,8 @@ def of_study(
     losses = adversary_losses(epochs)
     inputs = trials.filter(regex=r"^val\..*(task|intervention|balanced)_|^(trial_id|majority_|classes_|model\.class_)")
     by_trial = [
-        of_trial(row, losses.get(row["trial_id"], math.nan), classes, samples) for row in inputs.to_dict("records")
+        of_trial(row, losses.get(row["trial_id"], math.nan), classes, samples, are_unequal)
+        for row in inputs.to_dict("records")
     ]
     relevant = {
         RUNAWAY_ADVERSARY: (trials["trial_id"].isin(losses.index), "trials whose adversary was checked"),

@@ -12,9 +12,13 @@ from recem.concept.training.inputs import targets
 
 
 class HeldOut:
-    """A split of N samples with K concepts. Only their features are on the device all at once."""
+    """A split of N samples with K concepts. Only their features are on the device all at once.
 
-    def __init__(self, base: Base, split: str) -> None:
+    ``positive`` is the class that is to be found, if there are two.
+    """
+
+    def __init__(self, base: Base, split: str, positive: int | None) -> None:
+        self.positive = positive
         self.model = base.model
         self.features = base.features(split)
         self.concepts = base.inputs.splits[split].concepts

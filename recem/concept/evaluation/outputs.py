@@ -10,6 +10,7 @@ from torch import Tensor
 from recem.concept.data.concepts import rounded
 from recem.concept.evaluation.class_curves import ClassCurves
 from recem.concept.evaluation.curves import KEPT_EMBEDDINGS, Curve, ReducedCurve, Traced, Tracer
+from recem.concept.evaluation.diagnosis import Diagnosis
 from recem.concept.evaluation.held_out import HeldOut
 from recem.concept.interventions.realigners import Realigner
 from recem.concept.metrics import accuracy, similarity
@@ -44,8 +45,17 @@ class Evaluation:
     """
 
     def __init__(
-        self, split: str, samples: HeldOut, realigner: Realigner | None, weights: Tensor, unshifted: "Evaluation | None"
+        self,
+        split: str,
+        samples: HeldOut,
+        realigner: Realigner | None,
+        weights: Tensor,
+        unshifted: "Evaluation | None",
+        thresholds: np.ndarray | None,
+        floor: Diagnosis | None,
     ) -> None:
+        self._thresholds = thresholds
+        self.floor = floor
         self._samples = samples
         self._unshifted = unshifted
         self._realigned = realigner is not None
@@ -110,6 +120,14 @@ class Evaluation:
     @property
     def plain_by_class(self) -> ClassCurves:
         return self.trace().by_class[False]
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis | None:
+        """The scores of the class probabilities, unless the classes are too many for the task AUC as well."""
+        by_class = self.plain_by_class
+        if not len(by_class.scored_states):
+            return None
+        return Diagnosis(self._samples.labels, by_class.log_chances[0], self._samples.positive, self._thresholds)
 
     def trace(self, keep_whole: bool = False) -> Traced:
         """Return the split's pass through the model. It runs once, and again if the whole curves are wanted later."""

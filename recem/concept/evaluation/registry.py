@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, SupportsFloat
 
 from recem.concept.evaluation.outputs import Evaluation
 from recem.concept.metrics import accuracy, curves, representation
-from recem.concept.metrics.declarations import CONCEPT_METRICS
+from recem.concept.metrics.declarations import CONCEPT_METRICS, DIAGNOSTIC_SCORES, FLOOR_METRICS, FLOOR_SCORES
 from recem.concept.registry import Registry
 from recem.config.metrics import Metric, sign
 from recem.errors import InputError
@@ -76,6 +77,14 @@ def _intervention_task_auc(evaluation: Evaluation) -> float | None:
     return evaluation.by_class.task_auc.height if len(evaluation.by_class.scored_states) > 1 else None
 
 
+def _diagnostic_score(name: str, evaluation: Evaluation) -> float | None:
+    return evaluation.diagnosis.score(name) if evaluation.diagnosis else None
+
+
+def _floor_score(name: str, evaluation: Evaluation) -> float | None:
+    return evaluation.floor.score(name) if evaluation.floor else None
+
+
 def _corrections_needed(evaluation: Evaluation) -> float:
     return curves.corrections_needed(evaluation.reduced.mean.right, evaluation.settings.intervention.target)
 
@@ -100,6 +109,9 @@ _FORMULAS: dict[str, Formula] = {
     "balanced_accuracy": lambda evaluation: evaluation.plain_by_class.balanced_accuracy.first.mean,
     "macro_f1": lambda evaluation: evaluation.plain_by_class.macro_f1.first.mean,
     "task_auc": _task_auc,
+    "task_threshold": lambda evaluation: evaluation.diagnosis.threshold if evaluation.diagnosis else None,
+    **{name: partial(_diagnostic_score, name) for name in DIAGNOSTIC_SCORES},
+    **{f"floor_{name}": partial(_floor_score, name) for name in FLOOR_SCORES},
     "concept_accuracy": lambda evaluation: accuracy.defined_mean(evaluation.concept_scores["accuracy"]),
     "concept_auc": lambda evaluation: accuracy.defined_mean(evaluation.concept_scores["auc"]),
     "concept_f1": lambda evaluation: accuracy.defined_mean(evaluation.concept_scores["f1"]),
@@ -122,6 +134,7 @@ _FORMULAS: dict[str, Formula] = {
 }
 _COSTLY = ("cas", "ois")
 _SPLITS: dict[str, Splits] = {"cas": "unshifted", "ois": "unshifted", "background_similarity": "shifted"}
+_SPLITS |= dict.fromkeys(("task_threshold", *FLOOR_METRICS), "unshifted")
 
 METRICS.built_in = {
     name: RegisteredMetric(declaration, _FORMULAS[name], costly=name in _COSTLY, splits=_SPLITS.get(name, "all"))

@@ -27,7 +27,7 @@ def recall(labels: np.ndarray, predicted: np.ndarray, classes: int) -> ByClass:
     right = predicted == labels
     sizes = np.bincount(labels, minlength=classes)
     scores = ratio(np.bincount(labels, right, classes), sizes)
-    return _with_influence(scores, (right - scores[labels]) / sizes[labels])
+    return with_influence(scores, (right - scores[labels]) / sizes[labels])
 
 
 def precision(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -40,7 +40,7 @@ def f1(labels: np.ndarray, predicted: np.ndarray, classes: int) -> ByClass:
     mentions = np.bincount(labels, minlength=classes) + np.bincount(predicted, minlength=classes)
     scores = ratio(2 * np.bincount(labels, right, classes), mentions)
     influence = (right - scores[labels]) / mentions[labels] + (right - scores[predicted]) / mentions[predicted]
-    return _with_influence(scores, influence)
+    return with_influence(scores, influence)
 
 
 def auc(labels: np.ndarray, class_scores: np.ndarray) -> ByClass:
@@ -57,7 +57,7 @@ def auc(labels: np.ndarray, class_scores: np.ndarray) -> ByClass:
         scores[label] = beats.mean()
         influence[in_class] += (beats - scores[label]) / len(inside)
         influence[~in_class] += (1 - _share_below(inside, outside) - scores[label]) / len(outside)
-    return _with_influence(scores, influence)
+    return with_influence(scores, influence)
 
 
 def confusions(labels: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -71,7 +71,7 @@ def _share_below(values: np.ndarray, marks: np.ndarray) -> np.ndarray:
     return (ordered.searchsorted(marks, "left") + ordered.searchsorted(marks, "right")) / (2 * len(values))
 
 
-def _with_influence(scores: np.ndarray, influence: np.ndarray) -> ByClass:
+def with_influence(scores: np.ndarray, influence: np.ndarray) -> ByClass:
     """Pair the scores with a value for each sample. ``influence`` is each sample's on the sum of the scores."""
     defined = max(np.isfinite(scores).sum(), 1)
     return ByClass(scores, defined_mean(scores) + influence * len(influence) / defined)

@@ -19,6 +19,10 @@ _DECLARED = [
     _fraction("balanced_accuracy", "mean over the classes of their accuracy, with no corrections"),
     _fraction("macro_f1", "mean F1 of the classes, with no corrections"),
     _fraction("task_auc", "mean area under each class's ROC curve against the rest, with no corrections"),
+    _number("task_brier_score", "mean squared error of the class probabilities, with no corrections", minimize=True),
+    _fraction("task_sensitivity", "share of the positive class that is found, at the threshold chosen on validation"),
+    _fraction("task_specificity", "share of the other samples that stay below that threshold"),
+    _number("task_threshold", "probability from which a sample counts as positive, for two classes"),
     _fraction("concept_accuracy", "concept accuracy at a threshold of 0.5"),
     _fraction("concept_auc", "mean area under each concept's ROC curve"),
     _fraction("concept_f1", "mean F1 of the concepts"),
@@ -46,6 +50,14 @@ _DECLARED = [
     _number("background_similarity", "mean cosine of embeddings before and after the shift"),
 ]
 CONCEPT_METRICS = {metric.name: metric for metric in _DECLARED}
+DIAGNOSTIC_SCORES = ("task_brier_score", "task_sensitivity", "task_specificity")
+FLOOR_SCORES = ("task_accuracy", "balanced_accuracy", "task_auc", *DIAGNOSTIC_SCORES)
+"""The scores that confirm trials also give for a logistic regression on their features, as ``floor_NAME``."""
+FLOOR_METRICS = tuple(f"floor_{name}" for name in FLOOR_SCORES)
+CONCEPT_METRICS |= {
+    floor: replace(CONCEPT_METRICS[name], name=floor, label=f"{name} of a logistic regression on the same features")
+    for floor, name in zip(FLOOR_METRICS, FLOOR_SCORES, strict=True)
+}
 
 _BY_CLASS = ("task_accuracy", "corrected_accuracy", "intervention_accuracy", "plain_intervention_accuracy")
 CLASS_SCORES = ("balanced_accuracy", "macro_f1", "task_auc")

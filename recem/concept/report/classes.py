@@ -10,6 +10,7 @@ from recem.report.text.wording import in_percent
 CLASSES = "Classes"
 _MOST_DRAWN = 25
 _TITLES = {"recall": "Recall (%)", "precision": "Precision (%)", "f1": "F1 (%)", "auc": "AUC (%)"}
+_AT_THRESHOLD = {"threshold": "Threshold (%)", "sensitivity": "Sensitivity (%)", "specificity": "Specificity (%)"}
 
 
 def add_classes(document: Document, findings: ConceptFindings) -> None:
@@ -22,9 +23,13 @@ def add_classes(document: Document, findings: ConceptFindings) -> None:
         "of a class that is found, and precision the share of its predictions that are right. These are means over "
         "seeds."
     )
+    titles = _TITLES
+    if "threshold" in scores:
+        titles = _TITLES | _AT_THRESHOLD
+        caption += " Sensitivity and specificity are against the other classes, at a threshold chosen on validation."
     columns = [Column("Class", scores["label"]), Column("Samples", scores["samples"].astype(int))]
-    columns += [Column(title, (100 * scores[name]).round(2)) for name, title in _TITLES.items()]
-    document.add(CLASSES, listing("classes", caption, in_percent(scores, list(_TITLES)), columns, "class"))
+    columns += [Column(title, (100 * scores[name]).round(2)) for name, title in titles.items()]
+    document.add(CLASSES, listing("classes", caption, in_percent(scores, list(titles)), columns, "class"))
     if len(pairs := findings.confusions()):
         document.add(CLASSES, _confusion_matrix(pairs, scores["label"].tolist()))
 

@@ -77,6 +77,19 @@ def confusions(figure: Figure, table: pd.DataFrame, classes: Sequence[str]) -> N
             axis.text(column, row, f"{share:.0f}", ha="center", va="center", color="white" if share > 60 else "black")
 
 
+def calibration(figure: Figure, table: pd.DataFrame) -> None:
+    (axis,) = panels(figure, 1, 1, 3.0)
+    axis.plot([0, 100], [0, 100], color="0.6", lw=0.6)
+    groups = dict(list(table.groupby("model", sort=False)))
+    for index, rows in enumerate(groups.values()):
+        predicted, observed = 100 * rows["predicted"], 100 * rows["observed"]
+        axis.plot(predicted, observed, **line(index))
+        areas = 4 + 60 * rows["samples"] / table["samples"].max()
+        axis.scatter(predicted, observed, areas, color=line(index)["color"], linewidths=0)
+    axis.set(xlabel="Predicted probability (%)", ylabel="Observed share (%)", aspect="equal")
+    legend(figure, lines_of(list(groups)))
+
+
 def similarities(figure: Figure, table: pd.DataFrame) -> None:
     groups = list(table.groupby(["across", "split"], sort=False))
     labels = list(table["configuration"].unique())

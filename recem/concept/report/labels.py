@@ -8,6 +8,10 @@ from recem.report.text.labels import in_words
 
 _METRICS = {
     "macro_f1": "macro-F1",
+    "task_brier_score": "Brier score",
+    "task_sensitivity": "sensitivity",
+    "task_specificity": "specificity",
+    "task_threshold": "threshold",
     "intervention_balanced_accuracy": "balanced accuracy under corrections",
     "intervention_macro_f1": "macro-F1 under corrections",
     "intervention_task_auc": "task AUC under corrections",
@@ -50,6 +54,7 @@ POLICIES = {
 _TERMS = {
     "Under corrections": (r"\bunder corrections\b", "averaged as a person corrects ever more predicted concepts."),
     "Balanced accuracy": (r"\bbalanced accuracy\b", "the mean of the classes' accuracies, however rare each is."),
+    "Brier score": (r"\bBrier score\b", "the mean squared error of the predicted probabilities. 0 is perfect."),
     "Realigner": (r"\brealign(er|ment)\b", "a network that updates the other concepts after one is corrected."),
     "Adversary": (r"\badversary\b", "a classifier that RECEM trains against, to keep the class out of its residual."),
 }
@@ -63,7 +68,8 @@ def _metric_label(metric: Metric) -> str:
     split, _, bare = metric.name.partition(".")
     if bare not in CONCEPT_METRICS or metric.label != CONCEPT_METRICS[bare].label:
         return ""
-    words = _METRICS.get(bare) or in_words(bare)
+    score = bare.removeprefix("floor_")
+    words = (_METRICS.get(score) or in_words(score)) + ("" if score == bare else " of a logistic regression")
     base_split, _, shift = split.partition("_")
     return f"{words} on the {in_words(base_split)} set “{shift}”" if shift else f"{in_words(split)} {words}"
 

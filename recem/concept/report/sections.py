@@ -6,6 +6,7 @@ import pandas as pd
 
 from recem.concept.analysis.findings import ConceptFindings
 from recem.concept.report.classes import add_classes
+from recem.concept.report.diagnosis import add_diagnosis, floor_point
 from recem.concept.report.labels import CURVE_SCORES, POLICIES
 from recem.errors import listed
 from recem.report.document import CONFIRMATION, EFFECTS, Document, Figure, Heading, Table, Text
@@ -25,6 +26,9 @@ class ConceptSections(KindSections):
     findings: ConceptFindings
 
     def points(self) -> list[Text]:
+        return [*self._realigner_point(), *floor_point(self.findings, self.labels)]
+
+    def _realigner_point(self) -> list[Text]:
         """Say what the realigner does to the scores of the recommended configuration."""
         changes = []
         for name, (before, after) in self.findings.realignment_gain().items():
@@ -42,6 +46,7 @@ class ConceptSections(KindSections):
         _add_along_curve(document, self.findings, self.labels)
         _add_curves(document, self.findings)
         if self.findings.confirmation:
+            add_diagnosis(document, self.findings, self.labels)
             add_classes(document, self.findings)
             _add_concepts(document, self.findings)
 

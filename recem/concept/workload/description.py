@@ -4,10 +4,14 @@ import csv
 from dataclasses import fields, replace
 from pathlib import Path
 
+from recem.cache.hashing import digest
 from recem.concept.data.dataset import Dataset
-from recem.concept.declaration import ConceptDeclaration, DataFacts
+from recem.concept.data.folds import Folds
+from recem.concept.declaration import ConceptDeclaration, DataFacts, FoldFacts
 from recem.concept.evaluation.registry import METRICS, metric_names
 from recem.concept.metrics.declarations import (
+    DIAGNOSTIC_SCORES,
+    FLOOR_METRICS,
     MOST_CLASSES_FOR_AUC,
     MOST_CLASSES_FOR_AUC_CURVE,
     RULED_BY_THE_MAJORITY,
@@ -25,6 +29,7 @@ from recem.config.requirements import Requirement
 from recem.config.space import Point, Range, corners
 from recem.config.study import StudySpec, compared_values, is_comparison
 from recem.errors import InputError, Notify, some, unknown
+from recem.search.planning.counts import over_all_folds
 from recem.store.schemas import COLUMN_TYPES, floats
 from recem.user_code.fingerprint import package_versions
 from recem.workloads.description import (
@@ -40,7 +45,7 @@ from recem.workloads.description import (
 )
 
 _ALL_CLASSES = {"cub": 200, "awa2": 50}
-_CHOOSE_SAMPLES = ("classes", "missing_images", "share", "partition")
+_CHOOSE_SAMPLES = ("classes", "missing_images", "share", "partition", "folds")
 
 
 def describe(
@@ -48,11 +53,12 @@ def describe(
     options: RunOptions,
     *,
     basis: Basis,
-    dataset: Dataset,
+    folds: Folds,
     stored: ConceptDeclaration | None,
     packages: list[str],
     notify: Notify,
 ) -> ConceptDeclaration:
+    dataset = folds.dataset
     compare = {label: typed(values) for label, values in compared_values(study).items()}
     check_assignments(study, options)
     metrics = [name for split in dataset.splits if split != "train" for name in metric_names(split)]
@@ -62,8 +68,8 @@ def describe(
     _check_aucs([*objectives, *required, *(claim.metric for claim in study.claims)], len(dataset.classes))
     if absent := sorted({claim.metric for claim in study.claims} - set(metrics)):
         notify(f"Warning: this data has no split that gives {some(absent)}. Claims about those cannot be judged.")
-    if dataset.balance.is_unequal and any(_without_split(name) in RULED_BY_THE_MAJORITY for name in objectives):
-        notify(f"Warning: {dataset.balance.warning}")
+    if folds.balance.is_unequal and any(_without_split(name) in RULED_BY_THE_MAJORITY for name in objectives):
+        notify(f"Warning: {folds.balance.warning}")
     if any(METRICS[_without_split(name)].costly for name in objectives + required):
         basis = replace(basis, fixed=basis.fixed | {"metrics.representation": "always"})
 
@@ -79,7 +85,7 @@ def describe(
         notify(f"No trial of this study reads {some(idle)}.")
 
     defaults = basis.settings({})
-    data = _data_facts(study, options, dataset)
+    data = _data_facts(study, options, folds)
     data_flags = ["--dataset", data.name, *repeated("--data", [data.path] if data.path else [])]
     # The data settings get no columns: they hold paths, and the fingerprint stands for them.
     settings = {
@@ -105,6 +111,9 @@ def describe(
         train_command=["recem", "train", *repeated("--import", registering_files(options.script)), *data_flags],
         versions=package_versions(packages),
     )
+    if folds.count > 1:  # each choice among a few configurations rests on every fold
+        in_file = declared.in_file | {"confirm_seeds": over_all_folds(declared, declared.in_file["confirm_seeds"])}
+        declared = declared.replace(in_file=in_file, rerun_seeds=folds.count)
     declarations = [*map(_refined, declared_metrics(study, options)), *(m.declaration for m in METRICS.values())]
     return declared.replace(metrics=for_data(declarations, declared.most_corrections))
 
@@ -145,6 +154,8 @@ def _without_split(name: str) -> str:
 
 def _check_metrics(study: StudySpec, objectives: list[str], required: list[str], metrics: list[str]) -> None:
     for name in objectives + required:
+        if _without_split(name) in (*FLOOR_METRICS, "task_threshold"):
+            raise InputError(f"{name} is no score of a concept model, so no choice can rest on it.")
         if name not in metrics:
             kind = "objective" if name in objectives else "metric in a requirement"
             raise unknown(kind, name, [other for other in metrics if other.startswith("val")])
@@ -153,7 +164,8 @@ def _check_metrics(study: StudySpec, objectives: list[str], required: list[str],
 
 
 def _check_aucs(names: list[str], classes: int) -> None:
-    limits = {"task_auc": MOST_CLASSES_FOR_AUC, "intervention_task_auc": MOST_CLASSES_FOR_AUC_CURVE}
+    limits = dict.fromkeys(("task_auc", *DIAGNOSTIC_SCORES), MOST_CLASSES_FOR_AUC)
+    limits["intervention_task_auc"] = MOST_CLASSES_FOR_AUC_CURVE
     for name in names:
         most = limits.get(_without_split(name), classes)
         if classes > most:
@@ -171,21 +183,25 @@ def _refined(declared: Metric) -> Metric:
     return replace(METRICS.require(_without_split(declared.name)).declaration, name=declared.name, **given)
 
 
-def _data_facts(study: StudySpec, options: RunOptions, dataset: Dataset) -> DataFacts:
+def _data_facts(study: StudySpec, options: RunOptions, folds: Folds) -> DataFacts:
+    dataset = folds.dataset
     path = options.data or study.data
-    return DataFacts(
+    facts = DataFacts(
         name=options.dataset or study.dataset,
         path=str(path) if path else None,
         fingerprint=dataset.fingerprint,
-        splits={split: len(samples) for split, samples in dataset.splits.items()},
+        splits=folds.split_sizes,
         concepts=len(dataset.concepts),
         groups=len(dataset.concepts.groups),
         classes=len(dataset.classes),
         warnings=dataset.warnings,
-        balance=dataset.balance,
+        balance=folds.balance,
         notes=dataset.notes,
         soft_concepts=len(dataset.concepts.soft),
     )
+    if folds.count == 1:
+        return facts
+    return facts.replace(folds=FoldFacts(sizes=folds.sizes, fingerprint=digest(folds.fold_of_row)))
 
 
 def _published(study: StudySpec, name: str, settings: Settings, dataset: Dataset) -> list[dict[str, object]]:

@@ -15,6 +15,7 @@ from recem.cache.hashing import digest
 from recem.concept.data.backbones.loading import load_backbone
 from recem.concept.data.dataset import Dataset, Split
 from recem.concept.data.images.features import extract
+from recem.concept.evaluation.floor import fit_floor
 from recem.concept.settings import Settings, parse_complete
 from recem.concept.training.configuration import base_values, realigner_values, resolve
 from recem.concept.training.distributed import DistContext
@@ -55,13 +56,14 @@ def estimate(plan: Plan, dataset: Dataset, known: list[Settings], slot: Slot, tr
         warm_up = timers[0].warm_up()
         base, realigner, rest = np.mean([timer.costs(may_train=len(known) > 1) for timer in timers], axis=0)
         finals = min(trials, planned["confirm"])
+        floors = plan.folds * timers[0].floor_seconds() if finals else 0.0
         final = _final_seconds(timers) if finals else 0.0
     return {
         "stages": {"base_models": bases, "realigners": realigners},
         "feature_seconds": _feature_seconds(known[0], dataset, slot),
         "analyses": _ANALYSES,
         "warm_up_seconds": warm_up,
-        "seconds": float(bases * base + realigners * realigner + (trials - finals) * rest + finals * final),
+        "seconds": float(bases * base + realigners * realigner + (trials - finals) * rest + finals * final + floors),
     }
 
 
@@ -142,14 +144,24 @@ class _Timer:
 
     def final_seconds(self) -> float:
         """Time the scoring of every split as in a confirm trial, with CAS and OIS. The stages come from the cache."""
+        self.floor_seconds()
         return self._run(self.brief, self.inputs, final=True)[0] * self._scale("test")
+
+    def floor_seconds(self) -> float:
+        """Time the logistic regression, which is fitted once for all confirm trials, and leave it in the cache."""
+        started = time.monotonic()
+        fit_floor(self.inputs, self.brief, self._trial(self.brief, self.inputs).context)
+        return time.monotonic() - started
 
     def _scale(self, split: str) -> float:
         return len(self.dataset.splits[split]) / len(self.inputs.splits[split])
 
-    def _run(self, settings: Settings, inputs: Inputs, final: bool = False, cache: str = "") -> tuple[float, list]:
+    def _trial(self, settings: Settings, inputs: Inputs, final: bool = False, cache: str = "") -> ConceptTrial:
         folder = self.scratch / (cache or digest(settings.flat()))
-        trial = ConceptTrial(settings, 0, inputs, self.dist, DiskCache(folder), final)
+        return ConceptTrial(settings, 0, inputs, self.dist, DiskCache(folder), final)
+
+    def _run(self, settings: Settings, inputs: Inputs, final: bool = False, cache: str = "") -> tuple[float, list]:
+        trial = self._trial(settings, inputs, final, cache)
         return trial.run().facts["seconds"], trial.context.history
 
     def _stand_in(self) -> Inputs:

@@ -1,6 +1,6 @@
 """The tables of a new study of concept models, beside its trials. A stored study keeps those that it declares."""
 
-from recem.concept.metrics.declarations import CLASS_METRICS, CLASS_SCORES
+from recem.concept.metrics.declarations import CLASS_METRICS, CLASS_SCORES, DIAGNOSTIC_SCORES, FLOOR_METRICS
 from recem.store.schemas import Tables, floats
 
 _LOSSES = "total task concept mixup disentangle reconstruct rollout auxiliary orthogonal kl"
@@ -12,10 +12,13 @@ DETAILS: Tables = {
     | floats("accuracy", "loss", "weighted_loss", "worst_error", *CLASS_SCORES),
     "samples": {"split": "string", "sample": "int64"}
     | floats("task_accuracy", "concept_accuracy", "corrected_accuracy", "intervention_accuracy", "intervention_loss")
-    | floats(*CLASS_METRICS),
+    | floats(*CLASS_METRICS, *DIAGNOSTIC_SCORES, *FLOOR_METRICS),
     "concepts": {"split": "string", "concept": "string"} | floats("accuracy", "auc", "f1"),
     "similarities": {"split": "string", "across": "string", "shares": "doubles"},
     "heatmaps": {"sample": "int64", "concept": "string", "drops": "doubles", "thumbnail": "binary"},
-    "classes": {"split": "string", "label": "string", "samples": "int64"} | floats("recall", "precision", "f1", "auc"),
+    "classes": {"split": "string", "label": "string", "samples": "int64"}
+    | floats("recall", "precision", "f1", "auc", "threshold", "sensitivity", "specificity"),
+    "calibration": {"split": "string", "of_floor": "bool", "label": "string", "bin": "int64", "samples": "int64"}
+    | floats("predicted", "observed"),
     "confusions": {"split": "string", "label": "string", "predicted": "string", "samples": "int64"},
 }

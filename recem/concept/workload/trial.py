@@ -5,21 +5,31 @@ import time
 from bdb import BdbQuit
 from collections.abc import Generator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 
 from recem.cache.disk import Cache, OptionalCache
 from recem.concept.data.backbones.loading import check_blocks
 from recem.concept.data.dataset import Dataset
+from recem.concept.data.folds import Folds
+from recem.concept.data.images.features import extract
 from recem.concept.evaluation.scoring import evaluate
 from recem.concept.interventions.realigners import Realigner
-from recem.concept.settings import Settings
+from recem.concept.settings import Settings, parse
 from recem.concept.training import hardware
 from recem.concept.training.base_stage import Base, train_base
 from recem.concept.training.checkpoints import TensorFile
-from recem.concept.training.configuration import active, check_combination, engine_name, resolve, trains_jointly
+from recem.concept.training.configuration import (
+    active,
+    check_combination,
+    custom_defaults,
+    engine_name,
+    resolve,
+    trains_jointly,
+)
 from recem.concept.training.distributed import DistContext
-from recem.concept.training.inputs import Inputs, prepare
+from recem.concept.training.inputs import Inputs, prepare, read_data
 from recem.concept.training.loop import Context, Diverged, Epoch, to_end
 from recem.concept.training.realigner_stage import realigner_epochs
 from recem.config.space import Values
@@ -102,22 +112,33 @@ class ConceptTrial:
         return outcome
 
 
+def read_folds(name: str, path: str | Path | None, chosen: Values) -> Folds:
+    """Load a data set under the settings that were chosen, and deal it into its validation folds."""
+    options = parse(chosen, custom_defaults()).data
+    for_loader = {setting: value for setting, value in chosen.items() if setting != "data.folds"}
+    return Folds(read_data(name, path, for_loader), options)
+
+
 def local_trial(
     dataset: Dataset, chosen: Values, seed: int, threads: int | None, notify: Notify, user_code: str = ""
 ) -> ConceptTrial:
-    """Set up a final trial on this machine, on its GPU if it has one."""
+    """Set up a final trial on this machine, on its GPU if it has one. With folds, it validates on its seed's."""
     device = local_device()
     if warning := unseen_gpu_warning():
         notify(f"Warning: {warning}")
     settings = with_precision_for(device, resolve(chosen, dataset.defaults))
-    check_fits(settings, len(dataset.splits["train"]), 1)
+    folds = Folds(dataset, settings.data)
+    check_fits(settings, folds.split_sizes["train"], 1)
+    if folds.count > 1:
+        notify(f"Seed {seed} validates on fold {seed % folds.count} of the folds 0 to {folds.count - 1}.")
     read = active(settings).keys() - ({"train.zero"} if engine_name(settings, 1) == "torch" else set())
     if idle := [name for name in chosen if name not in read and not name.startswith("data.")]:
         notify(f"These settings have no effect here: {some(idle)}.")
     # The thread count changes the last bits of sums, so the default is a study's wherever that costs little.
     dist = DistContext(device, threads or (usable_cpus() if settings.backbone.finetune else 1))
     cache = OptionalCache.of("stages", notify)
-    return ConceptTrial(settings, seed, prepare(dataset, settings), dist, cache, final=True, user_code=user_code)
+    inputs = prepare(folds.of_seed(seed), settings, folds.extractor(extract))
+    return ConceptTrial(settings, seed, inputs, dist, cache, final=True, user_code=user_code)
 
 
 def with_precision_for(device: torch.device, settings: Settings) -> Settings:

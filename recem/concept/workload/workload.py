@@ -6,14 +6,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from recem.concept.data.folds import Folds
 from recem.concept.data.images.features import Extractor, extract
 from recem.concept.data.images.row_files import fits
 from recem.concept.declaration import ConceptDeclaration
 from recem.concept.settings import Settings, parse_complete
 from recem.concept.training.configuration import active, resolve
-from recem.concept.training.inputs import Inputs, inputs_key, pixels_needed, prepare, read_data
+from recem.concept.training.inputs import Inputs, inputs_key, pixels_needed, prepare
 from recem.concept.workload.custom_settings import CustomSettingsCheck
 from recem.concept.workload.description import describe
 from recem.concept.workload.estimate import estimate
@@ -22,12 +24,13 @@ from recem.concept.workload.inheritance import as_first_declared, fixed_values, 
 from recem.concept.workload.length import stretch_of
 from recem.concept.workload.runner import CodeKeys, ConceptRunner, registered_code
 from recem.concept.workload.space import Basis
-from recem.concept.workload.trial import check_fits
+from recem.concept.workload.trial import check_fits, read_folds
 from recem.config.space import Point, spell
 from recem.errors import InputError, some
 from recem.search.planning.plan import Plan
 from recem.search.protocols import Machines, Needs, Request, Slot, Workload
 from recem.search.trials import Configuration, Curve, Stretch, TrialSpec
+from recem.store.folds import FOLDED_SPLIT, fold_name
 from recem.store.manifest import Manifest
 from recem.user_code.fingerprint import UserCode
 from recem.workloads.facts import Provenance
@@ -50,12 +53,13 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
         ]
         name = options.dataset or study.dataset
         fixed, by_model = fixed_values(name, options.preset, {**study.fixed, **options.fixed}, stored)
-        self.dataset = read_data(name, options.data or study.data, fixed)
+        self.folds = read_folds(name, options.data or study.data, fixed)
+        self.dataset = self.folds.dataset
         for warning in self.dataset.warnings:
             notify(f"Warning: {warning}")
         for note in self.dataset.notes:
             notify(note)
-        self.subjects = self.dataset.held_out_subjects
+        self.subjects = _held_out_subjects(self.folds)
         self.code = UserCode(registered_code())
         self._packages = sorted({*_PACKAGES, *self.code.libraries()})
         basis = Basis(inherited_defaults(self.dataset.defaults, stored), fixed, by_model)
@@ -63,7 +67,7 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
             study,
             options,
             basis=basis,
-            dataset=self.dataset,
+            folds=self.folds,
             stored=stored,
             packages=self._packages,
             notify=notify,
@@ -77,12 +81,14 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
 
     def check(self, known: Sequence[Configuration]) -> Needs:
         for configuration in known:
-            check_fits(_settings(configuration), len(self.dataset.splits["train"]), self._options.workers)
+            check_fits(_settings(configuration), self.folds.split_sizes["train"], self._options.workers)
         if not _finetunes(known):
             return Needs(whole_gpu=False, uses_torch=True)
         backbones = {settings.backbone for settings in map(_settings, known) if settings.backbone.finetune}
-        needed = [pixels for backbone in backbones for pixels in pixels_needed(self.dataset.splits, backbone).values()]
-        if all(fits(*pixels.shape) for pixels in needed):  # nodes copy the driver's cache
+        splits = self.folds.of_seed(0).splits
+        shapes = [pixels.shape for backbone in backbones for pixels in pixels_needed(splits, backbone).values()]
+        # Nodes copy the driver's cache, which holds the decoded images of every fold.
+        if all(fits(rows * self.folds.count, row_bytes) for rows, row_bytes in shapes):
             return Needs(whole_gpu=True, uses_torch=True)
         pictures = chain.from_iterable(
             split.inputs for split in self.dataset.splits.values() if isinstance(split.inputs, list)
@@ -113,20 +119,24 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
         return study.replace(data=data.replace(backbones=weights))
 
     def inputs_key(self, spec: TrialSpec) -> str:
-        return f"{inputs_key(_settings(spec.configuration))}-{'final' if spec.final else 'search'}"
+        key = self._key(_settings(spec.configuration), spec.seed)
+        return f"{key}-{'final' if spec.final else 'search'}"
 
     def inputs(self, spec: TrialSpec) -> Inputs:
-        inputs = self._prepared(_settings(spec.configuration))
+        inputs = self._prepared(_settings(spec.configuration), spec.seed)
         return inputs if spec.final else inputs.for_search()
 
-    def _prepared(self, settings: Settings) -> Inputs:
-        """Return the inputs for these settings.
+    def _key(self, settings: Settings, seed: int) -> str:
+        return f"{inputs_key(settings)}-{seed % self.folds.count}"
+
+    def _prepared(self, settings: Settings, seed: int = 0) -> Inputs:
+        """Return the inputs for these settings, on the seed's fold.
 
         Only the latest are kept. Executors hold those in use, and the features are cached on disk.
         """
-        key = inputs_key(settings)
+        key = self._key(settings, seed)
         if self._latest is None or self._latest[0] != key:
-            self._latest = key, prepare(self.dataset, settings, self._extractor)
+            self._latest = key, prepare(self.folds.of_seed(seed), settings, self.folds.extractor(self._extractor))
         return self._latest[1]
 
     def runner(self, manifest: Manifest) -> ConceptRunner:
@@ -157,7 +167,18 @@ class ConceptWorkload(Workload[ConceptDeclaration]):
         return 2.5 if study.defaults["metrics.representation"] == "confirm" else 1.3
 
     def estimate(self, manifest: Manifest, known: Sequence[Configuration], slot: Slot, trials: int) -> dict[str, Any]:
-        return estimate(Plan(manifest, self), self.dataset, list(map(_settings, known)), slot, trials)
+        return estimate(Plan(manifest, self), self.folds.of_seed(0), list(map(_settings, known)), slot, trials)
+
+
+def _held_out_subjects(folds: Folds) -> dict[str, np.ndarray]:
+    """Return the subjects by split. With folds, each has its own, and ``val`` has those of them all."""
+    subjects = folds.dataset.held_out_subjects
+    if folds.count > 1:
+        subjects.pop(FOLDED_SPLIT, None)
+    if by_fold := folds.subjects:
+        subjects[FOLDED_SPLIT] = np.concatenate(by_fold)
+        subjects |= {fold_name(fold): numbers for fold, numbers in enumerate(by_fold)}
+    return subjects
 
 
 def _settings(configuration: Configuration) -> Settings:

@@ -33,6 +33,11 @@ def add_confirmation(document: Document, findings: Findings, confirmation: Confi
 def _introduction(findings: Findings, confirmation: Confirmation) -> list[str]:
     seeds = counted(confirmation.round.seeds, "seed")
     sentences = [f"Each configuration is trained on the same {seeds}, which no search used."]
+    if findings.folds > 1:
+        sentences.append(
+            f"The seeds take turns through {findings.folds} validation folds, so differences are paired by fold, and "
+            "their intervals allow for the folds' overlap. All have the same test samples."
+        )
     if (rounds := len(findings.history.rounds)) > 1:
         sentences.append(
             f"This is confirmation round {confirmation.round.number} of {rounds}. Each further round is another look "
@@ -69,6 +74,7 @@ def _scores(findings: Findings, confirmation: Confirmation, labels: Labels) -> T
         columns.append(in_search.map(objective.level))
         titles.append(f"In the search{objective.level_unit}")
         caption += f" “In the search” is the {objective.words} that it had there, which is biased in its favour."
+        caption += " It allows for how easy each fold is." * (findings.folds > 1)
     in_units = objective.in_units(data, levels=[f"searched {objective.name}"])
     best = set()
     for measure in findings.confirmed_measures:

@@ -20,6 +20,11 @@ def of_study(findings: Findings, labels: Labels) -> str:
     parts = [
         f"We studied {findings.subject} with recem {study.versions.get('recem', __version__)}, judged by {objectives}."
     ]
+    if findings.folds > 1:
+        parts.append(
+            f"The seeds took turns through {findings.folds} validation folds, which left out the test data. Intervals "
+            "allow for the folds' overlapping training samples, by Nadeau and Bengio's correction."
+        )
     parts += _search(findings, labels)
     parts += _analysis(findings.sensitivities, findings.objective.name, labels)
     parts += _confirmation(findings, labels)

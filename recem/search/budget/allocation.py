@@ -3,7 +3,9 @@
 import math
 from collections.abc import Collection
 
+from recem.search.planning.counts import over_all_folds
 from recem.store.declaration import Declaration
+from recem.store.folds import folds_of
 from recem.store.history import Counts
 from recem.store.manifest import Manifest
 
@@ -15,6 +17,8 @@ _MOST_SEARCH_IN_A_TIME = 4000
 CONFIRM_SHARE = {"understand": 0.25, "tune": 0.15}
 _LEAST_TO_CONFIRM = 3
 """The trials that the confirmation gets whatever its share: one each for the defaults and two finalists."""
+_MOST_SHARE_FOR_FOLDS = 0.4
+"""With folds, it gets those on every fold, as far as this share of the budget goes."""
 _CONFIRM_CUTS = {
     "understand": (("confirm_seeds", 3), ("confirm", 1), ("confirm_seeds", LEAST_CONFIRM_SEEDS)),
     "tune": (("confirm", 2), ("confirm_seeds", 1), ("confirm", 1)),
@@ -36,7 +40,8 @@ def shape_of(manifest: Manifest) -> Counts:
     if study.goal == "tune" and study.searches:
         search = shape.optimize + shape.explore * shape.seeds
         start = _tuning_start(search)
-        shape = shape.replace(explore=start, optimize=search - start, seeds=1, confirm_seeds=_TUNING_CONFIRM_SEEDS)
+        confirm_seeds = over_all_folds(study, _TUNING_CONFIRM_SEEDS)
+        shape = shape.replace(explore=start, optimize=search - start, seeds=1, confirm_seeds=confirm_seeds)
     if manifest.history.seedless:  # it takes two seeds to get the interval that the samples give
         objective = study.metric(study.objectives[0])
         has_samples = objective.samples or objective.name in manifest.history.samples
@@ -65,6 +70,7 @@ def fitted(
         return _fitted_comparison(study, shape, pinned, trials, confirm_cost)
     least = _least_search(shape, pinned)
     share = max(round(CONFIRM_SHARE[study.goal] * trials / confirm_cost, 6), _LEAST_TO_CONFIRM)
+    share = max(share, min(_LEAST_TO_CONFIRM * folds_of(study), _MOST_SHARE_FOR_FOLDS * trials / confirm_cost))
     counts = _fit_confirm(study, shape, pinned, min(share, (trials - least) / confirm_cost))
     search = max(math.floor(trials - confirm_cost * round_size(study, counts) * counts.confirm_seeds), least)
     if study.budget and study.budget.seconds:
@@ -92,7 +98,8 @@ def round_size(study: Declaration, counts: Counts) -> int:
 
 def _fit_confirm(study: Declaration, counts: Counts, pinned: Collection[str], trials: float) -> Counts:
     for name, least in _CONFIRM_CUTS[study.goal]:
-        for lower in reversed(range(least, getattr(counts, name))):
+        step = folds_of(study) if name == "confirm_seeds" else 1
+        for lower in reversed(range(math.ceil(least / step) * step, getattr(counts, name), step)):
             if name not in pinned and round_size(study, counts) * counts.confirm_seeds > trials:
                 counts = counts.replace(**{name: lower})
     return counts
@@ -119,8 +126,10 @@ def _fitted_comparison(
     study: Declaration, counts: Counts, pinned: Collection[str], trials: float, confirm_cost: float
 ) -> Counts:
     counts = counts.replace(optimize=0, explore=counts.explore if study.space else 0)
+    folds = folds_of(study)
+    least_seeds = max(LEAST_CONFIRM_SEEDS, folds)
     if counts.explore and "explore" not in pinned:
-        least = {} if "confirm_seeds" in pinned else {"confirm_seeds": LEAST_CONFIRM_SEEDS}
+        least = {} if "confirm_seeds" in pinned else {"confirm_seeds": least_seeds}
         explore = math.floor(counts.explore * trials / cost_of(study, counts, confirm_cost))
         counts = counts.replace(explore=max(explore, 1))
         while counts.explore > 1 and cost_of(study, counts.replace(**least), confirm_cost) > trials:
@@ -128,5 +137,5 @@ def _fitted_comparison(
     if counts.confirm and "confirm_seeds" not in pinned:
         left = trials - cost_of(study, counts.replace(confirm_seeds=0))
         seeds = left // (confirm_cost * round_size(study, counts))
-        counts = counts.replace(confirm_seeds=min(max(int(seeds), LEAST_CONFIRM_SEEDS), MOST_CONFIRM_SEEDS))
+        counts = counts.replace(confirm_seeds=max(min(int(seeds), MOST_CONFIRM_SEEDS) // folds * folds, least_seeds))
     return counts

@@ -8,6 +8,7 @@ from recem.search.budget.deadline import Deadline
 from recem.search.budget.resizing import Resizer
 from recem.search.budget.steps import StepLimit
 from recem.search.budget.timing import Pace
+from recem.search.planning.counts import over_all_folds
 from recem.search.planning.plan import Plan
 from recem.store.history import Counts
 from recem.store.store import Store
@@ -100,7 +101,7 @@ class BudgetController:
         if needed is None:
             return
         resizer = self._resizer
-        seeds = min(max(needed, _PLANNED_SEEDS[0]), _PLANNED_SEEDS[1])
+        seeds = over_all_folds(self.study, min(max(needed, _PLANNED_SEEDS[0]), _PLANNED_SEEDS[1]))
         resizer.shape = resizer.shape.replace(confirm_seeds=seeds)
         before = self._counts.confirm_seeds
         if self.study.budget is None:  # the seeds only rise, since there is no other use for the trials

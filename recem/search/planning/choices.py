@@ -1,9 +1,13 @@
 """The choices that depend on results: the next point to try, and the configurations to confirm."""
 
 from contextlib import suppress
+from dataclasses import replace
+
+import pandas as pd
 
 from recem.analysis.advice.finalists import Finalist, best_tried, finalists, levels_of_defaults
 from recem.analysis.findings import Findings
+from recem.analysis.metrics.folds import levelled
 from recem.config.space import Point, holds
 from recem.config.study import DEFAULTS_LABEL
 from recem.errors import InputError, Notify
@@ -11,6 +15,7 @@ from recem.search.planning.plan import Plan
 from recem.search.planning.pruning import Curves
 from recem.search.sampler import Sampler
 from recem.search.trials import Configuration, StopRule
+from recem.store.folds import is_folded
 from recem.store.history import Expectation, Round
 from recem.store.rows import TrialId
 from recem.store.store import Store
@@ -52,14 +57,31 @@ class Choices:
             else self.sampler.results[trial].point
             for trial in self.plan.unknown_to(number)
         ]
-        return self.sampler.ask(number, known, pending, self.curves.standings(known))
+        return self._levelled_sampler(known).ask(number, known, pending, self.curves.standings(known))
+
+    def _levelled_sampler(self, known: list[TrialId]) -> Sampler:
+        """Return a sampler to which a trial on an easy fold does not look better than one on a hard fold."""
+        if self.plan.folds == 1 or not known:
+            return self.sampler
+        study = self.study
+        rows = [self.plan.results[trial] for trial in known]
+        trials = pd.DataFrame([{"seed": row.seed, "config_id": row.config_id} for row in rows])
+        for name in filter(is_folded, {*study.objectives, *(requirement.metric for requirement in study.requirements)}):
+            measured = pd.Series(
+                [row.values.get(name) if row.status == "complete" else None for row in rows], dtype=float
+            )
+            for place, value in levelled(measured, trials, self.plan.folds, study.metric(name)).dropna().items():
+                rows[place] = replace(rows[place], values={**rows[place].values, name: value})
+        sampler = Sampler(study, rows)
+        sampler.of_defaults = self.sampler.of_defaults
+        return sampler
 
     @property
     def _may_save_seeds(self) -> bool:
         """Whether a budget has the search give up trials for the confirmation's further seeds."""
         is_free = not {"optimize", "confirm_seeds"} & set(self.manifest.history.pinned)
         counts = self.manifest.counts
-        has_further_seeds = counts.confirm > 0 and counts.confirm_seeds > 1
+        has_further_seeds = counts.confirm > 0 and counts.confirm_seeds > 1 and self.plan.folds == 1
         return self.study.goal == "tune" and self.study.budget is not None and is_free and has_further_seeds
 
     def shows_seedless(self, trial: TrialId) -> bool:
@@ -72,6 +94,9 @@ class Choices:
             return None
         known = self.plan.known_to(number)
         self._predict_defaults(known)
+        # Losses on other folds are of other samples, and say nothing of how this trial is doing.
+        seed = self.manifest.history.suggested[TrialId.of_search("optimize", number)].seed
+        known = [trial for trial in known if (self.plan.results[trial].seed - seed) % self.plan.folds == 0]
         return self.curves.rule_for(configuration.active, known, self.sampler.allowed_scores(known))
 
     def shortlist(self, label: str) -> list[Point]:

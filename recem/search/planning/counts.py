@@ -7,6 +7,7 @@ from recem.config.options import MOST_TRIALS, check_counts
 from recem.config.study import StudySpec, compared_ranges
 from recem.errors import InputError
 from recem.store.declaration import Declaration
+from recem.store.folds import folds_of
 from recem.store.history import Counts, History
 from recem.store.manifest import Manifest
 from recem.store.rows import TrialId
@@ -32,8 +33,20 @@ def flagged_counts(study: Declaration, flags: dict[str, int]) -> dict[str, int]:
     """Return the counts that the flags ask for. ``--seeds`` brings its own number of confirmation seeds."""
     if "seeds" in flags:
         others = {name: count for name, count in flags.items() if name != "seeds"}
-        return _of_seeds(flags["seeds"], study.tune_each) | others
+        implied = _of_seeds(flags["seeds"], study.tune_each)
+        if not study.tune_each:
+            implied["confirm_seeds"] = over_all_folds(study, implied["confirm_seeds"])
+        return implied | others
     return dict(flags)
+
+
+def over_all_folds(study: Declaration, seeds: int) -> int:
+    """Return at least so many confirmation seeds, such that each validation fold gets equally many.
+
+    A fold gets at least two, which tell the seeds' noise from the differences between the folds.
+    """
+    folds = folds_of(study)
+    return seeds if folds == 1 else folds * max(math.ceil(seeds / folds), 2)
 
 
 def new_counts(study: Declaration, flags: dict[str, int]) -> Counts:

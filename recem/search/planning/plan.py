@@ -10,11 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
+import numpy as np
+
 from recem.config.space import Point
 from recem.search.planning.design import sobol_points
 from recem.search.protocols import Workload
 from recem.search.trials import Configuration, StopRule, TrialSpec
 from recem.store.declaration import MOST_SHORTLISTED
+from recem.store.folds import folds_of
 from recem.store.history import Round, Suggestion
 from recem.store.manifest import Manifest
 from recem.store.rows import TrialId, TrialRow, search_basis
@@ -22,6 +25,7 @@ from recem.store.rows import TrialId, TrialRow, search_basis
 # Seeds come in blocks. Block 0 is shared, confirmation round r has block r, and each searched point has one of
 # its own, the explored ones even and the optimized ones odd. On shared seeds, what one initialisation does
 # differently across the space would pass for an effect, so they are used only where they save a base model.
+# With K validation folds, a seed's remainder is its fold, so any K seeds in a row go through them all.
 _BLOCK = 1000
 _OWN_BLOCKS = 1000
 _RERUN_SEED = _BLOCK * (_OWN_BLOCKS + 1)
@@ -50,21 +54,23 @@ class Plan:
         self.manifest = manifest
         self.study = study = manifest.study
         self.workload = workload
+        self.folds = folds_of(study)
         self.finished: set[TrialId] = {spec.trial_id for spec in again}
         self.running: dict[TrialId, TrialSpec] = {}
         self._again = deque(again)  # these come first: they are stored, but their files are damaged
         self._is_round_in_doubt = self.manifest.open_round is not None
         """Whether the search may have changed since the finalists were chosen, as by a retried trial."""
-        self._results: list[TrialRow] = []
+        self.results: dict[TrialId, TrialRow] = {}
+        """The search trials that have ended. Only with folds do they keep their values, which must be levelled."""
         self.most_slots = 1
         for row in rows:
             self.record(row)
         self._arms: list[tuple[Any, Point]] = list(study.compare.items()) if study.tune_each else [(None, {})]
         self._points: list[list[Point]] = [[] for _ in self._arms]
-        self._design: list[tuple[Configuration, str, int]] = []
-        """For each explored point and arm so far: its configuration, its id and its first seed."""
+        self._design: list[tuple[Configuration, str, int, int]] = []
+        """For each explored point and arm so far: its configuration, its id, its block of seeds and its first fold."""
         self._on_shared_seeds: set[str] = set()
-        self._stored_on_shared_seeds = {row.config_id for row in rows if row.seed == 0}
+        self._stored_on_shared_seeds = {row.config_id for row in rows if row.seed < self.folds}
         self.passed = {"explore": 0, "optimize": 0, "confirm": 0}
         """How many of each phase's trials, from its first, have been handed out or found in the store."""
 
@@ -93,7 +99,7 @@ class Plan:
 
     @property
     def basis(self) -> str:
-        return search_basis(self._results)
+        return search_basis(self.results.values())
 
     @property
     def explored_points(self) -> int:
@@ -120,7 +126,7 @@ class Plan:
         """Return the trials that a suggestion rests on, in a fixed order."""
         unknown = set(self.unknown_to(number))
         suggested = self._trial_id("optimize", number)
-        return sorted(row.trial_id for row in self._results if row.trial_id < suggested and row.trial_id not in unknown)
+        return sorted(trial for trial in self.results if trial < suggested and trial not in unknown)
 
     @property
     def needs_all_explored(self) -> bool:
@@ -164,17 +170,18 @@ class Plan:
         if row.trial_id in (suggested := self.manifest.history.suggested):
             self.manifest.record(suggested={trial: suggested[trial] for trial in suggested if trial != row.trial_id})
         if row.phase != "confirm":
-            self._results.append(replace(row, values={}))
+            self.results[row.trial_id] = row if self.folds > 1 else replace(row, values={})
 
     def seeds_in_use(self) -> set[int]:
         """Return the seeds of the running trials, and of planned ones that may share an earlier trial's base model."""
         phase = self.phase
         seeds = {spec.seed for spec in (*self.running.values(), *self._again)}
+        of_a_block = math.ceil(self.manifest.counts.seeds / self.folds) * self.folds
         if phase in ("explore", "optimize") and self.study.shares_base:
-            seeds.update(range(self.manifest.counts.seeds))
+            seeds.update(range(of_a_block))
         if phase == "explore" and self.study.tune_each:
             first = _BLOCK * (_OWN_BLOCKS + 2 * self.explored_points)
-            seeds.update(range(first, first + self.manifest.counts.seeds))
+            seeds.update(range(first, first + of_a_block))
         if phase == "optimize" and self.study.tune_each:
             seeds.update(range(_RERUN_SEED, _RERUN_SEED + self.study.rerun_seeds))
         if phase == "confirm" and (latest := self.manifest.open_round):
@@ -208,10 +215,10 @@ class Plan:
         place, seed = divmod(position, self.manifest.counts.seeds)
         while len(self._design) <= place:
             self._extend_design()
-        configuration, config_id, first_seed = self._design[place]
+        configuration, config_id, block, first_fold = self._design[place]
         label = self._arms[place % len(self._arms)][0]
         trial_id = self._trial_id("explore", position)
-        return TrialSpec(trial_id, config_id, "explore", configuration, first_seed + seed, label)
+        return TrialSpec(trial_id, config_id, "explore", configuration, self._seed(block, first_fold, seed), label)
 
     def _extend_design(self) -> None:
         index, arm = divmod(len(self._design), len(self._arms))
@@ -222,12 +229,26 @@ class Plan:
             self._points[arm] = sobol_points(ranges, count, self.study.seed, may_repeat=self.study.repeats_cells)
         configuration = self.configure(self._points[arm][index] | values)
         config_id = self.config_id(configuration)
-        self._design.append((configuration, config_id, self._first_seed(config_id, _OWN_BLOCKS + 2 * index)))
+        block = self._block(config_id, _OWN_BLOCKS + 2 * index)
+        self._design.append((configuration, config_id, block, self._first_fold(index)))
 
-    def _first_seed(self, config_id: str, own_block: int) -> int:
+    def _first_fold(self, index: int) -> int:
+        """Return the fold that a phase's point begins with. Each K points in a row get all K, in a random order.
+
+        In a fixed order, the folds would follow the pattern of the Sobol points, and pass for a setting's effect.
+        """
+        turn, place = divmod(index, self.folds)
+        return int(np.random.default_rng([self.study.seed, turn]).permutation(self.folds)[place])
+
+    def _seed(self, block: int, first_fold: int, replicate: int) -> int:
+        """Return the seed of a point's replicate: one of its block, on the fold after its last replicate's."""
+        start = _BLOCK * block + replicate // self.folds * self.folds
+        return start + (first_fold + replicate - start) % self.folds
+
+    def _block(self, config_id: str, own_block: int) -> int:
         # A configuration that comes up again gets new seeds: a copy would pass for a replicate without noise.
         if not self.study.shares_base or config_id in self._on_shared_seeds:
-            return _BLOCK * own_block
+            return own_block
         self._on_shared_seeds.add(config_id)
         return 0
 
@@ -237,7 +258,8 @@ class Plan:
         trial_id = self._trial_id("optimize", index)
         if trial_id not in self.manifest.history.suggested:
             point = chooser.suggest(index)
-            seed = self._first_seed(self.config_id(self.configure(point)), _OWN_BLOCKS + 2 * index + 1)
+            block = self._block(self.config_id(self.configure(point)), _OWN_BLOCKS + 2 * index + 1)
+            seed = self._seed(block, self._first_fold(index), replicate=0)
             self.manifest.record(
                 suggested={**self.manifest.history.suggested, trial_id: Suggestion(point=point, seed=seed)}
             )
