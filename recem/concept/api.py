@@ -142,6 +142,8 @@ def train(
         to_stderr(f"Taken from the cache in {cache_root() / 'stages'}: the trained {listed(trial.context.cached)}.")
     if outcome.model is None:
         raise TrainingFailed(outcome.status, outcome.error)
+    if positive := next((part["label"][0] for part in outcome.tables.get("calibration", ())), None):
+        to_stderr(f"The threshold, the sensitivity and the specificity are those of finding {positive!r}.")
     row = trial.settings.flat() | outcome.metrics | outcome.facts
     samples = len(trial.inputs.splits["val"])
     warnings = warnings_of_trial(row, trial.context.history, len(loaded.classes), samples, loaded.balance.is_unequal)

@@ -207,9 +207,14 @@ class ConceptDeclaration(Declaration):
         split, _, bare = metric.partition(".")
         if bare not in SAMPLE_CHANGES or split not in self.data.splits:
             return None
+        return SAMPLE_CHANGES[bare] / self.effective_samples(metric, subjects)
+
+    def effective_samples(self, metric: str, subjects: Mapping[str, np.ndarray]) -> float:
+        """Return how many independent samples a metric rests on, if a subject's samples count as one."""
+        split, _, bare = metric.partition(".")
         balance = self.data.balance if bare in CLASS_METRICS else None
         size = sum(self.data.folds.sizes) if self.data.folds and is_folded(metric) else self.data.splits[split]
         samples = balance.effective_samples[split] if balance else size
         if split in subjects:
             samples *= effective_count(subjects[split]) / len(subjects[split])
-        return SAMPLE_CHANGES[bare] / samples
+        return samples

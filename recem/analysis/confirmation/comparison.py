@@ -86,14 +86,17 @@ class Confirmation:
         rows = self.of(label).dropna(subset=[first, second])
         return self._difference(rows, first, rows, second)
 
-    def level(self, label: str, name: str) -> Level:
-        """Return a configuration's mean score. It has an interval if its trials kept per-sample scores."""
+    def level(self, label: str, name: str, most_samples: float = math.inf) -> Level:
+        """Return a configuration's mean share or loss. It has an interval if its trials kept per-sample scores.
+
+        ``most_samples`` is what those are worth at best, for a share that rests mainly on a few of them.
+        """
         rows = self.of(label).dropna(subset=name)
         by_sample = self._samples.of(rows["trial_id"].items(), name)
         if by_sample is None:
             return Level(float(rows[name].mean()), math.nan, math.nan)
         noise = self._samples.noise(by_sample, name)
-        samples = self._samples.count(by_sample, name) if self.measure(name).points else None
+        samples = min(self._samples.count(by_sample, name), most_samples) if self.measure(name).points else None
         return level(rows[name].to_numpy(float), noise, self._samples.seed_folds(rows.index), samples)
 
     def seed_noise(self, first: str, second: str, gap: Difference) -> tuple[float, int]:

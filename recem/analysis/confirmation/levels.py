@@ -16,24 +16,32 @@ class Level:
     high: float
 
 
-def level(values: np.ndarray, noise: SampleNoise | None, folds: SeedFolds | None, samples: int | None) -> Level:
+def level(values: np.ndarray, noise: SampleNoise | None, folds: SeedFolds | None, samples: float | None) -> Level:
     """Return the mean of (S,) scores, with an interval over seeds and samples. It has none without ``noise``.
 
-    For a share of so many ``samples`` the interval is Wilson's, for the number of independent samples that would be as
-    noisy (Korn and Graubard, 1998). It stays between 0 and 1, and a perfect score is not certain.
+    ``samples`` is given for a share, and is the most independent samples that it may be worth. Any other score is
+    taken to be a loss. A few bad samples make most of a loss, so its interval is that of its logarithm.
     """
+    mean = float(values.mean())
     if noise is None or math.isnan(noise.variance):
-        return Level(float(values.mean()), math.nan, math.nan)
+        return Level(mean, math.nan, math.nan)
     if len(values) == 1:  # a single model has an interval over the samples alone
         values, folds = np.repeat(values, 2), None
-    gap = difference(values, np.zeros(len(values)), noise, folds)
-    if samples is None:
-        return Level(gap.mean, gap.low, gap.high)
-    share = min(max(gap.mean, 0.0), 1.0)
+    half = difference(values, np.zeros(len(values)), noise, folds).high - mean
+    if samples is not None:
+        return Level(mean, *_wilson(min(max(mean, 0.0), 1.0), half, samples, subjects=noise.degrees + 1))
+    factor = math.exp(half / mean) if mean > 0 else 1.0
+    return Level(mean, mean / factor, mean * factor)
+
+
+def _wilson(share: float, half: float, samples: float, subjects: float) -> tuple[float, float]:
+    """Return Wilson's interval, for as many independent samples as give that half-width (Korn and Graubard, 1998).
+
+    It stays between 0 and 1. A perfect score shows no noise, and counts as one sample of each subject.
+    """
     quantile = stats.norm.isf((1 - LEVEL) / 2)
-    variance = ((gap.high - gap.mean) / quantile) ** 2
-    count = min(share * (1 - share) / variance, samples) if variance and 0 < share < 1 else noise.degrees + 1
+    count = min(share * (1 - share) * (quantile / half) ** 2 if half > 0 and 0 < share < 1 else subjects, samples)
     centre = share + quantile**2 / (2 * count)
-    half = quantile * math.sqrt(share * (1 - share) / count + (quantile / (2 * count)) ** 2)
+    reach = quantile * math.sqrt(share * (1 - share) / count + (quantile / (2 * count)) ** 2)
     scale = 1 + quantile**2 / count
-    return Level(gap.mean, max((centre - half) / scale, 0.0), min((centre + half) / scale, 1.0))
+    return max(float((centre - reach) / scale), 0.0), min(float((centre + reach) / scale), 1.0)

@@ -294,7 +294,7 @@ class ConceptFindings(Findings):
     @cached_property
     def beside_floor(self) -> list[BesideFloor]:
         """The recommended configuration's diagnostic scores, each beside the logistic regression's."""
-        return scores_beside_floor(self.confirmation, self.recommended) if self.confirmation else []
+        return scores_beside_floor(self.study, self.confirmation, self.recommended) if self.confirmation else []
 
     def calibration(self) -> pd.DataFrame:
         """Return the test calibration curves of the recommended configuration and of the logistic regression."""

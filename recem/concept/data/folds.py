@@ -38,8 +38,12 @@ class Folds:
         if self.count == 1:
             return
         self._pooled = [dataset.splits[name] for name in _POOLED]
+        self.by_subject = any(len(split.subjects) for split in self._pooled)
+        if self.by_subject:  # where a split names none, each sample is its own
+            self._pooled = [
+                split if len(split.subjects) else replace(split, subjects=split.digests) for split in self._pooled
+            ]
         self._labels = np.concatenate([split.labels for split in self._pooled])
-        self.by_subject = all(len(split.subjects) for split in self._pooled)
         self._units = _units(self._pooled, self.by_subject)
         places = _dealing_order(self._units, self._labels, options.seed)
         self._refuse_too_many(places)
@@ -107,7 +111,7 @@ class Folds:
             concepts=np.concatenate([first.concepts, second.concepts]),
             labels=np.concatenate([first.labels, second.labels]),
             digests=[*first.digests, *second.digests],
-            subjects=[*first.subjects, *second.subjects] if self.by_subject else (),
+            subjects=[*first.subjects, *second.subjects],
         )
 
     def _refuse_too_many(self, places: np.ndarray) -> None:
@@ -164,12 +168,12 @@ def _units(splits: Sequence[Split], by_subject: bool) -> np.ndarray:
 
     The numbers follow from the inputs' hashes, so neither the order of the rows nor the subjects' names changes them.
     """
-    contents = pd.factorize(np.array([content for split in splits for content in split.digests]), sort=True)[0]
+    contents = pd.factorize(pd.Series([content for split in splits for content in split.digests]), sort=True)[0]
     if not by_subject:
         return contents
     from scipy.sparse import coo_array, csgraph  # every worker loads this file, and none needs them
 
-    subjects = pd.factorize(np.array([str(name) for split in splits for name in split.subjects]))[0]
+    subjects = pd.factorize(pd.Series([str(name) for split in splits for name in split.subjects]))[0]
     subjects += contents.max() + 1
     links = coo_array((np.ones(len(contents)), (contents, subjects)), shape=(subjects.max() + 1,) * 2)
     component = csgraph.connected_components(links, directed=False)[1][contents]

@@ -22,7 +22,12 @@ _DECLARED = [
     _number("task_brier_score", "mean squared error of the class probabilities, with no corrections", minimize=True),
     _fraction("task_sensitivity", "share of the positive class that is found, at the threshold chosen on validation"),
     _fraction("task_specificity", "share of the other samples that stay below that threshold"),
-    _number("task_threshold", "probability from which a sample counts as positive, for two classes"),
+    Metric(
+        "task_threshold",
+        label="probability from which a sample is positive, for two classes",
+        stage="base",
+        fraction=False,
+    ),
     _fraction("concept_accuracy", "concept accuracy at a threshold of 0.5"),
     _fraction("concept_auc", "mean area under each concept's ROC curve"),
     _fraction("concept_f1", "mean F1 of the concepts"),

@@ -102,3 +102,24 @@ def test_a_few_poor_realigners_in_a_search_are_only_noted(cli, tmp_path):
     checks, findings = report(cli, tmp_path / "study")
     assert checks["realigner"].startswith("In 1 of")
     assert "Warning" not in findings
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "balanced_accuracy", "auc", "is_at_chance"),
+    [
+        # 12 of 300 samples count as 46 in equal classes. Two standard errors are 0.147, and 0.170 for the AUC.
+        (0.96, 0.5, 0.68, False),
+        (0.96, 0.5, 0.66, True),
+        (0.7, 0.66, 0.6, False),
+        (0.99, 0.63, None, True),
+    ],
+)
+def test_unequal_classes_are_judged_by_balanced_scores(accuracy, balanced_accuracy, auc, is_at_chance):
+    scores = {"val.task_accuracy": accuracy, "val.balanced_accuracy": balanced_accuracy, "val.task_auc": auc}
+    found = symptoms.of_trial(HEALTHY | scores | {"majority_share": 0.96}, math.nan, 2, 300, are_unequal=True)
+    assert ("balanced accuracy" in found.get(symptoms.AT_CHANCE, "")) == is_at_chance == bool(found)
+
+
+def test_a_model_that_finds_rare_classes_has_learnt_although_no_class_has_most_samples():
+    scores = {"val.task_accuracy": 0.45, "val.balanced_accuracy": 0.45, "majority_share": 0.48}
+    assert not symptoms.of_trial(HEALTHY | scores, math.nan, 4, 300, are_unequal=True)
