@@ -104,17 +104,12 @@ class Confirmation:
 
         One or two seeds say next to nothing about their noise. It is then pooled over every run of the round's
         configurations, since the search has often tried them too.
-
-        Folds differ in their samples as well, so only seeds of the same fold show the seeds' own noise. With too few
-        of those, the folds' differences count as noise too.
         """
         measure = self.measure(self.store.study.objectives[0])
         ours, theirs = self._paired(first, second, measure.name)
         if gap.seeds > 1 and (folds := self._samples.seed_folds(ours.index)):
-            variance, degrees = folds.within((ours[measure.name] - theirs[measure.name]).to_numpy(float))
-            if degrees >= _SEEDS_TO_STAND_ALONE - 1:
-                return math.sqrt(variance / gap.seeds), degrees
-            return gap.seed_error, gap.seeds - 1
+            gaps = (ours[measure.name] - theirs[measure.name]).to_numpy(float)
+            return folds.seed_noise(gaps, self._sample_noise(ours, measure.name, theirs, measure.name))
         runs = self.every_run.dropna(subset=measure.name).drop_duplicates(["config_id", "seed"])
         scores = pd.Series(measure.criterion.analysed(runs[measure.name].to_numpy(float)), runs.index)
         degrees = len(runs) - runs["config_id"].nunique()
@@ -132,19 +127,22 @@ class Confirmation:
         return ours.align(theirs, join="inner", axis=0)
 
     def _difference(self, ours: pd.DataFrame, name: str, theirs: pd.DataFrame, their_name: str) -> Difference:
-        """Return the difference of paired trials, with the noise of per-sample scores or of the declared size."""
+        noise = self._sample_noise(ours, name, theirs, their_name)
+        folds = self._samples.seed_folds(ours.index)
+        return difference(ours[name].to_numpy(float), theirs[their_name].to_numpy(float), noise, folds)
+
+    def _sample_noise(self, ours: pd.DataFrame, name: str, theirs: pd.DataFrame, their_name: str) -> SampleNoise | None:
+        """Estimate the sample's noise from per-sample scores if the trials kept those, else from its declared size."""
         samples = self._samples
         by_sample = samples.differences(
             samples.of(ours["trial_id"].items(), name), samples.of(theirs["trial_id"].items(), their_name)
         )
-        measure = self.measure(name)
-        noise = None
         if by_sample is not None:
-            noise = samples.noise(by_sample, name)
-        elif len(ours) and measure.samples and measure.whole:
-            noise = SampleNoise.of_size([ours[name].mean(), theirs[their_name].mean()], measure.samples, measure.whole)
-        folds = samples.seed_folds(ours.index)
-        return difference(ours[name].to_numpy(float), theirs[their_name].to_numpy(float), noise, folds)
+            return samples.noise(by_sample, name)
+        measure = self.measure(name)
+        if len(ours) and measure.samples and measure.whole:
+            return SampleNoise.of_size([ours[name].mean(), theirs[their_name].mean()], measure.samples, measure.whole)
+        return None
 
     def against_reference(self, name: str) -> dict[str, Difference]:
         if name not in self._against:

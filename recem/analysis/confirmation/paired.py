@@ -13,6 +13,13 @@ _LEAST_LOG_P = -30.0
 _ROUNDING = 1e-12
 _JITTER = 1e-6
 """The share of a score that another order of summing in single precision may change."""
+_LEAST_DEGREES_WITHIN_FOLDS = 2
+_LEAST_SHARE_OF_SEEDS = 0.25
+"""The share of the variance between folds that is put down to the seeds, where no fold has several to show it.
+
+All of it would make folds miss a better setting more often than one split does. None would let luck carry a change
+once in four times, against once in nine with this share.
+"""
 
 
 @dataclass
@@ -115,6 +122,19 @@ class SeedFolds:
         residuals = gaps - self._means(gaps)[self._places]
         degrees = len(gaps) - len(self._seeds)
         return (float(residuals @ residuals) / degrees if degrees else 0.0), degrees
+
+    def seed_noise(self, gaps: np.ndarray, noise: SampleNoise | None) -> tuple[float, int]:
+        """Return the standard error that the seeds alone give the mean, and its degrees of freedom.
+
+        Folds differ in their samples too, so only seeds of the same fold show it. With too few of those, it is what
+        the ``noise`` of the samples leaves unexplained.
+        """
+        variance, degrees = self.within(gaps)
+        if degrees >= _LEAST_DEGREES_WITHIN_FOLDS:
+            return math.sqrt(variance / len(gaps)), degrees
+        whole = float(gaps.var(ddof=1)) / len(gaps)
+        unexplained = whole - noise.least_variance if noise else whole
+        return math.sqrt(max(_LEAST_SHARE_OF_SEEDS * whole, unexplained)), len(gaps) - 1
 
     def between(self, gaps: np.ndarray) -> tuple[float, int]:
         """Return the variance that the folds add to the mean, beyond that of independent seeds, and its degrees.

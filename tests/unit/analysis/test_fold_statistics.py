@@ -36,6 +36,14 @@ def test_further_seeds_average_out_their_own_noise_and_not_the_folds():
     assert folds.between(noisy)[0] == pytest.approx((0.00025 - 0.0002 / 2) * (1 / 4 + 1 / 5 - 1 / 10))
 
 
+def test_a_recommendation_does_not_take_the_folds_samples_for_the_seeds_noise():
+    twice = SeedFolds(np.tile(np.arange(5), 2), 5)
+    assert twice.seed_noise(np.r_[GAPS + 0.01, GAPS - 0.01], None) == (pytest.approx(math.sqrt(0.0002 / 10)), 5)
+    once = SeedFolds(np.arange(5), 5)
+    for of_samples, expected in ((0.00001, 0.00004), (0.00009, 0.00005 / 4)):
+        assert once.seed_noise(GAPS, SampleNoise(0, of_samples, 40)) == (pytest.approx(math.sqrt(expected)), 4)
+
+
 def test_folds_that_happen_to_agree_leave_the_noise_of_their_samples():
     of_a_fold = SampleNoise.of_scores(np.array([[1.0, 1, -1, 0]]))  # the variance of their mean is 11 / 48
     noise = SampleNoise.of_folds([of_a_fold] * 3, [1, 1, 1])
