@@ -190,7 +190,7 @@ def _dealing_order(units: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarr
     rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
     rarest = pd.Series(rarity[labels]).groupby(units).min().to_numpy()
     sizes = np.bincount(units)
-    shuffled = [digest(seed, unit) for unit in range(len(sizes))]
+    shuffled = np.array([int(digest(seed, unit)[:15], 16) for unit in range(len(sizes))])
     return np.argsort(np.lexsort((shuffled, -sizes, rarest)))[units]
 
 

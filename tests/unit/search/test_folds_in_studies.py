@@ -19,6 +19,7 @@ from recem.config.budget import Budget
 from recem.config.options import RunOptions
 from recem.records import Outcome
 from recem.search.planning.plan import Plan
+from recem.search.planning.pruning import Curves
 from recem.search.sampler import Sampler
 
 SEARCH = Study("search", space={"loss.mixup": Uniform(0, 1)}, objective="val.task_accuracy", confirm=2)
@@ -109,6 +110,15 @@ def test_tuning_is_not_misled_by_an_easy_fold_and_resumes_as_it_began(data, tmp_
     other = {"fixed": by_patient(2), "counts": {"explore": 1, "optimize": 0, "confirm": 0}}
     warm = fill(tmp_path / "warm", on_uneven_folds, SEARCH, source=str(tmp_path / "out"), **options | other)
     assert list(warm.history.origin.left) == ["were validated on other folds"]
+
+
+def test_a_trial_is_stopped_only_against_trials_on_its_own_fold(data, tmp_path, monkeypatch):
+    compared = []
+    monkeypatch.setattr(Curves, "rule_for", lambda curves, active, known, scores: compared.append(known))
+    counts = {"explore": 6, "optimize": 2, "confirm": 0}
+    store = fill(tmp_path / "out", on_uneven_folds, SEARCH, fixed=by_patient(3), goal="tune", counts=counts, **data)
+    folds = store.trials().set_index("trial_id")["seed"] % 3
+    assert folds[compared[0]].tolist() == [folds["optimize-00001"]] * 2
 
 
 def test_other_subjects_under_the_same_splits_make_another_study(data, tmp_path):
