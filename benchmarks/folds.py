@@ -1,6 +1,6 @@
 """Whether validation folds choose better than one split, and whether the intervals cover the truth.
 
-    python benchmarks/folds.py --patients 60 --simulations 300
+    python benchmarks/folds.py --patients 60 --simulations 200
 
 Each simulation draws a table of patients, and compares two settings in a real study, once on one split and once on
 five folds. recem reads the table, splits it, plans the seeds, recommends and gives the intervals. Only the model is a
@@ -144,7 +144,7 @@ def simulate(simulations, patients=60, folds=5, seeds=SEEDS):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--patients", type=int, default=60)
-    parser.add_argument("--simulations", type=int, default=300)
+    parser.add_argument("--simulations", type=int, default=200)
     parser.add_argument("--folds", type=int, default=5)
     arguments = parser.parse_args()
     for name in SETTINGS:
