@@ -21,7 +21,7 @@ from recem.config.metrics import Margins, MarginsGiven, monitored, on_test
 from recem.config.space import Point, Range, searched_point
 from recem.config.study import DEFAULTS_LABEL
 from recem.records import pareto_front
-from recem.store.folds import folds_of, is_folded
+from recem.store.folds import is_folded
 from recem.store.manifest import Manifest
 from recem.store.store import Store
 
@@ -50,7 +50,7 @@ class Findings:
         if among is not None:
             self.trials = self.trials[self.trials["trial_id"].isin(among)].reset_index(drop=True)
         self._measures: dict[str, Measure] = {}
-        self.folds = folds_of(self.study)
+        self.folds = self.study.folds
         self.complete = self._with_stand_ins(
             self._with_folds_levelled(self.trials[self.trials["status"] == "complete"])
         )

@@ -163,7 +163,8 @@ class Coordinator:
 
     def _check_width(self, result: TrialResult) -> None:
         for table, names in (("trials", result.outcome.metrics), ("epochs", result.outcome.epoch_columns)):
-            if len({*self.store.schemas[table].names, *names}) > MOST_COLUMNS:
+            known = set(self.store.schemas[table].names)
+            if len(known.union(names)) > max(MOST_COLUMNS, len(known)):
                 raise InputError(
                     f"With trial {result.spec.trial_id}, the {table} table would pass its limit of {MOST_COLUMNS} "
                     "columns. Give a metric the same name in every trial and epoch."

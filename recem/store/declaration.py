@@ -149,6 +149,11 @@ class Declaration(Frozen):
         return f"runs/{self.name}"
 
     @property
+    def folds(self) -> int:
+        """How many validation folds there are. A trial validates on the fold ``seed % folds``."""
+        return 1
+
+    @property
     def has_subjects(self) -> bool:
         """Whether several of the data's samples may come from one subject."""
         return False

@@ -1,13 +1,6 @@
 """Validation folds, as the study system sees them: a trial's seed decides which samples ``val`` holds."""
 
-from recem.store.declaration import Declaration
-
 FOLDED_SPLIT = "val"
-
-
-def folds_of(study: Declaration) -> int:
-    """Return the K folds that a study's kind declares, or 1. A trial validates on fold ``seed % K``."""
-    return getattr(study, "folds", 1)
 
 
 def is_folded(metric: str) -> bool:

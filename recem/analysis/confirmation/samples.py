@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from recem.analysis.confirmation.paired import SampleNoise, SeedFolds
-from recem.store.folds import fold_name, folds_of, is_folded
+from recem.store.folds import fold_name, is_folded
 from recem.store.store import Store
 
 BySeed = dict[int, np.ndarray]
@@ -17,7 +17,7 @@ BySeed = dict[int, np.ndarray]
 class SampleScores:
     def __init__(self, store: Store, trials: Iterable[str]) -> None:
         self._store = store
-        self._folds = folds_of(store.study)
+        self._folds = store.study.folds
         self._scores = store.sample_scores(trials)
 
     def of(self, trials: Iterable[tuple[Any, str]], name: str) -> BySeed | None:

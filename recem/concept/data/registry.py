@@ -19,6 +19,7 @@ _FROM_FILES = {"cub": cub, "wbcatt": wbcatt, "celeba": celeba, "awa2": awa2, "ta
 DATASETS: Registry[Loader] = Registry("data set name", reserved=["digits", *_FROM_FILES])
 
 _READ_BY_ALL = {
+    "folds",
     "seed",
     "classes",
     "missing_images",

@@ -115,9 +115,7 @@ class ConceptTrial:
 def read_folds(name: str, path: str | Path | None, chosen: Values) -> Folds:
     """Load a data set under the settings that were chosen, and deal it into its validation folds."""
     options = parse(chosen, custom_defaults()).data
-    # A loader knows nothing of folds, and would warn of a setting that it does not read.
-    for_loader = {setting: value for setting, value in chosen.items() if setting != "data.folds"}
-    return Folds(read_data(name, path, for_loader), options)
+    return Folds(read_data(name, path, chosen), options)
 
 
 def local_trial(

@@ -106,7 +106,7 @@ def _settings(findings: Findings, confirmation: Confirmation, labels: Labels) ->
     if findings.study.null_means_idle:
         caption += f", by a model's own defaults too. {MISSING} marks a setting that has no effect there."
     else:
-        caption += f". {MISSING} marks a default that is not a number."
+        caption += f". {MISSING} marks a setting that does not count there, or a default that is not a number."
     return [Table("configurations", caption, data, shown)]
 
 

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from recem.search.planning.counts import over_all_folds
 from recem.store.declaration import Declaration
-from recem.store.folds import folds_of
 from recem.store.history import Counts
 from recem.store.manifest import Manifest
 
@@ -70,7 +69,7 @@ def fitted(
         return _fitted_comparison(study, shape, pinned, trials, confirm_cost)
     least = _least_search(shape, pinned)
     share = max(round(CONFIRM_SHARE[study.goal] * trials / confirm_cost, 6), _LEAST_TO_CONFIRM)
-    share = max(share, min(_LEAST_TO_CONFIRM * folds_of(study), _MOST_SHARE_FOR_FOLDS * trials / confirm_cost))
+    share = max(share, min(_LEAST_TO_CONFIRM * study.folds, _MOST_SHARE_FOR_FOLDS * trials / confirm_cost))
     counts = _fit_confirm(study, shape, pinned, min(share, (trials - least) / confirm_cost))
     search = max(math.floor(trials - confirm_cost * round_size(study, counts) * counts.confirm_seeds), least)
     if study.budget and study.budget.seconds:
@@ -98,7 +97,7 @@ def round_size(study: Declaration, counts: Counts) -> int:
 
 def _fit_confirm(study: Declaration, counts: Counts, pinned: Collection[str], trials: float) -> Counts:
     for name, least in _CONFIRM_CUTS[study.goal]:
-        step = folds_of(study) if name == "confirm_seeds" else 1
+        step = study.folds if name == "confirm_seeds" else 1
         for lower in reversed(range(math.ceil(least / step) * step, getattr(counts, name), step)):
             if name not in pinned and round_size(study, counts) * counts.confirm_seeds > trials:
                 counts = counts.replace(**{name: lower})
@@ -126,7 +125,7 @@ def _fitted_comparison(
     study: Declaration, counts: Counts, pinned: Collection[str], trials: float, confirm_cost: float
 ) -> Counts:
     counts = counts.replace(optimize=0, explore=counts.explore if study.space else 0)
-    folds = folds_of(study)
+    folds = study.folds
     least_seeds = max(LEAST_CONFIRM_SEEDS, folds)
     if counts.explore and "explore" not in pinned:
         least = {} if "confirm_seeds" in pinned else {"confirm_seeds": least_seeds}

@@ -7,7 +7,6 @@ from recem.config.options import MOST_TRIALS, check_counts
 from recem.config.study import StudySpec, compared_ranges
 from recem.errors import InputError
 from recem.store.declaration import Declaration
-from recem.store.folds import folds_of
 from recem.store.history import Counts, History
 from recem.store.manifest import Manifest
 from recem.store.rows import TrialId
@@ -45,7 +44,7 @@ def over_all_folds(study: Declaration, seeds: int) -> int:
 
     A fold gets at least two, which tell the seeds' noise from the differences between the folds.
     """
-    folds = folds_of(study)
+    folds = study.folds
     return seeds if folds == 1 else folds * max(math.ceil(seeds / folds), 2)
 
 

@@ -17,7 +17,6 @@ from recem.search.planning.design import sobol_points
 from recem.search.protocols import Workload
 from recem.search.trials import Configuration, StopRule, TrialSpec
 from recem.store.declaration import MOST_SHORTLISTED
-from recem.store.folds import folds_of
 from recem.store.history import Round, Suggestion
 from recem.store.manifest import Manifest
 from recem.store.rows import TrialId, TrialRow, search_basis
@@ -54,7 +53,7 @@ class Plan:
         self.manifest = manifest
         self.study = study = manifest.study
         self.workload = workload
-        self.folds = folds_of(study)
+        self.folds = study.folds
         self.finished: set[TrialId] = {spec.trial_id for spec in again}
         self.running: dict[TrialId, TrialSpec] = {}
         self._again = deque(again)  # these come first: they are stored, but their files are damaged
