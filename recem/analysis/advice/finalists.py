@@ -1,7 +1,7 @@
 """Which configurations are worth confirming: the surrogate's optimum, the best tried, and plainer forms of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -18,8 +18,11 @@ from recem.records import pareto_front
 from recem.store.history import Expectation, FinalistOrigin
 
 _STARTS = 3
-_EVIDENCE_TO_EXPECT = 8.0
-"""The evidence from which a gain is expected. With less, only the confirmation can speak for a proposed change."""
+_EVIDENCE_TO_EXPECT = {"understand": 8.0, "tune": 4.0}
+"""By goal, the evidence from which a gain is expected. With less, only the confirmation can speak for a change.
+
+Tuning's sparse surrogate needs less, since it seldom finds any in pure noise.
+"""
 _MOST_TRIED_PER_FINALIST = 4
 
 
@@ -29,17 +32,18 @@ class Finalist:
     expected: Expectation
 
 
-def finalists(findings: Findings, count: int) -> list[Finalist]:
+def finalists(findings: Findings, count: int, projected: Mapping[str, float] | None = None) -> list[Finalist]:
     """Return the configurations to confirm, the most promising first.
 
-    There are more than ``count`` where possible, since some may prove to be the same.
+    There are more than ``count`` where possible, since some may prove to be the same. ``projected`` has the
+    objective's values that stopped trials were heading for, by trial.
     """
     tried = _tried(findings, findings.trials)
     if tried.empty:
         return []
     with threadpool_limits(1):
         space = SearchSpace(findings)
-        objective = space.predictor(findings.objective.name, brief=False)
+        objective = space.predictor(findings.objective.name, brief=False, projected=projected)
         if objective is None:
             return [Finalist(point, Expectation(origin="tried")) for point in _by_means(findings, tried)[: count + 1]]
         candidates = _Candidates(Prospects(space, objective), tried)
@@ -211,7 +215,7 @@ class _Candidates:
         expected = Expectation(origin=origin, serves=simplification.served(self.prospects, levels))
         if not self.space.outside.any():
             lead, deviation = self.prospects.objective.lead(levels, self.space.defaults[None])
-            is_trusted = self.prospects.objective.fit.evidence >= _EVIDENCE_TO_EXPECT
+            is_trusted = self.prospects.objective.fit.evidence >= _EVIDENCE_TO_EXPECT[self.space.findings.study.goal]
             gain = float(self.prospects.sign * lead[0]) if is_trusted else 0.0
             expected = expected.replace(gain=gain, deviation=float(deviation[0]))
         return Finalist(point, expected)

@@ -13,6 +13,8 @@ LIKELY = 0.67
 EVIDENT = 1.28
 CLEAR = 2.0
 """The four degrees of evidence, in standard deviations: such gains are real with chances of 62%, 75%, 90% and 98%."""
+_LEAST_INCLUSION = 0.65
+"""The chance of having any effect from which a setting is credited with a gain. Without evidence, it is a half."""
 _PASSES = 3
 _PENALTY = 20.0
 """The cost of missing a requirement, and again of each deviation of the miss, in deviations of the objective."""
@@ -99,7 +101,8 @@ class Prospects:
     def is_better(self, point: np.ndarray, others: np.ndarray, evidence: float = EVIDENT) -> np.ndarray:
         """Return, for each of the others, whether the point is shown to gain enough over it, or is less likely to fail.
 
-        A gain that is paid for in a required metric must be evident.
+        A gain counts only if a setting that probably has an effect differs. One that is paid for in a required metric
+        must be evident.
         """
         lead, deviation = self.objective.lead(point, others)
         needed = np.full(len(others), evidence)
@@ -107,6 +110,8 @@ class Prospects:
             ahead, spread = predictor.lead(point, others)
             needed[requirement.sign * ahead < -EVIDENT * spread] = max(evidence, EVIDENT)
         gains = self.sign * lead > np.maximum(needed * deviation, self.least_gain(point))
+        active = switch_off(self.space.factors, np.vstack([point, others]))
+        gains &= ((active[1:] != active[0]) & (self.objective.inclusion >= _LEAST_INCLUSION)).any(axis=1)
         return (gains & self.objective.fit.predicts) | (self._excess_risk(others) > self._excess_risk(point[None]))
 
     def serves(

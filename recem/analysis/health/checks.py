@@ -13,6 +13,8 @@ from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.errors import listed, some
 from recem.store.history import History
 
+RUNGS = (0.25, 0.5)
+"""The shares of its length at which a trial may be stopped."""
 LEAST_AGREEMENT_TO_STOP = 0.5
 """The rank correlation between an early monitor and the final score below which no trial is stopped."""
 _LEAST_TO_CORRELATE = 8

@@ -83,11 +83,20 @@ class Fit(ABC):
 
 
 class SmoothFit(Fit):
-    """A warped Gaussian process. A ``brief`` one has a quarter as many draws."""
+    """A warped Gaussian process. A ``brief`` one has a quarter as many draws. A ``sparse`` one may omit factors."""
 
-    def __init__(self, factors: list[Factor], data: Observations, rng: np.random.Generator, brief: bool = False):
+    def __init__(
+        self,
+        factors: list[Factor],
+        data: Observations,
+        rng: np.random.Generator,
+        brief: bool = False,
+        sparse: bool = False,
+    ) -> None:
         super().__init__(factors, data)
-        hypers = sample_hypers(factors, self.unit, 1 if brief else 3, 60 if brief else 80, rng)
+        hypers = sample_hypers(factors, self.unit, 1 if brief else 3, 60 if brief else 80, rng, sparse)
+        self.inclusion = np.mean([hyper.main > 0 for hyper in hypers], axis=0)
+        """Each factor's chance of having any effect. It is 1 unless the fit is sparse."""
         # A large table makes each set of hyperparameters costly, and needs few: it pins the response down.
         is_large = len(self.unit) > MOST_IN_CHAIN
         self.hypers = hypers[::_THINNING] if is_large else hypers

@@ -6,6 +6,8 @@ The response, once warped, is a Gaussian process with covariance
 
 plus seed noise and a remainder that the settings cause but the surrogate cannot follow. Intervals from
 one best-fitting set of these numbers cover too little, so they are drawn by Metropolis steps.
+
+Under a sparse prior, each setting is as likely as not to be idle: its ``main`` and ``mixing`` are then exactly 0.
 """
 
 import math
@@ -60,8 +62,11 @@ class _Chain:
     root: np.ndarray
     log_likelihood: float
 
-    def __init__(self, factors: list[Factor], data: Observations, ends: Ends, rng: np.random.Generator) -> None:
+    def __init__(
+        self, factors: list[Factor], data: Observations, ends: Ends, rng: np.random.Generator, sparse: bool
+    ) -> None:
         self.raw = data
+        self.sparse = sparse
         self.ends = ends
         self.sorted = np.sort(data.values)
         self.bumps = np.array([np.linspace(-1, 1, _BUMPS), [-1.0] * _BUMPS, [0.0] * _BUMPS])
@@ -74,6 +79,7 @@ class _Chain:
         self.shape = np.array([rng.choice(len(weights), p=weights) for _, _, weights in self.shapes])
         self.main = np.full(count, math.log(0.3 / count))
         self.mixing = np.full(count, -1.5)
+        self.is_idle = np.zeros(count, bool)
         self.scales = np.array([_JOINT[0], math.log(0.3), _REMAINDER[0]])
         self._rebuild()
 
@@ -85,7 +91,12 @@ class _Chain:
 
     def sweep(self) -> Hyperparameters:
         for factor in range(len(self.shape)):
-            self._update_factor(factor)
+            if self.is_idle[factor]:
+                self._draw_from_prior(factor)
+            else:
+                self._update_factor(factor)
+            if self.sparse:
+                self._update_idleness(factor)
         self._rebuild()  # clears the rounding that the divisions left
         for _ in range(_WARP_STEPS):
             self._update_warp()
@@ -98,8 +109,8 @@ class _Chain:
         return replace(
             self._hyperparameters(self.scales),
             shape=self.shape.copy(),
-            main=np.exp(self.main),
-            mixing=expit(self.mixing),
+            main=np.exp(self.main) * ~self.is_idle,
+            mixing=expit(self.mixing) * ~self.is_idle,
         )
 
     def _update_factor(self, factor: int) -> None:
@@ -126,6 +137,25 @@ class _Chain:
                 self.sum = added
                 self.product = multiplied
         self.shape[factor], self.main[factor], self.mixing[factor] = state
+
+    def _draw_from_prior(self, factor: int) -> None:
+        """Draw an idle factor's parameters, of which the data say nothing."""
+        weights = self.shapes[factor][2]
+        self.shape[factor] = self.rng.choice(len(weights), p=weights)
+        self.main[factor] = self.rng.normal(*_MAIN)
+        self.mixing[factor] = self.rng.normal(*_MIXING)
+
+    def _update_idleness(self, factor: int) -> None:
+        """Propose to take a factor out of the covariance, or to bring an idle one back."""
+        added, multiplied = self._terms(factor, self.shape[factor], self.main[factor], self.mixing[factor])
+        if self.is_idle[factor]:
+            summed, product = self.sum + added, self.product * multiplied
+        else:
+            summed, product = self.sum - added, self.product / multiplied
+        if self._accept(summed, product, self.scales, 0.0):
+            self.is_idle[factor] = not self.is_idle[factor]
+            self.sum = summed
+            self.product = product
 
     def _update_warp(self) -> None:
         """Propose a move of each of the warp's parameters. That is cheap, since the covariance stays as it is."""
@@ -158,8 +188,8 @@ class _Chain:
     def _rebuild(self) -> None:
         self.sum = np.full((len(self.data),) * 2, INTERCEPT)
         self.product = np.ones((len(self.data),) * 2)
-        for factor, state in enumerate(zip(self.shape, self.main, self.mixing, strict=True)):
-            added, multiplied = self._terms(factor, *state)
+        for factor in np.flatnonzero(~self.is_idle).tolist():
+            added, multiplied = self._terms(factor, self.shape[factor], self.main[factor], self.mixing[factor])
             self.sum += added
             self.product *= multiplied
         self.log_likelihood = -math.inf
@@ -201,10 +231,10 @@ class _Chain:
 
 
 def sample_hypers(
-    factors: list[Factor], data: Observations, chains: int, sweeps: int, rng: np.random.Generator
+    factors: list[Factor], data: Observations, chains: int, sweeps: int, rng: np.random.Generator, sparse: bool = False
 ) -> list[Hyperparameters]:
     """Run the chains on data scaled to variance 1, and return the later half of each."""
     ends = data.values.min(), data.values.max()
-    runs = [_Chain(factors, data.subset(MOST_IN_CHAIN), ends, rng) for _ in range(chains)]
+    runs = [_Chain(factors, data.subset(MOST_IN_CHAIN), ends, rng, sparse) for _ in range(chains)]
     samples = [[chain.sweep() for _ in range(sweeps)] for chain in runs]
     return [hyper for of_chain in samples for hyper in of_chain[sweeps // 2 :]]

@@ -1,5 +1,6 @@
 """What the search's trials predict for configurations that they may not have tried."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -58,8 +59,13 @@ class SearchSpace:
             if is_change and level < len(factor.values)
         }
 
-    def predictor(self, name: str, brief: bool = True) -> "Predictor | None":
-        """Return a predictor of the metric, or None if the trials are too few, or all alike."""
+    def predictor(
+        self, name: str, brief: bool = True, projected: Mapping[str, float] | None = None
+    ) -> "Predictor | None":
+        """Return a predictor of the metric, or None if the trials are too few, or all alike.
+
+        ``projected`` has the values that stopped trials were heading for, by trial.
+        """
         space = self.findings.space_of(name)
         if name not in self.rows or not space:
             return None
@@ -71,10 +77,22 @@ class SearchSpace:
             works[works] = ~collapsed(values[works], self.findings.objective.criterion)
         if len(rows[works].drop_duplicates(list(space))) < _LEAST_CONFIGURATIONS or not np.ptp(values[works]):
             return None
+        if projected:
+            trials = self.findings.trials
+            stopped = trials[trials["trial_id"].isin(projected) & ~trials["config_id"].isin(rows["config_id"])]
+            heading_for = stopped.drop_duplicates("config_id")["trial_id"].map(projected)
+            # One that was heading for a collapse says nothing of the runs that work.
+            heading_for = heading_for[heading_for.between(values[works].min(), values[works].max())]
+            rows = pd.concat([rows, trials.loc[heading_for.index]])
+            values = np.r_[values, heading_for]
+            works = np.r_[works, np.ones(len(heading_for), bool)]
         measure = self.findings.measure(name)
         # A required metric need not have a direction.
         criterion = measure.criterion if name in self.findings.study.objectives else Criterion(1, log=measure.log)
-        return Predictor(self, list(space), criterion, rows, values, works, brief)
+        # A search carries idle settings along with those that gain. With no design to tell them apart, a surrogate
+        # in which every setting has some effect would share the gain among them all.
+        sparse = self.findings.study.goal == "tune" and name == self.findings.objective.name
+        return Predictor(self, list(space), criterion, rows, values, works, brief, sparse)
 
     def time_predictor(self) -> "Predictor | None":
         """Return a predictor of a trial's seconds, or None unless the settings clearly make some trials slower."""
@@ -109,17 +127,23 @@ class Predictor:
         values: np.ndarray,
         works: np.ndarray,
         brief: bool,
+        sparse: bool = False,
     ) -> None:
         self.space = space
         self.criterion = criterion
         self._columns = [space.names.index(setting) for setting in names]
-        self._levels = encode(space.factors, rows)
-        self._works = works
+        levels = encode(space.factors, rows)
+        has_ended = (rows["status"] != "pruned").to_numpy()  # a stopped trial might yet have gone wrong
+        self._levels = levels[has_ended]
+        self._works = works[has_ended]
         factors = [space.factors[index] for index in self._columns]
         settings = rows.loc[works, names]
         analysed = self.criterion.analysed(values[works])
-        data = observe(settings, self._levels[works][:, self._columns], analysed, rows["seed"].to_numpy()[works])
-        self.fit = SmoothFit(factors, data, np.random.default_rng(0), brief)
+        data = observe(settings, levels[works][:, self._columns], analysed, rows["seed"].to_numpy()[works])
+        self.fit = SmoothFit(factors, data, np.random.default_rng(0), brief, sparse)
+        self.inclusion = np.zeros(len(space.names))
+        """Each searched setting's chance of having any effect on the metric."""
+        self.inclusion[self._columns] = self.fit.inclusion
         hypers = self.fit.hypers[:: max(len(self.fit.hypers) // _MEANS, 1)]
         self._means = [Surrogate(factors, self.fit.unit, hyper).mean() for hyper in hypers]
 

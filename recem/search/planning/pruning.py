@@ -1,7 +1,7 @@
 """Early stopping: the learning curves of the search so far, and the rule that they give for the next trial."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from recem.analysis.health.checks import LEAST_AGREEMENT_TO_STOP
+from recem.analysis.health.checks import LEAST_AGREEMENT_TO_STOP, RUNGS
+from recem.config.metrics import counted_as, sign
 from recem.config.space import Point, searched_point
 from recem.search.protocols import Workload
 from recem.search.trials import Curve, StopRule
 from recem.store.declaration import Declaration
 from recem.store.rows import TrialId, TrialRow
 
-RUNGS = (0.25, 0.5)
-"""The shares of its length at which a trial may be stopped."""
 _LEAST_TO_CORRELATE = 4
 _LEADERS = 3
 """The most trials among the best whose course a new trial may follow without being stopped."""
@@ -28,22 +27,28 @@ class _Course:
     curve: Curve
     point: Point
     status: str
+    value: float
+    """That of the first objective, or NaN unless the trial ended with one."""
 
 
 class Curves:
-    """The search trials' learning curves. Every answer rests only on the trials that it is asked about."""
+    """The search trials' learning curves. A rule or a standing rests only on the trials that it is asked about."""
 
     def __init__(self, study: Declaration, workload: Workload) -> None:
         self.study = study
         self.workload = workload
         self._ranges = study.ranges
+        self._objective = study.metric(study.objectives[0])
         self._courses: dict[str, _Course] = {}
 
     def add(self, row: TrialRow, epochs: pd.DataFrame) -> None:
         if row.phase == "confirm" or row.status not in ("complete", "pruned") or epochs.empty:
             return
         if curve := self.workload.curve(self.study, row.values, epochs):
-            self._courses[row.trial_id] = _Course(curve, searched_point(row.values, self._ranges), row.status)
+            point = searched_point(row.values, self._ranges)
+            value = counted_as(self._objective, row.values.get(self._objective.name))
+            has_ended = row.status == "complete"
+            self._courses[row.trial_id] = _Course(curve, point, row.status, value if has_ended else math.nan)
 
     def rule_for(self, active: Point, known: Sequence[TrialId], scores: Mapping[str, float]) -> StopRule | None:
         """Return when to stop a trial with these settings, or None if it is to run to its end.
@@ -81,6 +86,32 @@ class Curves:
 
         stopped = sorted((trial for trial in courses if courses[trial].status == "pruned"), key=progress)
         return {trial: place for place, trial in enumerate(stopped, start=1)}
+
+    def projections(self) -> dict[str, float]:
+        """Return the objective's value that each stopped trial was heading for.
+
+        It is taken to keep the rank that it had among the complete trials at its rung.
+        """
+        courses = self._among(sorted(self._courses))
+        lengths = _Lengths(list(courses.values()))
+        complete = [course for course in courses.values() if math.isfinite(course.value)]
+        stopped: dict[tuple[str, float], dict[str, float]] = defaultdict(dict)
+        for trial, course in courses.items():
+            if course.status == "pruned":
+                share = len(course.curve.monitors) / max(lengths.of(course), 1)
+                rung = RUNGS[np.abs(np.subtract(RUNGS, share)).argmin()]
+                stopped[course.curve.name, rung][trial] = course.curve.monitors[-1]
+
+        projected = {}
+        for (name, rung), monitors in stopped.items():
+            rivals = [course for course in complete if course.curve.name == name]
+            early = np.array([course.curve.at(math.ceil(rung * lengths.of(course))) for course in rivals])
+            final = np.array([course.value for course in rivals])
+            if (reached := np.isfinite(early)).any():
+                best_first = sorted(final[reached], reverse=sign(self._objective) > 0)
+                values = np.interp(list(monitors.values()), np.sort(early[reached]), best_first)
+                projected.update(zip(monitors, values.tolist(), strict=True))
+        return projected
 
     def _among(self, trials: Sequence[TrialId]) -> dict[str, _Course]:
         return {trial: self._courses[trial] for trial in trials if trial in self._courses}

@@ -13,6 +13,9 @@ from functions import run_here
 import recem
 from recem import Choice, Log, Study, Uniform
 from recem.analysis.confirmation.cost import is_clearly_cheaper
+from recem.analysis.metrics.noise import observe
+from recem.analysis.surrogate.factors import Factor, encode
+from recem.analysis.surrogate.fit import SmoothFit
 from recem.store.store import Store
 from recem.workloads import facts
 
@@ -41,6 +44,32 @@ def test_unread_settings_keep_their_defaults_and_the_rest_is_round_and_confirmed
     assert found["lr"] == float(f"{found['lr']:.2g}")
     confirmed = Store.open(tmp_path).trials().query("phase == 'confirm'")
     assert found in confirmed[list(space)].to_dict("records")
+
+
+def test_a_sparse_fit_tells_a_real_setting_from_an_idle_one_and_keeps_its_prior_where_trials_say_nothing():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"real": rng.random(30), "idle": rng.random(30), "never active": math.nan})
+    factors = [Factor.of(name, Uniform(0.0, 1.0)) for name in table]
+    data = observe(table, encode(factors, table), rng.normal(table["real"], 0.1), seeds=None)
+    real, idle, unknown = SmoothFit(factors, data, rng, sparse=True).inclusion
+    assert real == 1
+    assert idle < 0.4
+    assert unknown == pytest.approx(0.5, abs=0.2)
+    assert SmoothFit(factors, data, rng, brief=True).inclusion.tolist() == [1, 1, 1]
+
+
+def test_a_short_search_does_not_credit_the_idle_settings_that_it_carried_along(tmp_path):
+    def train(config, trial):
+        score = 0.8 + 0.06 * config["a"] - 0.05 * config["b"]
+        return {"val.accuracy": score + random.Random(f"{trial.seed} {config}").gauss(0, 0.008)}
+
+    space = {name: Uniform(0.0, 1.0) for name in "abcdef"}
+    study = Study("idle", train=train, space=space, defaults=dict.fromkeys(space, 0.5), objective="val.accuracy")
+    found = pd.DataFrame(
+        recommended(study, tmp_path / str(seed), goal="tune", budget="20trials", seed=seed) for seed in range(6)
+    )
+    assert (found[list("cdef")] != 0.5).to_numpy().mean() <= 0.1
+    assert (found["a"] - found["b"]).mean() > 0.7
 
 
 def test_a_flat_response_is_seldom_changed(tmp_path):

@@ -10,6 +10,7 @@ from stores import SEARCH, fill, scored
 
 import recem
 from recem import Choice, InputError, Uniform
+from recem.analysis.surrogate.predictor import SearchSpace
 from recem.api.workloads import findings_of, open_store, resolve_study
 from recem.config.options import RunOptions
 from recem.function.runner import FunctionRunner
@@ -76,6 +77,30 @@ def test_rungs_follow_a_setting_that_is_the_length_and_stopped_trials_rank_by_ho
     scores = {"0": 4, "1": 3, "2": 2, "3": 1}
     assert curves.rule_for({"epochs": 16}, known, scores) == StopRule("loss", {4: 4, 8: 3})
     assert curves.standings(known) == {"6": 1, "4": 2, "5": 3}
+
+
+@pytest.mark.parametrize(("minimize", "expected"), [(False, [0.75, 0.1, 0.85]), (True, [0.75, 0.9, 0.4])])
+def test_a_stopped_trial_is_heading_for_the_value_of_its_rank_at_its_rung(tmp_path, minimize, expected):
+    study = function_study(objective=recem.Metric("val.value", minimize=minimize))
+    workload = resolve_study(study, RunOptions([], out=str(tmp_path)), print).workload
+    curves = Curves(workload.asked, workload)
+    for trial, (loss, value) in enumerate([(10, 0.8), (20, 0.9), (30, 0.7), (40, 0.1)]):
+        row = row_of(trial_id=str(trial), status="complete", **{"val.value": value})
+        curves.add(row, pd.DataFrame({"epoch": range(4), "loss": loss / np.arange(1, 5)}))
+    for trial, losses in {"between": [25], "last": [99], "later": [15, 7.5]}.items():
+        curves.add(row_of(trial_id=trial, status="pruned"), pd.DataFrame({"epoch": range(len(losses)), "loss": losses}))
+    assert curves.projections() == pytest.approx(dict(zip(["between", "last", "later"], expected, strict=True)))
+
+
+def test_the_surrogate_learns_from_stopped_trials_unless_they_head_beyond_the_runs_that_work(tmp_path):
+    trials = run_here(function_study(train=steady, **LINE), tmp_path, goal="tune", budget="160steps", confirm=0)
+    space = SearchSpace(findings_of(open_store(tmp_path)))
+    stopped = trials.query("status == 'pruned'").drop_duplicates("config_id")["trial_id"]
+    middling = trials["val.accuracy"].quantile(0.3)
+    projected = dict.fromkeys(stopped, middling) | {stopped.iloc[0]: -5.0}
+    without, with_stopped = (space.predictor("val.accuracy", projected=given).fit.data for given in ({}, projected))
+    assert len(stopped) > 1
+    assert sorted(with_stopped.values) == sorted([*without.values, *[middling] * (len(stopped) - 1)])
 
 
 def test_tuning_stops_trials_unasked_and_spends_the_savings(tmp_path):
