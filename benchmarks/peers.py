@@ -44,7 +44,7 @@ def search(peer, problem, trainings, repeat, slots):
     running = deque()
     spent = 0
     trace = []
-    while spent < trainings * problem.usual_steps:
+    while not is_complete(trace, problem, trainings):
         while len(running) < slots:
             running.append(study.ask(distributions))
         trial = running.popleft()
@@ -52,6 +52,14 @@ def search(peer, problem, trainings, repeat, slots):
         spent += _train(study, trial, curve, may_stop=peer == "hyperband")
         trace.append((spent, problem.regret(config_of(study.best_params))))
     return trace
+
+
+def is_complete(trace, problem, trainings):
+    """Tell whether a search has spent its steps. Without noise, one that has found the best has nothing left to do."""
+    if not trace:
+        return False
+    spent, regret = trace[-1]
+    return spent >= trainings * problem.usual_steps or (regret == 0 and not problem.noise)
 
 
 def _train(study, trial, curve, may_stop):

@@ -5,6 +5,7 @@ python benchmarks/replay.py [FOLDER ...] [--only PART ...] [--problems NAME ...]
 A folder holds real grids, as for calibration.py. Regret is in percent of the way from the best configuration to the
 median one, and ± is its standard error. With --slots, that many trials are under way at once, as on a cluster. With
 --curves, the synthetic responses report learning curves, so that tuning stops trials. tuning.py has the peers.
+A gain is a share of the most that can be gained over the defaults, whether the search found that or not.
 """
 
 import argparse
@@ -105,6 +106,9 @@ def by_recem(problem, trainings, repeat, slots, keywords):
         found = {"trials": len(trials), "stopped": int((trials["status"] == "pruned").sum())}
         if keywords.get("until_settled"):
             found["ranked"] = findings.sensitivity_of(OBJECTIVE).verdict == "ranked"
+        if problem.name in MOSTLY_IDLE:
+            searched = findings.complete[findings.complete["phase"] != "confirm"]
+            found["gain of best trial"] = problem.share_of_gain(searched.loc[searched[OBJECTIVE].idxmax()])
         gap = findings.recommendation.gaps.get(findings.recommended)
         found |= {"changed": gap is not None, "shown": bool(gap and gap.shown)}
         return findings.recommended_settings(), found

@@ -35,10 +35,9 @@ def regret_of_peer(peer, problem, trainings, repeat, options):
     peer = "tpe" if peer == "hyperband" and not problem.curve else peer  # without curves it has nothing to stop
     slots = 1 if peer == "random" else options.slots
     file = options.kept / f"{peer}-{problem.name}-slots{slots}-repeat{repeat}.json"
-    steps = trainings * problem.usual_steps
-    if not file.exists() or json.loads(file.read_text())[-1][0] < steps:
+    if not file.exists() or not peers.is_complete(json.loads(file.read_text()), problem, trainings):
         file.write_text(json.dumps(peers.search(peer, problem, trainings, repeat, slots)))
-    return peers.regret_within(json.loads(file.read_text()), steps)
+    return peers.regret_within(json.loads(file.read_text()), trainings * problem.usual_steps)
 
 
 def regret_of_recem(problem, trainings, repeat, options):
