@@ -90,7 +90,8 @@ class Curves:
     def projections(self) -> dict[str, float]:
         """Return the objective's value that each stopped trial was heading for.
 
-        It is taken to keep the rank that it had among the complete trials at its rung.
+        It is taken to keep the rank that it had among the complete trials at its rung. There is no value where
+        their ranks at that rung have turned out to say too little of the end.
         """
         courses = self._among(sorted(self._courses))
         lengths = _Lengths(list(courses.values()))
@@ -102,15 +103,16 @@ class Curves:
                 rung = RUNGS[np.abs(np.subtract(RUNGS, share)).argmin()]
                 stopped[course.curve.name, rung][trial] = course.curve.monitors[-1]
 
-        projected = {}
+        direction = sign(self._objective)
+        projected: dict[str, float] = {}
         for (name, rung), monitors in stopped.items():
             rivals = [course for course in complete if course.curve.name == name]
             early = np.array([course.curve.at(math.ceil(rung * lengths.of(course))) for course in rivals])
-            final = np.array([course.value for course in rivals])
-            if (reached := np.isfinite(early)).any():
-                best_first = sorted(final[reached], reverse=sign(self._objective) > 0)
-                values = np.interp(list(monitors.values()), np.sort(early[reached]), best_first)
-                projected.update(zip(monitors, values.tolist(), strict=True))
+            scores = direction * np.array([course.value for course in rivals])
+            early, scores = early[np.isfinite(early)], scores[np.isfinite(early)]
+            if _agreement(early, scores) >= LEAST_AGREEMENT_TO_STOP:
+                ranked = np.interp(list(monitors.values()), np.sort(early), np.sort(scores)[::-1])
+                projected.update(zip(monitors, (direction * ranked).tolist(), strict=True))
         return projected
 
     def _among(self, trials: Sequence[TrialId]) -> dict[str, _Course]:

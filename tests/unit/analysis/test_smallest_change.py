@@ -12,10 +12,14 @@ from functions import run_here
 
 import recem
 from recem import Choice, Log, Study, Uniform
+from recem.analysis.advice.prospects import Prospects
+from recem.analysis.advice.simplification import justified
 from recem.analysis.confirmation.cost import is_clearly_cheaper
 from recem.analysis.metrics.noise import observe
 from recem.analysis.surrogate.factors import Factor, encode
 from recem.analysis.surrogate.fit import SmoothFit
+from recem.analysis.surrogate.predictor import SearchSpace
+from recem.api.workloads import findings_of, open_store
 from recem.store.store import Store
 from recem.workloads import facts
 
@@ -58,18 +62,21 @@ def test_a_sparse_fit_tells_a_real_setting_from_an_idle_one_and_keeps_its_prior_
     assert SmoothFit(factors, data, rng, brief=True).inclusion.tolist() == [1, 1, 1]
 
 
-def test_a_short_search_does_not_credit_the_idle_settings_that_it_carried_along(tmp_path):
+def test_tuning_keeps_a_change_only_if_its_setting_probably_has_an_effect(tmp_path):
     def train(config, trial):
-        score = 0.8 + 0.06 * config["a"] - 0.05 * config["b"]
-        return {"val.accuracy": score + random.Random(f"{trial.seed} {config}").gauss(0, 0.008)}
+        score = 0.8 + 0.06 * config["a"] + 0.04 * config["b"]
+        return {"val.accuracy": score + random.Random(f"{config}").gauss(0, 0.003)}
 
-    space = {name: Uniform(0.0, 1.0) for name in "abcdef"}
-    study = Study("idle", train=train, space=space, defaults=dict.fromkeys(space, 0.5), objective="val.accuracy")
-    found = pd.DataFrame(
-        recommended(study, tmp_path / str(seed), goal="tune", budget="20trials", seed=seed) for seed in range(6)
-    )
-    assert (found[list("cdef")] != 0.5).to_numpy().mean() <= 0.1
-    assert (found["a"] - found["b"]).mean() > 0.7
+    space = {name: Uniform(0.0, 1.0) for name in "abcd"}
+    study = Study("idle", train=train, space=space, defaults=dict.fromkeys(space, 0.2), objective="val.accuracy")
+    run_here(study, tmp_path, goal="tune", explore=18, optimize=0, confirm=0)
+    searched = SearchSpace(findings_of(open_store(tmp_path)))
+    prospects = Prospects(searched, searched.predictor("val.accuracy", brief=False))
+    assert prospects.objective.inclusion.round().tolist() == [1, 1, 0, 0]
+    corner = searched.levels_of([dict.fromkeys(space, 0.9)])[0]
+    assert list(searched.point_of(justified(prospects, corner))) == ["a", "b"]
+    prospects.objective.inclusion[1] = 0.5
+    assert list(searched.point_of(justified(prospects, corner))) == ["a"]
 
 
 def test_a_flat_response_is_seldom_changed(tmp_path):

@@ -79,17 +79,25 @@ def test_rungs_follow_a_setting_that_is_the_length_and_stopped_trials_rank_by_ho
     assert curves.standings(known) == {"6": 1, "4": 2, "5": 3}
 
 
-@pytest.mark.parametrize(("minimize", "expected"), [(False, [0.75, 0.1, 0.85]), (True, [0.75, 0.9, 0.4])])
-def test_a_stopped_trial_is_heading_for_the_value_of_its_rank_at_its_rung(tmp_path, minimize, expected):
+@pytest.mark.parametrize(
+    ("minimize", "values", "expected"),
+    [
+        (False, [0.8, 0.9, 0.7, 0.1], {"between": 0.75, "last": 0.1, "later": 0.85}),
+        (True, [0.7, 0.1, 0.8, 0.9], {"between": 0.75, "last": 0.9, "later": 0.4}),
+        (False, [0.7, 0.1, 0.8, 0.9], {}),
+    ],
+    ids=["higher is better", "lower is better", "ranks disagree"],
+)
+def test_a_stopped_trial_is_heading_for_the_value_of_its_rank_at_its_rung(tmp_path, minimize, values, expected):
     study = function_study(objective=recem.Metric("val.value", minimize=minimize))
     workload = resolve_study(study, RunOptions([], out=str(tmp_path)), print).workload
     curves = Curves(workload.asked, workload)
-    for trial, (loss, value) in enumerate([(10, 0.8), (20, 0.9), (30, 0.7), (40, 0.1)]):
+    for trial, (loss, value) in enumerate(zip([10, 20, 30, 40], values, strict=True)):
         row = row_of(trial_id=str(trial), status="complete", **{"val.value": value})
         curves.add(row, pd.DataFrame({"epoch": range(4), "loss": loss / np.arange(1, 5)}))
     for trial, losses in {"between": [25], "last": [99], "later": [15, 7.5]}.items():
         curves.add(row_of(trial_id=trial, status="pruned"), pd.DataFrame({"epoch": range(len(losses)), "loss": losses}))
-    assert curves.projections() == pytest.approx(dict(zip(["between", "last", "later"], expected, strict=True)))
+    assert curves.projections() == pytest.approx(expected)
 
 
 def test_the_surrogate_learns_from_stopped_trials_unless_they_head_beyond_the_runs_that_work(tmp_path):
