@@ -25,7 +25,8 @@ def followers(settings: pd.DataFrame, space: Mapping[str, Range]) -> dict[str, s
     correlations = points[numeric].apply(pd.to_numeric, errors="coerce").corr("spearman").abs()
     leaders: dict[str, str] = {}
     for leader, name in permutations(sorted(space, key=lambda name: -levels[name].nunique()), 2):
-        if {leader, name} & leaders.keys() or name in leaders.values():
+        is_conditional = points[leader].isna().any()  # its gaps show its parent's value, which has its own effect
+        if is_conditional or {leader, name} & leaders.keys() or name in leaders.values():
             continue
         rise_together = len(points) >= _LEAST_TO_CORRELATE and {leader, name} <= set(numeric)
         rise_together = rise_together and correlations.at[leader, name] >= _LEAST_CORRELATION

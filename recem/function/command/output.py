@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from recem.config.metrics import is_on_test, on_test
+
 Values = dict[str, Any]
 """By metric, a number or a list with a score for each sample."""
 
@@ -19,6 +21,9 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _END_OF_BAR = re.compile(r"\[(?:\d+:)+\d\d[<,][^\]]{0,2000}\]")  # tqdm's [00:03<00:10, 5it/s, loss=0.3]
 _NUMBER = r"[-+]?(?:(?:\d*\.\d+|\d++\.?(?!,\d))(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
 """A number. 0,53 and 1,234 are none, since their first digits would pass for the whole."""
+_SPLIT = r"(?i:train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?)(?![\w/-]|\.\w)"
+"""A word that says which data the values after it are of."""
+_SPLIT_KEYS = ("split", "phase", "stage", "mode", "set", "subset")
 _WRAPPER = r"""(?:['"]|[\w.]{1,20}\(\[?)?"""  # as in '0.3', tensor(0.3) and np.float64(0.3)
 
 
@@ -40,7 +45,7 @@ class OutputReader:
         self._skipped = set(skipped) - self._named
         self._report = report
         names = "|".join(map(re.escape, sorted(named, key=len, reverse=True)))
-        self._pair = re.compile(rf"""(?<![\w./-])(?<!\b[Tt]est )({names})['"]?[ \t]*[:=][ \t]*{_WRAPPER}({_NUMBER})""")
+        self._pair = re.compile(rf"""(?<![\w./-])(?:({names})['"]?[ \t]*[:=][ \t]*{_WRAPPER}({_NUMBER})|({_SPLIT}))""")
         self._unnamed: set[str] = set()
         self._unfinished: dict[str, bytearray] = defaultdict(bytearray)
         self._last_bar: Values = {}
@@ -70,7 +75,7 @@ class OutputReader:
             overwritten.append(shown[: bar_end.end()])
             shown = shown[bar_end.end() :]
         printed = self._json_values(shown) or self._pairs(shown)
-        bar = {name: value for name, value in self._pairs("\n".join(overwritten)).items() if name not in printed}
+        bar = {name: value for name, value in self._pairs_of_all(overwritten).items() if name not in printed}
         if bar and str(bar) != str(self._last_bar):  # as text, since NaN equals nothing
             self._add_bar(bar)
         if printed:
@@ -91,8 +96,18 @@ class OutputReader:
             self._is_from_bars |= dict.fromkeys(bar, True)
             self._report(bar)
 
+    def _pairs_of_all(self, texts: list[str]) -> Values:
+        return {name: value for text in texts for name, value in self._pairs(text).items()}
+
     def _pairs(self, text: str) -> Values:
-        return {name: float(number) for name, number in self._pair.findall(text)}
+        values = {}
+        is_of_test = False
+        for name, number, split in self._pair.findall(text):
+            if split:
+                is_of_test = split.lower().startswith("test")
+            else:
+                values[_test_name(name) if is_of_test else name] = float(number)
+        return values
 
     def _json_values(self, text: str) -> Values:
         if not text.lstrip().startswith("{"):
@@ -109,13 +124,19 @@ class OutputReader:
                 values[name] = math.nan if value is None else value
             elif isinstance(value, float) and self._has_room_for(name):
                 values[name] = value
-        return values
+        is_of_test = any(name in _SPLIT_KEYS and str(value).lower() == "test" for name, value in entries)
+        return {_test_name(name): value for name, value in values.items()} if is_of_test else values
 
     def _has_room_for(self, name: str) -> bool:
         is_usable = name.strip() and name.isprintable() and name not in self._skipped
         if is_usable and len(self._unnamed) < MOST_UNNAMED:
             self._unnamed.add(name)
         return name in self._unnamed
+
+
+def _test_name(name: str) -> str:
+    """Return the name for a value that its line says is of the test data. A name that has a split keeps that."""
+    return f"test.{name}" if on_test(name) == f"test.{name}" and not is_on_test(name) else name
 
 
 def _flattened(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -46,11 +48,6 @@ def run_command(words: Sequence[str], environment: Mapping[str, str], record: Li
 
     ``record`` gets all of the output. ``read`` gets it too, until it raises, which stops the command.
     """
-
-    def record_and_read(stream: Stream, chunk: bytes) -> None:
-        record(stream, chunk)
-        read(stream, chunk)
-
     ours, theirs = socket.socketpair()
     keeper = [sys.executable, "-I", "-S", str(_KEEPER), str(theirs.fileno()), str(Path(psutil.__file__).parents[1])]
     with theirs:
@@ -65,22 +62,20 @@ def run_command(words: Sequence[str], environment: Mapping[str, str], record: Li
         )
     with process, ours:
         try:
-            _follow(process, ours, record_and_read)
+            _follow(process, ours, [record, read])
         except BaseException:
             _ask_to_stop(ours)
-            _follow(process, ours, record)
+            _follow(process, ours, [record])
             raise
         return int(ours.recv(16) or -signal.SIGKILL)
 
 
 def _ask_to_stop(keeper: socket.socket) -> None:
-    try:
+    with suppress(OSError):  # the command has already ended
         keeper.send(b"s")
-    except OSError:  # the command has already ended
-        return
 
 
-def _follow(process: subprocess.Popen, keeper: socket.socket, listener: Listener) -> None:
+def _follow(process: subprocess.Popen, keeper: socket.socket, listeners: Sequence[Listener]) -> None:
     """Pass on the output until the keeper answers."""
     assert process.stdout is not None and process.stderr is not None
     pipes: dict[Stream, int] = {"stdout": process.stdout.fileno(), "stderr": process.stderr.fileno()}
@@ -93,11 +88,11 @@ def _follow(process: subprocess.Popen, keeper: socket.socket, listener: Listener
         while not has_ended:
             has_ended = any(key.fileobj is keeper for key, _ in selector.select())
             chunks = {stream: _waiting_in(pipe) for stream, pipe in pipes.items()}
+            for stream in (stream for stream, chunk in chunks.items() if chunk == b""):
+                selector.unregister(pipes.pop(stream))
             # What comes on both at once has no known order. A result is likelier on stdout, so that is taken as last.
-            for stream, chunk in reversed(chunks.items()):
-                if chunk == b"":
-                    selector.unregister(pipes.pop(stream))
-                elif chunk:
+            for listener, (stream, chunk) in product(listeners, reversed(chunks.items())):
+                if chunk:
                     listener(stream, chunk)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from recem.config.command import filled, placeholders_in, word_for
-from recem.config.metrics import Metric, is_on_test
+from recem.config.metrics import Metric, is_on_test, on_test
 from recem.config.space import Value
 from recem.errors import some
 from recem.files.credentials import looks_random, secrets_in
@@ -111,9 +111,10 @@ class CommandRunner:
         reader.finish()
         if missing := [objective.name for objective in self.objectives if objective.name not in reports.latest]:
             lines = log.last_lines()
+            outside_test = " outside the test data" if on_test(missing[0]) in reports.latest else ""
             raise Misuse(
-                f"The command printed no {some(missing)}. It needs a line such as {missing[0]}=0.25, or a JSON object. "
-                + (f"Its last lines were:\n{lines}" if lines else "It printed nothing.")
+                f"The command printed no {some(missing)}{outside_test}. It needs a line such as {missing[0]}=0.25, "
+                "or a JSON object. " + (f"Its last lines were:\n{lines}" if lines else "It printed nothing.")
             )
         return reports.latest
 

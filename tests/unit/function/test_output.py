@@ -72,8 +72,26 @@ def test_other_lines_are_no_report(line):
     assert reports_of(line) == []
 
 
-def test_a_plain_name_does_not_take_the_test_datas_value():
-    assert reports_of("loss: 0.5\nTest loss: 0.1\ntest_loss: 0.1\n", named=["loss"]) == [{"loss": 0.5}]
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Test loss: 0.1",
+        "[test] epoch 3, loss=0.1",
+        "Test set: Average loss: 0.1",
+        "Test results: {'loss': 0.1}",
+        '{"split": "test", "loss": 0.1}',
+    ],
+)
+def test_a_plain_name_does_not_take_the_test_datas_value(line):
+    assert reports_of(f"loss: 0.5\n{line}", named=["loss"]) == [{"loss": 0.5}, {"test.loss": 0.1}]
+
+
+@pytest.mark.parametrize(
+    "line", ["test loss: 9, validation loss: 0.5", "/tmp/test/a test.py loss=0.5", "test_acc=1 latest loss=0.5"]
+)
+def test_the_word_test_elsewhere_in_a_line_takes_nothing_away(line):
+    assert reports_of(line, named=["loss"])[0]["loss"] == 0.5
+    assert losses(f"smoke test: val_loss=0.5 {line}") == [0.5]
 
 
 def test_json_brings_every_number_and_the_named_metrics_samples():
