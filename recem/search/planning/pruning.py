@@ -93,7 +93,7 @@ class Curves:
         It is taken to keep the rank that it had among the complete trials at its rung. There is no value where
         their ranks at that rung have turned out to say too little of the end.
         """
-        courses = self._among(sorted(self._courses))
+        courses = dict(sorted(self._courses.items()))
         lengths = _Lengths(list(courses.values()))
         complete = [course for course in courses.values() if math.isfinite(course.value)]
         stopped: dict[tuple[str, float], dict[str, float]] = defaultdict(dict)
