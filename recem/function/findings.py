@@ -67,7 +67,7 @@ class FunctionFindings(Findings):
                 yield checks.Check("pruning", False, text)
             return
         position = epochs.groupby("trial_id").cumcount() + 1
-        first_rung = math.ceil(sampled["epochs_run"].median() / 4)
+        first_rung = math.ceil(sampled["epochs_run"].median() * checks.RUNGS[0])
         early = epochs[position == first_rung].set_index("trial_id")[monitor]
         yield from checks.of_pruning(-sign * early, sampled[self.objective.name], self.objective, monitor)
 

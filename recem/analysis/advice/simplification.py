@@ -37,12 +37,12 @@ def _gains(prospects: Prospects, point: np.ndarray, indices: np.ndarray, evidenc
     """Return, for the change of each of those factors, whether it gains over its default.
 
     Among several idle settings, one often seems to gain a little. So a minor gain counts only if the setting clearly
-    matters somewhere in its range.
+    matters somewhere in its range. With a default outside its range, the whole gain is unknown, so no part is major.
     """
     undone = _each_undone(prospects, point, indices)
     gains = prospects.is_better(point, undone, evidence)
     is_major = prospects.gain(undone) < (1 - _MAJOR_SHARE) * prospects.gain(point[None])
-    is_major &= prospects.is_better(point, undone, LIKELY)
+    is_major &= prospects.is_better(point, undone, LIKELY) & ~prospects.space.outside.any()
     for position in np.flatnonzero(gains & ~is_major):
         gains[position] = prospects.is_better(point, prospects.along(point, indices[position]), CLEAR).any()
     return gains

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pandas as pd
 
 from recem.analysis.confirmation.paired import seeds_to_resolve
@@ -42,5 +41,5 @@ def seeds_to_confirm(findings: Findings) -> int | None:
     spread = math.sqrt(max(table["mean"].var() - (table["var"] / table["count"]).mean(), 0))
     margin = objective.margin
     if objective.log and not objective.relative:
-        margin /= np.exp(better["mean"].median())
+        margin /= abs(objective.criterion.in_units(better["mean"].median()))
     return seeds_to_resolve(max(spread, margin), math.sqrt(2 * noise))

@@ -16,18 +16,7 @@ _SETTING_PREFIXES += ("config_", "param ", "params/", "param/", "param.", "hpara
 _METRIC_PREFIXES = ("values_", "value_", "summary.", "metrics.", "user_attrs_", "userattribute ")
 _REPLICATE_WORDS = {"seed", "seeds", "fold", "repeat", "replicate", "rep"}
 _BOOKKEEPING_WORDS = {"id", "number", "index", "state", "status", "date", "datetime", "timestamp", "duration", "done"}
-_DATA_SET_WORDS = {
-    "dataset",
-    "datasets",
-    "data",
-    "benchmark",
-    "corpus",
-    "env",
-    "environment",
-    "task",
-    "problem",
-    "game",
-}
+_DATA_SET_WORDS = {"dataset", "datasets", "benchmark", "corpus", "env", "environment", "task", "problem", "game"}
 _MOST_DICT_LENGTH = 20_000
 _LEAST_NAMES = 12
 _WRAPPED_NUMBER = r"^(?:tensor|array|(?:np|numpy|tf|torch|jnp)\.\w+|Array)\(\[?([-+\w.]+)\]?(?:, ?\w+=.*)?\)$"
@@ -107,6 +96,8 @@ def holds_states(column: str) -> bool:
 def names_data_sets(column: str) -> bool:
     """Tell whether a title is like ``dataset``, ``config/env_id`` or ``data.name``, and unlike ``dataset_size``."""
     named = [word for word in words(short_name(column)) if word not in ("name", "id", "set")]
+    if named == ["data"]:
+        return True
     return bool(named) and named[-1] in _DATA_SET_WORDS and not {"num", "n", "per", "use"} & set(named)
 
 

@@ -21,7 +21,10 @@ def data_set_column(table: Table, given: str | None, settings: list[str], metric
     for column in filter(names_data_sets, table.cells):
         count = table.cells[column].nunique()
         has_other_settings = any(table.cells[other].nunique() > 1 for other in settings if other != column)
-        if column not in metrics and has_other_settings and 1 < count <= len(table.cells) / _LEAST_ROWS_EACH:
+        is_switch = table.cells[column].str.lower().isin(("true", "false", "yes", "no", "")).all()  # as multi_task
+        if column in metrics or is_switch:
+            continue
+        if has_other_settings and 1 < count <= len(table.cells) / _LEAST_ROWS_EACH:
             return column
     return None
 

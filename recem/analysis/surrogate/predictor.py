@@ -87,8 +87,10 @@ class SearchSpace:
             values = np.r_[values, heading_for]
             works = np.r_[works, np.ones(len(heading_for), bool)]
         measure = self.findings.measure(name)
-        # A required metric need not have a direction.
-        criterion = measure.criterion if name in self.findings.study.objectives else Criterion(1, log=measure.log)
+        if name in self.findings.study.objectives:
+            criterion = measure.criterion
+        else:  # a required metric need not have a direction
+            criterion = Criterion(1, log=measure.log, negative=measure.negative)
         # A search carries idle settings along with those that gain. With no design to tell them apart, a surrogate
         # in which every setting has some effect would share the gain among them all.
         sparse = self.findings.study.goal == "tune" and name == self.findings.objective.name
@@ -179,7 +181,7 @@ class Predictor:
     def error(self, level: float) -> float:
         """Return a typical held-out error, near this value of the metric."""
         error = self.fit.scale * float(np.median(np.abs(self.fit.errors))) / 0.675  # a normal's median deviation
-        return error * level if self.criterion.log else error
+        return error * abs(level) if self.criterion.log else error
 
     @cached_property
     def risk(self) -> Risk | None:

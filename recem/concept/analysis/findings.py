@@ -192,7 +192,7 @@ class ConceptFindings(Findings):
         if self.objective.declaration.stage == "realigner" and (epochs["stage"] == "realigner").any():
             stages, length, monitor = ["realigner"], "realigner.epochs", "the realigner's validation loss"
         judged = epochs[epochs["stage"].isin(stages)]
-        first_rung = judged["trial_id"].map((sampled[length].dropna() / 4).map(math.ceil))
+        first_rung = judged["trial_id"].map((sampled[length].dropna() * checks.RUNGS[0]).map(math.ceil))
         early = judged[judged["epoch"] == first_rung].set_index("trial_id")["monitor"]
         early = levelled(early, sampled, self.folds, self.study.metric("val.intervention_loss"))
         yield from checks.of_pruning(early, sampled[self.objective.name], self.objective, monitor)

@@ -175,7 +175,8 @@ class Choices:
     def _distinct_finalists(self, findings: Findings) -> list[Finalist]:
         wanted = self.manifest.counts.confirm
         by_id: dict[str, Finalist] = {}
-        for finalist in finalists(findings, wanted):
+        projected = self.curves.projections() if self.plan.folds == 1 else {}  # losses on other folds do not compare
+        for finalist in finalists(findings, wanted, projected):
             with suppress(InputError):  # an untried mix of values that are each allowed may not be
                 by_id.setdefault(self.plan.config_id(self.plan.configure(finalist.point)), finalist)
         by_id.pop(self.plan.config_id(self.plan.configure({})), None)

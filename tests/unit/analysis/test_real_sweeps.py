@@ -188,6 +188,17 @@ def test_several_data_sets_are_neither_collapses_nor_recommended(column, params)
     assert results.trials["acc"].min() < 0.35
 
 
+@pytest.mark.parametrize(("column", "values"), [("augment_data", ["flip", "crop"]), ("multi_task", [True, False])])
+def test_a_setting_is_not_taken_for_data_sets_by_its_last_word(column, values):
+    assert column in read(random_search(60).assign(**{column: values * 30}), params=[column, *BOTH]).space
+
+
+def test_a_conditional_setting_does_not_stand_for_its_parent():
+    table = random_search(60).assign(optimizer=["adam", "sgd"] * 30)
+    table["momentum"] = np.where(table["optimizer"] == "sgd", np.tile([0.5, 0.5, 0.9, 0.9, 0.99, 0.99], 10), np.nan)
+    assert {"optimizer", "momentum"} <= read(table, params=["optimizer", "momentum", *BOTH]).space.keys()
+
+
 def test_losses_on_several_data_sets_are_brought_to_one_scale():
     table = losses(60).assign(task=["a", "b", "c"] * 20)
     levelled = read(table.assign(loss=table["loss"] * np.tile([0.01, 1, 300], 20)), "loss").metrics["loss"]

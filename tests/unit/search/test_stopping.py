@@ -14,6 +14,7 @@ from recem.analysis.surrogate.predictor import SearchSpace
 from recem.api.workloads import findings_of, open_store, resolve_study
 from recem.config.options import RunOptions
 from recem.function.runner import FunctionRunner
+from recem.search.planning import choices
 from recem.search.planning.pruning import Curves, bar_of
 from recem.search.sampler import Sampler
 from recem.search.trials import Curve, StopRule
@@ -109,6 +110,15 @@ def test_the_surrogate_learns_from_stopped_trials_unless_they_head_beyond_the_ru
     without, with_stopped = (space.predictor("val.accuracy", projected=given).fit.data for given in ({}, projected))
     assert len(stopped) > 1
     assert sorted(with_stopped.values) == sorted([*without.values, *[middling] * (len(stopped) - 1)])
+
+
+def test_the_finalists_of_a_study_rest_on_its_stopped_trials_too(tmp_path, monkeypatch):
+    given = []
+    monkeypatch.setattr(choices, "finalists", lambda findings, count, projected: given.append(projected) or [])
+    trials = run_here(function_study(train=steady, **LINE), tmp_path, goal="tune", budget="160steps")
+    stopped = set(trials.query("status == 'pruned'")["trial_id"])
+    assert stopped
+    assert given[0].keys() == stopped
 
 
 def test_tuning_stops_trials_unasked_and_spends_the_savings(tmp_path):
