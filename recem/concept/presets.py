@@ -35,6 +35,7 @@ def paper_preset(dataset: str, variant: str = "") -> dict[str, Value]:
         "realigner.states": 0,
         "realigner.window": 0,
         "realigner.steps": 0,
+        "realigner.blend": False,
         "metrics.samples": 0,
     }
     if dataset == "celeba":

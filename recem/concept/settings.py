@@ -233,6 +233,7 @@ class Realigner(_Section):
         ge=0,
     )
     steps: int = _field(32, "Most steps of a training trajectory, which then each correct several; 0 is no limit", ge=0)
+    blend: bool = _field(True, "Mix its input into its output, in the share that does best on validation")
 
 
 class Intervention(_Section):

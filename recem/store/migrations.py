@@ -19,6 +19,7 @@ FORMAT_VERSION = 6
 Fields = dict[str, Any]
 
 _AUGMENT_FROM = "backbone.augment_from"
+_BLEND = "realigner.blend"
 # Until format version 4, an "edition" counted the changes to the training of concept models.
 _SETTINGS_BEFORE = {
     2: {"model.adversary_loss": "reversed", "train.keep": "after_warmup"},
@@ -61,11 +62,15 @@ def upgraded(fields: Fields) -> Fields:
         fields = _to_version_4(fields)
     if version < 5:
         fields = _to_version_5(fields)
-    return _keep_plain_preprocessing(fields) if version < 6 else fields
+    return _to_version_6(fields) if version < 6 else fields
 
 
 def upgraded_settings(settings: Fields) -> Fields:
-    """Return the settings of a stored or exported model, less those that recem no longer has."""
+    """Return the settings of a stored or exported model, as today's recem would describe that model."""
+    return {_BLEND: False} | _without_retired(settings)
+
+
+def _without_retired(settings: Fields) -> Fields:
     return {name: value for name, value in settings.items() if name != _AUGMENT_FROM}
 
 
@@ -122,8 +127,8 @@ def _to_version_5(stored: Fields) -> Fields:
     return fields
 
 
-def _keep_plain_preprocessing(fields: Fields) -> Fields:
-    """Keep showing a pretrained backbone the whole central square, where a new study follows the backbone's library."""
+def _to_version_6(fields: Fields) -> Fields:
+    """Keep showing a pretrained backbone the whole central square, and taking a realigner's output as it is."""
     name = "backbone.preprocessing"
     if fields["workload"] != "concept":
         return fields
@@ -131,8 +136,8 @@ def _keep_plain_preprocessing(fields: Fields) -> Fields:
     searched = [value for space in ranges for value in space.get("backbone.name", {}).get("values", ())]
     compared = [(fields["defaults"] | point)["backbone.name"] for point in ({}, *fields["compare"].values())]
     has_cropped = bool(fields["data"].get("backbone")) and bool({*searched, *compared} - {"pixels", "cnn"})
-    defaults = {name: "plain" if has_cropped else "library"} | fields["inherited"]["defaults"]
-    outdated = fields.get("outdated", []) + ([name] if has_cropped else [])
+    defaults = {name: "plain" if has_cropped else "library", _BLEND: False} | fields["inherited"]["defaults"]
+    outdated = fields.get("outdated", []) + ([name, _BLEND] if has_cropped else [_BLEND])
     return fields | {"inherited": fields["inherited"] | {"defaults": defaults}, "outdated": outdated}
 
 
@@ -186,8 +191,8 @@ def _retire_file_augmentation(fields: Fields) -> None:
         fields["cannot_grow"] = "This study augmented image files with torchvision, and recem now trains otherwise."
     if _AUGMENT_FROM in fields["defaults"]:
         fields["retired"] = {_AUGMENT_FROM: "backbone.augment"}
-    fields["fixed"] = upgraded_settings(fields["fixed"])
-    fields["inherited"]["defaults"] = upgraded_settings(fields["inherited"]["defaults"])
+    fields["fixed"] = _without_retired(fields["fixed"])
+    fields["inherited"]["defaults"] = _without_retired(fields["inherited"]["defaults"])
     for place in reversed(range(len(command := fields["command"]))):
         if command[place].startswith(f"{_AUGMENT_FROM}="):
             del command[place - 1 : place + 1]

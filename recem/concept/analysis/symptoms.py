@@ -14,6 +14,7 @@ from recem.errors import some
 _RUNAWAY = 2
 """The multiple of its loss at chance from which an adversary has run away."""
 _LOSS_TOLERANCE = 0.02
+_ROUNDING = 1e-5
 _LEAST_SAMPLES_LOST = 3
 _NEARLY_ALL = 0.9
 
@@ -53,7 +54,12 @@ HARMFUL_REALIGNER = Symptom(
     "the realigner does worse than none",
     "If it is under-trained, raise realigner.epochs or realigner.lr. Otherwise set realigner.kind=none.",
 )
-SYMPTOMS = (AT_CHANCE, ONE_CLASS, RUNAWAY_ADVERSARY, HARMFUL_REALIGNER)
+IDLE_REALIGNER = Symptom(
+    "idle realigner",
+    "the realigner has learnt nothing that helps, and so changes no concept",
+    HARMFUL_REALIGNER.advice,
+)
+SYMPTOMS = (AT_CHANCE, ONE_CLASS, RUNAWAY_ADVERSARY, HARMFUL_REALIGNER, IDLE_REALIGNER)
 
 
 def of_trial(
@@ -79,6 +85,10 @@ def of_trial(
         symptoms[RUNAWAY_ADVERSARY] = f"{adversary_loss:.3g}, where chance is {math.log(classes):.3g}"
     if evidence := _realigner_harm(trial, samples, effective_samples):
         symptoms[HARMFUL_REALIGNER] = evidence
+    loss = _number(trial, "val.intervention_loss")
+    has_realigner = trial.get("realigner.kind", "none") != "none"
+    if has_realigner and math.isclose(loss, _number(trial, "val.plain_intervention_loss"), rel_tol=_ROUNDING):
+        symptoms[IDLE_REALIGNER] = f"a concept loss under corrections of {loss:.3g}, with it and without"
     return symptoms
 
 
@@ -175,14 +185,17 @@ def of_study(
     urgent.
     """
     losses = adversary_losses(epochs)
-    inputs = trials.filter(regex=r"^val\..*(task|intervention|balanced)_|^(trial_id|majority_|classes_|model\.class_)")
+    facts = r"^(trial_id|majority_|classes_|model\.class_|realigner\.kind)"
+    inputs = trials.filter(regex=rf"^val\..*(task|intervention|balanced)_|{facts}")
     by_trial = [
         of_trial(row, losses.get(row["trial_id"], math.nan), classes, samples, are_unequal)
         for row in inputs.to_dict("records")
     ]
+    with_realigner = (trials["realigner.kind"] != "none", "trials with a realigner")
     relevant = {
         RUNAWAY_ADVERSARY: (trials["trial_id"].isin(losses.index), "trials whose adversary was checked"),
-        HARMFUL_REALIGNER: (trials["realigner.kind"] != "none", "trials with a realigner"),
+        HARMFUL_REALIGNER: with_realigner,
+        IDLE_REALIGNER: with_realigner,
     }
     for symptom in SYMPTOMS:
         evidence = pd.Series([symptoms.get(symptom) for symptoms in by_trial], trials.index, dtype=object).dropna()

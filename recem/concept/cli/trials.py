@@ -9,6 +9,15 @@ from recem.config import flags
 from recem.errors import TrainingFailed, some
 from recem.runtime import terminal
 
+_MAIN_METRICS = (
+    "task_accuracy",
+    "balanced_accuracy",
+    "concept_accuracy",
+    "intervention_accuracy",
+    "plain_intervention_accuracy",
+    "intervention_loss",
+)
+
 
 def train(
     dataset: flags.Dataset = None,
@@ -21,9 +30,10 @@ def train(
         int | None, Option(min=1, help="By default 1, as in a study; every core when fine-tuning.")
     ] = None,
     imports: flags.Imports = None,
+    show_all: Annotated[bool, Option("--all", help="Print every metric, and not only the main ones.")] = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Train one configuration, without Ray, and print its metrics."""
+    """Train one configuration, without Ray, and print its main metrics."""
     try:
         with terminal.quiet_stdout():
             from recem.concept import api
@@ -37,11 +47,23 @@ def train(
         if as_json:
             terminal.show({"status": failure.status, "error": failure.error}, [], as_json)
         terminal.fail(str(failure), 1)
-    width = max(map(len, result.metrics))
-    lines = [f"{name:<{width}}  {value:.4f}" for name, value in result.metrics.items()]
+    shown = list(result.metrics) if show_all else _main_among(list(result.metrics))
+    width = max(map(len, shown))
+    lines = [f"{name:<{width}}  {result.metrics[name]:.4f}" for name in shown]
+    if len(shown) < len(result.metrics):
+        lines.append(f"Add --all or --json for the other {len(result.metrics) - len(shown)} metrics.")
     if out:
         lines.append(f"Model: {out}")
     terminal.show(result.metrics, lines, as_json)
+
+
+def _main_among(metrics: list[str]) -> list[str]:
+    """Return the main built-in metrics and the user's own, on validation and then on test."""
+    from recem.concept.metrics.declarations import CONCEPT_METRICS
+
+    names = dict.fromkeys(metric.partition(".")[2] for metric in metrics)
+    wanted = [*_MAIN_METRICS, *(name for name in names if name not in CONCEPT_METRICS)]
+    return [metric for split in ("val", "test") for name in wanted if (metric := f"{split}.{name}") in metrics]
 
 
 def data(

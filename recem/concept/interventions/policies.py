@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from recem.concept.interventions.realigners import Memory, Realigner
+from recem.concept.interventions.realigners import Memory, Realigner, realigned
 from recem.concept.models.base import Batch, ConceptModel, Encoding, Predictor
 from recem.concept.registry import Registry
 from recem.concept.settings import Settings, check_own_settings
@@ -192,7 +192,7 @@ def oracle(state: PolicyState) -> Tensor:
     if state.realigner is not None:
         memory = tuple(part.repeat_interleave(groups, dim=1) for part in state.memory)
         logits, _ = state.realigner(values.flatten(0, 1)[:, None], memory)
-        values = torch.lerp(logits.float().sigmoid().view_as(values), values, corrected)
+        values = realigned(state.realigner, logits.view_as(values), values, corrected)
     log_odds = case.predict(values, corrected).log_softmax(-1)
     return log_odds.gather(2, case.answers.labels.view(-1, 1, 1).expand(-1, groups, 1)).squeeze(2)
 

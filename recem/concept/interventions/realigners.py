@@ -46,10 +46,12 @@ class Realigner(nn.Module):
     """Those of ``realigner.layers``, ``.width`` and ``.dropout`` that it reads. The others cannot be searched."""
     defaults: ClassVar[dict[str, Value]] = {}
     """Its own settings, named ``custom.*``."""
+    _input_share: Tensor
 
     def __init__(self, concepts: int, settings: Settings) -> None:
         super().__init__()
         self.feeds_back = settings.realigner.input == "previous"
+        self.register_buffer("_input_share", torch.zeros(()), persistent=settings.realigner.blend)
 
     def logits(self, values: Tensor) -> Tensor:
         """Turn (N, K) concept values between 0 and 1 into (N, K) logits."""
@@ -181,6 +183,16 @@ def fixed_forward(realigner: Realigner) -> Callable[[Tensor, Memory], tuple[Tens
         return realigner.out(hidden).view(values.shape), ()
 
     return forward
+
+
+def blend(realigner: Realigner, input_share: float) -> None:
+    """Set the share of its input that a realigner keeps. At 1 it changes nothing."""
+    realigner._input_share.fill_(input_share)
+
+
+def realigned(realigner: Realigner, logits: Tensor, inputs: Tensor, corrected: Tensor) -> Tensor:
+    """Return the concept values for a realigner's logits. A corrected concept keeps its input."""
+    return torch.lerp(logits.float().sigmoid(), inputs, corrected.maximum(realigner._input_share))
 
 
 def _width(concepts: int, settings: Settings) -> int:

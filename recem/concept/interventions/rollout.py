@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recem.concept.interventions.policies import Case, Policy, PolicyState
-from recem.concept.interventions.realigners import Memory, Realigner, fixed_forward
+from recem.concept.interventions.realigners import Memory, Realigner, fixed_forward, realigned
 
 
 class Trajectory(NamedTuple):
@@ -53,13 +53,13 @@ def rollout(
     realign = None if realigner is None else fixed_forward(realigner)
     for step in range(steps + 1):
         torch.lerp(state.start, answers.concepts, corrected[step], out=inputs[step])
-        if realign is None:
+        if realigner is None or realign is None:
             values[step] = inputs[step]
         else:
             logits, state.memory = realign(inputs[step].unsqueeze(1), state.memory)
             if memories is not None:
                 memories.append(state.memory)
-            torch.lerp(logits[:, 0].float().sigmoid_(), inputs[step], corrected[step], out=values[step])
+            values[step] = realigned(realigner, logits[:, 0], inputs[step], corrected[step])
         if step == steps:
             break
         if step > 0:  # the first choice, and the first input, are the base model's

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from recem.cache.hashing import digest
 from recem.concept.interventions.policies import POLICIES, Case
-from recem.concept.interventions.realigners import Memory, Realigner, build_realigner
+from recem.concept.interventions.realigners import Memory, Realigner, blend, build_realigner
 from recem.concept.interventions.rollout import Trajectory, rollout
 from recem.concept.metrics.curves import concept_losses
 from recem.concept.models.base import Batch, ConceptModel
@@ -23,11 +23,12 @@ from recem.concept.training.configuration import realigner_values, training_poli
 from recem.concept.training.engines import Optimization
 from recem.concept.training.hardware import autocast
 from recem.concept.training.inputs import targets
-from recem.concept.training.loop import Epoch, Record, Task, batch_rows, drop_checkpoint, fit, replay, to_end
+from recem.concept.training.loop import Context, Epoch, Record, Task, batch_rows, drop_checkpoint, fit, replay, to_end
 
 _FEWEST_AT_ONCE = 8
 _MOST_AT_ONCE = 512
 _BLOCK_VALUES = 2**21
+_INPUT_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _WINDOWS = 3
 """The windows that an epoch takes of each trajectory.
 
@@ -117,11 +118,29 @@ def realigner_epochs(base: Base) -> Generator[Epoch, None, Realigner | None]:
     if settings.realigner.fit_on == "folds":
         train.probabilities = _out_of_fold(base)
     start = len(context.history)
-    yield from fit(realigner_task(key, realigner, train, Samples.of(base, "val"), settings), context)
+    task = realigner_task(key, realigner, train, Samples.of(base, "val"), settings)
+    yield from fit(task, context)
+    if settings.realigner.blend:
+        _choose_blend(realigner, task, context)
     trained = TensorFile({"realigner": realigner.state_dict()}, {"history": context.history[start:]})
     context.keep(f"realigner-{key}", trained)
     drop_checkpoint(key, context)
     return realigner
+
+
+@torch.no_grad()
+def _choose_blend(realigner: Realigner, task: Task, context: Context) -> None:
+    """Keep the share of the input that gives the lowest validation loss.
+
+    The network has no path from its input to its output, so it must learn even to leave a concept as it is. One that
+    is narrow or briefly trained has not, and loses more by that than it gains from the corrections.
+    """
+    losses = {}
+    for share in _INPUT_SHARES:
+        blend(realigner, share)
+        context.reseed("blend")  # a random policy makes the same choices for each
+        losses[share] = task.validate(task.epochs)["monitor"]
+    blend(realigner, min(losses, key=losses.__getitem__))
 
 
 def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples, settings: Settings) -> Task:
