@@ -29,6 +29,8 @@ _MOST_RUNGS = 6
 _LEAST_AT_THE_END = 0.1
 _NEARLY = 0.9
 _LEAST_TO_CORRELATE = 5
+_NEAR_TIE = 0.1
+"""Trials within this share of all scores' spread may swap places without casting doubt on the order of the rest."""
 
 
 @dataclass
@@ -256,9 +258,9 @@ def _keep_their_order(curves: pd.DataFrame, step: float) -> bool:
     later_step = counts.index[counts >= _LEAST_TO_CORRELATE].max()
     later = curves[curves["epoch"] == later_step].groupby("row")["value"].last()
     both = pd.concat([early, later], axis=1, keys=["early", "later"]).dropna()
-    return bool(
-        both.nunique().min() < 2 or stats.spearmanr(both["early"], both["later"], alternative="less").pvalue > 0.05
-    )
+    if both.nunique().min() < 2 or np.ptp(both["early"]) < _NEAR_TIE * (early.quantile(0.9) - early.quantile(0.1)):
+        return True
+    return bool(stats.spearmanr(both["early"], both["later"], alternative="less").pvalue > 0.05)
 
 
 def _progress_column(table: Table, settings: list[str]) -> str | None:

@@ -21,10 +21,14 @@ class FeatureEncoding:
     @staticmethod
     def fit(rows: np.ndarray, names: Sequence[str], values: Mapping[str, Sequence[str]]) -> "FeatureEncoding":
         """Fit on (N, F) rows, in which a categorical feature is a position in its ``values``."""
+        names = list(names) or [f"feature {index}" for index in range(rows.shape[1])]
+        gaps = np.flatnonzero(np.isnan(rows).any(0)).tolist()
+        if not (gaps or values):  # scikit-learn takes a second to load
+            return FeatureEncoding(names, rows.mean(0, dtype=float).tolist(), [], {})
+
         from sklearn.impute import SimpleImputer
         from sklearn.preprocessing import OneHotEncoder
 
-        names = list(names) or [f"feature {index}" for index in range(rows.shape[1])]
         parts = (rows[:, start : start + _FEATURES_AT_ONCE] for start in range(0, len(names), _FEATURES_AT_ONCE))
         imputers = (SimpleImputer(keep_empty_features=True).fit(part.astype(float)) for part in parts)
         means = [float(mean) for imputer in imputers for mean in imputer.statistics_]
@@ -32,7 +36,7 @@ class FeatureEncoding:
         categories = {
             name: [values[name][int(code)] for code in codes] for name, codes in zip(values, seen, strict=True)
         }
-        return FeatureEncoding(names, means, np.flatnonzero(np.isnan(rows).any(0)).tolist(), categories)
+        return FeatureEncoding(names, means, gaps, categories)
 
     def encode(self, rows: np.ndarray, values: Mapping[str, Sequence[str]]) -> np.ndarray:
         """Return the numbers, then the marks of gaps, then the categories. One that training lacks is all zeros."""

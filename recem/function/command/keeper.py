@@ -51,7 +51,7 @@ class Keeper:
             if self._ends_within(0 if self.status is None else _LINGER_SECONDS):
                 return
             self._send(signal.SIGTERM)
-            self._ends_within(_STOP_SECONDS)
+            self._ends_within(_STOP_SECONDS, worker)
         deadline = time.monotonic() + _KILL_SECONDS
         while self._reap() and time.monotonic() < deadline:  # again and again, since they may be starting others
             self._send(signal.SIGKILL)
@@ -69,10 +69,11 @@ class Keeper:
             if pid == self._pid:
                 self.status = os.waitstatus_to_exitcode(status)
 
-    def _ends_within(self, seconds: float) -> bool:
+    def _ends_within(self, seconds: float, *unless_ready: int) -> bool:
         deadline = time.monotonic() + seconds
         while self._reap():
-            if not select.select([self._signals], [], [], max(deadline - time.monotonic(), 0))[0]:
+            ready, _, _ = select.select([self._signals, *unless_ready], [], [], max(deadline - time.monotonic(), 0))
+            if ready != [self._signals]:
                 return False
             os.read(self._signals, 4096)
         return True

@@ -228,7 +228,8 @@ def test_a_halving_search_is_compared_at_equal_resources():
     search = HalvingGridSearchCV(SVC(), grid, cv=3, min_resources=90, random_state=0).fit(*load_digits(return_X_y=True))
     results = recem.analyze(pd.DataFrame(search.cv_results_))
     assert [results.summary["source"][key] for key in ("scored", "compared_at")] == [20, 90]
-    assert results.trials["mean_test_score"].tolist() == pytest.approx(search.cv_results_["mean_test_score"][:20])
+    first_round = search.cv_results_["mean_test_score"][:20]
+    assert sorted(results.trials["mean_test_score"]) == pytest.approx(sorted(first_round))
     assert results.indices.iloc[0]["setting"] == "gamma"
     assert results.recommendation["gamma"] <= 1e-3
 

@@ -93,7 +93,7 @@ def test_a_forgotten_log_scale_is_taken_unless_the_search_was_adaptive():
     forgotten = read_trials(trials(), ["acc"], ["lr", "kind"], [])
     assert "--log" in forgotten.warnings[0]
     assert forgotten.space == read_trials(trials(), ["acc"], ["lr", "kind"], ["lr"]).space
-    crowded = read_trials(trials().assign(x=np.linspace(-1, 1, 48) ** 9), ["acc"], ["lr", "x"], [])
+    crowded = read_trials(trials().assign(x=np.linspace(-1, 1, 24).repeat(2) ** 9), ["acc"], ["lr", "x"], [])
     assert ("add --log" in crowded.warnings[0], type(crowded.space["lr"])) == (True, recem.Uniform)
 
 

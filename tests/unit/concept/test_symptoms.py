@@ -54,7 +54,9 @@ def warnings(cli, *arguments):
 def test_train_warns_of_each_symptom_and_not_of_a_healthy_trial(cli):
     fast = ["--set", "metrics.representation=never", "--set", "train.precision=fp32"]
     assert warnings(cli, *fast) == set()
-    assert warnings(cli, *fast, "--set", "realigner.lr=1e-6", "--set", "realigner.epochs=1") == {"realigner"}
+    untrained = {"realigner.lr": 1e-6, "realigner.epochs": 1}
+    assert warnings(cli, *fast, *sets(untrained | {"realigner.blend": False})) == {"realigner"}
+    assert warnings(cli, *fast, *sets(untrained)) == {"idle realigner"}
     runaway = {"model.adversary_loss": "reversed", "loss.disentangle": 0.5, "realigner.kind": "none"}
     assert warnings(cli, *fast, *sets(runaway)) == {"adversary"}
     assert "chance" in warnings(cli, *TINY, "--set", "train.lr=1e-9")
@@ -86,7 +88,7 @@ def test_the_report_names_the_configurations_that_went_wrong(cli, tmp_path):
     checks, findings = report(cli, tmp_path)
     assert "2 of 4 complete trials" in checks["chance"]
     assert "trials of idle." in checks["chance"]
-    assert all("trials of wild." in checks[name] for name in ("adversary", "realigner"))
+    assert all("trials of wild." in checks[name] for name in ("adversary", "idle realigner"))
     assert findings.count("Warning: In ") >= 3
 
 

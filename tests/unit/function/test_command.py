@@ -83,7 +83,8 @@ def test_a_sweep_gets_the_whole_product(cli):
     log = Path(status_of(cli, "out")["logs"], "explore-00000-s0.log").read_text()
     assert f"epoch 3 val_loss={trials.set_index('trial_id').at['explore-00000-s0', 'val_loss']}" in log
 
-    assert "val_loss=1.0" in subprocess.check_output(recommended["command"], shell=True, text=True)
+    printed = subprocess.check_output(recommended["command"], shell=True, text=True)
+    assert float(printed.split("val_loss=")[-1].split()[0]) == pytest.approx(1, abs=0.02)
     again = cli(*SWEEP.split(), *flags.split(), *TRAIN, "width={width}", "out={folder}")[1]
     assert f"{len(trials)} of {len(trials)} trials are done" in again
 

@@ -108,5 +108,5 @@ def test_a_shift_study_from_before_those_sets_goes_on_without_them(cells, tmp_pa
 
 
 def test_long_metric_names_stay_apart_from_their_values(cells, cli):
-    _, output, _ = cli("train", "--dataset", "wbcatt", "--data", cells, *sets(SMALL | {"data.shifted": True}))
+    _, output, _ = cli("train", "--all", "--dataset", "wbcatt", "--data", cells, *sets(SMALL | {"data.shifted": True}))
     assert {len(line.split()) for line in output.splitlines()} == {2}

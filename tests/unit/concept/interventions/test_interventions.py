@@ -146,7 +146,8 @@ def test_the_realigners_passes_in_an_epoch_stop_growing_with_the_groups(concepts
 
     dataset = growth.made_up(concepts, concepts, classes=5, train=40, val=10)
     growth.trained(dataset, growth.BRIEF | {"realigner.kind": "counting", "realigner.steps": most})
-    assert sum(passed) == (40 + 10) * states + 40 * 6
+    choosing_the_blend = 5 * 10 * states
+    assert sum(passed) == (40 + 10) * states + 40 * 6 + choosing_the_blend
 
 
 @pytest.mark.parametrize("kind", ["mlp", "gru"])

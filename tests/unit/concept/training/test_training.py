@@ -164,6 +164,23 @@ def test_the_default_realigner_helps_on_a_small_table_of_few_concepts(cli, tmp_p
     assert metrics["val.intervention_loss"] < metrics["val.plain_intervention_loss"]
 
 
+@pytest.mark.parametrize("kind", ["mlp", "gru"])
+def test_a_narrow_and_brief_realigner_does_no_harm_unless_it_is_taken_as_it_is(kind):
+    values = {"realigner.kind": kind, "realigner.width": 0.25, "realigner.epochs": 2, "train.epochs": 8}
+    blended, as_it_is = (train(values | {"realigner.blend": blend}).metrics for blend in (True, False))
+    without = blended["val.plain_intervention_loss"]
+    assert blended["val.intervention_loss"] <= without + 1e-6
+    assert as_it_is["val.intervention_loss"] > 1.5 * without
+
+
+def test_train_prints_a_dozen_metrics_and_the_rest_on_request(cli):
+    *main, rest = cli("train", *TINY)[1].splitlines()
+    every = cli("train", *TINY, "--all")[1].splitlines()
+    assert len(main) == 12
+    assert {"val.task_accuracy", "test.intervention_accuracy"} <= {line.split()[0] for line in main}
+    assert f"the other {len(every) - 12} metrics" in rest
+
+
 def test_training_and_predicting_need_neither_ray_nor_deepspeed(tmp_path):
     program = f"""
 import sys
