@@ -126,7 +126,8 @@ class Results:
         return f"<recem.Results of {len(self.trials)} trials>"
 
     def _repr_html_(self) -> str:
-        from recem.report.render.writing import drawn, render
+        from recem.report.render.pictures import svg
+        from recem.report.render.writing import render
 
         document = self._document
         effect_figures = [
@@ -136,7 +137,7 @@ class Results:
         ]
         blocks = [*document.sections[ANSWER], *document.sections.get(FINDINGS, []), *effect_figures[:1]]
         figures = [block for block in blocks if isinstance(block, Figure)]
-        files = {name: content for figure in figures for name, content in drawn(figure, kinds=("svg",)).items()}
+        files = {figure.files()["SVG"]: svg(figure).encode() for figure in figures}
         return render("notebook.html", document, files, blocks=blocks)
 
     @cached_property

@@ -23,6 +23,7 @@ SEARCH = "How the search went"
 HEALTH = "Health checks"
 TRIALS = "Trials"
 METHODS = "Methods"
+GLOSSARY = "Glossary"
 
 MOST_IN_A_HEADLINE = 2
 _FIGURE_FILES = {
@@ -79,6 +80,14 @@ class Quotable(Text):
 
 class Heading(Text):
     kind = "heading"
+
+
+class Fold(Heading):
+    """The heading of details. The page folds away what follows it, up to the next heading."""
+
+
+class Glossary(Block):
+    kind = "glossary"
 
 
 @dataclass
@@ -180,6 +189,8 @@ class Document:
     """The lines that the terminal prints."""
     codes: set[str] = field(default_factory=set)
     """The names of the settings and metrics, which the page sets as code."""
+    folded: set[str] = field(default_factory=lambda: {SEARCH})
+    """The sections that the page folds away as a whole."""
 
     def add(self, section: str, *blocks: Block) -> None:
         if blocks:
@@ -201,6 +212,18 @@ class Document:
     def blocks(self) -> Iterator[Block]:
         for blocks in self.sections.values():
             yield from blocks
+
+    def parts(self, section: str) -> list[tuple[Fold | None, list[Block]]]:
+        """Return a section's blocks in runs, each with the heading under which it is folded away, if any."""
+        parts: list[tuple[Fold | None, list[Block]]] = [(None, [])]
+        for block in self.sections[section]:
+            if isinstance(block, Fold):
+                parts.append((block, []))
+            elif isinstance(block, Heading):
+                parts.append((None, [block]))
+            else:
+                parts[-1][1].append(block)
+        return parts
 
     def files(self) -> list[str]:
         """Return the names of the figures and tables that are written beside the pages."""

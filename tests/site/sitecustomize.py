@@ -11,18 +11,16 @@ def ask_the_head(network_utils):
     network_utils.node_ip_address_from_perspective = lambda address=None: ask(address or os.environ["TEST_HEAD"])
 
 
-def draw_once(writing):
+def draw_once(pictures):
     """Most tests write a report only to read its words. They draw each figure once, and not in all four forms."""
-    drawn = writing.drawn
+    files_of = pictures.files_of
 
-    def once(figure, width=writing.PAGE_WIDTH, kinds=("svg", "pdf")):
+    def once(figure):
         if os.environ.get("TEST_EVERY_FIGURE"):
-            return drawn(figure, width, kinds)
-        if width != writing.PAGE_WIDTH:
-            return {}
-        return dict.fromkeys(figure.files().values(), b"") | drawn(figure, kinds=("svg",))
+            return files_of(figure)
+        return dict.fromkeys(figure.files().values(), b"") | {figure.files()["SVG"]: pictures.svg(figure).encode()}
 
-    writing.drawn = once
+    pictures.files_of = once
 
 
 def compute_on_the_cpu(devices):
@@ -32,7 +30,7 @@ def compute_on_the_cpu(devices):
     devices.torch.cuda.set_device = lambda device: None
 
 
-CHANGES = {"recem.report.render.writing": draw_once}
+CHANGES = {"recem.report.render.pictures": draw_once}
 if "TEST_HEAD" in os.environ:
     CHANGES["ray._common.network_utils"] = ask_the_head
 if "TEST_GPUS_ARE_CPUS" in os.environ:

@@ -28,6 +28,15 @@ def still_improving(losses: np.ndarray) -> float:
     return float(losses[-late:].min() < before - _LEAST_STEP * abs(before))
 
 
+def improving_by_trial(curves: pd.DataFrame, monitor: str | None, sign: int) -> pd.Series:
+    """Return ``still_improving`` for each trial: 1 if it holds for any stage. The curves are in the epochs' order."""
+    watched = curves[curves["name"] == monitor]
+    losses = -sign * watched["value"].to_numpy(float)
+    stages = watched.groupby(["trial_id", "stage"]).indices
+    judged = pd.Series([still_improving(losses[rows]) for rows in stages.values()], dtype=float)
+    return judged.groupby(np.array([trial for trial, _ in stages], object)).max()
+
+
 def of_reported(epochs: pd.DataFrame, monitor: str | None, sign: int) -> pd.DataFrame:
     """Return the curves in an epochs table without stages. Which epoch was kept is unknown, so the best is marked."""
     names = [name for name in epochs.columns[2:] if not is_on_test(name)]

@@ -20,7 +20,7 @@ from recem.concept.analysis import symptoms
 from recem.concept.analysis.diagnosis import BesideFloor, pooled_calibration, scores_beside_floor
 from recem.concept.declaration import ConceptDeclaration
 from recem.concept.metrics.declarations import CLASS_SCORES
-from recem.concept.report.labels import VOCABULARY
+from recem.concept.report.labels import DATA_NAMES, MODEL_NAMES, VOCABULARY
 from recem.config.space import Point, spell
 from recem.errors import counted, listed
 
@@ -40,7 +40,14 @@ class ConceptFindings(Findings):
 
     @property
     def subject(self) -> str:
-        return f"concept models on {self.setting}"
+        data = self.study.data
+        models = listed([MODEL_NAMES.get(kind, kind) for kind in self.trials["model.kind"].dropna().unique()])
+        train, val, test = (data.splits[split] for split in ("train", "val", "test"))
+        return (
+            f"{models or self.study.subject} on {self._described(DATA_NAMES.get(data.name, data.name))}. The data had "
+            f"{data.classes} classes and {data.concepts} concepts, with {train:,} training, {val:,} validation and "
+            f"{test:,} test samples"
+        )
 
     def data_warnings(self) -> list[str]:
         return self.study.data.warnings
@@ -115,16 +122,20 @@ class ConceptFindings(Findings):
 
     @property
     def setting(self) -> str:
+        return self._described(self.study.data.name)
+
+    def _described(self, name: str) -> str:
+        """Return the data's name with what its backbone is."""
         data = self.study.data
         if data.backbone is None:
-            return f"{data.name} with given features and no backbone"
+            return f"{name} with given features and no backbone"
         if len(data.backbones) > 1:
-            return f"{data.name} with {self._backbone_training} backbones ({listed(sorted(data.backbones))})"
+            return f"{name} with {self._backbone_training} backbones ({listed(sorted(data.backbones))})"
         if data.backbone["name"] != "pixels":
-            return f"{data.name} with a {self._backbone_training} {data.backbone['name']}"
+            return f"{name} with a {self._backbone_training} {data.backbone['name']}"
         if self._backbone_training == "frozen":
-            return f"{data.name} with raw pixels and no backbone"
-        return f"{data.name} with a {self._backbone_training} backbone"
+            return f"{name} with raw pixels and no backbone"
+        return f"{name} with a {self._backbone_training} backbone"
 
     def limits(self) -> list[str]:
         study = self.study

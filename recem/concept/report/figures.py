@@ -33,10 +33,10 @@ def overlaid_curves(figure: Figure, table: pd.DataFrame, score: str = "accuracy"
 
 
 def realigned_curves(figure: Figure, table: pd.DataFrame, score: str = "accuracy") -> None:
-    """Draw a row of panels per configuration. One column's width has no room for the last panel."""
+    """Draw a row of panels per configuration."""
     groups = list(table.groupby("configuration", sort=False))
-    columns = [score, "loss", "worst_error"][: 2 if is_narrow() else 3]
-    axes = panels(figure, len(columns) * len(groups), 3, 1.65, narrow=2, sharey="col")
+    columns = [score, "loss", "worst_error"]
+    axes = panels(figure, len(columns) * len(groups), 3, 1.45 if is_narrow() else 1.65, narrow=3, sharey="col")
     looks = {
         True: {"color": BLUE, "label": "realigned"},
         False: {"color": ORANGE, "ls": "--", "label": "not realigned"},
@@ -107,14 +107,16 @@ def similarities(figure: Figure, table: pd.DataFrame) -> None:
 
 def heatmaps(figure: Figure, table: pd.DataFrame) -> None:
     """Draw a column per image and concept: the image on top, then a row per configuration."""
-    cases = list(table.groupby(["sample", "concept"], sort=False))[: 3 if is_narrow() else None]
+    cases = list(table.groupby(["sample", "concept"], sort=False))
     labels = list(table["configuration"].unique())
-    axes = panels(figure, len(cases) * (len(labels) + 1), len(cases), min(width() / len(cases), 1.3), narrow=len(cases))
+    height = min(width() / len(cases) + 0.3 * is_narrow(), 1.3)
+    axes = panels(figure, len(cases) * (len(labels) + 1), len(cases), height, narrow=len(cases))
     for column, ((_, concept), rows) in enumerate(cases):
         pixels = np.frombuffer(rows["thumbnail"].iloc[0], np.uint8)
         image = pixels.reshape(math.isqrt(len(pixels) // 3), -1, 3)
         axes[column].imshow(image, interpolation="none")
-        axes[column].set_title("\n".join(short(part, 18) for part in str(concept).split("::")), fontsize=7)
+        parts = str(concept).split("::")
+        axes[column].set_title("\n".join(short(part, 18) for part in parts), fontsize=5 if is_narrow() else 7)
         for label, drops in zip(rows["configuration"], rows["drops"], strict=True):
             grid = np.reshape(drops, (math.isqrt(len(drops)), -1)).clip(0)
             axes[(1 + labels.index(label)) * len(cases) + column].imshow(
@@ -122,4 +124,4 @@ def heatmaps(figure: Figure, table: pd.DataFrame) -> None:
             )
     for index, axis in enumerate(axes):
         row, column = divmod(index, len(cases))
-        axis.set(xticks=[], yticks=[], ylabel="" if column else short(["Image", *labels][row], 16))
+        axis.set(xticks=[], yticks=[], ylabel="" if column else wrapped(["Image", *labels][row], height))

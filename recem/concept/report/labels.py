@@ -29,6 +29,27 @@ _METRICS = {
     "ois": "oracle impurity score",
 }
 
+MODEL_NAMES = {
+    "recem": "RECEM",
+    "cem": "CEM",
+    "intcem": "IntCEM",
+    "cbm_fuzzy": "a fuzzy CBM",
+    "cbm_bool": "a Boolean CBM",
+    "cbm_sequential": "a sequential CBM",
+    "cbm_independent": "an independent CBM",
+    "probcbm": "ProbCBM",
+    "coop_cbm": "Coop-CBM",
+}
+
+DATA_NAMES = {
+    "cub": "CUB",
+    "wbcatt": "WBCAtt",
+    "celeba": "CelebA",
+    "awa2": "AwA2",
+    "digits": "generated images of digits",
+    "table": "our data",
+}
+
 CURVE_SCORES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",

@@ -5,11 +5,11 @@ import math
 import pandas as pd
 
 from recem.concept.analysis.findings import ConceptFindings
-from recem.concept.report.classes import add_classes
+from recem.concept.report.classes import CLASSES, add_classes
 from recem.concept.report.diagnosis import add_diagnosis, floor_point
 from recem.concept.report.labels import CURVE_SCORES, POLICIES
 from recem.errors import listed
-from recem.report.document import CONFIRMATION, EFFECTS, Document, Figure, Heading, Table, Text
+from recem.report.document import CONFIRMATION, EFFECTS, Document, Figure, Fold, Table, Text
 from recem.report.pages.study import KindSections
 from recem.report.sections.listings import Column, listing
 from recem.report.text.labels import Labels
@@ -49,13 +49,14 @@ class ConceptSections(KindSections):
             add_diagnosis(document, self.findings, self.labels)
             add_classes(document, self.findings)
             _add_concepts(document, self.findings)
+        document.folded |= {CLASSES, CONCEPTS}
 
 
 def _add_along_curve(document: Document, findings: ConceptFindings, labels: Labels) -> None:
     if not findings.along_curve:
         return
     score = CURVE_SCORES[findings.curve_score]
-    document.add(EFFECTS, Heading("As corrections add up"))
+    document.add(EFFECTS, Fold("As corrections add up"))
     if len(table := pd.DataFrame(findings.along_curve_rows)):
         caption = (
             f"Each setting's total effect on validation {score}, as a standard deviation in points. Grey figures "

@@ -17,7 +17,10 @@ LIGHT_GREY = "#b0b0b0"
 PALETTE = (BLUE, ORANGE, GREEN, RED, "#CC79A7", SKY, "#000000")
 PAGE_WIDTH = 7.2
 COLUMN_WIDTH = 3.3
-"""The widths of figures, in inches."""
+COLUMN_HEIGHT = 8.5
+"""The widths of figures, and the most that a paper's column holds above a caption, in inches."""
+_CROWDED_WIDTH = 4.4
+"""The width at which a crowded one-column figure is drawn. Scaled to the column, its text is 6 points high."""
 _CHARACTERS_PER_INCH = 15
 _LINE_HEIGHT = 0.15
 _SETTINGS: Any = {
@@ -37,7 +40,6 @@ _SETTINGS: Any = {
     "text.parse_math": False,  # a user's "$" stays a dollar sign
     "svg.fonttype": "none",  # text stays text, which halves the files
     "svg.hashsalt": "recem",  # or the ids in an SVG differ from run to run
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
 
 
@@ -54,8 +56,16 @@ def is_narrow() -> bool:
 
 
 def panels(figure: Figure, count: int, columns: int, height: float, narrow: int = 1, **shared: Any) -> list[Axes]:
-    """Add a grid of ``count`` panels, each ``height`` inches tall. At one column's width it has ``narrow`` columns."""
-    columns = min(narrow if is_narrow() else columns, count)
+    """Add a grid of ``count`` panels, each ``height`` inches tall.
+
+    At one column's width it has ``narrow`` columns, or one more if it would be too tall.
+    """
+    columns = min(columns, count)
+    if is_narrow():
+        is_tall = math.ceil(count / narrow) * height > COLUMN_HEIGHT - 1  # the title and the legend need room
+        columns = min(narrow + is_tall, columns)
+        if columns > min(narrow, 2):
+            figure.set_figwidth(_CROWDED_WIDTH)
     rows = math.ceil(count / columns)
     figure.set_figheight(rows * height + 0.1)
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
@@ -77,7 +87,7 @@ def legend(figure: Figure, entries: dict[str, Artist]) -> None:
     if not entries:
         return
     labels = [f" {short(label, 46)}" for label in entries]  # matplotlib drops a label that starts with "_"
-    columns = max(int(width() * _CHARACTERS_PER_INCH / (max(map(len, labels)) + 4)), 1)
+    columns = max(int(figure.get_figwidth() * _CHARACTERS_PER_INCH / (max(map(len, labels)) + 4)), 1)
     figure.legend(list(entries.values()), labels, loc="outside lower center", ncols=columns)
     _grow(figure, math.ceil(len(labels) / columns) + 1)
 
@@ -91,7 +101,7 @@ def labelled_artists(figure: Figure) -> dict[str, Artist]:
 
 
 def add_title(figure: Figure, title: str) -> None:
-    text = wrapped(title, 0.85 * width(), lines=3)
+    text = wrapped(title, 0.85 * figure.get_figwidth(), lines=3)
     figure.suptitle(text, x=0.01, ha="left")
     _grow(figure, text.count("\n") + 1.6)
 

@@ -30,7 +30,7 @@ from recem.report.document import (
 )
 from recem.report.sections import checks, listings, sweeps
 from recem.report.sections.course import progress_figure
-from recem.report.sections.sensitivity import add_effects, fit_blocks, heading_of, main_picture, main_points
+from recem.report.sections.sensitivity import Evidence, add_effects, fit_blocks, main_picture, main_points
 from recem.report.text import methods
 from recem.report.text import sensitivity_sentences as sentences
 from recem.report.text.glossary import explain_terms
@@ -123,7 +123,7 @@ def _add_answer(document: Document, findings: TableFindings, scale: Scale, value
         and not (values or sensitivity.seeds_needed or hidden)
     ):
         parts.append("Draw new configurations at random or from a Sobol sequence, two seeds each, and run this again.")
-    document.announce(Text(" ".join(parts + sentences.roughness(sensitivity)), see=heading_of(scale)))
+    document.announce(Evidence(sensitivity, scale, {}).finding(" ".join(parts + sentences.roughness(sensitivity))))
     if values:
         document.add(ANSWER, _answer_table(sensitivity, scale, values))
     document.add(ANSWER, *(Notice(f"Warning: {warning}") for warning in findings.table.warnings))
@@ -170,7 +170,7 @@ def _add_findings(document: Document, findings: TableFindings, scales: list[Scal
     for other in others:
         other_sensitivity = findings.sensitivities[other.name]
         text = f"{sentences.direction_sentence(other)} {sentences.verdict_sentence(other_sensitivity, other, hidden)}"
-        points.append(Text(text, see=heading_of(other)))
+        points.append(Evidence(other_sensitivity, other, {}).finding(text))
         document.headline += [text, *sentences.failure_sentences(other_sensitivity, other)]
     if points:
         document.add(FINDINGS, Bullets(points))

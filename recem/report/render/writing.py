@@ -3,21 +3,15 @@
 import base64
 import json
 import re
-import warnings
 from contextlib import suppress
-from io import BytesIO
 
 import jinja2
 from markupsafe import Markup
-from matplotlib.text import Text
 
 from recem.files.folder import Folder
 from recem.report.document import Document, Figure, Table
-from recem.report.figures.drawing import draw
-from recem.report.figures.style import COLUMN_WIDTH, PAGE_WIDTH, styled
-from recem.report.render import escaping, latex
+from recem.report.render import escaping, latex, pictures
 
-_UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 _MEDIA = {"svg": "image/svg+xml", "pdf": "application/pdf", "csv": "text/csv", "tex": "application/x-tex"}
 
 
@@ -26,7 +20,7 @@ def write(document: Document, folder: Folder, prefix: str = "") -> None:
     files: dict[str, bytes] = {}
     for block in document.blocks():
         if isinstance(block, Figure):
-            files |= drawn(block) | drawn(block, COLUMN_WIDTH)
+            files |= pictures.files_of(block)
         if isinstance(block, Figure | Table):
             files[block.files()["CSV"]] = escaping.csv(block.data).encode()
         if isinstance(block, Table):
@@ -64,25 +58,6 @@ def _with_code(text: str, codes: set[str]) -> Markup:
     parts = re.split(r"(?<=\()([^()]+)(?=\))", text)
     parts[1::2] = [Markup("<code>%s</code>") % part if part in codes else part for part in parts[1::2]]
     return Markup("").join(parts)  # this escapes the parts that are still plain
-
-
-def drawn(figure: Figure, width: float = PAGE_WIDTH, kinds: tuple[str, ...] = ("svg", "pdf")) -> dict[str, bytes]:
-    """Return a figure's files at one width, by their names in a report."""
-    files = {}
-    with styled(width), warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # a glyph that the font lacks
-        drawing = draw(figure, width)
-        if hasattr(Text, "set_fontfeatures"):  # from matplotlib 3.11, a ligature makes a PDF embed its font twice
-            for text in drawing.findobj(Text):
-                text.set_fontfeatures(["-liga"])
-        # A figure that still has its layout engine is drawn twice for each file.
-        drawing.get_layout_engine().execute(drawing)  # type: ignore[union-attr]
-        drawing.set_layout_engine(None)
-        for kind in kinds:
-            content = BytesIO()
-            drawing.savefig(content, format=kind, metadata=_UNDATED[kind])
-            files[f"figures/{figure.name}{'' if width == PAGE_WIDTH else '_column'}.{kind}"] = content.getvalue()
-    return files
 
 
 def _earlier_files(folder: Folder, prefix: str) -> set[str]:

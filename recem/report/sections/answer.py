@@ -27,7 +27,7 @@ from recem.report.document import (
     Text,
 )
 from recem.report.sections import claims
-from recem.report.sections.sensitivity import heading_of
+from recem.report.sections.sensitivity import Evidence
 from recem.report.text import answer_sentences as sentences
 from recem.report.text import cautions
 from recem.report.text.labels import Labels
@@ -75,9 +75,8 @@ def _add_sureness(document: Document, findings: Findings, labels: Labels) -> Non
     if requirements := sentences.requirements(findings, labels):
         document.announce(Text(" ".join(requirements)))
     if sensitivity := findings.sensitivities.get(scale.name):
-        document.announce(
-            Text(" ".join([verdict_sentence(sensitivity, scale), *roughness(sensitivity)]), see=heading_of(scale))
-        )
+        text = " ".join([verdict_sentence(sensitivity, scale), *roughness(sensitivity)])
+        document.announce(Evidence(sensitivity, scale, {}).finding(text))
     if findings.confirmation and findings.confirmation.verdicts:
         document.announce(Text(claims.tally(findings, findings.confirmation.verdicts), see=CLAIMS))
 

@@ -10,12 +10,13 @@ import pandas as pd
 
 from recem.analysis.external.findings import TableFindings
 from recem.analysis.findings import Findings
-from recem.analysis.health.learning import CORRECTIONS
+from recem.analysis.health.learning import CORRECTIONS, improving_by_trial
+from recem.analysis.health.outcomes import outcomes
 from recem.analysis.vocabulary import Vocabulary
 from recem.errors import counted
 from recem.report.document import Listing
 from recem.report.text.labels import Labels
-from recem.report.text.wording import exact_text, value_text
+from recem.report.text.wording import Scale, exact_text, value_text
 
 MOST_ROWS = 20_000
 _MOST_LATEX_ROWS = 500
@@ -61,14 +62,19 @@ def _cell(value: Any, exact: bool) -> float | str | None:
     return value if exact or isinstance(value, int) else float(f"{value:.{_DIGITS}g}")
 
 
-def _columns(rows: pd.DataFrame, names: Sequence[str], labels: Labels, are_settings: bool = False) -> list[Column]:
-    return [Column(labels.title(name), rows[name], labels.code(name), are_settings) for name in dict.fromkeys(names)]
+def _settings(rows: pd.DataFrame, names: Sequence[str], labels: Labels) -> list[Column]:
+    return [Column(labels.title(name), rows[name], labels.code(name), True) for name in dict.fromkeys(names)]
+
+
+def _scores(rows: pd.DataFrame, names: Sequence[str], labels: Labels) -> list[Column]:
+    scales = [Scale.of(labels, name) for name in names]
+    return [Column(scale.label, scale.factor * rows[scale.name], labels.code(scale.name)) for scale in scales]
 
 
 def _caption(count: int) -> str:
     limit_note = f" The page holds {MOST_ROWS:,} of them, the best among them." if count > MOST_ROWS else ""
     return (
-        f"{counted(count, 'trial')}.{limit_note} Scores are as measured, not in percent. The CSV file has every trial."
+        f"{counted(count, 'trial')}.{limit_note} The CSV file has every trial, with scores as measured, not in percent."
     )
 
 
@@ -92,8 +98,11 @@ def of_table(findings: TableFindings, labels: Labels) -> Listing:
     scores = _listed_scores(main.sign * trials[main.name])
     rows = trials.loc[scores.index]
     columns = [Column("Row", rows.index.to_series()), _marks(scores)]
-    columns += _columns(rows, list(findings.sensitivities), labels)
-    columns += _columns(rows, list(findings.table.space), labels, are_settings=True)
+    columns += _scores(rows, list(findings.sensitivities), labels)
+    if failures := findings.sensitivities[main.name].failures:
+        ended = dict.fromkeys(failures.lost, "no score") | dict.fromkeys(failures.collapsed, "collapsed")
+        columns.append(Column("Outcome", rows.index.to_series().map(ended)))
+    columns += _settings(rows, list(findings.table.space), labels)
     return listing("trials", _caption(len(trials)), trials, columns, "trial", marks=1)
 
 
@@ -105,19 +114,20 @@ def of_study(findings: Findings, labels: Labels) -> Listing:
     scores = _listed_scores(objective.sign * measured.reindex(trials.index))
     rows = trials.loc[scores.index]
     confirmed = findings.confirmation.as_measured if findings.confirmation else trials.iloc[:0]
-    facts = {"Phase": "phase", "Label": "label", "Configuration": "config_id", "Seed": "seed", "Status": "status"}
+    facts = {"Phase": "phase", "Label": "label", "Configuration": "config_id", "Seed": "seed"}
     metrics = [name for name in dict.fromkeys([*findings.shown_metrics, *findings.sensitivities]) if name in rows]
     settings = [*study.space, *(name for point in study.compare.values() for name in point)]
+    panels, curves, is_improving = _curves(findings, rows["trial_id"].tolist())
     columns = [
         Column("Trial", rows["trial_id"]),
         _marks(scores, confirmed.index[confirmed["label"] == findings.recommended]),
-        *_columns(rows, metrics[:1], labels),
+        *_scores(rows, metrics[:1], labels),
+        Column("Outcome", outcomes(findings, is_improving)[rows.index]),
         *(Column(title, rows[name]) for title, name in facts.items()),
-        *_columns(rows, settings, labels, are_settings=True),
-        *_columns(rows, metrics[1:], labels),
+        *_settings(rows, settings, labels),
+        *_scores(rows, metrics[1:], labels),
         Column("Seconds", rows["seconds"].round(1)),
     ]
-    panels, curves = _curves(findings, rows["trial_id"].tolist())
     needed = dict.fromkeys(["trial_id", "round", "label", "seed", "threads", "error", *study.space])
     details = [
         {
@@ -132,17 +142,19 @@ def of_study(findings: Findings, labels: Labels) -> Listing:
     return listing("trials", caption, data, columns, "trial", marks=1, panels=panels, details=details)
 
 
-def _curves(findings: Findings, trials: list[str]) -> tuple[list[dict[str, str]], dict[str, list[Any]]]:
-    """Return the panels' titles, and each trial's curves.
+def _curves(findings: Findings, trials: list[str]) -> tuple[list[dict[str, str]], dict[str, list[Any]], pd.Series]:
+    """Return the panels' titles, each trial's curves, and whether it was still improving.
 
     A curve is its panel's number, the epochs, the values and the kept epoch. A large study's curves are thinned, to
     keep the page small.
     """
     panels: dict[tuple[str, str], int] = {}
     by_trial: dict[str, list[Any]] = {}
+    improving = []
     for start in range(0, len(trials), _TRIALS_AT_ONCE):
         batch = trials[start : start + _TRIALS_AT_ONCE]
         curves = findings.trial_curves(batch).sort_values("epoch", kind="stable", ignore_index=True)
+        improving.append(improving_by_trial(curves, *findings.monitor))
         groups = curves.groupby(["trial_id", "stage", "name"]).indices
         most = int(np.clip(_POINTS_IN_ALL * len(batch) / len(trials) / max(len(groups), 1), *_POINTS_OF_A_CURVE))
         epochs, values, kept = (curves[column].to_numpy() for column in ("epoch", "value", "kept"))
@@ -153,7 +165,7 @@ def _curves(findings: Findings, trials: list[str]) -> tuple[list[dict[str, str]]
             numbers = [float(f"{value:.4g}") for value in values[drawn]]
             panel = panels.setdefault((stage, name), len(panels))
             by_trial.setdefault(trial, []).append([panel, epochs[drawn].tolist(), numbers, epochs[marked].tolist()])
-    return [_panel(stage, name, findings.vocabulary) for stage, name in panels], by_trial
+    return [_panel(stage, name, findings.vocabulary) for stage, name in panels], by_trial, pd.concat(improving)
 
 
 def _panel(stage: str, name: str, vocabulary: Vocabulary) -> dict[str, str]:

@@ -19,6 +19,7 @@ from recem.report.document import (
     Bullets,
     Document,
     Figure,
+    Fold,
     Heading,
     Marks,
     Table,
@@ -43,10 +44,6 @@ SHARES = ["first_order", "first_order_low", "first_order_high", "total", "total_
 _VERDICTS = {"no_effect": "no setting matters", "inconclusive": "cannot tell yet"}
 
 
-def heading_of(scale: Scale) -> str:
-    return f"Effects on {scale.words}"
-
-
 @dataclass(frozen=True)
 class Evidence:
     """The blocks about one metric, over all runs or among those that work."""
@@ -55,6 +52,19 @@ class Evidence:
     scale: Scale
     marks: Marks
     working: bool = False
+
+    @staticmethod
+    def behind_advice(sensitivity: Sensitivity, scale: Scale, marks: Marks) -> "Evidence":
+        """Return the evidence that advice rests on. Where runs go wrong, it is that among the others."""
+        return Evidence(sensitivity.advised, scale, marks, working=sensitivity.advised is not sensitivity)
+
+    @property
+    def heading(self) -> str:
+        return f"Effects on {self._subject}"
+
+    def finding(self, text: str) -> Text:
+        """Return a sentence about this evidence, linked to the table that has its numbers."""
+        return Text(text, see=self.heading)
 
     @property
     def _ranked(self) -> bool:
@@ -175,12 +185,9 @@ class Evidence:
 
 def main_picture(sensitivity: Sensitivity, scale: Scale, marks: Marks) -> Figure:
     """Return the main metric's picture for the findings: among the runs that work, if only those give a ranking."""
-    use_working = (
-        sensitivity.verdict != "ranked"
-        and sensitivity.advised is not sensitivity
-        and sensitivity.advised.verdict == "ranked"
-    )
-    return Evidence(sensitivity.advised if use_working else sensitivity, scale, marks, use_working).picture()
+    if sensitivity.verdict != "ranked" and sensitivity.advised.verdict == "ranked":
+        return Evidence.behind_advice(sensitivity, scale, marks).picture()
+    return Evidence(sensitivity, scale, marks).picture()
 
 
 def main_points(document: Document, sensitivity: Sensitivity, scale: Scale, changed: Collection[str]) -> list[Text]:
@@ -190,7 +197,7 @@ def main_points(document: Document, sensitivity: Sensitivity, scale: Scale, chan
         points.append(Text(failures, see=FAILURES))
         document.headline.append(failures)
     about_effects = sentences.working_sentences(sensitivity, scale) + sentences.leave_alone(sensitivity, scale, changed)
-    return points + [Text(text, see=heading_of(scale)) for text in about_effects]
+    return points + list(map(Evidence.behind_advice(sensitivity, scale, {}).finding, about_effects))
 
 
 def add_effects(
@@ -209,29 +216,31 @@ def add_effects(
     """
     if len(sensitivities) > 1:
         document.add(EFFECTS, _overview(sensitivities, labels))
+    document.add(EFFECTS, *map(Text, sentences.margin_sentences([Scale.of(labels, name) for name in sensitivities])))
     drawn = {block.name for block in document.blocks() if isinstance(block, Figure)}
     for number, (name, sensitivity) in enumerate(sensitivities.items(), start=1):
         if not sensitivity.effects:
             continue
         scale = Scale.of(labels, name)
-        document.add(EFFECTS, Heading(heading_of(scale)), _introduction(sensitivity, scale, number, hidden))
-        if number == 1:
-            others = {other: sensitivities[other] for other in sensitivities if other != name}
-            if points := sentences.effect_sentences(sensitivity, scale, others):
-                document.add(EFFECTS, Bullets(list(map(Text, points))))
         parts = [Evidence(sensitivity, scale, marks)]
         if sensitivity.advised is not sensitivity:
-            parts.append(Evidence(sensitivity.advised, scale, marks, working=True))
+            parts.append(Evidence.behind_advice(sensitivity, scale, marks))
         with_pairs = [part for part in parts if part.sensitivity.verdict == "ranked" and part.sensitivity.pairs]
         mapped = with_pairs[-1] if with_pairs and number == 1 else None
         for part in parts:
-            if part.working:
-                document.add(EFFECTS, Heading(f"{heading_of(scale)}, among the runs that work"))
+            is_main = number == 1 and part is parts[-1]
+            document.add(EFFECTS, Heading(part.heading) if is_main else Fold(part.heading))
+            if not part.working:
+                document.add(EFFECTS, _introduction(sensitivity, scale, number, hidden))
+            if number > 1 and part is parts[-1]:
+                document.add(EFFECTS, *map(Text, sentences.working_sentences(sensitivity, scale)))
+            others = {other: sensitivities[other] for other in sensitivities if other != name}
+            if is_main and (points := sentences.effect_sentences(part.sensitivity, scale, others)):
+                document.add(EFFECTS, Bullets(list(map(Text, points))))
             if part.sensitivity.verdict == "ranked" and (picture := part.picture()).name not in drawn:
                 document.add(EFFECTS, picture)
             document.add(EFFECTS, part.table(with_best=number > 1 or not has_answer), part.effects())
             document.add(EFFECTS, *part.interactions(with_map=part is mapped))
-    document.add(EFFECTS, *map(Text, sentences.margin_sentences([Scale.of(labels, name) for name in sensitivities])))
 
 
 def _introduction(sensitivity: Sensitivity, scale: Scale, number: int, hidden: Sequence[str]) -> Text:
@@ -240,7 +249,7 @@ def _introduction(sensitivity: Sensitivity, scale: Scale, number: int, hidden: S
         parts.append("These estimates come from a surrogate, and vary one setting at a time.")
     else:
         parts += [sentences.direction_sentence(scale), sentences.verdict_sentence(sensitivity, scale, hidden)]
-        parts += sentences.working_sentences(sensitivity, scale) + sentences.roughness(sensitivity)
+        parts += sentences.roughness(sensitivity)
     return Text(" ".join(parts))
 
 

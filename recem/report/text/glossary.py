@@ -1,9 +1,9 @@
-"""The report's terms. Each is explained once, below the first thing that uses it."""
+"""The report's terms. Each is explained below the first thing that uses it, and in the glossary."""
 
 import re
 
 from recem.analysis.vocabulary import Vocabulary
-from recem.report.document import ANSWER, Document
+from recem.report.document import ANSWER, GLOSSARY, Document, Glossary
 
 _TERMS = {
     "Seed": (r"\bseeds?\b", "one random start of training. Fresh seeds are ones that the search never used."),
@@ -33,7 +33,7 @@ _TERMS = {
 
 
 def explain_terms(document: Document, *vocabularies: Vocabulary) -> None:
-    """Attach each term's explanation to the first block that uses it.
+    """Attach each term's explanation to the first block that uses it, and add the glossary of them all.
 
     The answer's terms are gathered at its foot, so that they do not push it off the first screen.
     """
@@ -49,3 +49,6 @@ def explain_terms(document: Document, *vocabularies: Vocabulary) -> None:
                 explained = {term: unexplained.pop(term)[1] for term in used}
                 holder.terms |= explained
                 words = " ".join(explained.values())
+    explained = {term: meaning for block in document.blocks() for term, meaning in block.terms.items()}
+    if explained:
+        document.add(GLOSSARY, Glossary(terms=dict(sorted(explained.items(), key=lambda entry: entry[0].lower()))))

@@ -174,7 +174,6 @@ def _where_it_works(failures: Failures, labels: Labels) -> str:
 
 def effect_sentences(sensitivity: Sensitivity, scale: Scale, others: Mapping[str, Sensitivity]) -> list[str]:
     """Say how far the leading settings move the main metric, and what their safe values cost the ``others``."""
-    sensitivity = sensitivity.advised
     if sensitivity.verdict != "ranked":
         return []
     sentences = []

@@ -21,6 +21,9 @@ class Listing {
     this.fields = [];
     this.search = this.field("input", {type: "search", ariaLabel: `Search the ${plural(this.noun)}`, placeholder: "Search"});
     this.tests = [];
+    const isPhrase = cell => typeof cell === "string" && cell.includes(" ");
+    this.phrases = [...new Set(this.rows.flat().filter(isPhrase))].map(phrase => phrase.toLowerCase());
+    this.phrases.sort((first, second) => second.length - first.length);
     const hasNumbers = index => this.rows.some(row => typeof row[index] === "number");
     this.alignments = [...this.columns.keys()].map(index => hasNumbers(index) ? "number" : "");
     this.headings = this.columns.map((column, index) => this.heading(column, index));
@@ -80,7 +83,7 @@ class Listing {
       const within = (field, sign) => row =>
         field.value === "" || (typeof row[index] === "number" && sign * (row[index] - field.value) >= 0);
       this.tests.push(within(low, 1), within(high, -1));
-      made.push(element("div", {}, low, " ", high));
+      made.push(element("div", {className: "bounds"}, low, high));
     }
     return made;
   }
@@ -93,6 +96,18 @@ class Listing {
     return row.some((cell, index) => this.columns[index].setting
       ? cell !== null && Number(cell) === Number(word)
       : !this.marks && typeof cell === "string" && cell.includes(word));
+  }
+
+  // A cell's whole text, such as "finalist 1", is sought as one. The other words are sought one by one.
+  searchTests() {
+    let rest = ` ${this.search.value.toLowerCase().split(/\s+/).join(" ")} `;
+    const tests = [];
+    for (const phrase of this.phrases) {
+      if (!rest.includes(` ${phrase} `)) continue;
+      rest = rest.replace(` ${phrase} `, " ");
+      tests.push(row => row.some(cell => typeof cell === "string" && ` ${cell.toLowerCase()} `.includes(` ${phrase} `)));
+    }
+    return [...tests, ...rest.split(" ").filter(Boolean).map(word => row => this.finds(word, row))];
   }
 
   changed() {
@@ -117,8 +132,8 @@ class Listing {
   }
 
   update() {
-    const words = this.search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const matches = row => this.tests.every(test => test(row)) && words.every(word => this.finds(word, row));
+    const tests = [...this.tests, ...this.searchTests()];
+    const matches = row => tests.every(test => test(row));
     this.matching = [...this.rows.keys()].filter(number => matches(this.rows[number]));
     if (this.order) {
       const {index, sign} = this.order;

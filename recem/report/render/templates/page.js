@@ -23,3 +23,16 @@ function addCopyButton(box) {
 }
 
 document.querySelectorAll(".copyable").forEach(addCopyButton);
+
+// Details are folded away, on paper too, until the reader opens them or follows a link to them.
+const unfold = document.getElementById("unfold");
+unfold.addEventListener("change", () => document.querySelectorAll("details").forEach(fold => fold.open = unfold.checked));
+
+function reveal(hash) {
+  const target = document.getElementById(decodeURIComponent(hash.slice(1)));
+  const fold = target?.closest("details") ?? target?.querySelector(":scope > details:first-child");
+  if (fold) fold.open = true;
+}
+
+addEventListener("click", event => reveal(event.target.closest("a[href^='#']")?.hash ?? ""));
+reveal(location.hash);

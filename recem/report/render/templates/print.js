@@ -2,6 +2,7 @@
 const CHARACTERS_ACROSS = 104;
 const LONGEST_UNBROKEN = 24;
 const MOST_PRINTED_ROWS = 500;
+const ROWS_IF_FOLDED = 5;
 
 // In characters, with its padding. Text wraps between words, and only a very long word is broken.
 function leastWidth(cell) {
@@ -54,9 +55,11 @@ for (const figure of document.querySelectorAll("figure.table")) {
 
 addEventListener("beforeprint", () => {
   for (const listing of listings) {
-    const rows = listing.matching.slice(0, MOST_PRINTED_ROWS).map(number => listing.row(number));
+    const isWanted = unfold.checked || listing.matching.length < listing.rows.length;
+    const limit = isWanted ? MOST_PRINTED_ROWS : ROWS_IF_FOLDED;
+    const rows = listing.matching.slice(0, limit).map(number => listing.row(number));
     const parts = printedParts(listing.headings[0].parentElement, rows);
-    const count = element("p", {}, `${listing.describe(MOST_PRINTED_ROWS)}.`);
+    const count = element("p", {}, `${listing.describe(limit)}.`);
     listing.figure.querySelector(".printed")?.remove();
     listing.figure.prepend(element("div", {className: "printed"}, count, ...parts));
   }

@@ -59,7 +59,14 @@ function openTrial(name, details, panels) {
     command,
   );
   close.addEventListener("click", () => dialog.close());
-  dialog.addEventListener("close", () => dialog.remove());
+  // It has a history entry of its own, so that Back closes it, as a phone's reader expects.
+  history.pushState({...history.state, trial: name}, "");
+  dialog.addEventListener("close", () => {
+    dialog.remove();
+    if (history.state?.trial) history.back();
+  });
   document.body.append(dialog);
   dialog.showModal();
 }
+
+addEventListener("popstate", () => history.state?.trial || document.querySelector("dialog")?.close());
