@@ -2,11 +2,11 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from functools import cache
 from io import StringIO
 
 import matplotlib
-import vl_convert
 
 from recem.report.document import Figure
 from recem.report.figures.drawing import draw
@@ -45,11 +45,13 @@ def svg(figure: Figure, width: float = PAGE_WIDTH) -> str:
 
 def _pdf(picture: str) -> bytes:
     """Convert an SVG picture. That takes a tenth of the time in which matplotlib draws a PDF and embeds its font."""
-    _register_fonts()
     # The converter makes a point of each of the picture's pixels.
-    return vl_convert.svg_to_pdf(_SIZE.sub(lambda size: size[0].replace("pt", "px"), picture, count=1))
+    return _converter()(_SIZE.sub(lambda size: size[0].replace("pt", "px"), picture, count=1))
 
 
 @cache
-def _register_fonts() -> None:
+def _converter() -> Callable[[str], bytes]:
+    import vl_convert
+
     vl_convert.register_font_directory(f"{matplotlib.get_data_path()}/fonts/ttf")
+    return vl_convert.svg_to_pdf

@@ -134,7 +134,7 @@ def _rule(requirement: Requirement, labels: Labels) -> str:
     is_allowance = requirement.sign * requirement.bound <= 0
     side = "above" if requirement.bound > 0 or (not requirement.bound and requirement.sign < 0) else "below"
     extent = "at most" if is_allowance else "at least"
-    return f"{scale.words} was {extent} {scale.amount(abs(requirement.bound))} {side} that of the reference"
+    return f"{scale.words} was {extent} {scale.amount(abs(requirement.bound))} {side} that of the defaults"
 
 
 def _choice(findings: Findings, labels: Labels) -> list[str]:

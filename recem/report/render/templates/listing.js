@@ -7,6 +7,9 @@ const textOf = value => value === null ? BLANK : String(value);
 const plural = (noun) => noun + (noun.endsWith("s") ? "es" : "s");
 const counted = (count, noun) => `${count.toLocaleString("en")} ${count === 1 ? noun : plural(noun)}`;
 
+// A name such as has_wing_color::grey may wrap after its marks.
+const breakable = name => element("span", {}, ...textOf(name).split(/(?<=[_:])/).flatMap(part => [part, element("wbr")]));
+
 function compareCells(first, second) {
   if (typeof first === "number" && typeof second === "number") return first - second;
   return String(first).localeCompare(String(second), "en", {numeric: true});
@@ -159,7 +162,7 @@ class Listing {
   row(number) {
     const [name, ...cells] = this.rows[number];
     const open = () => openTrial(name, this.details[number], this.panels);
-    const first = this.details ? element("button", {type: "button", onclick: open}, name) : textOf(name);
+    const first = this.details ? element("button", {type: "button", onclick: open}, name) : breakable(name);
     const isBest = this.marks && this.rows[number][this.marks]?.startsWith("best");
     return element(
       "tr",
