@@ -6,6 +6,7 @@ python benchmarks/scale.py [orchestration] [big_store] [samples] [representation
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -112,13 +113,14 @@ def big_store(count=10_000):
                 spec.row() | outcome.facts | {"status": "complete"} | {k: v + gain for k, v in outcome.metrics.items()},
                 outcome,
             )
-        unindexed = command("status", store.folder.location)[0]
         store.index()  # as the driver does every 500 trials
         report = command("report", store.folder.location)
         status = command("status", store.folder.location)[0]
+        copy = shutil.copytree(store.folder.location, f"{scratch}/copy", copy_function=shutil.copy)
+        status_of_copy = command("status", copy)[0]
     return {
         "status_seconds": status,
-        "status_without_index": unindexed,
+        "status_of_a_copy": status_of_copy,
         "report_seconds": report[0],
         "report_mb": report[1],
     }

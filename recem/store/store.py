@@ -11,13 +11,23 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import fs
 
 from recem.errors import InputError
 from recem.files.folder import Folder
 from recem.records import Columns, Outcome
 from recem.store.declaration import Declaration
 from recem.store.history import History
-from recem.store.integrity import UNREADABLE, is_whole_model, open_parquet, read_checked, stamp, write_checked
+from recem.store.integrity import (
+    READERS,
+    UNREADABLE,
+    is_whole_model,
+    open_parquet,
+    read_checked,
+    stamps_of,
+    unchanged,
+    write_checked,
+)
 from recem.store.manifest import Manifest
 from recem.store.schemas import floats, schema_of
 from recem.store.study_file import MANIFEST, read_study, write_study
@@ -25,7 +35,6 @@ from recem.store.study_file import MANIFEST, read_study, write_study
 PACKED = "packed.parquet"
 _INDEX = "trials-index.parquet"
 _SUBJECTS = "subjects.parquet"
-_READERS = 8
 _QUICK_TO_READ = 1000  # files
 _WORTH_COMPRESSING = 200  # rows
 
@@ -132,23 +141,28 @@ class Store:
         With ``quickly``, a large store's files are passed over if unchanged since the driver found them whole.
         """
         self._suspect = defaultdict(list)
-        for file in self._damaged_among(self._stamps(), quickly):
+        files = self._files(*self.schemas, "models")
+        checked = read_checked(self.folder) if quickly and len(files) > _QUICK_TO_READ else {}
+        for file in self._damaged_among(files.keys() - self._unchanged(files, checked)):
             self.damaged.add(self.folder.name(file))
             self._suspect[Path(file).stem].append(file)
         return dict(self._suspect)
 
-    def _stamps(self) -> dict[str, str]:
+    def _files(self, *tables: str) -> dict[str, fs.FileInfo]:
         return {
-            f"{table}/{name}": stamp(file)
-            for table in (*self.schemas, "models")
+            f"{table}/{name}": file
+            for table in tables
             for name, file in self.folder.list(table).items()
             if file.extension in ("parquet", "safetensors")
         }
 
-    def _damaged_among(self, stamps: dict[str, str], quickly: bool) -> list[str]:
-        checked = read_checked(self.folder) if quickly and len(stamps) > _QUICK_TO_READ else {}
-        files = sorted(file for file in stamps if checked.get(file) != stamps[file])
-        with ThreadPoolExecutor(_READERS) as pool:
+    def _unchanged(self, files: Mapping[str, fs.FileInfo], earlier: Mapping[str, str]) -> set[str]:
+        stamped = {file: info for file, info in files.items() if file in earlier}
+        return unchanged(stamps_of(self.folder, stamped, earlier), earlier)
+
+    def _damaged_among(self, names: Iterable[str]) -> list[str]:
+        files = sorted(names)
+        with ThreadPoolExecutor(READERS) as pool:
             return [file for file, is_whole in zip(files, pool.map(self._is_whole, files), strict=True) if not is_whole]
 
     def _is_whole(self, file: str) -> bool:
@@ -171,7 +185,7 @@ class Store:
 
     def trials(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """Return one row per finished trial, in the order of their ids."""
-        table, _ = self._trials(columns and list(dict.fromkeys(["trial_id", *columns])))
+        table = self._trials(columns and list(dict.fromkeys(["trial_id", *columns])))
         return table.to_pandas().sort_values("trial_id", ignore_index=True)
 
     def details(self, table: str, trials: Iterable[str]) -> pd.DataFrame:
@@ -224,30 +238,34 @@ class Store:
     def index(self) -> None:
         """Copy all trials into one file, which spares readers from opening thousands.
 
-        It is only a cache: a row is taken from it while its own file has the same size and time.
+        It is only a cache: a row is taken from it while its own file is unchanged.
         """
-        table, stamps = self._trials(None)
+        files = self._files(*self.schemas, "models")
+        is_large = len(files) > _QUICK_TO_READ
+        checked = read_checked(self.folder)
+        stamps = stamps_of(self.folder, files if is_large else self._files("trials"), checked)
+        table = self._trials(None)
         column = pa.array([stamps.get(file) for file in _files_of(table)], pa.string())
         self.folder.write(_INDEX, encode(table.append_column("stamp", column)))
-        if len(stamps := self._stamps()) > _QUICK_TO_READ:
-            damaged = set(self._damaged_among(stamps, quickly=True))
-            write_checked(self.folder, {file: stamps[file] for file in stamps.keys() - damaged})
+        if is_large:
+            damaged = self._damaged_among(files.keys() - unchanged(stamps, checked))
+            write_checked(self.folder, {file: stamps[file] for file in files.keys() - damaged})
 
-    def _trials(self, columns: Sequence[str] | None) -> tuple[pa.Table, dict[str, str]]:
-        listed = self.folder.list("trials").items()
-        stamps = {file: stamp(info) for file, info in listed if file.endswith(".parquet")}
+    def _trials(self, columns: Sequence[str] | None) -> pa.Table:
+        files = self._files("trials")
         names = list(columns or self.manifest.columns)
         empty = self._read("trials", [], names)
         try:
             indexed = open_parquet(self.folder.read(_INDEX) or b"").read([*names, "stamp"])
-            pairs = zip(_files_of(indexed), indexed["stamp"].to_pylist(), strict=True)
-            is_fresh = pa.array([stamps.get(file, "") == old_stamp for file, old_stamp in pairs], pa.bool_())
+            stamps = dict(zip(_files_of(indexed), indexed["stamp"].fill_null("").to_pylist(), strict=True))
+            fresh = self._unchanged(files, stamps)
+            is_fresh = pa.array([file in fresh for file in _files_of(indexed)], pa.bool_())
             # The types may differ if the study was begun anew in this folder.
             indexed = indexed.filter(is_fresh).select(names).cast(empty.schema)
         except UNREADABLE:
             indexed = empty
-        rest = sorted(stamps.keys() - _files_of(indexed))
-        return pa.concat_tables([indexed, self._read("trials", rest, names)]), stamps
+        rest = sorted(file.removeprefix("trials/") for file in files.keys() - _files_of(indexed))
+        return pa.concat_tables([indexed, self._read("trials", rest, names)])
 
     def _read(self, table: str, files: Sequence[str], columns: Sequence[str] | None = None) -> pa.Table:
         empty = self.schemas[table].empty_table().select(columns or self.schemas[table].names)
@@ -259,7 +277,7 @@ class Store:
             return rows
 
         parts = [empty]
-        with ThreadPoolExecutor(_READERS) as pool:
+        with ThreadPoolExecutor(READERS) as pool:
             for start in range(0, len(files), 256):  # joined as they come: a one-row table takes 100 times its data
                 parts.append(pa.concat_tables(pool.map(read, files[start : start + 256])).combine_chunks())
         return pa.concat_tables(parts)
@@ -285,7 +303,7 @@ class Store:
 
 
 def _files_of(trials: pa.Table) -> list[str]:
-    return [f"{trial}.parquet" for trial in trials["trial_id"].to_pylist()]
+    return [f"trials/{trial}.parquet" for trial in trials["trial_id"].to_pylist()]
 
 
 def encode(table: pa.Table) -> bytes:

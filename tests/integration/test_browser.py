@@ -138,7 +138,7 @@ def test_every_link_leads_to_its_place_and_the_contents_stay_in_view(study, visi
     assert len(ids) == len(set(ids))
     assert set(links) <= {f"#{name}" for name in ids}
     assert page.locator("#what-matters li").count() == page.locator("#what-matters li a.see").count() > 0
-    heading = "Effects on validation accuracy among the runs that work"
+    heading = "Effects on validation accuracy, among the runs that work"
     page.locator("#what-matters").get_by_label(heading).first.click()
     assert 0 <= page.locator("h3", has_text=heading).bounding_box()["y"] < 100
     assert 0 <= page.locator("nav").bounding_box()["y"] < 50

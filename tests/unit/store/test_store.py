@@ -43,6 +43,20 @@ def test_a_damaged_file_is_named_and_the_rest_is_read(tmp_path, cli, indexed):
     assert len(fill(tmp_path, FLAT).trials()) == 20
 
 
+def test_a_copy_keeps_its_index_and_damage_of_the_same_size_is_still_found(tmp_path, monkeypatch):
+    monkeypatch.setattr("recem.store.store._QUICK_TO_READ", 0)
+    fill(tmp_path / "study", FLAT, counts=FEW).index()
+    copy = shutil.copytree(tmp_path / "study", tmp_path / "copy", copy_function=shutil.copy)
+    damaged = copy / "trials/explore-00001-s0.parquet"
+    damaged.write_bytes(bytes(damaged.stat().st_size))
+    parsed = []
+    read_file = Store._read_file
+    monkeypatch.setattr(Store, "_read_file", lambda *given: parsed.append(given[2]) or read_file(*given))
+    store = Store.open(copy)
+    assert (list(store.verify(quickly=True)), len(store.trials())) == ([damaged.stem], 19)
+    assert set(parsed) == {damaged.name}
+
+
 def test_a_full_disk_is_named_and_leaves_no_part_of_a_file(tmp_path, monkeypatch):
     fill(tmp_path, FLAT, most=3)
 
