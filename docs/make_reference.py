@@ -15,7 +15,7 @@ This page describes every name that you can import from `recem`. These names kee
 submodule is private. [Your own function](python.md) and [your own parts](extending.md) show them in use.
 """
 SECTIONS = {
-    "Declaring a study": ["Study", "Log", "Uniform", "Choice", "Metric", "Claim", "Trial", "run"],
+    "Declaring a study": ["Study", "Log", "Uniform", "Choice", "Metric", "Claim", "Trial", "Command", "run"],
     "Reading results": ["Results", "open_study", "analyze"],
     "Training and using one model": ["train", "TrainResult", "load"],
     "Your own model": ["register_model", "ConceptModel", "CEM", "Encoding"],
@@ -26,7 +26,7 @@ SECTIONS = {
 }
 MEMBERS = {
     "Study": "run",
-    "Trial": "report",
+    "Trial": "report folder",
     "Results": "recommendation summary trials epochs curves indices effects figures write_report",
     "TrainResult": "trials model figures export",
     "ConceptModel": "encode losses task_loss uses",

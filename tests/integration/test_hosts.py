@@ -289,11 +289,11 @@ class Line:
 
 def test_a_hydra_program_reaches_two_nodes_and_its_files_come_back(network):
     head = network.hosts["head"]
-    w1, w2 = workers(network, w1="sound", w2="sound")
+    w1, w3 = workers(network, w1="sound", w3="sound")
     for name, text in HYDRA_PROJECT.items():
         (head.home / name).parent.mkdir(parents=True, exist_ok=True)
         (head.home / name).write_text(text)
-    (w2.home / "train.py").write_text("print('val_loss=0')  # an old copy")
+    (w3.home / "train.py").write_text("print('val_loss=0')  # an old copy")
     for host in network.hosts.values():
         (host.home / "slow").touch()
     flags = "--vary lr=log:1e-3..0.2 --vary wd=log:1e-6..1e-4 --default lr=0.001 --default wd=1e-5 --objective val_loss"
@@ -303,21 +303,21 @@ def test_a_hydra_program_reaches_two_nodes_and_its_files_come_back(network):
     out = head.home / "hydra"
     timed_out = rows(out).query("status == 'failed'").index
     assert len(timed_out) and all("about to hang" in (out / f"logs/{trial}.log").read_text() for trial in timed_out)
-    assert not any(host.process("sleep 3600") for host in (w1, w2))
+    assert not any(host.process("sleep 3600") for host in (w1, w3))
 
     for host in network.hosts.values():
         (host.home / "slow").unlink()
     again = ["sweep", *flags.split(), "--confirm", 1, "--confirm-seeds", 2, "--retry-failed", *words]
     head.recem(*again).finish()
     trials = rows(out)
-    assert {"w1", "w2"} <= {node.partition("/")[0] for node in trials["node"]}
+    assert {"w1", "w3"} <= {node.partition("/")[0] for node in trials["node"]}
     assert set(trials["status"]) == {"complete"} and trials["val_loss"].min() > 1
     summary = json.loads((out / "report/summary.json").read_text())
     totals = {name: index["total"] for name, index in summary["metrics"]["val_loss"]["parameters"].items()}
     assert totals["lr"] > 0.9 > 0.1 > totals["wd"]
     assert (head.home / summary["recommendation"]["folders"][0] / "weights").stat().st_size == 9_000_000
     assert all("epoch 4 val_loss" in (out / f"logs/{trial}.log").read_text() for trial in trials.index)
-    assert not [path for host in (w1, w2) for path in host.home.glob(".cache/recem/scratch/*")]
+    assert not [path for host in (w1, w3) for path in host.home.glob(".cache/recem/scratch/*")]
 
     (head.home / "conf/model/line.yaml").write_text("_target_: models.line.Line\ntarget: 2\n")
     assert "conf/model/line.yaml" in head.recem(*again).finish(2)

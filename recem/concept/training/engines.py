@@ -137,6 +137,7 @@ class DeepSpeedEngine(TorchEngine):
 
     def close(self) -> None:
         self.engine.destroy()
+        os.environ.pop("LOCAL_RANK", None)  # or a Hugging Face Trainer that runs here later would wait for other ranks
         # The engine and its copy refer to each other, and the next stage or trial needs their memory.
         del self.engine, self.optimizer, self.module
         gc.collect()

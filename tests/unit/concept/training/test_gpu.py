@@ -142,7 +142,8 @@ def test_every_metric_is_computed(train, finetune, precision):
     values |= {"backbone.name": "cnn", "backbone.augment": True}
     outcome = train(values, precision, finetune, dataset)
     expected = {name for split in ("val", "test", "val_dark") for name in metric_names(split)}
-    assert set(outcome.metrics) == expected
+    absent = ("task_threshold", "floor_") if finetune else "task_threshold"  # it takes two classes, and fixed features
+    assert set(outcome.metrics) == {name for name in expected if not name.partition(".")[2].startswith(absent)}
     undefined = {name.partition(".")[2] for name, value in outcome.metrics.items() if not math.isfinite(value)}
     assert undefined <= {"corrections_needed"}  # so brief a training may never reach the target
     assert len(table(outcome, "heatmaps"))

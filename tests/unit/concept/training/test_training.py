@@ -173,6 +173,11 @@ def test_a_narrow_and_brief_realigner_does_no_harm_unless_it_is_taken_as_it_is(k
     assert as_it_is["val.intervention_loss"] > 1.5 * without
 
 
+def test_deepspeed_leaves_no_rank_for_later_programs_to_inherit():
+    train({"train.engine": "deepspeed"})
+    assert "LOCAL_RANK" not in os.environ
+
+
 def test_train_prints_a_dozen_metrics_and_the_rest_on_request(cli):
     *main, rest = cli("train", *TINY)[1].splitlines()
     every = cli("train", *TINY, "--all")[1].splitlines()
