@@ -18,7 +18,7 @@ from recem.report.document import Figure, Table
 from recem.report.figures import setting_axes, style
 from recem.report.figures.drawing import draw
 from recem.report.render import latex
-from recem.report.render.writing import drawn
+from recem.report.render.pictures import svg
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,7 @@ def test_narrow_figures_are_one_column_wide_and_hold_their_text(figures):
 def test_a_log_axis_has_plain_numbers():
     table = pd.DataFrame({"x": np.linspace(0, 1, 24), "loss": 10 ** np.linspace(-4, 0, 24)})
     blocks = recem.analyze(table, "loss", "x")._document.blocks()
-    files = drawn(next(block for block in blocks if getattr(block, "name", "") == "loss_effects"), kinds=("svg",))
-    assert b">0.01</text>" in files["figures/loss_effects.svg"]
+    assert ">0.01</text>" in svg(next(block for block in blocks if getattr(block, "name", "") == "loss_effects"))
 
 
 @pytest.mark.parametrize("span", [Uniform(0.0, 1.0), Choice(1, 2, 3)])
