@@ -1,11 +1,12 @@
 """How recem's costs grow with trials and samples.
 
-python benchmarks/scale.py [orchestration] [big_store] [samples] [representation] [help] [--json]
+python benchmarks/scale.py [orchestration] [big_store] [wide_study] [analyze] [samples] [representation] [help] [--json]
 """
 
 import argparse
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import optuna
 import psutil
 import torch
 from steps import CONCEPTS, seconds
@@ -126,6 +128,54 @@ def big_store(count=10_000):
     }
 
 
+WIDE = {f"x{index}": recem.Uniform(0, 1) for index in range(40)}
+
+
+def wide_metrics(config, trial=None):
+    return {f"val.loss_{index}": 1 + (config[f"x{index}"] - 0.3) ** 2 + random.gauss(0, 0.01) for index in range(30)}
+
+
+def wide_objective(trial):
+    metrics = wide_metrics({name: trial.suggest_float(name, 0, 1) for name in WIDE})
+    trial.set_user_attr("metrics", metrics)
+    return metrics["val.loss_0"]
+
+
+def wide_study(count=2000):
+    """Processor seconds for instant trials of 40 settings and 30 metrics. Optuna keeps its trials in a journal file."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = recem.Study(
+        "wide", train=wide_metrics, space=WIDE, defaults=dict.fromkeys(WIDE, 0.8), objective="val.loss_0"
+    )
+    taken = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for trials in (count // 10, count):
+            started = time.process_time()
+            study.run(out=f"{scratch}/{trials}", address="none", explore=trials, optimize=0, seeds=1, confirm_seeds=2)
+            taken[f"recem_{trials}"] = time.process_time() - started
+        started = time.process_time()
+        storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(f"{scratch}/journal"))
+        theirs = optuna.create_study(storage=storage, sampler=optuna.samplers.RandomSampler(0))
+        theirs.optimize(wide_objective, count)
+        optuna.importance.get_param_importances(theirs, evaluator=optuna.importance.FanovaImportanceEvaluator(seed=0))
+    return taken | {f"optuna_{count}": time.process_time() - started}
+
+
+def analyze(count=10_000):
+    """`recem analyze` on Optuna's database of trials with 8 settings."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    rng = np.random.default_rng(0)
+    spans = {f"x{index}": optuna.distributions.FloatDistribution(0, 1) for index in range(8)}
+    with tempfile.TemporaryDirectory() as scratch:
+        study = optuna.create_study(storage=f"sqlite:///{scratch}/optuna.db")
+        for point in rng.random((count, len(spans))):
+            value = 1 + (point - 0.3) ** 2 @ 0.5 ** np.arange(len(spans)) + rng.normal(0, 0.01)
+            params = dict(zip(spans, point, strict=True))
+            study.add_trial(optuna.trial.create_trial(params=params, distributions=spans, value=value))
+        taken, megabytes = command("analyze", f"{scratch}/optuna.db", "--out", f"{scratch}/report")
+    return {"seconds": taken, "mb": megabytes}
+
+
 def samples():
     times = []
     for count in (4000, 4000, 40_000):  # the first warms up
@@ -149,7 +199,7 @@ def help():
 
 
 if __name__ == "__main__":
-    benchmarks = {f.__name__: f for f in (orchestration, big_store, samples, representation, help)}
+    benchmarks = {f.__name__: f for f in (orchestration, big_store, wide_study, analyze, samples, representation, help)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--json", action="store_true")

@@ -248,7 +248,7 @@ class Store:
         column = pa.array([stamps.get(file) for file in _files_of(table)], pa.string())
         self.folder.write(_INDEX, encode(table.append_column("stamp", column)))
         if is_large:
-            damaged = self._damaged_among(files.keys() - unchanged(stamps, checked))
+            damaged = self._damaged_among(files.keys() - unchanged(stamps, checked) - set(_files_of(table)))
             write_checked(self.folder, {file: stamps[file] for file in files.keys() - damaged})
 
     def _trials(self, columns: Sequence[str] | None) -> pa.Table:

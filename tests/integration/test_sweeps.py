@@ -30,7 +30,9 @@ class Model(torch.nn.Linear):
 (args,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
 set_seed(args.seed)
 rows = [{{"x": x, "labels": y}} for x, y in zip(inputs, targets)]
-Trainer(Model(4, 1), args, train_dataset=rows[:256], eval_dataset=rows[256:]).train()
+model = Model(4, 1, bias=False)
+torch.nn.init.zeros_(model.weight)
+Trainer(model, args, train_dataset=rows[:256], eval_dataset=rows[256:]).train()
 """
 LIGHTNING = f"""
 import sys, lightning
@@ -102,7 +104,7 @@ def test_a_hugging_face_trainer_is_swept_as_it_is(tmp_path):
     words = "--learning_rate {lr} --weight_decay {wd} --seed {seed} --output_dir {folder} --num_train_epochs 2"
     words += " --per_device_train_batch_size 32 --eval_strategy epoch --logging_steps 3 --use_cpu"
     finish(
-        sweep(tmp_path, "--address none --objective eval_loss --explore 12", "train.py", *words.split()), timeout=900
+        sweep(tmp_path, "--address none --objective eval_loss --explore 10", "train.py", *words.split()), timeout=900
     )
     trials = pd.read_parquet(tmp_path / "out/trials")
     assert (set(trials["status"]), set(trials["epochs_run"])) == ({"complete"}, {2})

@@ -53,15 +53,18 @@ def justified(prospects: Prospects, point: np.ndarray, strictly: bool = False) -
 
     With ``strictly``, that must be evident. Whether a doubtful requirement is met is then left to the confirmation.
     """
+    evidence = EVIDENT if strictly else PLAUSIBLE
     while len(indices := changed(prospects, point)):
         undone = _each_undone(prospects, point, indices)
-        is_needed = _gains(prospects, point, indices, EVIDENT if strictly else PLAUSIBLE)
+        serves = np.zeros(len(indices), bool)
         for requirement in prospects.required:
-            is_needed |= prospects.serves(requirement, point, undone, surely=strictly)
-        if is_needed.all():
+            serves |= prospects.serves(requirement, point, undone, surely=strictly)
+        for position in np.argsort(-prospects.worth(undone), kind="stable"):  # the least missed first
+            if not (serves[position] or _gains(prospects, point, indices[[position]], evidence)[0]):
+                point = undone[position]
+                break
+        else:
             break
-        idle = undone[~is_needed]
-        point = idle[prospects.worth(idle).argmax()]
     return point
 
 

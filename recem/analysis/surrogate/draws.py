@@ -1,6 +1,7 @@
 """Whole response functions, drawn from the posterior given one set of hyperparameters."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
@@ -8,10 +9,12 @@ from scipy.linalg import cho_factor, cho_solve, lapack
 from recem.analysis.metrics.noise import Observations
 from recem.analysis.surrogate.factors import Factor
 from recem.analysis.surrogate.kernels import shapes
-from recem.analysis.surrogate.posterior import INTERCEPT, Hyperparameters
+from recem.analysis.surrogate.posterior import INTERCEPT, MOST_IN_CHAIN, Hyperparameters
 from recem.analysis.surrogate.warp import Link
 
 _PRIOR_TERMS = 48
+_FEW_DIFFER = 0.2
+_ROWS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,26 @@ class Draw:
     link: Link
 
     def at(self, levels: np.ndarray) -> "Points":
+        differs = levels != levels[:1]
+        if len(levels) > 1 and differs.mean() < _FEW_DIFFER:
+            return self._near_first(levels, differs)
         products = np.tile(self.weights, (len(levels), 1))
         sums = np.full(len(levels), self.offset)
         for curve, term, column in zip(self.curves, self.terms, levels.T, strict=True):
-            products *= term[column]
+            products *= term.take(column, axis=0)
             sums += curve[column]
+        return Points(self, levels, products, sums)
+
+    def _near_first(self, levels: np.ndarray, differs: np.ndarray) -> "Points":
+        """Evaluate the first point, and for the others exchange only the terms in which they differ from it."""
+        first = self.at(levels[:1])
+        products = np.repeat(first.products, len(levels), axis=0)
+        sums = np.repeat(first.sums, len(levels))
+        for factor in np.flatnonzero(differs.any(0)):
+            rows = np.flatnonzero(differs[:, factor])
+            old, new = levels[0, factor], levels[rows, factor]
+            products[rows] *= self.terms[factor][new] / self.terms[factor][old]
+            sums[rows] += self.curves[factor][new] - self.curves[factor][old]
         return Points(self, levels, products, sums)
 
 
@@ -43,7 +61,7 @@ class Points:
     products: np.ndarray
     sums: np.ndarray
 
-    @property
+    @cached_property
     def warped(self) -> np.ndarray:
         return self.sums + self.products.sum(1)
 
@@ -71,15 +89,27 @@ class Surrogate:
         self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
         self._added = []
         self._multiplied = []
-        summed = np.diag(hyper.variances(data)) + INTERCEPT
-        product = np.full((len(data),) * 2, hyper.joint)
         for index, ((kernels, _, _), levels) in enumerate(zip(self.shapes, data.levels.T, strict=True)):
             kernel = kernels[hyper.shape[index]]
-            self._added.append(hyper.main[index] * kernel[:, levels])
-            self._multiplied.append((1 - hyper.mixing[index] + hyper.mixing[index] * kernel)[:, levels])
-            summed += self._added[-1][levels]
-            product *= self._multiplied[-1][levels]
-        self._root = cho_factor(summed + product, lower=True, check_finite=False)
+            self._added.append((hyper.main[index] * kernel).take(levels, axis=1))
+            self._multiplied.append((1 - hyper.mixing[index] + hyper.mixing[index] * kernel).take(levels, axis=1))
+        self._root = cho_factor(self._covariance(), lower=True, check_finite=False)
+
+    def _covariance(self) -> np.ndarray:
+        """Return its lower triangle. A large one is built a few rows at a time, which stay in the processor's cache."""
+        count = len(self.data)
+        covariance = np.diag(self.hyper.variances(self.data)) + INTERCEPT
+        step = _ROWS_AT_ONCE if count > MOST_IN_CHAIN else count
+        for start in range(0, count, step):
+            stop = start + step
+            summed = covariance[start:stop, :stop].copy()
+            product = np.full(summed.shape, self.hyper.joint)
+            columns = self.data.levels[start:stop].T
+            for added, multiplied, levels in zip(self._added, self._multiplied, columns, strict=True):
+                summed += added[levels, :stop]
+                product *= multiplied[levels, :stop]
+            covariance[start:stop, :stop] = summed + product
+        return covariance
 
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the error in predicting each configuration when it is left out, and that error's variance."""

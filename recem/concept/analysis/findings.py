@@ -41,12 +41,12 @@ class ConceptFindings(Findings):
     @property
     def subject(self) -> str:
         data = self.study.data
-        models = listed([MODEL_NAMES.get(kind, kind) for kind in self.trials["model.kind"].dropna().unique()])
+        models = [MODEL_NAMES.get(kind, kind) for kind in self.trials["model.kind"].dropna().unique()]
         train, val, test = (data.splits[split] for split in ("train", "val", "test"))
         return (
-            f"{models or self.study.subject} on {self._described(DATA_NAMES.get(data.name, data.name))}. The data had "
-            f"{data.classes} classes and {data.concepts} concepts, with {train:,} training, {val:,} validation and "
-            f"{test:,} test samples"
+            f"{listed(models or ['concept models'])} on {self._described(DATA_NAMES.get(data.name, data.name))}. "
+            f"The data had {data.classes} classes and {data.concepts} concepts, with {train:,} training, {val:,} "
+            f"validation and {test:,} test samples"
         )
 
     def data_warnings(self) -> list[str]:

@@ -13,6 +13,7 @@ from recem.report.figures.drawing import draw
 from recem.report.figures.style import COLUMN_HEIGHT, COLUMN_WIDTH, PAGE_WIDTH, styled
 
 _SIZE = re.compile(r'width="[\d.]+pt" height="[\d.]+pt"')
+_RESOURCES = re.compile(rb"(^ +/[a-z]+\d+ \d+ 0 R\n)+", re.MULTILINE)
 _POINTS_PER_INCH = 72
 
 
@@ -46,7 +47,9 @@ def svg(figure: Figure, width: float = PAGE_WIDTH) -> str:
 def _pdf(picture: str) -> bytes:
     """Convert an SVG picture. That takes a tenth of the time in which matplotlib draws a PDF and embeds its font."""
     # The converter makes a point of each of the picture's pixels.
-    return _converter()(_SIZE.sub(lambda size: size[0].replace("pt", "px"), picture, count=1))
+    content = _converter()(_SIZE.sub(lambda size: size[0].replace("pt", "px"), picture, count=1))
+    # It lists a page's resources in a random order, and the same store must give the same files.
+    return _RESOURCES.sub(lambda lines: b"".join(sorted(lines[0].splitlines(keepends=True))), content)
 
 
 @cache

@@ -129,10 +129,10 @@ def test_the_report_gives_one_value_for_a_setting(searched):
 
 
 def test_names_and_terms_are_explained_once_where_they_first_appear(searched):
-    page = text_of(searched._document)
+    page, glossary = text_of(searched._document).split("## Glossary")
     assert page.count("(lr)") == page.count("(val.accuracy)") == 1
     for term in ("Total index", "Safe", "Surrogate", "Finalist", "Holm's correction", "Margin"):
-        assert page.count(f"*{term}:*") == 1
+        assert page.count(f"*{term}:*") == glossary.count(f"*{term}:*") == 1
         before = page[: page.index(f"*{term}:*")]
         first_use = before.lower().index(term.lower()[:8])
         assert "\n#" not in before[first_use:], term

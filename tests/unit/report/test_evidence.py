@@ -113,5 +113,5 @@ def test_a_safe_range_of_one_point_is_drawn(span):
 def test_latex_aligns_numbers_and_marks_the_best():
     shown = pd.DataFrame({"Model": ["[a]", "*b"], "Score": ["12.5", "-3.125"], "Seeds": [5, 10]})
     lines = latex.tabular(Table("t", "", shown, shown, {(0, 1)})).splitlines()
-    assert lines[1] == r"\begin{tabular}{lrr}"
-    assert lines[5:7] == [r"{[}a{]} & \textbf{12.5}\phantom{25} & 5 \\", r"{*}b & $-$3.125 & 10 \\"]
+    assert lines[2] == r"\noindent\begin{tabular}{lrr}"
+    assert lines[6:8] == [r"{[}a{]} & \textbf{12.5}\phantom{25} & 5 \\", r"{*}b & $-$3.125 & 10 \\"]
