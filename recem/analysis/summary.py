@@ -43,7 +43,7 @@ def _sweep(findings: TableFindings) -> dict[str, Any]:
     table = findings.table
     step = findings.next_step
     source = {"kind": table.source.kind, **table.counts, "compared_at": table.rows.compared_at}
-    summary = {"warnings": findings.warnings, "source": source, "moves_with": table.leaders}
+    summary: dict[str, Any] = {"warnings": findings.warnings, "source": source, "moves_with": table.leaders}
     summary["next_trials"] = [findings.as_given(point) for point in step.points] if step else []
     summary["narrowed_ranges"] = {
         name: to_json(span)

@@ -134,7 +134,8 @@ def _to_version_6(fields: Fields) -> Fields:
         return fields
     ranges = [fields["space"], *fields.get("spaces", {}).values()]
     searched = [value for space in ranges for value in space.get("backbone.name", {}).get("values", ())]
-    compared = [(fields["defaults"] | point)["backbone.name"] for point in ({}, *fields["compare"].values())]
+    points: list[Fields] = [{}, *fields["compare"].values()]
+    compared = [(fields["defaults"] | point)["backbone.name"] for point in points]
     has_cropped = bool(fields["data"].get("backbone")) and bool({*searched, *compared} - {"pixels", "cnn"})
     defaults = {name: "plain" if has_cropped else "library", _BLEND: False} | fields["inherited"]["defaults"]
     outdated = fields.get("outdated", []) + ([name, _BLEND] if has_cropped else [_BLEND])

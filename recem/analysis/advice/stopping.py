@@ -41,5 +41,5 @@ def seeds_to_confirm(findings: Findings) -> int | None:
     spread = math.sqrt(max(table["mean"].var() - (table["var"] / table["count"]).mean(), 0))
     margin = objective.margin
     if objective.log and not objective.relative:
-        margin /= abs(objective.criterion.in_units(better["mean"].median()))
+        margin /= abs(float(objective.criterion.in_units(better["mean"].median())))
     return seeds_to_resolve(max(spread, margin), math.sqrt(2 * noise))

@@ -11,7 +11,7 @@ from recem.config.metrics import words
 from recem.errors import InputError, some
 from recem.files.cells import Table, fold
 
-_SETTING_PREFIXES = ("params_", "config/", "config.", "param_", "params.", "hparams/", "hparams.")
+_SETTING_PREFIXES: tuple[str, ...] = ("params_", "config/", "config.", "param_", "params.", "hparams/", "hparams.")
 _SETTING_PREFIXES += ("config_", "param ", "params/", "param/", "param.", "hparams_", "hparam_", "hp_", "hp/")
 _METRIC_PREFIXES = ("values_", "value_", "summary.", "metrics.", "user_attrs_", "userattribute ")
 _REPLICATE_WORDS = {"seed", "seeds", "fold", "repeat", "replicate", "rep"}

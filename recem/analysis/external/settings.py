@@ -9,7 +9,7 @@ from scipy import stats
 
 from recem.analysis.external.sources.source import Source
 from recem.analysis.surrogate.factors import CELLS, Factor, encode, with_gates
-from recem.config.space import MOST_SETTINGS, Choice, Log, Range, Uniform, corners
+from recem.config.space import MOST_SETTINGS, Choice, Log, Range, Uniform
 from recem.errors import InputError, counted, some
 from recem.files.cells import AmbiguousCell, Table, fold
 
@@ -64,7 +64,7 @@ def _as_declared(seen: Range, declared: Uniform, points: int) -> Range:
         return seen
     scale = np.log if isinstance(declared, Log) else float
     reach = max(_GAPS_TO_AN_END / points, _NEAR_AN_END) * (scale(declared.high) - scale(declared.low))
-    ends = zip(corners(seen), corners(declared), strict=True)
+    ends = ((seen.low, declared.low), (seen.high, declared.high))
     low, high = (end if abs(scale(end) - scale(last)) <= reach else type(end)(last) for last, end in ends)
     return replace(seen, low=low, high=high)
 
