@@ -29,11 +29,13 @@ def add_learning_curves(document: Document, findings: Findings) -> None:
     position = means.groupby(["stage", "name", "configuration"]).cumcount()
     stride = position.max() // _MOST_EPOCHS_DRAWN + 1
     drawn = means[(position % stride == 0) | (means["kept"] > 0)]
+    if stride > 1:
+        caption += f" The figure and its CSV file have one epoch in {stride:,}."
     options = {"stages": vocabulary.stages, "kept": kept}
     document.add(
         LEARNING,
         Figure(
-            "learning_curves", caption.strip(), means, ".comparison:learning_curves", options, drawn, "Learning curves"
+            "learning_curves", caption.strip(), drawn, ".comparison:learning_curves", options, drawn, "Learning curves"
         ),
     )
     if monitor and len(table := learning.convergence(curves, monitor, sign)):

@@ -115,3 +115,15 @@ def test_latex_aligns_numbers_and_marks_the_best():
     lines = latex.tabular(Table("t", "", shown, shown, {(0, 1)})).splitlines()
     assert lines[2] == r"\noindent\begin{tabular}{lrr}"
     assert lines[6:8] == [r"{[}a{]} & \textbf{12.5}\phantom{25} & 5 \\", r"{*}b & $-$3.125 & 10 \\"]
+
+
+def test_long_curves_are_thinned_so_that_the_page_can_be_mailed(tmp_path):
+    def train(config, trial):
+        for step in range(20_000):
+            trial.report(step, loss=1 / (1 + config["lr"] * step))
+        return {"val.loss": config["lr"]}
+
+    compare = {"slow": {"lr": 0.01}, "fast": {"lr": 0.1}}
+    study = recem.Study("steps", train=train, objective="val.loss", defaults={"lr": 0.01}, seeds=1, compare=compare)
+    assert len(study.run(out=tmp_path, address="none").epochs) == 40_000
+    assert (tmp_path / "report/index.html").stat().st_size < 1e6
