@@ -28,16 +28,14 @@ def add_learning_curves(document: Document, findings: Findings) -> None:
     means = learning.mean_curves(curves)
     position = means.groupby(["stage", "name", "configuration"]).cumcount()
     stride = position.max() // _MOST_EPOCHS_DRAWN + 1
-    drawn = means[(position % stride == 0) | (means["kept"] > 0)]
+    thinned = means[(position % stride == 0) | (means["kept"] > 0)]
     if stride > 1:
         caption += f" The figure and its CSV file have one epoch in {stride:,}."
     options = {"stages": vocabulary.stages, "kept": kept}
-    document.add(
-        LEARNING,
-        Figure(
-            "learning_curves", caption.strip(), drawn, ".comparison:learning_curves", options, drawn, "Learning curves"
-        ),
+    figure = Figure(
+        "learning_curves", caption.strip(), thinned, ".comparison:learning_curves", options, title="Learning curves"
     )
+    document.add(LEARNING, figure)
     if monitor and len(table := learning.convergence(curves, monitor, sign)):
         document.add(LEARNING, _convergence(table, in_words(monitor), kept, vocabulary.stages))
 
