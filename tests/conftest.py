@@ -21,6 +21,7 @@ os.environ.pop("RAY_ADDRESS", None)
 SITE = Path(__file__).with_name("site")
 runpy.run_path(str(SITE / "sitecustomize.py"))
 os.environ.update(
+    PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",  # as in an activated environment
     PYTHONPATH=os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")])),
     HOME=str(SCRATCH),
     RAY_TMPDIR=str(SCRATCH),

@@ -5,7 +5,6 @@ import os
 import re
 import runpy
 import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -16,8 +15,6 @@ from helpers import ROOT, TINY, wait_for
 
 import recem
 
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
@@ -25,7 +22,7 @@ def blocks(page, language):
 
 def shell(script, folder, **environment):
     done = subprocess.run(
-        ["bash", "-ec", script], cwd=folder, env=ENVIRONMENT | environment, capture_output=True, text=True
+        ["bash", "-ec", script], cwd=folder, env=os.environ | environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

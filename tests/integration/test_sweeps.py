@@ -1,10 +1,8 @@
 """Sweeps of real programs, as they are: the README's, Hugging Face's Trainer, Lightning, and one that is killed."""
 
 import json
-import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -90,10 +88,7 @@ def test_the_readmes_sweep_finds_the_learning_rate_and_keeps_the_model(tmp_path)
     assert "recem" not in (ROOT / "examples/train_script.py").read_text().partition("import ")[2]
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     fewer = "sweep --explore 12 --seeds 1 --optimize 0 --confirm 1 --confirm-seeds 2"
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(
-        command.replace("sweep", fewer), shell=True, cwd=tmp_path, env=os.environ | {"PATH": path}, check=True
-    )
+    subprocess.run(command.replace("sweep", fewer), shell=True, cwd=tmp_path, check=True)
     recommended = json.loads((tmp_path / "runs/script/report/summary.json").read_text())["recommendation"]
     assert recommended["settings"]["lr"] > 0.003
     assert np.load(tmp_path / recommended["folders"][0] / "weights.npz")["arr_0"].shape[0] == 64
