@@ -52,7 +52,11 @@ def serve(args):
             try:
                 signal.signal(signal.SIGTERM, lambda *_: stop.set())
                 cluster.add_node(
-                    num_cpus=0, num_gpus=0, include_dashboard=True, dashboard_agent_listen_port=free_port()
+                    num_cpus=0,
+                    num_gpus=0,
+                    include_dashboard=True,
+                    dashboard_port=None,  # Ray's usual port, or the next that is free
+                    dashboard_agent_listen_port=free_port(),
                 )
                 for _ in range(args.nodes):
                     cluster.add_node(num_cpus=args.cpus, num_gpus=args.gpus, dashboard_agent_listen_port=free_port())

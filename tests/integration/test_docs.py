@@ -1,9 +1,11 @@
 """The manual's commands, run as a reader would."""
 
+import contextlib
 import json
 import os
 import re
 import runpy
+import socket
 import subprocess
 import zipfile
 from pathlib import Path
@@ -48,7 +50,11 @@ def test_a_table_goes_through_study_report_export_and_correction(tmp_path):
 def test_a_job_is_submitted_to_the_local_cluster(tmp_path):
     with_own_ray = {"RAY_TMPDIR": str(Path.home() / "r")}
     Path(with_own_ray["RAY_TMPDIR"]).mkdir()
-    started = shell(f"python {ROOT}/cluster/local.py start --nodes 1", tmp_path, **with_own_ray)
+    with socket.socket() as dashboard_port:
+        with contextlib.suppress(OSError):  # a Ray beside this test may hold it already
+            dashboard_port.bind(("127.0.0.1", 8265))
+            dashboard_port.listen()
+        started = shell(f"python {ROOT}/cluster/local.py start --nodes 1", tmp_path, **with_own_ray)
     try:
         flags = f"--explore 1 --seeds 1 --optimize 0 --confirm 0 --out '{tmp_path}/a run' {' '.join(TINY)}"
         shell(f"{ROOT}/cluster/submit.sh {started.split()[-1]} sensitivity {flags}", tmp_path, **with_own_ray)
