@@ -20,6 +20,11 @@ _BELOW_ONE_WITH_COMMA = r"[+-]?0,\d+%?"  # 0,5, whose comma can be no thousands 
 _GROUPED = r"[+-]?[1-9]\d{0,2}(\%s\d{3})+"  # 1,234,567, with the thousands mark in place of %s
 TEXT = pd.StringDtype("pyarrow")
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"]
+_INVISIBLE = dict.fromkeys([0xAD, 0xFEFF, *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x206A)])
+"""Zero-width characters and marks of direction, which come along when text is pasted."""
+_FULL_WIDTH = {0xFEE0 + code: code for code in range(ord("!"), ord("~") + 1)}
+# Not Unicode's own normal form, which would make 102 of 10².
+_AS_ASCII = _INVISIBLE | _FULL_WIDTH | str.maketrans("−\u00a0\u2009\u202f", "-   ")
 
 
 class AmbiguousCell(InputError):
@@ -28,7 +33,7 @@ class AmbiguousCell(InputError):
 
 def fold(name: str) -> str:
     """Return a name without the differences that people don't mean: case, and spaces against underscores."""
-    words = unicodedata.normalize("NFKC", name).replace("_", " ").split()
+    words = unicodedata.normalize("NFKC", name).translate(_INVISIBLE).replace("_", " ").split()
     return re.sub(r" ?:: ?", "::", " ".join(words)).casefold().replace(" ", "_")
 
 
@@ -89,7 +94,7 @@ class Table:
         if column in self.numeric or self.decimal_mark == ".":
             with suppress(pa.ArrowInvalid):  # most columns need no mending
                 return _floats(cells)
-        text = cells.str.replace("−", "-").str.replace("[ \u00a0\u202f']", "", regex=True)
+        text = _without_separators(cells)
         text = text.mask(text.str.lower().isin(_MISSING), "nan")
         percent = text.str.endswith("%").to_numpy(bool)
         text = text.str.removesuffix("%")
@@ -101,6 +106,12 @@ class Table:
                 advice = "A decimal comma needs semicolons between the columns. Or write a decimal point"
             raise self.error(column, row, f"is not a number. {advice}".strip(". "))
         return _floats(text.str.removeprefix("+")) / np.where(percent, 100, 1)
+
+    def words(self, column: str) -> pd.Series:
+        """Return the cells that are not empty, and are no number with either decimal mark."""
+        text = _without_separators(self.cells[column])
+        is_number = text.str.fullmatch(r"(?i)[+-]?([\d.,]+(e[+-]?\d+)?%?|inf|infinity)")
+        return text[~is_number & ~text.str.lower().isin(_MISSING)]
 
     @cached_property
     def decimal_mark(self) -> str:
@@ -152,6 +163,13 @@ class Table:
 
     def error(self, column: str, row: int, problem: str) -> InputError:
         return InputError(f"{self.name}, row {row}, column {column!r}: {self.text(column)[row]!r} {problem}.")
+
+
+def _without_separators(cells: pd.Series) -> pd.Series:
+    """Return numbers in ASCII, without the spaces and apostrophes that group their digits."""
+    if (is_unusual := cells.str.contains(r"[^ -~]")).any():
+        cells = cells.mask(is_unusual, cells[is_unusual].str.translate(_AS_ASCII))
+    return cells.str.replace("[ ']", "", regex=True)
 
 
 def _floats(text: pd.Series) -> pd.Series:

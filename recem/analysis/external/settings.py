@@ -15,6 +15,7 @@ from recem.files.cells import AmbiguousCell, Table, fold
 
 _MOST_CATEGORIES = 64
 _FEW_VALUES = 8
+_RECURRING = 4
 EMPTY = "(empty)"
 _SHORT_SWEEP = 12
 """With fewer values than this, a sweep of one setting is a grid of them."""
@@ -40,7 +41,7 @@ def read_settings(
     for name, column in varying.items():
         is_log = column in logged or isinstance(source.ranges.get(column), Log)
         is_choice = column in source.choices or (len(varying) == 1 and first.sum() < _SHORT_SWEEP)
-        read[name] = _read_setting(table, column, is_log, is_choice, used, first)
+        read[name] = _read_setting(source, column, is_log, is_choice, used, first)
     space = {name: span for name, (_, span) in read.items() if span is not None}
     if constant := [name for name in searched if name not in space]:
         among = "" if used.all() else " among the rows that finished"
@@ -83,12 +84,13 @@ def _evident_logs(points: pd.DataFrame, space: dict[str, Range], warnings: list[
 
 
 def _read_setting(
-    table: Table, column: str, log: bool, is_choice: bool, used: pd.Series, first: pd.Series
+    source: Source, column: str, log: bool, is_choice: bool, used: pd.Series, first: pd.Series
 ) -> tuple[pd.Series, Range | None]:
     """Return every row's value of a setting, and the range that the ``used`` rows span, if it varies there.
 
     ``first`` marks one row of each configuration.
     """
+    table = source.table
     cells = table.cells[column]
     try:
         values = table.numbers(column).map(lambda value: float(f"{value:.12g}"))
@@ -96,6 +98,8 @@ def _read_setting(
         mostly_numbers = cells.nunique() > 12 and cells.str.fullmatch(r"[-+\d.eE ]*|[-+]?0,\d+").mean() > 0.5
         if log or (mostly_numbers and not is_choice) or isinstance(error, AmbiguousCell):
             raise
+        if column not in source.choices:
+            _refuse_stray_cells(table, column)
         values = None
     if values is not None and np.isinf(values).any() and values.nunique() > 12:
         raise table.error(column, np.isinf(values).idxmax(), "is not a finite number")
@@ -116,6 +120,16 @@ def _read_setting(
     if log and distinct[0] <= 0:
         raise table.error(column, (values <= 0).idxmax(), "has no logarithm, so the column cannot be in --log")
     return values, (Log if log else Uniform)(numbers[0], numbers[-1])
+
+
+def _refuse_stray_cells(table: Table, column: str) -> None:
+    """Refuse words that each stand once among numbers that recur. A choice such as "auto" would recur as they do."""
+    words = table.words(column)
+    others = table.cells[column].drop(words.index)
+    numbers = others[others != ""]
+    if len(words) and words.is_unique and len(numbers) >= _RECURRING * max(numbers.nunique(), len(words)):
+        problem = "is not a number, unlike the other values. Mend the cell, or delete its row"
+        raise table.error(column, words.index[0], problem)
 
 
 def _is_grid(values: int, configurations: int, rows: int) -> bool:

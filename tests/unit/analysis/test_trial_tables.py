@@ -252,3 +252,28 @@ def test_a_cell_that_can_be_read_in_two_ways_is_refused_by_name(tmp_path, text, 
     (tmp_path / "trials.csv").write_text(text)
     with pytest.raises(InputError, match=f"row 3, column 'width': '{cell}'"):
         read(tmp_path / "trials.csv", params=["width"])
+
+
+def with_widths(odd_cells):
+    widths = ["16", "32", "64"] * 16
+    widths[4 : 4 + 3 * len(odd_cells) : 3] = odd_cells
+    return trials().assign(width=widths)
+
+
+@pytest.mark.parametrize("cell", ["３２", "３2", "32\u200b", "\u202a32\u202c", "32\u2009"])
+def test_a_number_that_only_looks_unusual_is_that_number(analyze, cell):
+    flags = ["--metric", "acc", "--params", "lr,width", "--log", "lr"]
+    assert analyze(with_widths([cell]), *flags)["metrics"] == analyze(with_widths([]), *flags)["metrics"]
+
+
+@pytest.mark.parametrize("cells", [["32?"], ["#REF!"], ["3Z"], ["32 px", "~32"]])
+def test_a_stray_cell_among_a_grids_numbers_is_refused(cells):
+    with pytest.raises(InputError, match="column 'width': .* is not a number, unlike the other values"):
+        recem.analyze(with_widths(cells), metric="acc", params="lr,width")
+
+
+def test_a_word_that_recurs_among_a_grids_numbers_is_a_choice(analyze):
+    table = with_widths(["auto"] * 8)
+    table = table.assign(acc=table["acc"] + 0.1 * (table["width"] == "auto"))
+    summary = analyze(table, "--metric", "acc", "--params", "lr,width", "--log", "lr")
+    assert summary["metrics"]["acc"]["effects"]["width"]["safe_range"] == ["auto"]
