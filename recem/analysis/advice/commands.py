@@ -54,7 +54,10 @@ def _parts(study: Declaration) -> _Parts:
 
 def _command(study: Declaration, flags: list[tuple[str, object]], without: str = "") -> str:
     program, stored, trailing = _parts(study)
-    flags = [(flag.removeprefix("--"), value) for flag, value in stored if flag != without] + flags
+    added = {_subject(name, value): (name, value) for name, value in flags}
+    kept = [(flag.removeprefix("--"), value) for flag, value in stored if flag != without]
+    # A new flag takes the place of the stored one that it overrides, which keeps the order of the settings.
+    flags = list(dict.fromkeys([added.get(_subject(*flag), flag) for flag in kept] + flags))
     if program:
         return shlex.join([*program, *(word for name, value in flags for word in (f"--{name}", str(value))), *trailing])
     given = defaultdict(list)
@@ -62,6 +65,11 @@ def _command(study: Declaration, flags: list[tuple[str, object]], without: str =
         given["from_" if name == "from" else name.replace("-", "_")].append(value)
     keywords = {name: values if name in _REPEATABLE else values[-1] for name, values in given.items()}
     return f"study.run({', '.join(f'{name}={value!r}' for name, value in keywords.items())})"
+
+
+def _subject(name: str, value: object) -> tuple[str, str]:
+    """Return what a flag decides: its name, with the setting's if it has one."""
+    return name, str(value).partition("=")[0] if name in ("set", "vary") else ""
 
 
 def _wider(span: Range, upwards: bool, step: float) -> Range | None:

@@ -98,6 +98,7 @@ def test_the_reports_next_command_runs(cli):
     code, output, _ = cli(*words)
     assert (program, code) == ("recem", 0)
     assert "into out-wider" in output
+    assert [word for word in words if word.startswith("lr=log:")] == ["lr=log:1e-05..0.01"]
 
 
 def test_a_value_stays_one_word_and_keeps_its_form():
