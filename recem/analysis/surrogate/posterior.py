@@ -57,6 +57,8 @@ class Hyperparameters:
 
 
 class _Chain:
+    """One Markov chain. Its symmetric matrices are held as their lower triangles, packed column by column."""
+
     sum: np.ndarray
     product: np.ndarray
     root: np.ndarray
@@ -74,6 +76,8 @@ class _Chain:
         self.rng = rng
         count = len(factors)
         self.shapes = [shapes(len(factor.values), factor.ordered) for factor in factors]
+        self._columns, self._rows = np.triu_indices(len(data))
+        self._diagonal = np.flatnonzero(self._columns == self._rows)
         self._grams: dict[tuple[int, int], np.ndarray] = {}
         # From a noisy start the chain takes up the strong effects first, and so avoids poor modes.
         self.shape = np.array([rng.choice(len(weights), p=weights) for _, _, weights in self.shapes])
@@ -86,7 +90,7 @@ class _Chain:
     def gram(self, factor: int, shape: int) -> np.ndarray:
         if (factor, shape) not in self._grams:
             levels = self.data.levels[:, factor]
-            self._grams[factor, shape] = self.shapes[factor][0][shape][np.ix_(levels, levels)]
+            self._grams[factor, shape] = self.shapes[factor][0][shape][levels[self._rows], levels[self._columns]]
         return self._grams[factor, shape]
 
     def sweep(self) -> Hyperparameters:
@@ -175,8 +179,8 @@ class _Chain:
         values = self.raw.values
         quantiles = 0.5 + bumps[0] / 2  # a third of the prior lies beyond the ends, and so at them
         centres = np.interp(quantiles * (len(values) - 1), np.arange(len(values)), self.sorted)
-        warp = Warp(centres, _NARROWEST + np.exp(bumps[1]), np.exp(bumps[2]), *self.ends).standardised(values)
-        return warp, replace(self.raw, values=warp(values)), float(np.log(warp.slope(values)).sum())
+        warp, warped = Warp(centres, _NARROWEST + np.exp(bumps[1]), np.exp(bumps[2]), *self.ends).standardised(values)
+        return warp, replace(self.raw, values=warped), float(np.log(warp.slope(values)).sum())
 
     def _terms(self, factor: int, shape: int, main: float, mixing: float) -> tuple[np.ndarray, np.ndarray]:
         gram = self.gram(factor, shape)
@@ -186,8 +190,8 @@ class _Chain:
         return math.exp(main) * gram, multiplied
 
     def _rebuild(self) -> None:
-        self.sum = np.full((len(self.data),) * 2, INTERCEPT)
-        self.product = np.ones((len(self.data),) * 2)
+        self.sum = np.full(len(self._rows), INTERCEPT)
+        self.product = np.ones(len(self._rows))
         for factor in np.flatnonzero(~self.is_idle).tolist():
             added, multiplied = self._terms(factor, self.shape[factor], self.main[factor], self.mixing[factor])
             self.sum += added
@@ -208,8 +212,9 @@ class _Chain:
         hyper = self._hyperparameters(scales)
         covariance = hyper.joint * product
         covariance += summed
-        covariance.flat[:: len(self.data) + 1] += hyper.variances(self.data)
-        root, failed = lapack.dpotrf(covariance.T, lower=1, clean=0, overwrite_a=1)
+        covariance[self._diagonal] += hyper.variances(self.data)
+        unpacked, _ = lapack.dtpttr(len(self.data), covariance, uplo="L")
+        root, failed = lapack.dpotrf(unpacked, lower=1, clean=0, overwrite_a=1)
         log_likelihood = -math.inf if failed else self._log_likelihood(root, scales, self.data)
         if accepted := log_likelihood - self.log_likelihood + odds > -self.rng.standard_exponential():
             self.log_likelihood = log_likelihood

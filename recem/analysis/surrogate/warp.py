@@ -5,6 +5,7 @@ plus a bump wherever it stretches such a crowd of values. Noise of one size on t
 plateau, and large on a cliff.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -38,10 +39,14 @@ class Warp:
         bumps = (1 / np.hypot(1, (values[:, None] - self.centres) / self.widths)) @ self.heights
         return (1 + bumps) / self.spread
 
-    def standardised(self, values: np.ndarray) -> "Warp":
-        """Return a warp of the same shape, scaled so that these values come out with mean 0 and variance 1."""
+    def standardised(self, values: np.ndarray) -> tuple["Warp", np.ndarray]:
+        """Return a warp of the same shape that gives these values mean 0 and variance 1, and the warped values."""
         warped = self(values)
-        return replace(self, shift=self.shift + self.spread * warped.mean(), spread=self.spread * (warped.std() or 1))
+        # Sums and not NumPy's mean and deviation, whose overhead would be a fifth of a chain's time.
+        mean = warped.sum() / len(values)
+        centred = warped - mean
+        deviation = math.sqrt(centred @ centred / len(values)) or 1
+        return replace(self, shift=self.shift + self.spread * mean, spread=self.spread * deviation), centred / deviation
 
     def moments(self, warped: np.ndarray, variance: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the metric's mean and variance, where its warped value is normal."""
