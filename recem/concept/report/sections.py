@@ -33,8 +33,12 @@ class ConceptSections(KindSections):
         changes = []
         for name, (before, after) in self.findings.realignment_gain().items():
             scale = Scale.of(self.labels, name)
-            if not math.isnan(before - after):
-                verb = "improves" if scale.sign * (after - before) > 0 else "worsens" if after != before else "leaves"
+            if math.isnan(before - after):
+                continue
+            if scale.score(before) == scale.score(after):
+                changes.append(f"leaves {scale.say()} at {scale.score(after)}")
+            else:
+                verb = "improves" if scale.sign * (after - before) > 0 else "worsens"
                 changes.append(f"{verb} {scale.say()} from {scale.score(before)} to {scale.score(after)}")
         if self.findings.study.compare or not changes:
             return []

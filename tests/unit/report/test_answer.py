@@ -179,6 +179,18 @@ def test_a_realigner_that_does_harm_is_said_to(tmp_path):
     )
 
 
+def test_a_realigner_that_does_nothing_is_said_to(tmp_path):
+    def outcome(spec):
+        found = scored(lambda settings, split: 0)(spec)
+        if spec.final:
+            names = ("intervention_accuracy", "intervention_loss")
+            found.metrics |= {f"test.plain_{name}": found.metrics[f"test.{name}"] for name in names}
+        return found
+
+    fill(tmp_path, outcome, counts={"explore": 0, "optimize": 0})
+    assert re.search(r"realigner leaves test accuracy under corrections \S+ at 80", text_of(document_of(tmp_path)))
+
+
 def test_the_commands_train_what_they_say(tmp_path, cli, capsys):
     space = {"train.lr": Log(0.001, 0.01), "model.kind": Choice("cem", "cbm_fuzzy")}
     fixed = {"data.samples": 96, "train.epochs": 2, "realigner.kind": "none", "metrics.representation": "never"}
