@@ -336,23 +336,11 @@ class Findings:
         checks += self.workload_checks()
         checks += self._undefined_checks()
         if self.confirmation and self.store.lacks_subjects:
-            text = (
-                "The store does not say which rows belong to one subject, so there are no intervals over the samples. "
-                "Run the study's command again: it adds that, and trains nothing."
-            )
-            checks.append(health.Check("subjects", False, text, urgent=True))
-        checks += self._fold_checks()
+            checks.append(health.LACKS_SUBJECTS)
+        if self.confirmation and not self.trials_left:
+            checks += health.of_folds(self.folds, self.confirmation.round.seeds)
         checks += health.of_provenance(ran, self.history)
         return checks
-
-    def _fold_checks(self) -> Iterator[health.Check]:
-        if self.confirmation is None or self.trials_left or (seeds := self.confirmation.round.seeds) >= self.folds:
-            return
-        text = (
-            f"The confirmation reaches only {seeds} of the {self.folds} validation folds, so the choice rests on part "
-            f"of the samples. Run the study's command again with --confirm-seeds {2 * self.folds}."
-        )
-        yield health.Check("folds", False, text, urgent=True)
 
     def _undefined_checks(self) -> Iterator[health.Check]:
         measured = self.trials.loc[self.complete.index]

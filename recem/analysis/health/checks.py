@@ -31,6 +31,24 @@ class Check:
     """Whether the check is not ``ok`` only because the trials cannot tell."""
 
 
+LACKS_SUBJECTS = Check(
+    "subjects",
+    False,
+    "The store does not say which rows belong to one subject, so there are no intervals over the samples. "
+    "Run the study's command again: it adds that, and trains nothing.",
+    urgent=True,
+)
+
+
+def of_folds(folds: int, confirm_seeds: int) -> Iterator[Check]:
+    if confirm_seeds < folds:
+        text = (
+            f"The confirmation reaches only {confirm_seeds} of the {folds} validation folds, so the choice rests on "
+            f"part of the samples. Run the study's command again with --confirm-seeds {2 * folds}."
+        )
+        yield Check("folds", False, text, urgent=True)
+
+
 def of_fit(name: str, sensitivity: Sensitivity) -> Iterator[Check]:
     if sensitivity.fit_r2 is None or sensitivity.verdict == "no_effect":
         return

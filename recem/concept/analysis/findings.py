@@ -15,14 +15,14 @@ from recem.analysis.health import checks, learning
 from recem.analysis.metrics.folds import levelled
 from recem.analysis.sensitivity.ranking import Sensitivity
 from recem.analysis.surrogate.fit import MOST_CONFIGURATIONS
+from recem.concept.analysis import description, symptoms
 from recem.concept.analysis import health as concept_health
-from recem.concept.analysis import symptoms
 from recem.concept.analysis.diagnosis import BesideFloor, pooled_calibration, scores_beside_floor
 from recem.concept.declaration import ConceptDeclaration
 from recem.concept.metrics.declarations import CLASS_SCORES
-from recem.concept.report.labels import DATA_NAMES, MODEL_NAMES, VOCABULARY
+from recem.concept.report.labels import VOCABULARY
 from recem.config.space import Point, spell
-from recem.errors import counted, listed
+from recem.errors import counted
 
 _SHARES_OF_CURVE = (0, 0.15, 0.35, 0.6, 1)
 _CURVE_COLUMNS = ["accuracy", "loss", "weighted_loss", "worst_error"]
@@ -40,33 +40,13 @@ class ConceptFindings(Findings):
 
     @property
     def subject(self) -> str:
-        data = self.study.data
-        models = [MODEL_NAMES.get(kind, kind) for kind in self.trials["model.kind"].dropna().unique()]
-        train, val, test = (data.splits[split] for split in ("train", "val", "test"))
-        return (
-            f"{listed(models or ['concept models'])} on {self._described(DATA_NAMES.get(data.name, data.name))}. "
-            f"The data had {data.classes} classes and {data.concepts} concepts, with {train:,} training, {val:,} "
-            f"validation and {test:,} test samples"
-        )
+        return description.subject(self.study, self.trials)
 
     def data_warnings(self) -> list[str]:
         return self.study.data.warnings
 
     def workload_facts(self) -> dict[str, str]:
-        data = self.study.data
-        facts = {
-            "Data": f"{data.name}: {data.classes} classes, {data.concepts} concepts in {data.groups} groups",
-            "Splits": ", ".join(f"{name} {count:,}" for name, count in data.splits.items()),
-            "Fingerprint": data.fingerprint,
-            "Setting": self.setting,
-        }
-        if data.balance:
-            facts["Majority class"] = str(data.balance)
-        if data.soft_concepts:
-            facts["Soft concepts"] = f"{data.soft_concepts} of the concepts are scores from 0 to 1"
-        if data.notes:
-            facts["Notes on the data"] = " ".join(data.notes)
-        return facts
+        return description.facts(self.study, self.trials)
 
     def workload_summary(self) -> dict[str, Any]:
         data = self.study.data.model_dump(exclude_unset=True)
@@ -107,40 +87,14 @@ class ConceptFindings(Findings):
         return "balanced_accuracy" if is_by_class else "accuracy"
 
     @property
-    def _backbone_training(self) -> str:
-        study = self.study
-        points = [*study.compare.values()] or [{}]
-        finetunes = {study.values(point)["backbone.finetune"] for point in points}
-        if "backbone.finetune" in self.trials:
-            finetunes |= set(self.trials["backbone.finetune"].dropna())
-        if "backbone.finetune" in study.space or len(finetunes) > 1:
-            return "frozen or fine-tuned"
-        if not any(finetunes):
-            return "frozen"
-        in_part = "backbone.blocks" in study.space or any(study.values(point)["backbone.blocks"] for point in points)
-        return "partly fine-tuned" if in_part else "fine-tuned"
-
-    @property
     def setting(self) -> str:
-        return self._described(self.study.data.name)
-
-    def _described(self, name: str) -> str:
-        """Return the data's name with what its backbone is."""
-        data = self.study.data
-        if data.backbone is None:
-            return f"{name} with given features and no backbone"
-        if len(data.backbones) > 1:
-            return f"{name} with {self._backbone_training} backbones ({listed(sorted(data.backbones))})"
-        if data.backbone["name"] != "pixels":
-            return f"{name} with a {self._backbone_training} {data.backbone['name']}"
-        if self._backbone_training == "frozen":
-            return f"{name} with raw pixels and no backbone"
-        return f"{name} with a {self._backbone_training} backbone"
+        return description.setting(self.study, self.trials)
 
     def limits(self) -> list[str]:
         study = self.study
         limits = []
-        if self._backbone_training == "frozen" and (study.claims or self.trials["loss.disentangle"].notna().any()):
+        is_frozen = description.backbone_training(study, self.trials) == "frozen"
+        if is_frozen and (study.claims or self.trials["loss.disentangle"].notna().any()):
             limits.append(
                 "The features are frozen, so RECEM's losses cannot reshape them. The papers fine-tune their backbone: "
                 "nothing here can refute a claim about that setting."
@@ -189,24 +143,10 @@ class ConceptFindings(Findings):
         sampled = self.sampled
         epochs = self.store.details("epochs", sampled.index)
         yield from concept_health.of_training(epochs, sampled["label"])
-        keep = sampled.get("train.keep", pd.Series(self.study.values({})["train.keep"], sampled.index))
-        waited = epochs["trial_id"].map(keep) == "after_warmup"
-        yield from concept_health.of_warm_up(epochs[waited])
-        yield from concept_health.of_early_keep(epochs[~waited], sampled["beta.max"])
+        yield from concept_health.of_kept_epochs(self.study, sampled, epochs)
         yield from self._symptoms(epochs)
         if len(self.explored) and not self.study.tune_each:
-            yield from self._pruning_check(sampled, epochs)
-
-    def _pruning_check(self, sampled: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[checks.Check]:
-        """Judge the stage in which trials would be stopped: the last that bears on the objective."""
-        stages, length, monitor = concept_health.BASE_STAGES, "train.epochs", "the validation loss"
-        if self.objective.declaration.stage == "realigner" and (epochs["stage"] == "realigner").any():
-            stages, length, monitor = ["realigner"], "realigner.epochs", "the realigner's validation loss"
-        judged = epochs[epochs["stage"].isin(stages)]
-        first_rung = judged["trial_id"].map((sampled[length].dropna() * checks.RUNGS[0]).map(math.ceil))
-        early = judged[judged["epoch"] == first_rung].set_index("trial_id")["monitor"]
-        early = levelled(early, sampled, self.folds, self.study.metric("val.intervention_loss"))
-        yield from checks.of_pruning(early, sampled[self.objective.name], self.objective, monitor)
+            yield from concept_health.of_pruning(self.study, sampled, epochs, self.objective)
 
     def _symptoms(self, sampled_epochs: pd.DataFrame) -> Iterator[checks.Check]:
         # The confirmed trials' epochs are read too, since the recommendation rests on them.

@@ -1,20 +1,24 @@
 """Signs that a study's concept models were trained too briefly, kept at the wrong epoch, or judged wrongly."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
 
+from recem.analysis.health import checks
 from recem.analysis.health.checks import Check
 from recem.analysis.health.learning import still_improving
+from recem.analysis.metrics.folds import levelled
+from recem.analysis.metrics.measures import Measure
 from recem.concept.declaration import ConceptDeclaration
 from recem.concept.metrics.declarations import RULED_BY_THE_MAJORITY
 from recem.errors import some
 
-BASE_STAGES = ["joint", "concepts"]
+_BASE_STAGES = ["joint", "concepts"]
 _LOSS_STEP = 0.01
 _FEW = 0.25
 _STAGES = {
-    ("base model", "train.epochs"): BASE_STAGES,
+    ("base model", "train.epochs"): _BASE_STAGES,
     ("label predictor", "train.head_epochs"): ["labels"],
     ("realigner", "realigner.epochs"): ["realigner"],
 }
@@ -57,6 +61,28 @@ def of_training(epochs: pd.DataFrame, labels: pd.Series) -> Iterator[Check]:
         ok = bool(falling.mean() <= _FEW) and not behind
         advice = f" The findings hold for this budget; a higher {setting} may change them."
         yield Check("convergence", ok, f"{text}.{'' if ok else advice}")
+
+
+def of_pruning(
+    study: ConceptDeclaration, trials: pd.DataFrame, epochs: pd.DataFrame, objective: Measure
+) -> Iterator[Check]:
+    """Judge the stage in which trials would be stopped: the last that bears on the objective."""
+    stages, length, monitor = _BASE_STAGES, "train.epochs", "the validation loss"
+    if objective.declaration.stage == "realigner" and (epochs["stage"] == "realigner").any():
+        stages, length, monitor = ["realigner"], "realigner.epochs", "the realigner's validation loss"
+    judged = epochs[epochs["stage"].isin(stages)]
+    first_rung = judged["trial_id"].map((trials[length].dropna() * checks.RUNGS[0]).map(math.ceil))
+    early = judged[judged["epoch"] == first_rung].set_index("trial_id")["monitor"]
+    early = levelled(early, trials, study.folds, study.metric("val.intervention_loss"))
+    return checks.of_pruning(early, trials[objective.name], objective, monitor)
+
+
+def of_kept_epochs(study: ConceptDeclaration, trials: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[Check]:
+    """Check the epochs that were kept against β's warm-up. ``trials`` is indexed by their ids."""
+    keep = trials.get("train.keep", pd.Series(study.values({})["train.keep"], trials.index))
+    waited = epochs["trial_id"].map(keep) == "after_warmup"
+    yield from of_warm_up(epochs[waited])
+    yield from of_early_keep(epochs[~waited], trials["beta.max"])
 
 
 def of_early_keep(epochs: pd.DataFrame, beta_max: pd.Series) -> Iterator[Check]:

@@ -268,7 +268,7 @@ def test_a_number_that_only_looks_unusual_is_that_number(analyze, cell):
 
 @pytest.mark.parametrize("cells", [["32?"], ["#REF!"], ["3Z"], ["32 px", "~32"]])
 def test_a_stray_cell_among_a_grids_numbers_is_refused(cells):
-    with pytest.raises(InputError, match="column 'width': .* is not a number, unlike the other values"):
+    with pytest.raises(InputError, match=r"column 'width': .* is not a number, unlike the other values"):
         recem.analyze(with_widths(cells), metric="acc", params="lr,width")
 
 
