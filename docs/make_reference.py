@@ -34,7 +34,6 @@ MEMBERS = {
     "PolicyState": "membership known predict",
 }
 MADE_BY_RECEM = {"Trial", "Results", "TrainResult", "PolicyState", "Evaluation", *SECTIONS["Errors"]}
-LIST_HEADINGS = {"Args": "Argument", "Attributes": "Attribute", "Raises": "Raises"}
 
 
 def signature(name, function):
@@ -48,10 +47,10 @@ def signature(name, function):
     return "```text\n" + textwrap.fill(text, 116, subsequent_indent="    ") + "\n```"
 
 
-def table(heading, body):
-    entries = re.split(r"\n(?=\S)", body)
-    rows = ["| `{}` | {} |".format(*" ".join(entry.split()).split(": ", 1)) for entry in entries]
-    return "\n".join([f"| {LIST_HEADINGS[heading]} | Meaning |", "|---|---|", *rows])
+def bullets(heading, body):
+    entries = [" ".join(entry.split()).split(": ", 1) for entry in re.split(r"\n(?=\S)", body)]
+    lead = "Raises " if heading == "Raises" else ""
+    return "\n".join(f"- {lead}`{name}`: {meaning}" for name, meaning in entries)
 
 
 def markdown(docstring):
@@ -63,7 +62,7 @@ def markdown(docstring):
         if heading == "Example":
             parts.append("```pycon\n" + body.replace("  # doctest: +SKIP", "") + "\n```")
         else:
-            parts.append(table(heading, body))
+            parts.append(bullets(heading, body))
     return parts
 
 

@@ -51,7 +51,7 @@ def control_flow(code: CodeType) -> list[Operation]:
     """Return what some code does, in a form that does not depend on its layout.
 
     By where the lines break, the compiler shortens jumps, inverts branches and copies a function's end. So jumps are
-    followed here, and copies are merged.
+    followed here, and copies are merged. Rarely a line break still counts, as in ``(a or b) and c`` on Python 3.11.
     """
     operations, entry = _operations(code)
     group_of = _groups(operations)
