@@ -54,11 +54,7 @@ def _search(findings: Findings, labels: Labels) -> list[str]:
     optimized = trials[trials["phase"] == "optimize"]
     if explored.empty and optimized.empty:
         return []
-    each = f", separately for each of {listed(list(study.compare))}" if study.tune_each else ""
-    parts = [f"We searched {_ranges(study.ranges, labels)}{each}."]
-    if study.spaces:
-        searched = {label: _ranges(study.ranges_of(label), labels) or "nothing" for label in study.spaces}
-        parts = [f"For {label} we searched {ranges}." for label, ranges in searched.items()]
+    parts = _searched(findings, labels)
     steps = []
     if len(explored):
         points = counted(explored["config_id"].nunique(), "configuration")
@@ -75,6 +71,21 @@ def _search(findings: Findings, labels: Labels) -> list[str]:
     if study.until_settled:
         parts.append("Exploring was set to stop once the ranking of the settings was settled.")
     return parts
+
+
+def _searched(findings: Findings, labels: Labels) -> list[str]:
+    """Say which ranges were searched. A compared model's leave out the settings that it does not read."""
+    study = findings.study
+    if not study.tune_each:
+        return [f"We searched {_ranges(study.ranges, labels)}."]
+    searched = {}
+    for label, trials in findings.trials.groupby("label"):
+        read = {name: span for name, span in study.ranges_of(str(label)).items() if trials[name].notna().any()}
+        searched[label] = _ranges(read, labels) or "nothing"
+    started = [label for label in study.compare if label in searched]
+    if len(set(searched.values())) == 1:
+        return [f"We searched {searched[started[0]]}, separately for each of {listed(started)}."]
+    return [f"For {label} we searched {searched[label]}." for label in started]
 
 
 def _ranges(space: Mapping[str, Range], labels: Labels) -> str:

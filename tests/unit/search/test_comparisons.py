@@ -13,6 +13,8 @@ from stores import fill, scored
 
 from recem import Choice, InputError, Log, Study, Uniform
 from recem.api.workloads import findings_of, open_store
+from recem.report.text import methods
+from recem.report.text.labels import Labels
 from recem.store.migrations import upgraded
 
 PAIR = {"old": {"model": "old"}, "new": {"model": "new"}}
@@ -100,6 +102,17 @@ def test_a_concept_model_must_read_its_own_ranges(tmp_path):
     compare["CEM"]["loss.mixup"] = Log(0.01, 1)
     with pytest.raises(InputError, match=r"loss\.mixup cannot be searched for model\.kind=cem"):
         fill(tmp_path / "b", flat, Study("pair", compare=compare))
+
+
+@pytest.mark.parametrize("own", [{}, {"train.lr": Log(0.01, 0.1)}])
+def test_the_methods_name_only_the_settings_that_a_model_reads(tmp_path, own):
+    compare = {"CEM": {"model.kind": "cem"} | own, "RECEM": {"model.kind": "recem"}}
+    space = {"train.lr": Log(0.001, 0.1), "loss.mixup": Log(0.01, 1)}
+    study = Study("pair", compare=compare, space=space, explore=0, seeds=1)
+    findings = findings_of(fill(tmp_path, scored(lambda settings, split: 0), study, counts={"explore": 2}))
+    paragraph = methods.of_study(findings, Labels.of_studies(findings))
+    assert f"For CEM we searched learning rate ({0.01 if own else 0.001} to 0.1, log scale). " in paragraph
+    assert "For RECEM we searched learning rate (0.001 to 0.1, log scale) and mixup weight (0.01" in paragraph
 
 
 @pytest.mark.parametrize("explore", [0, 3])
