@@ -81,7 +81,7 @@ def _searched(findings: Findings, labels: Labels) -> list[str]:
     searched = {}
     for label, trials in findings.trials.groupby("label"):
         read = {name: span for name, span in study.ranges_of(str(label)).items() if trials[name].notna().any()}
-        searched[label] = _ranges(read, labels) or "nothing"
+        searched[label] = _ranges(read, labels) if read else "nothing"
     started = [label for label in study.compare if label in searched]
     if len(set(searched.values())) == 1:
         return [f"We searched {searched[started[0]]}, separately for each of {listed(started)}."]

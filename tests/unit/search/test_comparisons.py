@@ -115,6 +115,12 @@ def test_the_methods_name_only_the_settings_that_a_model_reads(tmp_path, own):
     assert "For RECEM we searched learning rate (0.001 to 0.1, log scale) and mixup weight (0.01" in paragraph
 
 
+def test_a_model_without_ranges_is_reported_beside_a_tuned_one(tmp_path):
+    compare = {"old": {"model": "old"}, "new": {"model": "new", "lr": Log(0.01, 0.1)}}
+    comparison(compare=compare, space={}).run(out=tmp_path, address="none", explore=2, seeds=1)
+    assert "For old we searched nothing. For new" in (tmp_path / "report/report.md").read_text()
+
+
 @pytest.mark.parametrize("explore", [0, 3])
 def test_an_added_model_is_all_that_is_trained(tmp_path, explore):
     before = run_here(comparison(), tmp_path, explore=explore, seeds=2)
