@@ -28,7 +28,7 @@ TEST_SECONDS = 330
 BENCHMARK_SECONDS = 120
 BENCHMARKS = (
     "device_busy",
-    "recem_peak",
+    "graph_step",
     "realigner_epoch",
     "realigner_epoch_sampled",
     "intervention_curve",

@@ -21,7 +21,7 @@ import torch
 from recem.concept.training import hardware
 from recem.runtime.devices import fast_precision
 
-STEPS = ("cem_step", "recem_peak", "realigner_epoch", "realigner_epoch_sampled", "intervention_curve")
+STEPS = ("cem_step", "graph_step", "recem_peak", "realigner_epoch", "realigner_epoch_sampled", "intervention_curve")
 FINETUNING = ("image_feed", "last_block", "device_busy")
 STUDIES = ("study", "realigner_study", "scaling")
 NAMES = STEPS + FINETUNING + ("recurrent_realigner",) + STUDIES

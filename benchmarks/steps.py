@@ -13,7 +13,7 @@ from recem.concept.interventions.realigners import build_realigner
 from recem.concept.models.base import Batch, Encoding, Progress, Shape
 from recem.concept.training.configuration import resolve
 from recem.concept.training.distributed import DistContext
-from recem.concept.training.engines import Optimization, TorchEngine
+from recem.concept.training.engines import ENGINES, Optimization
 from recem.concept.training.network import Objective, build_model
 from recem.concept.training.realigner_stage import Samples, realigner_task
 from recem.runtime.devices import fast_precision
@@ -53,12 +53,20 @@ def make_samples(count, device, **values):
     return Samples(model, features, probabilities, truth, torch.tensor(CONCEPTS.membership("group"), device=device))
 
 
-def training_step(kind, device):
+def training_step(kind, device, engine="graph"):
     samples = make_samples(BATCH, device, **{"model.kind": kind})
-    engine = TorchEngine(
-        Objective(samples.model, None, DistContext(device)), Optimization("sgd", 1e-4, 4e-6, 0.9), DistContext(device)
-    )
-    return samples, lambda: engine.step(samples.features, samples.truth, Progress(beta=0.2))
+    dist = DistContext(device)
+    options = Optimization("sgd", 1e-4, 4e-6, 0.9)
+    engine = ENGINES[engine if device.type == "cuda" else "torch"](Objective(samples.model, None, dist), options, dist)
+    progress = Progress(beta=torch.tensor(0.2, device=device))
+    return samples, lambda: engine.step(samples.features, samples.truth, progress)
+
+
+def graph_step(device):
+    """A RECEM step as a CUDA graph, against the same step with each kernel launched by itself."""
+    if device.type != "cuda":
+        return {"ratio": None, "skipped": "it needs a GPU"}
+    return race(training_step("recem", device)[1], training_step("recem", device, "torch")[1], repeats=50)
 
 
 def cem_step(device):
@@ -80,6 +88,7 @@ def recem_peak(device):
     samples, step = training_step("recem", device)
     with FlopCounterMode(display=False) as counter:
         step()
+    step()  # on a GPU, this one is recorded
     dtype = torch.bfloat16 if samples.model.settings.train.precision == "bf16" else torch.float32
     products = []
     for side in (512, 1024, 2048) if device.type == "cpu" else (4096, 8192):
@@ -101,7 +110,7 @@ def realigner_epoch(device, states=0):
     samples = make_samples(TRAIN, device, **{"realigner.states": states, "realigner.batch_size": BATCH})
     settings = samples.model.settings
     task = realigner_task("", build_realigner(112, settings).to(device), samples, samples, settings)
-    engine = TorchEngine(task.module, task.optimization, DistContext(device))
+    engine = ENGINES[task.optimization.engine](task.module, task.optimization, DistContext(device))
     theirs = plain.Realigner(112, settings.flat()).to(device)
     optimizer = torch.optim.Adam(theirs.parameters(), settings.realigner.lr, fused=True)
 

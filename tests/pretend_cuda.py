@@ -1,8 +1,8 @@
 """A pretend CUDA device, whose tensors say `cuda:0` and compute on the CPU.
 
 torch's dispatcher sees CUDA tensors, so CUDA's own autocast rules apply. Mixing devices, `.numpy()` and CPU generators
-raise as they do on a GPU. It is a test aid: it covers neither cuDNN, NCCL, DeepSpeed's CUDA code, memory nor speed.
-It uses private torch calls, some of which cannot be undone, so it needs a process of its own.
+raise as they do on a GPU. It is a test aid: it covers neither cuDNN, NCCL, CUDA graphs, DeepSpeed's CUDA code, memory
+nor speed. It uses private torch calls, some of which cannot be undone, so it needs a process of its own.
 """
 
 import threading
@@ -14,6 +14,8 @@ import torch
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_map
+
+from recem.concept.training.graphs import Graphed
 
 NAME = "pretend GPU"
 CPU = torch.device("cpu")
@@ -186,6 +188,14 @@ def _recurrent(forward):
     return run
 
 
+def _recording(graphed, call, device):
+    def replay():
+        with patch.object(_State, "forbid_waits", True):
+            return call()
+
+    return replay
+
+
 @contextmanager
 def _in_this_thread():
     torch._C._set_only_lift_cpu_tensors(True)  # torch.tensor(..., device=) then goes through the dispatcher
@@ -222,6 +232,8 @@ def pretend_cuda():
         (torch.autograd, "_engine_run_backward", _backward(torch.autograd._engine_run_backward)),
         (threading.Thread, "run", _in_this_thread()(threading.Thread.run)),
     ]
+    # A pretend graph has the real one's buffers, and runs its Python again.
+    replacements += [(Graphed, "_warm_up", lambda _, call, device: call()), (Graphed, "_record", _recording)]
     torch.backends.cudnn.enabled = False
     with ExitStack() as stack:
         for owner, name, replacement in replacements:

@@ -75,7 +75,8 @@ class Batch(NamedTuple):
 class Progress(NamedTuple):
     stage: str = "joint"
     step: int = 0
-    beta: float = 0.0
+    beta: float | Tensor = 0.0
+    """RECEM's β. It is a tensor only for a built-in model in a CUDA graph."""
 
 
 def concept_loss(logits: Tensor, batch: Batch, weights: Tensor | float = 1.0) -> Tensor:

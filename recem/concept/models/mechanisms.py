@@ -58,7 +58,7 @@ def hsic(first: Tensor, second: Tensor) -> Tensor:
         return (centred * second_kernel).sum() / (len(first) - 1) ** 2
 
 
-def align(encoding: Encoding, concepts: Tensor, beta: float) -> Tensor:
+def align(encoding: Encoding, concepts: Tensor, beta: float | Tensor) -> Tensor:
     """Return (B, K, d) embeddings in which each active concept moves towards its mean over the batch (Eq. 14-15).
 
     A soft concept is active above 0.5, and then counts by its score.
@@ -127,7 +127,7 @@ class Mechanisms(nn.Module):
         features: Tensor,
         encoding: Encoding,
         batch: Batch,
-        beta: float,
+        beta: float | Tensor,
         head: Head,
         task_loss: TaskLoss = F.cross_entropy,
     ) -> dict[str, Tensor]:

@@ -29,6 +29,14 @@ MODELS.built_in = {
 }
 
 
+def has_fixed_step(model: ConceptModel) -> bool:
+    """Tell whether every training step of a model is known to launch the same kernels, as a CUDA graph needs.
+
+    IntCEM draws its rollout's length on the host. A user's model may do the like, which a graph would silently freeze.
+    """
+    return type(model) in MODELS.built_in.values() and type(model) is not IntCEM
+
+
 def register_model(kind: str) -> Callable[[Model], Model]:
     """Make ``model.kind=kind`` build the decorated ``ConceptModel`` subclass.
 

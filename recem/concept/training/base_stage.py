@@ -13,6 +13,7 @@ from recem.cache.hashing import code_digest, digest
 from recem.concept.data.dataset import Split
 from recem.concept.data.images.row_files import RowFiles
 from recem.concept.models.base import Batch, ConceptModel, Progress, Shape, balancing_weights, imbalance_weights
+from recem.concept.models.registry import has_fixed_step
 from recem.concept.settings import Settings
 from recem.concept.training.checkpoints import TensorFile
 from recem.concept.training.configuration import active, base_values, engine_name
@@ -157,6 +158,10 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
     fixed_features = {} if finetuning else {"train": base.encode(train, subset), "val": base.encode(val)}
     val_truth = targets(val, dist.device)
 
+    engine = engine_name(settings, dist.size)
+    if engine == "torch" and dist.device.type == "cuda" and not finetuning and has_fixed_step(model):
+        engine = "graph"
+
     def beta(epochs_done: float) -> float:
         return beta_at(settings.beta, epochs_done / epochs) if "beta.max" in active_values else 0.0
 
@@ -167,6 +172,8 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
         for step, rows in enumerate(order):
             rows = rows.to(dist.device, non_blocking=True)
             progress = Progress(stage, epoch * len(order) + step, beta(epoch + step / len(order)))
+            if engine == "graph":  # it would be recorded anew for each number, and these models ignore the step
+                progress = Progress(stage, beta=torch.full((), progress.beta, device=dist.device))
             inputs = fixed_features["train"][rows] if images is None else next(images)
             yield inputs, truth.take(rows), progress
 
@@ -181,7 +188,7 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
         weight_decay=options.weight_decay,
         momentum=options.momentum,
         clip=options.clip,
-        engine=engine_name(settings, dist.size),
+        engine=engine,
         zero=options.zero,
         backbone_lr=settings.backbone.lr,
     )

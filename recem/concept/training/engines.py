@@ -13,6 +13,7 @@ from torch import Tensor, distributed, nn
 
 from recem.concept.optimizers import FusedOptimizer, Group
 from recem.concept.training.distributed import DistContext
+from recem.concept.training.graphs import Graphed
 from recem.runtime.devices import join_group
 
 _TESTED_DEEPSPEED = "0.20"
@@ -95,6 +96,30 @@ class TorchEngine:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
 
 
+class GraphEngine(TorchEngine):
+    """An engine that replays its step as a CUDA graph. ``Graphed`` says what that asks of the module."""
+
+    def __init__(self, module: nn.Module, options: Optimization, dist: DistContext) -> None:
+        super().__init__(module, options, dist)
+        self._lr = options.lr
+        self._graphed = Graphed(self._detached_step)
+
+    def step(self, *batch: Any) -> dict[str, Tensor]:
+        return self._graphed(*batch)
+
+    def set_rate(self, lr: float) -> None:
+        super().set_rate(lr)
+        if lr != self._lr:  # a graph keeps the rate that it was recorded with
+            self._lr = lr
+            self._graphed = Graphed(self._detached_step)
+
+    def close(self) -> None:
+        del self._graphed
+
+    def _detached_step(self, *batch: Any) -> dict[str, Tensor]:
+        return {name: loss.detach() for name, loss in super().step(*batch).items()}
+
+
 class DeepSpeedEngine(TorchEngine):
     """An engine that trains a copy, because ZeRO takes over a module's parameters. The original stays plain."""
 
@@ -173,4 +198,4 @@ def _import_deepspeed(dist: DistContext) -> Any:
     return deepspeed
 
 
-ENGINES = {"torch": TorchEngine, "deepspeed": DeepSpeedEngine}
+ENGINES = {"torch": TorchEngine, "graph": GraphEngine, "deepspeed": DeepSpeedEngine}

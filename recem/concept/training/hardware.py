@@ -31,14 +31,17 @@ def _keep_freed_memory() -> None:
 
 @contextmanager
 def tuned(threads: int) -> Iterator[None]:
-    """Use ``threads`` cores, keep fp32 exact, and flush denormal numbers, which slow a converged model."""
+    """Use ``threads`` cores, keep fp32 exact and convolutions repeatable, and flush slow denormal numbers."""
     _keep_freed_memory()
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
+    was_deterministic = torch.backends.cudnn.deterministic
+    torch.backends.cudnn.deterministic = True
     try:
         with exact_fp32():
             yield
     finally:
+        torch.backends.cudnn.deterministic = was_deterministic
         torch.set_flush_denormal(False)
         torch.set_num_threads(before)

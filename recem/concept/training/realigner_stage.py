@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from recem.cache.hashing import digest
-from recem.concept.interventions.policies import POLICIES, Case
-from recem.concept.interventions.realigners import Memory, Realigner, blend, build_realigner
+from recem.concept.interventions.policies import POLICIES, Case, at_random, ucp
+from recem.concept.interventions.realigners import REALIGNERS, Memory, Realigner, blend, build_realigner
 from recem.concept.interventions.rollout import Trajectory, rollout
 from recem.concept.metrics.curves import concept_losses
 from recem.concept.models.base import Batch, ConceptModel
@@ -21,6 +21,7 @@ from recem.concept.training.base_stage import Base, train_base
 from recem.concept.training.checkpoints import TensorFile
 from recem.concept.training.configuration import realigner_values, training_policy, trains_jointly
 from recem.concept.training.engines import Optimization
+from recem.concept.training.graphs import Graphed
 from recem.concept.training.hardware import autocast
 from recem.concept.training.inputs import targets
 from recem.concept.training.loop import Context, Epoch, Record, Task, batch_rows, drop_checkpoint, fit, replay, to_end
@@ -161,38 +162,51 @@ def realigner_task(key: str, realigner: Realigner, train: Samples, val: Samples,
     is_soft = bool(train.model.shape.concepts.soft)
     windowed = realigner.windowed and 0 < options.window <= steps
 
-    def roll(samples: Samples, rows: Tensor | slice, memories: list[Memory] | None = None) -> Trajectory:
+    def roll(samples: Samples, rows: Tensor, memories: list[Memory] | None = None) -> Trajectory:
         with autocast(device, settings.train.precision):
-            return rollout(samples.case(rows), policy, realigner.eval(), most_steps=steps, memories=memories)
+            return rollout(samples.case(rows), policy, realigner, most_steps=steps, memories=memories)
+
+    def passes_over(rows: Tensor) -> list[tuple[Tensor, Tensor, Tensor, Memory]]:
+        """Return the arguments of the loss for each pass over these samples' trajectories."""
+        memories: list[Memory] = []
+        inputs, _, corrected, _ = roll(train, rows, memories if windowed else None)
+        truth = train.truth.take(rows)
+        return [
+            (states, truth.concepts, (1 - is_corrected).mul_((truth.known * weights)[:, None]), memory)
+            for states, is_corrected, memory in _trained_states(realigner, options, inputs, corrected, memories)
+        ]
+
+    def validation_loss(rows: Tensor) -> Tensor:
+        truth = val.truth.take(rows)
+        losses = concept_losses(roll(val, rows).values, truth.concepts, truth.known, weights, is_soft)
+        return losses[..., 1].mean(1).sum()
+
+    # A user's code may launch other kernels each time, and the other policies call the model.
+    is_known = type(realigner) in REALIGNERS.built_in.values() and policy.definition in (ucp, at_random)
+    as_graphs = is_known and device.type == "cuda"
+    passes_of = Graphed(passes_over) if as_graphs else passes_over
+    loss_of = Graphed(validation_loss) if as_graphs else validation_loss
 
     def batches(epoch: int) -> Iterator[tuple[Tensor, ...]]:
         order = batch_rows(len(train.features), options.batch_size)
         together = max(at_once // options.batch_size, 1)
         for start in range(0, len(order), together):
             block = order[start : start + together]
-            rows = torch.cat(block).to(device, non_blocking=True)
-            memories: list[Memory] = []
-            inputs, _, corrected, _ = roll(train, rows, memories if windowed else None)
-            truth = train.truth.take(rows)
             sizes = [len(part) for part in block]
+            realigner.eval()
+            passes = passes_of(torch.cat(block).to(device, non_blocking=True))
             realigner.train()
-            for states, is_corrected, memory in _trained_states(realigner, options, inputs, corrected, memories):
-                loss_weights = (1 - is_corrected).mul_((truth.known * weights)[:, None])
-                parts = [tensor.split(sizes) for tensor in (states, truth.concepts, loss_weights)]
+            for *by_sample, memory in passes:
+                parts = [tensor.split(sizes) for tensor in by_sample]
                 parts += [tuple(map(Tensor.contiguous, tensor.split(sizes, dim=1))) for tensor in memory]
                 yield from zip(*parts, strict=True)
 
     def validate(epoch: int) -> Record:
-        total = 0.0
-        for start in range(0, len(val.features), at_once):
-            rows = slice(start, start + at_once)
-            truth = val.truth.take(rows)
-            losses = concept_losses(roll(val, rows).values, truth.concepts, truth.known, weights, is_soft)
-            total += float(losses[..., 1].mean(1).sum())
+        total = sum(float(loss_of(rows)) for rows in torch.arange(len(val.features), device=device).split(at_once))
         return {"monitor": total / float(val.truth.known.sum())}
 
     loss = RealignmentLoss(realigner, settings.train.precision)
-    optimization = Optimization("adam", options.lr, options.weight_decay)
+    optimization = Optimization("adam", options.lr, options.weight_decay, engine="graph" if as_graphs else "torch")
     return Task(
         stage="realigner",
         key=key,

@@ -1,5 +1,6 @@
 """Trials as `recem train` runs them on a GPU. With `--pretend-gpu`, the same cases run on the pretend device."""
 
+import gc
 import math
 from dataclasses import replace
 from functools import cache
@@ -17,12 +18,14 @@ from recem.concept.evaluation.registry import metric_names
 from recem.concept.inference.export import write_model
 from recem.concept.interventions.policies import POLICIES
 from recem.concept.interventions.realigners import build_realigner
+from recem.concept.models.recem import RECEM
 from recem.concept.presets import paper_preset
 from recem.concept.settings import Backbone, parse
-from recem.concept.training import hardware
+from recem.concept.training import base_stage, hardware
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.engines import TorchEngine
 from recem.concept.training.finetuning import FineTuning
+from recem.concept.training.graphs import Graphed
 from recem.concept.workload.trial import local_trial
 from recem.function.runner import FunctionRunner
 from recem.function.settings import Setting
@@ -176,12 +179,84 @@ def test_deepspeed_trains_as_torch_does(train, zero, precision):
     assert losses(sharded, "joint") == pytest.approx(losses(plain, "joint"), rel=0.02)
 
 
-def test_an_interrupted_trial_resumes(train):
+# Batches of two sizes, β that grows, and a rate that decays after each epoch without a gain.
+LONGER = {"train.epochs": 8, "train.batch_size": 10, "train.lr": 0.05, "train.decay_patience": 1, "train.clip": 5}
+LONGER |= {"realigner.epochs": 4, "realigner.batch_size": 10, "realigner.dropout": 0.2}
+
+
+@precisions
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"train.optimizer": "adamw", "realigner.kind": "mlp", "realigner.states": 3},
+        {"train.optimizer": "sgd", "realigner.kind": "lstm", "realigner.window": 3},
+        {"model.kind": "probcbm", "realigner.kind": "gru", "intervention.policy": "random"},
+    ],
+    ids=["mlp", "lstm", "gru"],
+)
+def test_graphs_train_exactly_as_single_launches_do(train, values, precision, monkeypatch, tmp_path):
+    recorded = []
+    record = Graphed._record
+    monkeypatch.setattr(Graphed, "_record", lambda *arguments: recorded.append(True) or record(*arguments))
+    graphed = train(LONGER | values, precision)
+    assert 5 <= len(recorded) <= 30
+    monkeypatch.setenv("RECEM_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr(Graphed, "__call__", lambda self, *arguments: self._function(*arguments))
+    plain = train(LONGER | values, precision)
+    assert not plain.facts["cached_stages"]
+    assert table(graphed, "epochs").drop(columns="seconds").equals(table(plain, "epochs").drop(columns="seconds"))
+
+
+def test_a_users_model_is_not_replayed(train, monkeypatch):
+    seen = []
+
+    class Watching(RECEM):
+        def losses(self, features, batch, progress):
+            seen.append(progress)
+            return super().losses(features, batch, progress)
+
+    monkeypatch.setattr(base_stage, "build_model", Watching)
+    train({"train.epochs": 3})
+    assert [progress.step for progress in seen] == list(range(6))
+    assert {type(progress.beta) for progress in seen} <= {int, float}
+
+
+@pytest.mark.real_gpu
+def test_trials_leave_no_memory_behind(train):
+    held = []
+    for rate in (0.001, 0.002, 0.003, 0.004):
+        train({"train.lr": rate, "train.epochs": 3})
+        gc.collect()
+        torch.cuda.empty_cache()
+        held.append(torch.cuda.memory_reserved())
+    assert held[-1] <= held[1]
+
+
+@pytest.mark.real_gpu
+def test_running_out_of_memory_names_the_setting_to_change():
+    torch.cuda.empty_cache()
+    spare = torch.cuda.memory_reserved() + 2**28
+    torch.cuda.set_per_process_memory_fraction(spare / torch.cuda.mem_get_info()[1])
+    values = BRIEF | {"backbone.finetune": True, "backbone.image_size": 384, "train.engine": "torch"}
+    try:
+        outcome = local_trial(small_digits(), values, 0, 1, print).run()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "ran out of memory in the joint stage. Raise train.accumulation" in outcome.error
+    assert "Tried to allocate" in outcome.error
+
+
+@backbones
+def test_an_interrupted_trial_resumes_to_the_same_result(train, finetune, monkeypatch, tmp_path):
     values = BRIEF | {"train.epochs": 3, "train.checkpoint_seconds": 0, "train.engine": "torch"}
+    values |= {"backbone.finetune": finetune}
     steps = local_trial(small_digits(), values, 0, 1, print).steps()
     next(steps)
     steps.close()
-    assert train(values, "fp32").facts["resumed_epochs"] == 1
+    resumed = train(values, "fp32")
+    assert resumed.facts["resumed_epochs"] == 1
+    monkeypatch.setenv("RECEM_CACHE", str(tmp_path / "empty"))
+    assert losses(resumed, "joint") == losses(train(values, "fp32"), "joint")
 
 
 @pytest.mark.parametrize("kind", ["cem", "recem", "intcem"])
