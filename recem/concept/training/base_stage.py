@@ -171,9 +171,11 @@ def _task(base: Base, stage: str, subset: np.ndarray | None, truth: Batch) -> Ta
         images = finetuning.batches(train, in_split, options.accumulation) if finetuning else None
         for step, rows in enumerate(order):
             rows = rows.to(dist.device, non_blocking=True)
-            progress = Progress(stage, epoch * len(order) + step, beta(epoch + step / len(order)))
+            current_beta = beta(epoch + step / len(order))
             if engine == "graph":  # it would be recorded anew for each number, and these models ignore the step
-                progress = Progress(stage, beta=torch.full((), progress.beta, device=dist.device))
+                progress = Progress(stage, beta=torch.full((), current_beta, device=dist.device))
+            else:
+                progress = Progress(stage, epoch * len(order) + step, current_beta)
             inputs = fixed_features["train"][rows] if images is None else next(images)
             yield inputs, truth.take(rows), progress
 

@@ -4,7 +4,8 @@ A step on frozen features is hundreds of tiny kernels, and Python takes longer t
 """
 
 import gc
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
@@ -55,14 +56,8 @@ class Graphed(Generic[T]):
 
     def _warm_up(self, call: Callable[[], T], device: torch.device) -> T:
         """Call it on the stream that will record it, since cuBLAS sets up a workspace for each stream."""
-        main = torch.cuda.current_stream(device)
-        side = _side_stream(device)
-        side.wait_stream(main)
-        try:
-            with torch.cuda.stream(side):
-                return call()
-        finally:
-            main.wait_stream(side)
+        with _on_side_stream(device):
+            return call()
 
     def _record(self, call: Callable[[], T], device: torch.device) -> Callable[[], T]:
         graph = torch.cuda.CUDAGraph()
@@ -70,7 +65,10 @@ class Graphed(Generic[T]):
         was_collecting = gc.isenabled()
         gc.disable()  # freeing an older graph is not allowed during a recording
         try:
-            with torch.cuda.graph(graph, pool, _side_stream(device), capture_error_mode="thread_local"):
+            with (
+                _on_side_stream(device) as side,
+                torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"),
+            ):
                 result = call()
         finally:
             if was_collecting:
@@ -82,6 +80,23 @@ class Graphed(Generic[T]):
             return result
 
         return replay
+
+
+@contextmanager
+def _on_side_stream(device: torch.device) -> Iterator[torch.cuda.Stream]:
+    """Queue work on a second stream, in order with what the main one does before and after.
+
+    A recording needs that order too. It begins by zeroing the generator's offset on its stream, and on a busy GPU a
+    replay that did not wait for this would draw the wrong random numbers.
+    """
+    main = torch.cuda.current_stream(device)
+    side = _side_stream(device)
+    side.wait_stream(main)
+    try:
+        with torch.cuda.stream(side):
+            yield side
+    finally:
+        main.wait_stream(side)
 
 
 @cache

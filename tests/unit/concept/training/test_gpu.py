@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import BRIEF, ROOT, VARIANTS, digits, make_trial, table
+from pandas.testing import assert_frame_equal
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import recem
@@ -204,7 +205,28 @@ def test_graphs_train_exactly_as_single_launches_do(train, values, precision, mo
     monkeypatch.setattr(Graphed, "__call__", lambda self, *arguments: self._function(*arguments))
     plain = train(LONGER | values, precision)
     assert not plain.facts["cached_stages"]
-    assert table(graphed, "epochs").drop(columns="seconds").equals(table(plain, "epochs").drop(columns="seconds"))
+    assert_frame_equal(*(table(run, "epochs").drop(columns="seconds") for run in (graphed, plain)), check_exact=True)
+
+
+@pytest.mark.real_gpu
+def test_a_replay_on_a_busy_gpu_draws_what_a_call_would(monkeypatch):
+    def slow_noise(like):
+        torch.cuda._sleep(200_000_000)
+        return torch.rand_like(like)
+
+    def draws(function):
+        torch.manual_seed(0)
+        return [function(torch.empty(4, device="cuda")).tolist() for _ in range(3)]
+
+    draws(Graphed(slow_noise))  # loading a kernel for the first time waits for every stream
+    begin = torch.cuda.CUDAGraph.capture_begin
+
+    def begin_late(*arguments, **options):
+        torch.cuda._sleep(100_000_000)
+        begin(*arguments, **options)
+
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", begin_late)
+    assert draws(Graphed(slow_noise)) == draws(slow_noise)
 
 
 def test_a_users_model_is_not_replayed(train, monkeypatch):
