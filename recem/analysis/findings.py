@@ -180,13 +180,13 @@ class Findings:
 
         Search trials must have the objectives, and confirm trials every metric. Any other gap stays a gap.
         """
-        complete = complete.copy()
-        is_final = complete["phase"] == "confirm"
-        for name in self.metric_columns:
-            undefined = ~np.isfinite(complete[name]) & (is_final | (name in self.study.objectives))
-            complete[name] = complete[name].where(np.isfinite(complete[name]))
-            complete.loc[undefined, name] = self.measure(name).stand_in
-        return complete
+        scores = complete[self.metric_columns].astype(float)
+        scores = scores.where(np.isfinite(scores))
+        is_final = (complete["phase"] == "confirm").to_numpy()
+        lacking = scores.isna() & (is_final[:, None] | scores.columns.isin(self.study.objectives))
+        for name in scores.columns[lacking.any()]:
+            scores.loc[lacking[name], name] = self.measure(name).stand_in
+        return complete.drop(columns=scores.columns).join(scores)[complete.columns]
 
     def _latest_confirmation(self) -> Confirmation | None:
         for confirm_round in reversed(self.history.rounds):

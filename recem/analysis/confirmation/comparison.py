@@ -55,6 +55,7 @@ class Confirmation:
     every_run: pd.DataFrame
     """The complete trials of the round's configurations, also those of the search."""
     _against: dict[str, dict[str, Difference]] = field(default_factory=dict)
+    _rows: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     @property
     def reference(self) -> str:
@@ -66,7 +67,10 @@ class Confirmation:
         return [label for label in self.round.configurations if len(self.of(label))]
 
     def of(self, label: str) -> pd.DataFrame:
-        return self.complete[self.complete["label"] == label].set_index("seed").sort_index()
+        """Return a configuration's complete trials, by seed."""
+        if label not in self._rows:
+            self._rows[label] = self.complete[self.complete["label"] == label].set_index("seed").sort_index()
+        return self._rows[label]
 
     def changed(self, label: str) -> list[str]:
         """Return the settings in which a configuration differs from the reference."""

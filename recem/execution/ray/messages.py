@@ -1,6 +1,6 @@
 """What passes between the driver and the workers about one attempt at a trial."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from recem.execution.placement import Placement
 from recem.execution.ray.cluster.causes import Process
@@ -29,7 +29,7 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Finished:
-    outcome: Outcome
+    outcome: Outcome = field(repr=False)  # Tune formats each result for its debug log, even when that is off
     nodes: frozenset[str]
     """The ids of the nodes that ran the trial or, if it failed, of the one on which it raised."""
 

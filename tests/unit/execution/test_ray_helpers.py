@@ -5,12 +5,15 @@ import socket
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 
 from recem import InputError, StudyFailed
 from recem.execution.ray.cluster import causes, connection, discovery
 from recem.execution.ray.driver.tuning import _Scheduler
+from recem.execution.ray.messages import Finished
 from recem.execution.ray.worker.interfaces import choose_interface
+from recem.records import Outcome
 
 
 def test_a_death_is_put_down_to_its_trace(tmp_path, monkeypatch):
@@ -105,3 +108,9 @@ def test_a_free_worker_takes_the_oldest_trial_that_fits_it_and_has_none_starting
     supervisor = SimpleNamespace(attempts="abc", capacity=SimpleNamespace(most_waiting=4))
     assert actors[_Scheduler(supervisor).choose_trial_to_run(tune)] == chosen
     tune.update_max_pending_trials.assert_called_once_with(4 + len(starting))
+
+
+def test_tunes_text_of_a_result_leaves_out_its_tables_and_weights():
+    outcome = Outcome(model=bytes(10_000))
+    outcome.add("samples", 500, accuracy=np.zeros(500))
+    assert len(f"{[{'ending': Finished(outcome, frozenset())}]}") < 100
