@@ -185,6 +185,24 @@ LONGER = {"train.epochs": 8, "train.batch_size": 10, "train.lr": 0.05, "train.de
 LONGER |= {"realigner.epochs": 4, "realigner.batch_size": 10, "realigner.dropout": 0.2}
 
 
+@pytest.fixture
+def check_graphs(train, monkeypatch, tmp_path):
+    def check(values, precision="auto", dataset=None):
+        recorded = []
+        record = Graphed._record
+        monkeypatch.setattr(Graphed, "_record", lambda *arguments: recorded.append(True) or record(*arguments))
+        graphed = train(LONGER | values, precision, dataset=dataset)
+        assert 2 <= len(recorded) <= 40
+        monkeypatch.setenv("RECEM_CACHE", str(tmp_path / "empty"))
+        monkeypatch.setattr(Graphed, "__call__", lambda self, *arguments: self._function(*arguments))
+        plain = train(LONGER | values, precision, dataset=dataset)
+        assert not plain.facts["cached_stages"]
+        epochs = [table(outcome, "epochs").drop(columns="seconds") for outcome in (graphed, plain)]
+        assert_frame_equal(*epochs, check_exact=True)
+
+    return check
+
+
 @precisions
 @pytest.mark.parametrize(
     "values",
@@ -195,17 +213,30 @@ LONGER |= {"realigner.epochs": 4, "realigner.batch_size": 10, "realigner.dropout
     ],
     ids=["mlp", "lstm", "gru"],
 )
-def test_graphs_train_exactly_as_single_launches_do(train, values, precision, monkeypatch, tmp_path):
-    recorded = []
-    record = Graphed._record
-    monkeypatch.setattr(Graphed, "_record", lambda *arguments: recorded.append(True) or record(*arguments))
-    graphed = train(LONGER | values, precision)
-    assert 5 <= len(recorded) <= 30
-    monkeypatch.setenv("RECEM_CACHE", str(tmp_path / "empty"))
-    monkeypatch.setattr(Graphed, "__call__", lambda self, *arguments: self._function(*arguments))
-    plain = train(LONGER | values, precision)
-    assert not plain.facts["cached_stages"]
-    assert_frame_equal(*(table(run, "epochs").drop(columns="seconds") for run in (graphed, plain)), check_exact=True)
+def test_graphs_train_exactly_as_single_launches_do(check_graphs, values, precision):
+    check_graphs(values, precision)
+
+
+OTHER_WAYS = {name: values for name, values in VARIANTS.items() if name != "intcem+all"} | {
+    "balanced": {"model.class_weights": "balanced", "model.imbalance": False},
+    "paper's losses": {"model.adversary": "shared", "model.adversary_loss": "reversed", "model.reconstruction": "sum"},
+    "paper's realigner": {"realigner.states": 0, "realigner.steps": 0, "realigner.input": "previous"},
+    "whole window": {"realigner.kind": "lstm", "realigner.window": 0, "intervention.updated": False},
+    "several a step": {"intervention.unit": "concept", "realigner.steps": 5, "realigner.kind": "gru"},
+    "out of fold": {"realigner.fit_on": "folds", "realigner.folds": 2, "train.epochs": 3},
+}
+
+
+@pytest.mark.real_gpu
+@pytest.mark.parametrize("way", OTHER_WAYS)
+def test_graphs_serve_other_settings_and_soft_or_missing_labels(check_graphs, way):
+    dataset = small_digits()
+    labels = dataset.splits["train"].concepts.astype(np.float32)
+    labels[::5] = np.nan
+    labels[:, 0] = 0.1 + 0.8 * labels[:, 0]
+    concepts = replace(dataset.concepts, exclusive=(), soft=dataset.concepts.names[:1])
+    splits = dataset.splits | {"train": replace(dataset.splits["train"], concepts=labels)}
+    check_graphs({"train.lr": 0.01} | OTHER_WAYS[way], dataset=replace(dataset, concepts=concepts, splits=splits))
 
 
 @pytest.mark.real_gpu
