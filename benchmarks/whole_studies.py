@@ -102,9 +102,10 @@ def against_stock(declared, count, options, shared_base):
     fixed = {"realigner.states": 0, "realigner.window": 0, "realigner.steps": 0}
     fixed |= {"train.epochs": options.epochs, "realigner.epochs": options.epochs}
     fixed |= {"train.patience": options.epochs, "realigner.patience": options.epochs}
-    workload, _, taken = ours(declared, count, fixed, dataset="cub", data=options.cub, gpus=0.0)
+    workload, trials, taken = ours(declared, count, fixed, dataset="cub", data=options.cub, gpus=0.0)
     baseline = stock_tune(workload, count, shared_base)
-    return {"ratio": baseline / taken, "seconds": taken, "baseline_seconds": baseline, "epochs": options.epochs}
+    figures = {"ratio": baseline / taken, "seconds": taken, "baseline_seconds": baseline, "epochs": options.epochs}
+    return figures | {"trial_seconds": float(trials["seconds"].sum())}
 
 
 def study(options):
@@ -119,9 +120,11 @@ def realigner_study(options):
 
 
 def scaling(options):
-    """32 trials of the default study."""
-    declared, times = load_study("sensitivity")[0], {}
+    """32 trials of the default study. Their own seconds, in sum, tell slower trials from idle workers."""
+    declared, times, in_trials = load_study("sensitivity")[0], {}, {}
     for workers in (2, 1):
         with environment({"RAY_OVERRIDE_RESOURCES": f'{{"CPU": {workers}}}'}):
-            times[workers] = ours(declared, 32, {}, gpus=0.0)[2]
-    return {"ratio": times[1] / times[2], "seconds": times[2], "baseline_seconds": times[1]}
+            _, trials, times[workers] = ours(declared, 32, {}, gpus=0.0)
+        in_trials[workers] = float(trials["seconds"].sum())
+    figures = {"ratio": times[1] / times[2], "seconds": times[2], "baseline_seconds": times[1]}
+    return figures | {"trial_seconds": in_trials[2], "baseline_trial_seconds": in_trials[1]}
