@@ -10,7 +10,7 @@ from recem.errors import some
 from recem.records import Reading
 from recem.store.declaration import Frozen
 
-FinalistOrigin = Literal["optimum", "smallest change", "cheaper", "tried"]
+FinalistOrigin = Literal["optimum", "smallest change", "cheaper", "safer", "tried"]
 
 
 class Counts(Frozen):

@@ -161,6 +161,9 @@ class _Candidates:
         if idle := simplification.idle_outside(prospects, optimum):
             point = {name: value for name, value in first.point.items() if name not in idle}
             yield Finalist(point, Expectation(origin="smallest change"))
+        if (safer := simplification.safer(prospects, optimum)) is not None:
+            yield self._finalist("safer", safer)
+            yield self._finalist("smallest change", smallest)  # it needs the place that may be left more than the rest
         if is_missed:
             yield self._simplified(best)
         if seconds := self.space.time_predictor():

@@ -38,6 +38,8 @@ class Prospects:
         self.of_defaults = {
             requirement: float(predictor(space.defaults[None])[0]) for requirement, predictor in self.required.items()
         }
+        self.cautions = {requirement: self._caution(requirement) for requirement in self.required}
+        """How far inside each requirement's bound a configuration should be predicted to lie."""
         self.most_risk = MOST_RISK
         if objective.risk:
             ranges = study.ranges
@@ -66,14 +68,16 @@ class Prospects:
 
     def _shortfall(self, requirement: Requirement, values: np.ndarray) -> np.ndarray:
         """Return how far each value is from safely meeting a requirement, in deviations of the required metric."""
-        predictor = self.required[requirement]
+        caution = self.cautions[requirement]
+        slack = np.nan_to_num(requirement.slack(values, self.of_defaults[requirement]), nan=-caution - 1)
+        return (caution - slack).clip(min=0) / _deviation(self.required[requirement])
+
+    def _caution(self, requirement: Requirement) -> float:
+        """Return a distance to keep from the bound. An optimum right on it would miss in half of all confirmations."""
         of_defaults = self.of_defaults[requirement]
-        # An optimum right on the bound would miss it in half of all confirmations.
-        caution = predictor.error(of_defaults)
-        if (room := requirement.slack(of_defaults, of_defaults)) >= 0:
-            caution = min(caution, room / 2)
-        slack = np.nan_to_num(requirement.slack(values, of_defaults), nan=-caution - 1)
-        return (caution - slack).clip(min=0) / _deviation(predictor)
+        error = self.required[requirement].error(of_defaults)
+        room = requirement.slack(of_defaults, of_defaults)
+        return min(error, room / 2) if room >= 0 else error
 
     def _excess_risk(self, levels: np.ndarray) -> np.ndarray:
         risk = self.objective.risk

@@ -1,6 +1,7 @@
 """Makes a promising configuration as plain as the evidence allows: few changes, round values and a short training."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -86,6 +87,27 @@ def smallest(prospects: Prospects, target: np.ndarray) -> np.ndarray:
             break
         point = undone[worths.argmax()]
     return justified(prospects, point, strictly=True)
+
+
+def safer(prospects: Prospects, target: np.ndarray) -> np.ndarray | None:
+    """Return a step towards the target that gives up half as much of each required metric that the target may miss.
+
+    The best configurations all lie near such a bound, and on the same seeds they meet it or miss it together. Returns
+    None if the target gives up nothing, or is far inside every bound.
+    """
+    cautions = {}
+    for requirement, predictor in prospects.required.items():
+        of_defaults = prospects.of_defaults[requirement]
+        slack = requirement.slack(predictor(target[None])[0], of_defaults)
+        (lead,), (deviation,) = predictor.lead(prospects.space.defaults, target[None])
+        cost = requirement.sign * lead
+        if cost > EVIDENT * deviation and slack < CLEAR * predictor.error(of_defaults):
+            cautions[requirement] = max(slack + cost / 2, prospects.cautions[requirement])
+    if not cautions:
+        return None
+    cautious = copy(prospects)
+    cautious.cautions = prospects.cautions | cautions
+    return optimum_near(cautious, cautious.climb(target, changed(prospects, target)))
 
 
 def cheapest(prospects: Prospects, target: np.ndarray, seconds: Predictor) -> np.ndarray:

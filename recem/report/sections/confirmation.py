@@ -17,6 +17,7 @@ _ORIGINS = {
     "optimum": "the surrogate's optimum",
     "smallest change": "the smallest change to the defaults that should get most of the gain",
     "cheaper": "the quickest to train that is not shown to be worse",
+    "safer": "a smaller step, which keeps further from a requirement's bound",
     "tried": "based on one of the best that the search tried",
 }
 

@@ -12,6 +12,7 @@ from recem.config.space import searched_point
 from recem.config.study import DEFAULTS_LABEL
 from recem.errors import counted, duration, listed
 from recem.report.document import MOST_IN_A_HEADLINE, Headline
+from recem.report.text.cautions import misses
 from recem.report.text.labels import Labels
 from recem.report.text.wording import Scale, exact_text, significant
 
@@ -42,7 +43,8 @@ def _verdict(findings: Findings, labels: Labels) -> Headline:
             return Headline(
                 f"Keep {_reference_name(findings)} for now", f"Undecided: {nearest} may be better", "unsure"
             )
-        return Headline(f"Keep {_reference_name(findings)}", "Nothing better was found", "unsure")
+        standing = "A better one misses a requirement" if _ruled_out(findings) else "Nothing better was found"
+        return Headline(f"Keep {_reference_name(findings)}", standing, "unsure")
     action = _action(findings, recommendation, labels)
     if recommendation.reason == "reference lacks score":
         return Headline(action, "Needed for training to work", "unsure")
@@ -64,6 +66,17 @@ def _may_be_better(findings: Findings, label: str, result: Result) -> bool:
     expected = findings.confirmation.round.expected.get(label)
     is_plausible = expected is None or expected.gain is None or expected.gain > 0
     return is_plausible and result.in_margins > 1 and not _is_unreliable(findings, label)
+
+
+def _ruled_out(findings: Findings) -> str | None:
+    """Return the best rival that misses a requirement, if it is shown to gain and leads the answer by the margin."""
+    recommendation = findings.recommendation
+    assert recommendation is not None
+    results = {label: _result(findings, label, findings.objective.name) for label in recommendation.gaps}
+    gains = {label: result.in_margins for label, result in results.items() if result}
+    to_beat = max(gains.get(recommendation.label, 0), 0) + 1
+    shown = [label for label in gains if label in recommendation.breaches and recommendation.gaps[label].shown]
+    return max((label for label in shown if gains[label] > to_beat), key=gains.__getitem__, default=None)
 
 
 def _reference_name(findings: Findings) -> str:
@@ -178,7 +191,10 @@ def time_cost(findings: Findings) -> list[str]:
 
 
 def requirements(findings: Findings, labels: Labels) -> list[str]:
-    """Name each requirement that the answer meets, and the changes that it needs. A missed one gets a warning."""
+    """Name each requirement that the answer meets, the changes that it needs, and the gain that it rules out.
+
+    A requirement that the answer misses gets a warning instead.
+    """
     recommendation = findings.recommendation
     if findings.confirmation is None or recommendation is None:
         return [f"The study requires {listed(findings.study.require)}."] if findings.study.require else []
@@ -196,6 +212,9 @@ def requirements(findings: Findings, labels: Labels) -> list[str]:
             sentences.append(f"It meets {requirement} by the change to {labels.say_all(needed)}.")
         else:
             unserved.append(str(requirement))
+    if (label := _ruled_out(findings)) and (result := _result(findings, label, findings.objective.name)):
+        gain = f"{_differs(result, Scale(result.measure, labels))} than {_reference_name(findings)}"
+        sentences.append(f"The rival {label} {gain}, but {misses(recommendation.breaches[label], labels)}.")
     return [f"It meets {listed(unserved)}.", *sentences] if unserved else sentences
 
 
@@ -224,7 +243,7 @@ def _reasons_to_keep(findings: Findings, recommendation: Recommendation, scale: 
         return [f"No other configuration has results to set against {_reference_name(findings)}."]
     nearest = nearest_rival(findings, recommendation)
     if nearest is None or (result := _result(findings, nearest, scale.name)) is None:
-        return ["No other configuration meets the requirements."]
+        return ["No other confirmed configuration meets the requirements."]
     gap = result.gap
     among = " that meets the requirements" if recommendation.breaches.keys() & compared else ""
     text = f"The nearest rival{among}, {nearest}, {_differs(result, scale)} on {counted(gap.seeds, 'fresh seed')}"

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from functools import partial
 from types import SimpleNamespace
 
@@ -140,6 +141,34 @@ def test_the_first_screen_says_what_matters_and_which_change_serves_a_requiremen
         assert "depends most on depth" in text
         assert "0.9 by the change to weight" in text
         assert "A trial takes under a second" in text
+
+
+def paid_in_recall(config, trial):
+    """The search sees a cost of 2 points of recall for all of x. On the confirmation's seeds it is 4 points."""
+    noise = np.random.default_rng([trial.seed, int(1000 * config["x"])]).normal(0, [0.001, 0.006])
+    cost = 0.04 if trial.seed in range(1000, 1008) else 0.02
+    return {"val.accuracy": 0.8 + 0.05 * config["x"] + noise[0], "val.recall": 0.9 - cost * config["x"] + noise[1]}
+
+
+def near_a_bound(out, allowed):
+    space = {"x": Uniform(0.0, 1.0), "idle": Uniform(0.0, 1.0)}
+    fields = {"objective": "val.accuracy", "require": f"val.recall >= defaults - {allowed}"}
+    study = Study("bound", train=paid_in_recall, space=space, defaults={"x": 0.0, "idle": 0.5}, **fields)
+    run_here(study, out, explore=32, optimize=0, confirm_seeds=8)
+    return recem.open_study(out), Store.open(out).history.rounds[-1]
+
+
+def test_a_smaller_step_is_recommended_when_the_optimum_narrowly_misses_a_requirement(tmp_path):
+    results, confirmed = near_a_bound(tmp_path, allowed=0.023)
+    optimum = confirmed.configurations["finalist 1"]["x"]
+    assert results.recommendation == {"x": pytest.approx(optimum / 2, abs=0.12), "idle": 0.5}
+    assert re.search(r"finalist \d scores [\d.]+ points better than the defaults, but misses val.recall", str(results))
+
+
+def test_no_place_goes_to_a_smaller_step_when_the_bound_is_far(tmp_path):
+    results, confirmed = near_a_bound(tmp_path, allowed=0.1)
+    assert results.recommendation["x"] > 0.9
+    assert "safer" not in [expected.origin for expected in confirmed.expected.values()]
 
 
 def test_a_value_that_is_harmless_on_average_is_not_safe_if_it_harms_the_recommendation(analyze):

@@ -88,6 +88,18 @@ def test_a_change_that_a_requirement_forces_is_not_called_a_gain(tmp_path):
     assert "needed to meet the requirements" in answer
 
 
+def test_a_gain_that_a_requirement_rules_out_is_named_with_what_it_misses(tmp_path):
+    answer = text_of(compared(tmp_path, require="val.loss <= 0.3"), ANSWER)
+    assert "**Keep low** (a better one misses a requirement)" in answer
+    assert re.search(r"high scores (3\.9|4\.0)\d points better than low, but misses .* \(it has 0\.(39|4)", answer)
+
+
+def test_a_worse_rival_that_misses_a_requirement_is_not_called_better(tmp_path):
+    answer = text_of(compared(tmp_path, x=-0.5, require="val.loss >= 0.15"), ANSWER)
+    assert "**Keep low** (nothing better was found)" in answer
+    assert "No other confirmed configuration meets the requirements." in answer
+
+
 def test_a_gain_that_the_test_split_contradicts_is_not_called_confirmed(tmp_path):
     verdict = compared(tmp_path, on_test=-1).sections[ANSWER][0]
     assert (verdict.text, verdict.standing) == ("Use high in place of low", "Doubtful: worse on test data")
