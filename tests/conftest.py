@@ -60,7 +60,7 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("gpu") and not (pretends or torch.cuda.is_available()):
             item.add_marker(pytest.mark.skip(reason="no CUDA device"))
         if item.get_closest_marker("real_gpu") and pretends:
-            item.add_marker(pytest.mark.skip(reason="the pretend device cannot run DeepSpeed"))
+            item.add_marker(pytest.mark.skip(reason="it needs what the pretend device lacks"))
         if item.get_closest_marker("ray"):  # a file's tests share its cluster, so they share a process
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
 

@@ -23,7 +23,7 @@ def pack(store: Store, target: Folder) -> Store:
     packed = Store(target, Manifest(store.study, store.history.replace(working_folder=""), packed=True))
     for name, rows in (tables | {"trials": trials}).items():
         table = pa.Table.from_pandas(rows, store.schemas[name], preserve_index=False)
-        target.write(f"{name}/{PACKED}", encode(table))
+        target.write(f"{name}/{PACKED}", encode(table, tightly=True))
     packed.save_subjects(subjects)
     packed.save_study()
     return packed

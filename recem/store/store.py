@@ -37,6 +37,7 @@ _INDEX = "trials-index.parquet"
 _SUBJECTS = "subjects.parquet"
 _QUICK_TO_READ = 1000  # files
 _WORTH_COMPRESSING = 200  # rows
+_TIGHT_LEVEL = 15
 
 
 class Store:
@@ -306,14 +307,16 @@ def _files_of(trials: pa.Table) -> list[str]:
     return [f"trials/{trial}.parquet" for trial in trials["trial_id"].to_pylist()]
 
 
-def encode(table: pa.Table) -> bytes:
+def encode(table: pa.Table, tightly: bool = False) -> bytes:
+    """Return a table as Parquet. ``tightly`` takes longer, and saves about a quarter of a table of scores."""
     sink = pa.BufferOutputStream()
     is_large = len(table) > _WORTH_COMPRESSING
     pq.write_table(
         table,
         sink,
         compression="zstd" if is_large else "none",
-        use_dictionary=is_large,
+        compression_level=_TIGHT_LEVEL if is_large and tightly else None,
+        use_dictionary=is_large and not tightly,
         write_statistics=False,
         write_page_checksum=True,
         store_schema=False,

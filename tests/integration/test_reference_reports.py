@@ -38,3 +38,9 @@ def test_the_reports_are_small_and_hold_nothing_private():
     stores = list(REPORTS.glob("*/trials"))
     assert stores
     assert all(pd.read_parquet(trials)["node"].isna().all() for trials in stores)
+
+
+@pytest.mark.parametrize("page", sorted(REPORTS.glob("*/report/report.md")), ids=lambda page: page.parts[-3])
+def test_a_caption_that_refers_to_its_csv_file_links_to_it(page):
+    captions = [line for line in page.read_text().splitlines() if "CSV file has" in line]
+    assert [caption for caption in captions if "[CSV](" not in caption] == []
