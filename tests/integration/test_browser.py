@@ -348,7 +348,7 @@ def test_a_one_column_figure_fits_a_column_and_keeps_its_panels(birds):
 def test_the_methods_paragraph_needs_no_editing(birds, visit):
     paragraph = visit(birds).locator("#methods .copyable").first.inner_text()
     assert "We studied RECEM on CUB" in paragraph
-    assert "changed share corrected in training from 0.25 to 0.65" in paragraph
+    assert "changed share corrected in training from 0.25 to 0.45" in paragraph
     assert not re.search(r"\b(val|test|model|loss)\.[a-z]|--[a-z]|`", paragraph)
 
 
