@@ -188,17 +188,18 @@ LONGER |= {"realigner.epochs": 4, "realigner.batch_size": 10, "realigner.dropout
 @pytest.fixture
 def check_graphs(train, monkeypatch, tmp_path):
     def check(values, precision="auto", dataset=None):
+        """Return how many graphs were recorded."""
         recorded = []
         record = Graphed._record
         monkeypatch.setattr(Graphed, "_record", lambda *arguments: recorded.append(True) or record(*arguments))
         graphed = train(LONGER | values, precision, dataset=dataset)
-        assert 2 <= len(recorded) <= 40
         monkeypatch.setenv("RECEM_CACHE", str(tmp_path / "empty"))
         monkeypatch.setattr(Graphed, "__call__", lambda self, *arguments: self._function(*arguments))
         plain = train(LONGER | values, precision, dataset=dataset)
         assert not plain.facts["cached_stages"]
         epochs = [table(outcome, "epochs").drop(columns="seconds") for outcome in (graphed, plain)]
         assert_frame_equal(*epochs, check_exact=True)
+        return len(recorded)
 
     return check
 
@@ -214,7 +215,7 @@ def check_graphs(train, monkeypatch, tmp_path):
     ids=["mlp", "lstm", "gru"],
 )
 def test_graphs_train_exactly_as_single_launches_do(check_graphs, values, precision):
-    check_graphs(values, precision)
+    assert 5 <= check_graphs(values, precision) <= 30
 
 
 OTHER_WAYS = {name: values for name, values in VARIANTS.items() if name != "intcem+all"} | {
@@ -236,7 +237,8 @@ def test_graphs_serve_other_settings_and_soft_or_missing_labels(check_graphs, wa
     labels[:, 0] = 0.1 + 0.8 * labels[:, 0]
     concepts = replace(dataset.concepts, exclusive=(), soft=dataset.concepts.names[:1])
     splits = dataset.splits | {"train": replace(dataset.splits["train"], concepts=labels)}
-    check_graphs({"train.lr": 0.01} | OTHER_WAYS[way], dataset=replace(dataset, concepts=concepts, splits=splits))
+    dataset = replace(dataset, concepts=concepts, splits=splits)
+    assert 2 <= check_graphs({"train.lr": 0.01} | OTHER_WAYS[way], dataset=dataset) <= 40
 
 
 @pytest.mark.real_gpu
