@@ -26,7 +26,7 @@ from recem.concept.training.configuration import resolve
 from recem.concept.training.distributed import DistContext
 from recem.concept.training.inputs import prepare
 from recem.concept.training.loop import Context, to_end
-from recem.concept.training.realigner_stage import train_realigner
+from recem.concept.training.realigner_stage import realigner_epochs
 from recem.records import Outcome
 from recem.runtime.devices import CPU
 
@@ -58,7 +58,7 @@ def trained(dataset, values):
         context = Context(0, DistContext(CPU), DiskCache(Path(cache)), settings.train.checkpoint_seconds)
         base = to_end(train_base(settings, prepare(dataset, settings), context))
         started = time.process_time()
-        realigner = train_realigner(base)
+        realigner = to_end(realigner_epochs(base))
     return base, realigner, time.process_time() - started
 
 

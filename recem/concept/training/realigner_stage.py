@@ -94,10 +94,6 @@ class RealignmentLoss(nn.Module):
         }
 
 
-def train_realigner(base: Base) -> Realigner | None:
-    return to_end(realigner_epochs(base))
-
-
 def realigner_epochs(base: Base) -> Generator[Epoch, None, Realigner | None]:
     """Train the realigner, or take it from the cache, yielding after each epoch."""
     settings = base.model.settings
